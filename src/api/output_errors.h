@@ -1,0 +1,23 @@
+#pragma once
+
+#include "compare/metrics.h"
+#include "graph/ir.h"
+#include "qfuse/compare.h"
+
+namespace qfuse {
+
+/// The error of each of a graph's outputs.
+class OutputErrors {
+ public:
+  explicit OutputErrors(const ir::Graph& reference);
+
+  void add(const Sample& reference, const Sample& actual);
+
+  /// In the order of the graph's outputs.
+  std::vector<OutputError> results() const;
+
+ private:
+  std::vector<std::pair<std::string, metrics::ErrorAccumulator>> outputs_;
+};
+
+}  // namespace qfuse

@@ -1,0 +1,146 @@
+#include "calibrate/ranges.h"
+
+#include <numeric>
+
+namespace qfuse::calibrate {
+namespace {
+
+constexpr int kZeroEdge = Statistics::kZeroEdge;
+
+/// The bins from `begin` up to `end`. A window always reaches zero, as every quantizer's range does.
+struct Window {
+  int begin;
+  int end;
+};
+
+Window occupied(const Statistics& statistics) {
+  const auto bins = statistics.bins();
+  Window window{0, Statistics::kBins};
+  while (window.begin < kZeroEdge && bins[window.begin] == 0) ++window.begin;
+  while (window.end > kZeroEdge && bins[window.end - 1] == 0) --window.end;
+  return window;
+}
+
+Range range_of(const Statistics& statistics, Window window) {
+  const Range bounds = statistics.bounds();
+  return {static_cast<float>(std::max<double>(statistics.edge(window.begin), std::min(bounds.min, 0.0F))),
+          static_cast<float>(std::min<double>(statistics.edge(window.end), std::max(bounds.max, 0.0F)))};
+}
+
+/// The window of at most `reach` bins on either side of zero.
+Window within(Window whole, int reach) {
+  return {std::max(whole.begin, kZeroEdge - reach), std::min(whole.end, kZeroEdge + reach)};
+}
+
+int reach_of(Window window) { return std::max(kZeroEdge - window.begin, window.end - kZeroEdge); }
+
+/// The width of a quantization step, in bins.
+double step_of(Window window, Scheme scheme) {
+  const IntegerRange limits = limits_of(scheme.type);
+  const int steps = limits.max - limits.min;
+  return scheme.symmetric ? reach_of(window) / std::floor(steps / 2.0)
+                          : (window.end - window.begin) / static_cast<double>(steps);
+}
+
+/// Entry i: the squared error, in bins, of moving every value of the bins before i up to where bin i starts.
+template <class Bins>
+std::vector<double> clipping_errors(Bins first, Bins last) {
+  std::vector<double> errors{0};
+  double count = 0, distances = 0;
+  for (; first != last; ++first) {
+    // What was clipped moves one bin further, and this bin's values are spread evenly within it.
+    const auto added = static_cast<double>(*first);
+    errors.push_back(errors.back() + 2 * distances + count + added / 3);
+    distances += count + added / 2;
+    count += added;
+  }
+  return errors;
+}
+
+double divergence(std::span<const std::uint64_t> bins, Window window, double step) {
+  std::vector<double> clipped(bins.begin() + window.begin, bins.begin() + window.end);
+  const double inside = std::reduce(clipped.begin(), clipped.end());
+  const std::vector<double> kept = clipped;
+  clipped.front() += std::reduce(bins.begin(), bins.begin() + window.begin, 0.0);
+  clipped.back() += std::reduce(bins.begin() + window.end, bins.end(), 0.0);
+  const double total = std::reduce(clipped.begin(), clipped.end());
+
+  // The quantized distribution spreads each level's mass over its bins that are not empty. It lacks the clipped
+  // mass, which is how clipping comes to cost something.
+  constexpr double kLeastMass = 1e-4;
+  double sum = 0;
+  for (std::size_t level = 1, begin = 0; begin < kept.size(); ++level) {
+    const std::size_t end =
+        std::clamp<std::size_t>(std::lround(static_cast<double>(level) * step), begin + 1, kept.size());
+    double mass = 0, used = 0;
+    for (std::size_t bin = begin; bin < end; ++bin) {
+      mass += kept[bin];
+      used += clipped[bin] > 0 ? 1 : 0;
+    }
+    for (; begin < end; ++begin) {
+      const double p = clipped[begin] / total;
+      if (p > 0) sum += p * std::log(p / (std::max(mass, kLeastMass) / used / std::max(inside, 1.0)));
+    }
+  }
+  return sum;
+}
+
+}  // namespace
+
+Range percentile_range(const Statistics& statistics, double percentile) {
+  const auto bins = statistics.bins();
+  const double spare =
+      (1 - percentile / 100) * static_cast<double>(std::reduce(bins.begin(), bins.end(), statistics.zeros()));
+  const Window whole = occupied(statistics);
+  Window window = whole;
+  for (std::uint64_t cut = 0; window.begin < kZeroEdge && static_cast<double>(cut += bins[window.begin]) <= spare;)
+    ++window.begin;
+  for (std::uint64_t cut = 0; window.end > kZeroEdge && static_cast<double>(cut += bins[window.end - 1]) <= spare;)
+    --window.end;
+  // In a tensor of nearly all zeros, the rare values are all that there is to keep.
+  return range_of(statistics, window.begin == window.end ? whole : window);
+}
+
+Range least_error_range(const Statistics& statistics, Scheme scheme, double clipping_weight) {
+  const auto bins = statistics.bins();
+  const std::vector<double> below = clipping_errors(bins.begin(), bins.end()),
+                            above = clipping_errors(bins.rbegin(), bins.rend());
+  const auto count = static_cast<double>(std::reduce(bins.begin(), bins.end()));
+  const Window whole = occupied(statistics);
+  Window best = whole;
+  double least = std::numeric_limits<double>::infinity();
+  const auto consider = [&](Window window) {
+    const double step = step_of(window, scheme);
+    const double error =
+        count * step * step / 12 + clipping_weight * (below[window.begin] + above[Statistics::kBins - window.end]);
+    if (window.begin == window.end || error >= least) return;
+    least = error;
+    best = window;
+  };
+  for (int reach = reach_of(whole); reach > 0; --reach) consider(within(whole, reach));
+  // The two ends hardly affect each other, so a few rounds of moving one at a time find the minimum.
+  for (int round = 0; round < 3 && !scheme.symmetric; ++round) {
+    for (int begin = whole.begin; begin <= kZeroEdge; ++begin) consider({begin, best.end});
+    for (int end = whole.end; end >= kZeroEdge; --end) consider({best.begin, end});
+  }
+  return range_of(statistics, best);
+}
+
+Range entropy_range(const Statistics& statistics, Scheme scheme) {
+  constexpr int kCandidates = 128;
+  const Window whole = occupied(statistics);
+  Window best = whole;
+  double least = std::numeric_limits<double>::infinity();
+  for (int candidate = kCandidates; candidate > 0; --candidate) {
+    const Window window = within(whole, reach_of(whole) * candidate / kCandidates);
+    // With less than a bin per level, the histogram cannot show what rounding loses.
+    if (step_of(window, scheme) < 1) break;
+    const double found = divergence(statistics.bins(), window, step_of(window, scheme));
+    if (found >= least) continue;
+    least = found;
+    best = window;
+  }
+  return range_of(statistics, best);
+}
+
+}  // namespace qfuse::calibrate

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <limits>
+#include <span>
+#include <vector>
+
+#include "core/quant_params.h"
+#include "kernels/context.h"
+
+namespace qfuse::calibrate {
+
+/// The distribution of one tensor's values, in a fixed amount of memory.
+///
+/// The histogram spans [-2^e, 2^e) for the least e that holds every value. When e grows, neighbouring bins merge
+/// exactly, so the result does not depend on the order in which samples are added or statistics merged.
+class Statistics {
+ public:
+  static constexpr int kBins = 8192;
+  static constexpr int kZeroEdge = kBins / 2;  // the bin that starts at 0
+
+  void add(const kernels::Context& context, std::span<const float> values);
+  void merge(const Statistics& other);
+
+  /// Of the finite values; {0, 0} if there were none.
+  Range bounds() const { return bounds_.min <= bounds_.max ? bounds_ : Range{}; }
+
+  /// Counts of the finite values other than zero. Zero is always exact, so it must not sway a range's choice.
+  std::span<const std::uint64_t> bins() const { return bins_; }
+  std::uint64_t zeros() const { return zeros_; }
+  std::uint64_t non_finite() const { return non_finite_; }
+
+  /// Where a bin starts.
+  double edge(int bin) const;
+
+  bool operator==(const Statistics&) const = default;
+
+ private:
+  void cover(Range bounds);
+
+  Range bounds_{std::numeric_limits<float>::infinity(), -std::numeric_limits<float>::infinity()};
+  int exponent_ = -100;  // as low as lets bins per unit be a finite float
+  std::vector<std::uint64_t> bins_ = std::vector<std::uint64_t>(kBins);
+  std::uint64_t zeros_ = 0;
+  std::uint64_t non_finite_ = 0;
+};
+
+}  // namespace qfuse::calibrate

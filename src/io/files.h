@@ -1,0 +1,79 @@
+// Reading files with clear errors, and writing them whole or not at all.
+#pragma once
+
+#include <cstdio>
+#include <filesystem>
+#include <memory>
+#include <string>
+
+namespace qfuse::io {
+
+/// Bytes read from front to back.
+class ByteStream {
+ public:
+  virtual ~ByteStream() = default;
+
+  /// Throws InputError if fewer are left.
+  virtual void read(void* buffer, std::size_t size) = 0;
+  virtual std::uint64_t size() const = 0;
+};
+
+struct FileCloser {
+  void operator()(std::FILE* file) const { std::fclose(file); }
+};
+
+/// Its errors leave it to the caller to name the file.
+class InputFile : public ByteStream {
+ public:
+  explicit InputFile(const std::filesystem::path& path);
+
+  void read(void* buffer, std::size_t size) override;
+  std::uint64_t size() const override { return size_; }
+  std::string read_all();
+  void seek(std::uint64_t offset);
+
+ private:
+  std::unique_ptr<std::FILE, FileCloser> file_;
+  std::uint64_t size_ = 0;
+};
+
+/// A free name beside `target`, from which commit() moves a file or folder into place in one step. Without a
+/// commit, what was written there is removed.
+class StagedPath {
+ public:
+  explicit StagedPath(const std::filesystem::path& target);
+  StagedPath(const StagedPath&) = delete;
+  StagedPath& operator=(const StagedPath&) = delete;
+  ~StagedPath();
+
+  const std::filesystem::path& path() const { return staged_; }
+  const std::filesystem::path& target() const { return target_; }
+  void commit();
+
+ private:
+  std::filesystem::path target_;
+  std::filesystem::path staged_;
+};
+
+/// A file that appears at its path only on commit().
+class OutputFile {
+ public:
+  explicit OutputFile(const std::filesystem::path& path);
+
+  void write(const void* bytes, std::size_t size);
+  void write(std::string_view bytes) { write(bytes.data(), bytes.size()); }
+  void rewind();
+  void commit();
+
+  /// Makes what was written readable at the returned path, for as long as this object lives.
+  const std::filesystem::path& flush();
+
+ private:
+  StagedPath staged_;
+  std::unique_ptr<std::FILE, FileCloser> file_;
+};
+
+/// Throws InputError unless a regular file could be put there. Lets a long job fail before it starts.
+void check_writable(const std::filesystem::path& path);
+
+}  // namespace qfuse::io

@@ -1,0 +1,131 @@
+// Moves a model to an older opset. ONNX's converter lacks most downward steps, even for Relu, so this goes by the
+// schemas: a node serves as it is if the older schema accepts it, except where an op's meaning changed.
+#include <onnx/shape_inference/implementation.h>
+
+#include "core/convert.h"
+#include "core/shape.h"
+#include "io/onnx_file.h"
+#include "io/proto.h"
+
+namespace qfuse::io {
+namespace {
+
+/// An input that was an attribute before some opset.
+struct MovedOperand {
+  std::string_view op_prefix;
+  std::int64_t since;
+  std::size_t input;
+  const char* attribute;
+};
+
+// Later inputs come first, so that each is the last one when it is taken off.
+constexpr MovedOperand kMovedOperands[] = {{"ReduceSumSquare", 18, 1, "axes"},
+                                           {"ReduceSum", 13, 1, "axes"},
+                                           {"Reduce", 18, 1, "axes"},
+                                           {"Squeeze", 13, 1, "axes"},
+                                           {"Unsqueeze", 13, 1, "axes"},
+                                           {"Split", 13, 1, "split"},
+                                           {"Clip", 11, 2, "max"},
+                                           {"Clip", 11, 1, "min"},
+                                           {"Pad", 11, 2, "value"},
+                                           {"Pad", 11, 1, "pads"}};
+
+/// Ops whose older version takes the same operands but means something else, and the opset of the change.
+constexpr std::pair<std::string_view, std::int64_t> kChangedMeanings[] = {
+    {"GroupNormalization", 21}, {"GridSample", 20}, {"DFT", 20}, {"RoiAlign", 16}, {"Resize", 11}};
+
+void move_operands(ir::NodeSpec& node, std::int64_t opset) {
+  for (const MovedOperand& moved : kMovedOperands) {
+    if (!node.op.starts_with(moved.op_prefix) || node.op == "SplitToSequence") continue;
+    if (opset >= moved.since) return;
+    if (node.inputs.size() != moved.input + 1) continue;
+    if (const ir::Value* operand = node.inputs.back()) {
+      if (!operand->constant()) fail_unsupported("its {} would have to be constant", moved.attribute);
+      const Tensor& value = *operand->constant();
+      node.attributes[moved.attribute] = value.type() == ElementType::float32 ? ir::Attribute(to_scalar<float>(value))
+                                                                              : to_vector<std::int64_t>(value);
+    }
+    node.inputs.pop_back();
+  }
+}
+
+bool has_default_value(const ir::Attribute& value, const onnx::AttributeProto& standard) {
+  const auto equals = [&]<class T>(const T& expected) {
+    return std::holds_alternative<T>(value) && std::get<T>(value) == expected;
+  };
+  return (standard.has_i() && equals(standard.i())) || (standard.has_f() && equals(standard.f())) ||
+         (standard.has_s() && equals(standard.s()));
+}
+
+/// Before opset 11 an axis cannot count from the back, and before 13 Softmax and its kin flatten from their axis on.
+void restate_axes(const ir::Node& node, ir::NodeSpec& spec, std::int64_t opset) {
+  const std::optional<std::size_t> rank = node.input(0) ? node.input(0)->rank() : std::nullopt;
+  if (opset < 13 && (node.is("Softmax") || node.is("LogSoftmax") || node.is("Hardmax"))) {
+    const std::int64_t axis = node.integer("axis", -1);
+    if (axis != -1 && rank != axis + 1) fail_unsupported("it would have to work on the last axis");
+    spec.attributes["axis"] = axis;
+  }
+  if (opset >= 11) return;
+  const auto restate = [&](std::int64_t& axis) {
+    if (axis < 0 && (!rank || node.is("Unsqueeze"))) fail_unsupported("it has a negative axis");
+    if (axis < 0) axis += static_cast<std::int64_t>(rank.value_or(0));
+  };
+  for (auto& [name, value] : spec.attributes) {
+    if (name == "axis") restate(std::get<std::int64_t>(value));
+    if (name == "axes") std::ranges::for_each(std::get<Shape>(value), restate);
+  }
+}
+
+ir::NodeSpec lowered(const ir::Node& node, std::int64_t from, std::int64_t to) {
+  const onnx::OpSchema* newer = onnx::OpSchemaRegistry::Schema(node.op(), static_cast<int>(from));
+  const onnx::OpSchema* older = onnx::OpSchemaRegistry::Schema(node.op(), static_cast<int>(to));
+  if (!older || !newer) fail_unsupported("this op does not exist there");
+  for (const auto& [op, since] : kChangedMeanings) {
+    if (node.is(op) && to < since && from >= since) fail_unsupported("this op has another meaning there");
+  }
+  ir::NodeSpec spec = node.spec();
+  move_operands(spec, to);
+  restate_axes(node, spec, to);
+  std::erase_if(spec.attributes, [&](const auto& attribute) {
+    const auto& [name, value] = attribute;
+    const auto described = newer->attributes().find(name);
+    if (older->attributes().contains(name) || described == newer->attributes().end()) return false;
+    return name == "num_outputs" || has_default_value(value, described->second.default_value);
+  });
+  return spec;
+}
+
+/// Importing checks each node against its schema, and strict inference checks the element types.
+void check_lowered(const ir::Model& model) {
+  onnx::ModelProto outline = export_outline(model), copy = outline;
+  import_model(copy, {}, &model);
+  onnx::shape_inference::InferShapes(outline, onnx::OpSchemaRegistry::Instance(),
+                                     onnx::ShapeInferenceOptions(/*check_type_val=*/true, /*strict_mode_val=*/1));
+}
+
+}  // namespace
+
+ir::Model lower_opset(const ir::Model& original, std::int64_t opset) {
+  ir::Model model = original.clone();
+  std::vector<const ir::Node*> nodes;
+  ir::for_each_node(model.graph(), [&](const ir::Node& node) {
+    if (node.domain().empty() && node.subgraphs().empty()) nodes.push_back(&node);
+  });
+  try {
+    for (const ir::Node* node : nodes) {
+      try {
+        model.insert_before(*node, lowered(*node, original.opset(), opset));
+      } catch (...) {
+        rethrow_in(node->label());
+      }
+    }
+    model.opsets[""] = opset;
+    model.prune();
+    check_lowered(model);
+  } catch (const std::runtime_error& error) {
+    fail_unsupported("the model cannot be converted from opset {} to {}: {}", original.opset(), opset, error.what());
+  }
+  return model;
+}
+
+}  // namespace qfuse::io

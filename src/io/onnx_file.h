@@ -1,0 +1,35 @@
+// ONNX files. Nothing outside this module sees protobuf.
+#pragma once
+
+#include <filesystem>
+
+#include "graph/ir.h"
+
+namespace qfuse::io {
+
+/// Per-axis QuantizeLinear came with this opset, and the executor knows the ops as they are from here on.
+inline constexpr std::int64_t kOldestWorkingOpset = 13;
+
+/// Reads the file and its external data, checks the standard nodes against their schemas, inlines local functions,
+/// raises the opset to kOldestWorkingOpset if it is lower, and infers types.
+ir::Model load_model(const std::filesystem::path& path);
+
+/// The same for a model in ONNX's text syntax.
+ir::Model parse_model(const std::string& text);
+
+/// Weights go to a second file beside the model if `external_data` is set, or if protobuf's 2 GB would not hold
+/// them. That file never replaces an existing one, so an earlier model at `path` stays whole until the new one is.
+void save_model(const ir::Model& model, const std::filesystem::path& path, bool external_data = false);
+
+/// What save_model() would write, to within a few bytes per weight tensor.
+std::uint64_t saved_size(const ir::Model& model);
+
+/// Fills in the types and shapes that ONNX's inference can find.
+void infer_types(ir::Model& model);
+
+/// Both throw UnsupportedError if a node has no equivalent in that opset. The executor cannot run a model that
+/// was lowered below kOldestWorkingOpset until it is raised again.
+ir::Model raise_opset(const ir::Model& model, std::int64_t opset);
+ir::Model lower_opset(const ir::Model& original, std::int64_t opset);
+
+}  // namespace qfuse::io

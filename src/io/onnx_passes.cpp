@@ -1,0 +1,61 @@
+// The onnx library's own passes, applied to the IR through an outline.
+#include <onnx/shape_inference/implementation.h>
+
+#include "io/onnx_file.h"
+#include "io/proto.h"
+
+// Declared here because its header instantiates every adapter, which is slow to compile.
+namespace onnx::version_conversion {
+ModelProto ConvertVersion(const ModelProto& model, int target_version);
+}
+
+namespace qfuse::io {
+namespace {
+
+void copy_types(const onnx::GraphProto& graph, ir::Model& model) {
+  for (const auto* infos : {&graph.value_info(), &graph.output()}) {
+    for (const auto& info : *infos) {
+      const ir::Value* value = model.find_value(info.name());
+      if (value && value->producer()) model.edit(*value).type = read_type(info.type());
+    }
+  }
+  for (const auto& node : graph.node()) {
+    for (const auto& attribute : node.attribute()) {
+      if (attribute.has_g()) copy_types(attribute.g(), model);
+    }
+  }
+}
+
+/// The converter's messages start with its own source file and a failed assertion.
+std::string_view cause_of(const std::exception& error) {
+  const std::string_view message = error.what(), marker = "failed: ";
+  const std::size_t at = message.find(marker);
+  return at == std::string_view::npos ? message : message.substr(at + marker.size());
+}
+
+}  // namespace
+
+void infer_types(ir::Model& model) {
+  onnx::ModelProto outline = export_outline(model);
+  try {
+    onnx::shape_inference::InferShapes(outline);
+  } catch (const std::exception&) {
+    // Models whose declared shapes are wrong run all the same. Types only enable rewrites, and the executor
+    // checks the real ones, so what was inferred up to the conflict is enough.
+  }
+  copy_types(outline.graph(), model);
+}
+
+ir::Model raise_opset(const ir::Model& model, std::int64_t opset) {
+  try {
+    onnx::ModelProto converted =
+        onnx::version_conversion::ConvertVersion(export_outline(model), static_cast<int>(opset));
+    ir::Model result = import_model(converted, {}, &model);
+    infer_types(result);
+    return result;
+  } catch (const std::exception& error) {
+    fail_unsupported("the model cannot be converted from opset {} to {}: {}", model.opset(), opset, cause_of(error));
+  }
+}
+
+}  // namespace qfuse::io

@@ -1,0 +1,36 @@
+// Between the IR and protobuf. Private to this module.
+#pragma once
+
+#include <onnx/onnx_pb.h>
+
+#include <filesystem>
+
+#include "graph/ir.h"
+
+namespace qfuse::io {
+
+/// `folder` is where external data is looked for.
+Tensor read_tensor(const onnx::TensorProto& proto, const std::filesystem::path& folder);
+
+/// Whether a Tensor can hold it: strings and unknown types stay serialized.
+bool is_numeric(const onnx::TensorProto& proto);
+
+/// Writes the type and shape, and then the elements.
+void describe_tensor(const Tensor& tensor, onnx::TensorProto& proto);
+void write_tensor(const Tensor& tensor, onnx::TensorProto& proto);
+
+ir::ValueType read_type(const onnx::TypeProto& proto);
+
+/// Takes the proto apart as it goes, so that the weights are in memory only once. `original` is the model whose
+/// outline the proto was made from: it supplies the large constants, and the declarations and metadata.
+ir::Model import_model(onnx::ModelProto& proto, const std::filesystem::path& folder,
+                       const ir::Model* original = nullptr);
+
+/// `store` gives an initializer its elements.
+onnx::ModelProto export_model(const ir::Model& model, FunctionRef<void(const Tensor&, onnx::TensorProto&)> store);
+
+/// For ONNX's inference and version converter, which copy their argument: large constants become graph inputs,
+/// and every known type is written out.
+onnx::ModelProto export_outline(const ir::Model& model);
+
+}  // namespace qfuse::io

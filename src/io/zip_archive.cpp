@@ -1,0 +1,85 @@
+#include "io/zip_archive.h"
+
+#include <zip.h>
+
+#include "core/error.h"
+
+namespace qfuse::io {
+namespace {
+
+using Archive = std::unique_ptr<zip_t, decltype(&zip_discard)>;
+
+std::string describe(int code) {
+  zip_error_t error;
+  zip_error_init_with_code(&error, code);
+  std::string message = zip_error_strerror(&error);
+  zip_error_fini(&error);
+  return message;
+}
+
+class EntryStream : public ByteStream {
+ public:
+  EntryStream(std::shared_ptr<zip_t> archive, const zip_stat_t& entry)
+      : archive_(std::move(archive)),
+        file_(zip_fopen_index(archive_.get(), entry.index, 0), zip_fclose),
+        size_(entry.size) {
+    if (!file_) fail_input("\"{}\" cannot be read: {}", entry.name, zip_strerror(archive_.get()));
+  }
+
+  void read(void* buffer, std::size_t size) override {
+    const zip_int64_t count = zip_fread(file_.get(), buffer, size);
+    position_ += size;
+    // libzip checks the CRC only when a read meets the end.
+    char extra = 0;
+    if (count < 0 || (position_ == size_ && zip_fread(file_.get(), &extra, 1) < 0)) {
+      fail_input("the archive is damaged: {}", zip_file_strerror(file_.get()));
+    }
+    if (static_cast<std::size_t>(count) != size) fail_input("the archive is damaged: an entry ends too early");
+  }
+
+  std::uint64_t size() const override { return size_; }
+
+ private:
+  std::shared_ptr<zip_t> archive_;
+  std::unique_ptr<zip_file_t, decltype(&zip_fclose)> file_;
+  std::uint64_t size_;
+  std::uint64_t position_ = 0;
+};
+
+bool add_stored(zip_t* archive, const std::string& name, const std::filesystem::path& file) {
+  zip_source_t* source = zip_source_file(archive, file.c_str(), 0, ZIP_LENGTH_TO_END);
+  const zip_int64_t index = source ? zip_file_add(archive, name.c_str(), source, ZIP_FL_ENC_GUESS) : -1;
+  if (index < 0) zip_source_free(source);
+  return index >= 0 && zip_set_file_compression(archive, index, ZIP_CM_STORE, 0) == 0;
+}
+
+}  // namespace
+
+std::map<std::string, std::unique_ptr<ByteStream>> open_zip(const std::filesystem::path& path) {
+  int code = 0;
+  const std::shared_ptr<zip_t> archive = Archive(zip_open(path.c_str(), ZIP_RDONLY, &code), zip_discard);
+  if (!archive) fail_input("expected a NumPy .npz or .npy file, found something else ({})", describe(code));
+  std::map<std::string, std::unique_ptr<ByteStream>> entries;
+  for (zip_int64_t index = 0; index < zip_get_num_entries(archive.get(), 0); ++index) {
+    zip_stat_t entry;
+    if (zip_stat_index(archive.get(), index, 0, &entry) != 0)
+      fail_input("the archive is damaged: {}", zip_strerror(archive.get()));
+    entries[entry.name] = std::make_unique<EntryStream>(archive, entry);
+  }
+  return entries;
+}
+
+void write_zip(const std::filesystem::path& path, const std::map<std::string, std::filesystem::path>& files) {
+  StagedPath staged(path);
+  int code = 0;
+  Archive archive(zip_open(staged.path().c_str(), ZIP_CREATE | ZIP_EXCL, &code), zip_discard);
+  if (!archive) fail_input("{}: cannot be written: {}", path.string(), describe(code));
+  bool good = true;
+  for (const auto& [name, file] : files) good = good && add_stored(archive.get(), name, file);
+  if (!good || zip_close(archive.get()) != 0)
+    fail_input("{}: cannot be written: {}", path.string(), zip_strerror(archive.get()));
+  [[maybe_unused]] const zip_t* freed_by_zip_close = archive.release();
+  staged.commit();
+}
+
+}  // namespace qfuse::io

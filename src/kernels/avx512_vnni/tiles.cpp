@@ -1,0 +1,24 @@
+#include "kernels/avx512bw/integer_vector.h"
+
+namespace qfuse::kernels {
+namespace {
+
+struct Dense : Integers512 {
+  static Vector input(const std::byte* step, int /*vector*/) { return broadcast(step); }
+  static Vector accumulate(Vector sum, Vector input, Vector weights) {
+    return lanes(_mm512_dpbusd_epi32(raw(sum), raw(input), raw(weights)));
+  }
+};
+
+struct Depthwise : Integers512 {
+  static Vector input(const std::byte* channels, int vector) { return widen(channels, vector); }
+  static Vector accumulate(Vector sum, Vector input, Vector weights) {
+    return lanes(_mm512_dpwssd_epi32(raw(sum), raw(input), raw(weights)));
+  }
+};
+
+}  // namespace
+
+constinit const IntegerTiles kAvx512VnniTiles{.dense = tile_kernel<Dense>(), .depthwise = tile_kernel<Depthwise>()};
+
+}  // namespace qfuse::kernels

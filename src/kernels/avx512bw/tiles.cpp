@@ -1,0 +1,26 @@
+#include "kernels/avx512bw/integer_vector.h"
+
+namespace qfuse::kernels {
+namespace {
+
+struct Dense : Integers512 {
+  static Vector input(const std::byte* step, int /*vector*/) { return broadcast(step); }
+  static Vector accumulate(Vector sum, Vector input, Vector weights) {
+    const __m512i pairs = _mm512_maddubs_epi16(raw(input), raw(weights));
+    return wrapping_add(sum, _mm512_madd_epi16(pairs, _mm512_set1_epi16(1)));
+  }
+};
+
+struct Depthwise : Integers512 {
+  static Vector input(const std::byte* channels, int vector) { return widen(channels, vector); }
+  static Vector accumulate(Vector sum, Vector input, Vector weights) {
+    return wrapping_add(sum, _mm512_madd_epi16(raw(input), raw(weights)));
+  }
+};
+
+}  // namespace
+
+constinit const IntegerTiles kAvx512bwTiles{.dense = tile_kernel<Dense>(/*saturates=*/true),
+                                            .depthwise = tile_kernel<Depthwise>()};
+
+}  // namespace qfuse::kernels

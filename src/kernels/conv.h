@@ -1,0 +1,40 @@
+// Convolution on channels-last images. A matrix product is the case of a window without axes.
+//
+// Integer sums are exact in 32 bits and wrap beyond, as ONNX allows: that takes a depth above 33,000.
+#pragma once
+
+#include <limits>
+
+#include "kernels/elementwise.h"
+#include "kernels/filter.h"
+#include "kernels/window.h"
+
+namespace qfuse::kernels {
+
+struct FloatEpilogue {
+  std::span<const float> bias;  // empty, or one per output channel
+  float min = -std::numeric_limits<float>::infinity();
+  float max = std::numeric_limits<float>::infinity();
+};
+
+void convolve(Context& context, const Window& window, const float* input, const FloatFilter& filter,
+              const FloatEpilogue& epilogue, float* output);
+
+struct IntegerEpilogue {
+  enum class Output {
+    bytes,   // round(float(sum + bias) * multiplier), by `rounding`
+    floats,  // float(sum + bias) * multiplier
+    sums,    // sum + bias, as int32
+  };
+
+  Output output = Output::bytes;
+  std::span<const std::int32_t> bias;  // empty, or one per output channel
+  std::span<const float> multipliers;  // one, or one per output channel; none for sums
+  ByteRounding rounding{};
+};
+
+/// The input's scale is not used: it is part of the multipliers. Padding has the value of its zero point.
+void convolve(Context& context, const Window& window, const ByteInput& input, const IntegerFilter& filter,
+              const IntegerEpilogue& epilogue, std::byte* output);
+
+}  // namespace qfuse::kernels

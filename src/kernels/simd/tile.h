@@ -1,0 +1,107 @@
+// The register tile behind every product, for any instruction set.
+//
+// `Ops` gives the vector type `Vector`, its `kLanes`, the tile's size `kRows` by `kVectors`, and:
+//   input(address, v)        the operand for vector v: a broadcast step, or that vector's own channels
+//   accumulate(sum, in, w)   one multiply-add
+#pragma once
+
+#include "kernels/leaves.h"
+
+namespace qfuse::kernels {
+// Unnamed, so that no copy is shared between files with different instruction-set flags.
+namespace {
+
+template <class T>
+[[gnu::always_inline]] inline T load_raw(const std::byte* address) {
+  T value;
+  __builtin_memcpy(static_cast<void*>(&value), address, sizeof value);
+  return value;
+}
+
+/// Spreads the fetch of the next weights over the whole block, so that it hides behind the arithmetic.
+struct Prefetcher {
+  std::uintptr_t address;
+  std::uintptr_t bytes_per_step;
+};
+
+template <class Ops, int Rows, int Vectors>
+[[gnu::noinline]] void multiply_tile(const TileBlock& block, int first_row, Prefetcher prefetcher) {
+  using Vector = typename Ops::Vector;
+  constexpr std::ptrdiff_t kBytes = sizeof(Vector);
+  Vector sums[Rows][Vectors];
+  const std::byte* rows[Rows];
+#pragma GCC unroll 8
+  for (int r = 0; r < Rows; ++r) {
+    rows[r] = block.rows[first_row + r] + block.input_offset;
+#pragma GCC unroll 4
+    for (int v = 0; v < Vectors; ++v) {
+      sums[r][v] = load_raw<Vector>(block.initial + (first_row + r) * block.initial_stride + v * kBytes);
+    }
+  }
+
+  const std::byte* weights = block.weights;
+  const Span* span = block.spans;
+  const Span* const last_span = span + block.span_count;
+  do {
+    std::ptrdiff_t offset = span->offset;
+    const std::ptrdiff_t end = offset + std::ptrdiff_t{span->steps} * kStepBytes;
+    do {
+      __builtin_prefetch(reinterpret_cast<const void*>(prefetcher.address), 0, 2);
+      prefetcher.address += prefetcher.bytes_per_step;
+#pragma GCC unroll 8
+      for (int r = 0; r < Rows; ++r) {
+#pragma GCC unroll 4
+        for (int v = 0; v < Vectors; ++v) {
+          sums[r][v] =
+              Ops::accumulate(sums[r][v], Ops::input(rows[r] + offset, v), load_raw<Vector>(weights + v * kBytes));
+        }
+      }
+      weights += Vectors * kBytes;
+      offset += kStepBytes;
+    } while (offset != end);
+  } while (++span != last_span);
+
+  std::byte* const output = block.sums + std::ptrdiff_t{first_row} * kSumsStride * 4;
+#pragma GCC unroll 8
+  for (std::ptrdiff_t r = 0; r < Rows; ++r) {
+#pragma GCC unroll 4
+    for (int v = 0; v < Vectors; ++v) {
+      const Vector sum = sums[r][v];
+      __builtin_memcpy(output + r * kSumsStride * 4 + v * kBytes, &sum, kBytes);
+    }
+  }
+}
+
+template <class Ops, int Rows = Ops::kRows, int Vectors = Ops::kVectors>
+[[gnu::always_inline]] inline void select_tile(const TileBlock& block, int first_row, int rows, Prefetcher prefetcher) {
+  if constexpr (Rows > 1 && Vectors == Ops::kVectors) {
+    if (rows < Rows) return select_tile<Ops, Rows - 1, Vectors>(block, first_row, rows, prefetcher);
+  }
+  if constexpr (Vectors > 1) {
+    if (block.vectors < Vectors) return select_tile<Ops, Rows, Vectors - 1>(block, first_row, rows, prefetcher);
+  }
+  multiply_tile<Ops, Rows, Vectors>(block, first_row, prefetcher);
+}
+
+template <class Ops>
+void multiply_block(const TileBlock& block) {
+  const int tiles = (block.row_count + Ops::kRows - 1) / Ops::kRows;
+  const std::size_t step_bytes = block.vectors * sizeof(typename Ops::Vector);
+  Prefetcher prefetcher{reinterpret_cast<std::uintptr_t>(block.weights) + block.weight_bytes, step_bytes / tiles + 1};
+  const std::size_t tile_bytes = block.weight_bytes / tiles;
+  // Even heights: a last tile of one row would wait on the latency of its few sums.
+  const int height = block.row_count / tiles, taller = block.row_count % tiles;
+  for (int tile = 0, row = 0; tile < tiles; ++tile, prefetcher.address += tile_bytes) {
+    const int rows = height + (tile < taller ? 1 : 0);
+    select_tile<Ops>(block, row, rows, prefetcher);
+    row += rows;
+  }
+}
+
+template <class Ops>
+constexpr TileKernel tile_kernel(bool saturates = false) {
+  return {.multiply = multiply_block<Ops>, .lanes = Ops::kLanes, .max_vectors = Ops::kVectors, .saturates = saturates};
+}
+
+}  // namespace
+}  // namespace qfuse::kernels

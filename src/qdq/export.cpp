@@ -1,0 +1,78 @@
+#include "qdq/export.h"
+
+#include "graph/tidy.h"
+#include "qdq/quantizer_nodes.h"
+
+namespace qfuse::qdq {
+namespace {
+
+/// Gives `integers` the name and declaration of the graph's input or output `port`.
+const ir::Value* take_place(ir::Model& model, const ir::Value& port, const ir::Value& integers, ElementType type) {
+  model.edit(integers).type = {type, port.type.shape};
+  model.edit(integers).declaration = std::exchange(model.edit(port).declaration, {});
+  model.swap_names(port, integers);
+  return &integers;
+}
+
+QuantParams port_params(const ir::Value& port, const ir::Node* conversion) {
+  const std::optional<QuantParams> params = activation_params(conversion);
+  if (!params) {
+    fail_unsupported("\"{}\" cannot be an 8-bit input or output: it is a constant, or passes through unchanged",
+                     port.name());
+  }
+  return *params;
+}
+
+}  // namespace
+
+ir::Outcome fake_quantize_constant(const ir::Node& dequantize) {
+  const Tensor* integers = is_dequantize(dequantize) ? dequantize.constant_input(0) : nullptr;
+  if (!integers) return ir::no_match;
+  const std::optional<QuantParams> params = constant_params(dequantize);
+  if (!params) return ir::Declined{"its parameters are not constant"};
+  ir::Patch patch;
+  Tensor real = dequantized(*integers, *params);
+  if (params->type == ElementType::int32) {
+    patch.make_constant(*dequantize.output(), std::move(real));
+    return patch;
+  }
+  const ir::Value& stored = *dequantize.input(0);
+  ir::NodeSpec quantize{.op = "QuantizeLinear", .domain = dequantize.domain()};
+  quantize.inputs = {
+      patch.constant(stored.name() + "_float", std::move(real)), dequantize.input(1),
+      dequantize.input(2) ? dequantize.input(2) : patch.constant("zero_point", zero_point_tensor(*params))};
+  if (!params->per_tensor()) quantize.attributes["axis"] = params->axis;
+  patch.set_input(dequantize, 0, patch.compute(stored.name(), std::move(quantize), stored.type));
+  return patch;
+}
+
+std::vector<IntegerPort> expose_integer_ports(ir::Model& model) {
+  std::vector<IntegerPort> ports;
+  ir::Values outputs = model.graph().outputs(), inputs = model.graph().inputs();
+  for (const ir::Value*& input : inputs) {
+    if (input->type.element != ElementType::float32 || (input->uses().empty() && !input->is_graph_output())) continue;
+    const ir::Node* quantize = quantize_of(input);
+    const QuantParams& params =
+        ports.emplace_back(IntegerPort{input->name(), true, port_params(*input, quantize)}).params;
+    const ir::Value* integers = model.add_value(input->name());
+    model.redirect_uses(*quantize->output(), *integers);
+    input = take_place(model, *input, *integers, params.type);
+  }
+  model.set_graph_inputs(model.graph(), inputs);
+
+  for (const ir::Value*& output : outputs) {
+    if (output->type.element != ElementType::float32) continue;
+    const ir::Node* dequantize = dequantize_of(output);
+    const QuantParams& params =
+        ports.emplace_back(IntegerPort{output->name(), false, port_params(*output, dequantize)}).params;
+    // Through an Identity, because two outputs may hold the same integers. Tidying drops it where it can.
+    const ir::Value* integers = model.add_value(output->name());
+    model.insert_before(*dequantize, {.op = "Identity", .inputs = {dequantize->input(0)}, .outputs = {integers}});
+    output = take_place(model, *output, *integers, params.type);
+  }
+  model.set_graph_outputs(model.graph(), outputs);
+  ir::rewrite(model, {ir::drop_no_op});
+  return ports;
+}
+
+}  // namespace qfuse::qdq

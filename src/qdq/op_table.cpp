@@ -1,0 +1,80 @@
+#include "qdq/op_table.h"
+
+#include "graph/op_facts.h"
+
+namespace qfuse::qdq {
+namespace {
+
+using enum Role;
+using enum OperandOrder;
+using ir::kMicrosoft;
+
+const char* gemm_obstacle(const ir::Node& node) {
+  const bool scaled = node.attribute("alpha", 1.0F) != 1 || node.attribute("beta", 1.0F) != 1;
+  return scaled ? "its alpha or beta is not 1" : nullptr;
+}
+
+const char* average_pool_obstacle(const ir::Node& node) {
+  if (node.spec().attributes.contains("dilations")) return "QLinearAveragePool has no dilations";
+  const bool overhang_counts = node.integer("ceil_mode", 0) != 0 && node.integer("count_include_pad", 0) != 0;
+  return overhang_counts ? "with ceil_mode and count_include_pad, ONNX Runtime's integer kernel divides wrongly"
+                         : nullptr;
+}
+
+const char* max_pool_obstacle(const ir::Node& node) {
+  return node.output(1) ? "rounding could change the indices that it returns" : nullptr;
+}
+
+const char* resize_obstacle(const ir::Node& node) {
+  const bool selects = node.attribute<std::string>("mode", "nearest") == "nearest" &&
+                       node.attribute<std::string>("coordinate_transformation_mode", "") != "tf_crop_and_resize";
+  return selects ? nullptr : "it interpolates";
+}
+
+const char* clip_obstacle(const ir::Node& node) {
+  return ir::clamp_bounds(node) ? nullptr : "its bounds are not constant";
+}
+
+// clang-format off
+constexpr OpSpec kOpTable[] = {
+    {"Conv",              product,    2, {"QLinearConv"}},
+    {"ConvTranspose",     product,    2},
+    {"Gemm",              product,    2, {"QGemm", kMicrosoft, inputs_bias_output},
+                                         {"QGemm", kMicrosoft, inputs_bias_output}, {}, gemm_obstacle},
+    {"MatMul",            product,    2, {"QLinearMatMul"},
+                                         {"MatMulIntegerToFloat", kMicrosoft, values_scales_zero_points}},
+    {"Add",               arithmetic, 2, {"QLinearAdd", kMicrosoft}},
+    {"Mul",               arithmetic, 2, {"QLinearMul", kMicrosoft}},
+    {"Sigmoid",           arithmetic, 1, {"QLinearSigmoid", kMicrosoft}, {}, Range{0, 255.0F / 256}},
+    {"LeakyRelu",         arithmetic, 1, {"QLinearLeakyRelu", kMicrosoft}},
+    {"Concat",            arithmetic, kAllInputs, {"QLinearConcat", kMicrosoft, output_inputs}},
+    {"AveragePool",       arithmetic, 1, {"QLinearAveragePool", kMicrosoft}, {}, {}, average_pool_obstacle},
+    {"GlobalAveragePool", arithmetic, 1, {"QLinearGlobalAveragePool", kMicrosoft}},
+    {"Relu",              clamp},
+    {.op = "Clip",    .role = clamp,    .obstacle = clip_obstacle},
+    {.op = "MaxPool", .role = movement, .obstacle = max_pool_obstacle},
+    {.op = "Resize",  .role = movement, .obstacle = resize_obstacle},
+    {"DepthToSpace",      movement},
+    {"Expand",            movement},
+    {"Flatten",           movement},
+    {"Gather",            movement},
+    {"Reshape",           movement},
+    {"Slice",             movement},
+    {"Split",             movement},
+    {"Squeeze",           movement},
+    {"Tile",              movement},
+    {"Transpose",         movement},
+    {"Unsqueeze",         movement},
+};
+// clang-format on
+
+}  // namespace
+
+std::span<const OpSpec> op_table() { return kOpTable; }
+
+const OpSpec* find_spec(const ir::Node& node) {
+  const auto* found = std::ranges::find_if(kOpTable, [&](const OpSpec& spec) { return node.is(spec.op); });
+  return found == std::end(kOpTable) ? nullptr : found;
+}
+
+}  // namespace qfuse::qdq

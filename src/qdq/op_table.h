@@ -1,0 +1,56 @@
+// How each op is quantized, one row per op. Placement and fusion read nothing else; an op without a row stays float.
+#pragma once
+
+#include <span>
+
+#include "core/quant_params.h"
+#include "graph/ir.h"
+
+namespace qfuse::qdq {
+
+enum class Role {
+  product,     // input 0 times the weight in input 1, plus the bias in input 2; the output is calibrated
+  arithmetic,  // computes new values; the output is calibrated, or has a fixed range
+  movement,    // selects values, so it keeps its input's parameters and runs on the integers as it is
+  clamp,       // keeps its input's parameters, and is dropped where the quantizer saturates at its bounds anyway
+};
+
+/// Where a fused op takes its operands. An input is three (values, scale, zero point), the output the last two.
+enum class OperandOrder {
+  inputs_output_bias,
+  inputs_bias_output,
+  output_inputs,
+  values_scales_zero_points,
+};
+
+struct FusedOp {
+  std::string_view op;  // empty if there is none
+  std::string_view domain;
+  OperandOrder order = OperandOrder::inputs_output_bias;
+};
+
+inline constexpr std::size_t kAllInputs = -1;
+
+struct OpSpec {
+  std::string_view op;
+  Role role;
+  std::size_t quantized_inputs = 1;  // the leading inputs that are 8-bit; a bias is not among them
+  FusedOp fused;
+  FusedOp fused_to_float;  // for a product whose result need not be rounded
+  std::optional<Range> fixed_range;
+  /// Why this particular node cannot run on integers, or null.
+  const char* (*obstacle)(const ir::Node&) = nullptr;
+
+  bool keeps_params() const { return role == Role::movement || role == Role::clamp; }
+  std::span<const ir::Value* const> inputs_of(const ir::Node& node) const {
+    return std::span(node.inputs()).first(std::min(quantized_inputs, node.inputs().size()));
+  }
+  const char* obstacle_for(const ir::Node& node) const { return obstacle ? obstacle(node) : nullptr; }
+};
+
+std::span<const OpSpec> op_table();
+
+/// Null for an op without a row.
+const OpSpec* find_spec(const ir::Node& node);
+
+}  // namespace qfuse::qdq

@@ -1,0 +1,260 @@
+#include "qdq/placement.h"
+
+#include "core/convert.h"
+#include "core/element_type.h"
+#include "qdq/op_table.h"
+#include "qdq/quantizer_nodes.h"
+
+namespace qfuse::qdq {
+namespace {
+
+using Readers = Quantizer::Readers;
+
+bool is_float32(const ir::Value& value) { return value.type.element == ElementType::float32; }
+
+/// Shape arithmetic and the like is not worth a line in the report.
+bool computes_floats(const ir::Node& node) {
+  if (is_quantize(node) || is_dequantize(node) || node.is("Identity")) return false;
+  return std::ranges::any_of(node.outputs(), [](const ir::Value* output) {
+    return output && (is_floating(output->type.element) || output->type.element == ElementType::undefined);
+  });
+}
+
+/// A MatMul on more than two axes has no Gemm form, so its bias stays in an Add.
+std::optional<ir::Use> bias_add_of(const ir::Node& product, const ir::WeightLayout& layout) {
+  const ir::Node* add = product.is("MatMul") ? product.output()->sole_consumer() : nullptr;
+  if (!add || !add->is("Add") || &add->graph() != &product.graph()) return std::nullopt;
+  const std::size_t index = add->input(0) == product.output() ? 1 : 0;
+  const Tensor* bias = ir::float_constant(*add, index);
+  if (!bias || bias->shape() != Shape{layout.channels} || !all_finite(*bias)) return std::nullopt;
+  return ir::Use{add, index};
+}
+
+/// The product, or why it stays float.
+std::variant<Product, std::string> match_product(const ir::Node& node) {
+  const Tensor* weight = node.constant_input(1);
+  if (!weight) return node.constant_input(0) ? "its constant operand is on the left" : "it has no constant weight";
+  if (weight->type() != ElementType::float32) return text("its weight is {}, not float32", weight->type());
+  if (weight->size() == 0) return "its weight is empty";
+  const std::optional<ir::WeightLayout> layout = ir::weight_layout(node, weight->shape());
+  if (!layout) return "its weight has no axis of output channels";
+  if (!all_finite(*weight))
+    fail_input("{}: its weight \"{}\" holds NaN or infinity", node.label(), node.input(1)->name());
+  if (!node.input(2)) return Product{&node, *layout, bias_add_of(node, *layout)};
+  const Tensor* bias = ir::float_constant(node, 2);
+  if (!bias || bias->shape() != Shape{layout->channels}) return "its bias is not a constant with one value per channel";
+  if (!all_finite(*bias)) return "its bias is not finite";
+  return Product{&node, *layout, ir::Use{&node, 2}};
+}
+
+class Placer {
+ public:
+  Placer(const ir::Graph& graph, bool integer_io) : graph_(graph), integer_io_(integer_io) {}
+
+  Placement run() && {
+    find_candidates();
+    keep_those_with_integer_inputs();
+    keep_those_that_feed_products();
+    choose_rounded_values();
+    add_quantizers();
+    ir::for_each_node(graph_, [&](const ir::Node& node) {
+      if (placement_.integer_nodes.contains(&node) || already_quantized_.contains(&node) || !computes_floats(node))
+        return;
+      placement_.float_nodes.push_back(
+          {&node, &node.graph() == &graph_ ? reasons_.at(&node) : "it is inside a subgraph"});
+    });
+    return std::move(placement_);
+  }
+
+ private:
+  struct Candidate {
+    const ir::Node* node;
+    const OpSpec* spec;
+    ir::Values inputs;   // the activations
+    ir::Values outputs;  // those in use
+    bool integer = false;
+
+    bool is_product() const { return spec->role == Role::product; }
+  };
+
+  void find_candidates() {
+    for (const ir::Node& node : graph_.nodes()) {
+      const OpSpec* spec = find_spec(node);
+      if (placement_.integer_nodes.contains(&node)) continue;  // a product's bias
+      if (!spec) {
+        reasons_[&node] = "this op has no 8-bit form";
+      } else if (is_quantized_already(node, *spec)) {
+        already_quantized_.insert(&node);
+      } else if (const char* obstacle = spec->obstacle_for(node)) {
+        reasons_[&node] = obstacle;
+      } else if (spec->role == Role::product) {
+        add_product(node, *spec);
+      } else {
+        const auto inputs = spec->inputs_of(node);
+        Candidate& candidate = candidates_.emplace_back(Candidate{&node, spec, {inputs.begin(), inputs.end()}});
+        std::ranges::copy_if(node.outputs(), std::back_inserter(candidate.outputs), [](const ir::Value* output) {
+          return output && (output->is_graph_output() || !output->uses().empty());
+        });
+      }
+    }
+  }
+
+  static bool is_quantized_already(const ir::Node& node, const OpSpec& spec) {
+    return std::ranges::all_of(spec.inputs_of(node), dequantize_of) &&
+           (spec.role == Role::product || quantize_of(node.output()));
+  }
+
+  void add_product(const ir::Node& node, const OpSpec& spec) {
+    auto match = match_product(node);
+    if (auto* reason = std::get_if<std::string>(&match)) {
+      reasons_[&node] = std::move(*reason);
+      return;
+    }
+    const Product& product = placement_.products.emplace_back(std::get<Product>(match));
+    candidates_.push_back({&node, &spec, {&product.input()}, {&product.output()}});
+    if (product.bias) placement_.integer_nodes.insert(product.bias->node);
+    available_.insert(&product.input());
+  }
+
+  const char* input_obstacle(const ir::Value* input) const {
+    if (!input) return "an input is missing";
+    if (input->constant())
+      return is_float32(*input) && all_finite(*input->constant()) ? nullptr : "a constant is not finite float32";
+    return available_.contains(input) || activation_params(dequantize_of(input)) ? nullptr : "an input is float";
+  }
+
+  void keep_those_with_integer_inputs() {
+    for (const ir::Value* input : graph_.inputs()) {
+      if (integer_io_ && is_float32(*input)) available_.insert(input);
+    }
+    std::vector<Candidate> kept;
+    for (Candidate& candidate : candidates_) {
+      const char* obstacle = nullptr;
+      if (!candidate.is_product()) {
+        if (std::ranges::all_of(candidate.inputs, [](const ir::Value* input) { return input && input->constant(); })) {
+          obstacle = "its data is a float constant";
+        }
+        for (const ir::Value* input : candidate.inputs) obstacle = obstacle ? obstacle : input_obstacle(input);
+      }
+      if (obstacle) {
+        reasons_[candidate.node] = obstacle;
+      } else {
+        available_.insert(candidate.outputs.begin(), candidate.outputs.end());
+        kept.push_back(std::move(candidate));
+      }
+    }
+    candidates_ = std::move(kept);
+  }
+
+  bool is_wanted(const ir::Value* value) const {
+    return wanted_.contains(value) || activation_params(quantize_of(value));
+  }
+
+  void keep_those_that_feed_products() {
+    if (integer_io_) wanted_.insert(graph_.outputs().begin(), graph_.outputs().end());
+    for (auto candidate = candidates_.rbegin(); candidate != candidates_.rend(); ++candidate) {
+      candidate->integer =
+          candidate->is_product() ||
+          std::ranges::any_of(candidate->outputs, [&](const ir::Value* output) { return is_wanted(output); });
+      if (candidate->integer) wanted_.insert(candidate->inputs.begin(), candidate->inputs.end());
+    }
+  }
+
+  void choose_rounded_values() {
+    for (Candidate& candidate : candidates_) {
+      // After a node that must round anyway, a clamp narrows the range for free.
+      const ir::Value* input = candidate.inputs[0];
+      candidate.integer |= candidate.spec->role == Role::clamp && rounded_.contains(input) && input->sole_consumer();
+      if (!candidate.integer) {
+        reasons_[candidate.node] = "no quantized product reads its result";
+        continue;
+      }
+      placement_.integer_nodes.insert(candidate.node);
+      integer_specs_[candidate.node] = candidate.spec;
+      for (const ir::Value* output : candidate.outputs) {
+        if (candidate.spec->fused_to_float.op.empty() || is_wanted(output)) rounded_.insert(output);
+      }
+    }
+  }
+
+  /// Follows the value while a single node that keeps its parameters reads it.
+  const ir::Value* end_of_chain(const ir::Value* value) const {
+    while (true) {
+      const auto reader = integer_specs_.find(value->sole_consumer());
+      if (reader == integer_specs_.end() || !reader->second->keeps_params()) return value;
+      if (reader->first->input(0) != value || reader->first->outputs().size() != 1) return value;
+      value = reader->first->output();
+    }
+  }
+
+  std::size_t add_group(const ir::Value* first, std::optional<Range> fixed_range) {
+    const ir::Value* last = end_of_chain(first);
+    std::optional<QuantParams> existing = activation_params(dequantize_of(first));
+    placement_.groups.push_back({last, fixed_range, existing ? existing : activation_params(quantize_of(last))});
+    return placement_.groups.size() - 1;
+  }
+
+  void add_quantizer(const ir::Value* value, std::size_t group, Readers readers) {
+    const std::optional<QuantParams>& existing = placement_.groups[group].existing;
+    if (existing &&
+        (existing == activation_params(dequantize_of(value)) || existing == activation_params(quantize_of(value)))) {
+      readers = Readers::none;
+    }
+    placement_.quantizers.push_back({value, group, readers});
+    placement_.group_of[value] = group;
+  }
+
+  void add_if_new(const ir::Value* value, Readers readers) {
+    if (!placement_.group_of.contains(value)) add_quantizer(value, add_group(value, std::nullopt), readers);
+  }
+
+  void add_quantizers() {
+    const auto on_boundary = [&](const ir::Value* value) {
+      return integer_io_ && is_float32(*value) && !value->constant();
+    };
+    for (const ir::Value* input : graph_.inputs()) {
+      if (on_boundary(input)) add_if_new(input, Readers::all);
+    }
+    for (const Candidate& candidate : candidates_) {
+      if (!candidate.integer) continue;
+      for (const ir::Value* input : candidate.inputs) {
+        add_if_new(input, on_boundary(input) && input->is_graph_output() ? Readers::all : Readers::integer_nodes);
+      }
+      for (const ir::Value* output : candidate.outputs) {
+        if (!rounded_.contains(output)) continue;
+        add_quantizer(output,
+                      candidate.spec->keeps_params() ? placement_.group_of.at(candidate.inputs[0])
+                                                     : add_group(output, candidate.spec->fixed_range),
+                      Readers::all);
+      }
+    }
+    for (const ir::Value* output : graph_.outputs()) {
+      if (on_boundary(output)) add_if_new(output, Readers::all);
+    }
+  }
+
+  const ir::Graph& graph_;
+  bool integer_io_;
+  Placement placement_;
+  std::vector<Candidate> candidates_;
+  std::unordered_map<const ir::Node*, std::string> reasons_;
+  std::unordered_map<const ir::Node*, const OpSpec*> integer_specs_;
+  std::unordered_set<const ir::Node*> already_quantized_;
+  std::unordered_set<const ir::Value*> available_;  // could be had as integers without a new conversion
+  std::unordered_set<const ir::Value*> wanted_;     // is read as integers
+  std::unordered_set<const ir::Value*> rounded_;    // is produced as integers
+};
+
+}  // namespace
+
+std::vector<std::string> Placement::observed_values() const {
+  std::vector<std::string> names;
+  for (const ParamGroup& group : groups) {
+    if (group.needs_calibration()) names.push_back(group.measured->name());
+  }
+  return names;
+}
+
+Placement place_quantizers(const ir::Graph& graph, bool integer_io) { return Placer(graph, integer_io).run(); }
+
+}  // namespace qfuse::qdq

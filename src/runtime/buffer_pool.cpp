@@ -1,0 +1,29 @@
+#include "runtime/buffer_pool.h"
+
+#include "core/element_type.h"
+#include "core/memory.h"
+#include "core/shape.h"
+
+namespace qfuse::runtime {
+
+Tensor BufferPool::take(ElementType type, Shape shape) {
+  const std::size_t size = byte_size_of(type, element_count(shape));
+  const auto is_free = [](const Buffer& buffer) { return buffer.bytes.use_count() == 1; };
+  const auto fitting = std::ranges::lower_bound(buffers_, size, {}, &Buffer::size);
+  auto chosen = std::find_if(fitting, buffers_.end(), is_free);
+  if (chosen == buffers_.end()) {
+    // The largest free buffer gives way, so the pool never holds more buffers than were in use at one time.
+    const auto outgrown = std::find_if(std::make_reverse_iterator(fitting), buffers_.rend(), is_free);
+    if (outgrown != buffers_.rend()) buffers_.erase(std::prev(outgrown.base()));
+    chosen = buffers_.insert(std::ranges::lower_bound(buffers_, size, {}, &Buffer::size), {size, allocate_bytes(size)});
+  }
+  return {type, std::move(shape), chosen->bytes};
+}
+
+std::size_t BufferPool::total_bytes() const {
+  std::size_t total = 0;
+  for (const Buffer& buffer : buffers_) total += buffer.size;
+  return total;
+}
+
+}  // namespace qfuse::runtime

@@ -1,0 +1,42 @@
+#include "runtime/fold_constants.h"
+
+#include "graph/tidy.h"
+#include "qdq/quantizer_nodes.h"
+#include "runtime/registry.h"
+
+namespace qfuse::runtime {
+
+ir::Outcome fold_constants(const ir::Node& node) {
+  if (node.inputs().empty() || qdq::is_dequantize(node)) return ir::no_match;
+  std::vector<const Tensor*> inputs;
+  std::size_t bytes_before = 0, bytes_after = 0;
+  for (const ir::Value* input : node.inputs()) {
+    if (input && !input->constant()) return ir::no_match;
+    inputs.push_back(input ? input->constant() : nullptr);
+    bytes_before += input ? input->constant()->byte_size() : 0;
+  }
+
+  std::vector<Tensor> results;
+  try {
+    results = evaluate(node, inputs);
+  } catch (const UnsupportedError& error) {
+    return ir::Declined{error.what()};
+  }
+  ir::Patch patch;
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    bytes_after += results[i].byte_size();
+    if (node.output(i)) patch.make_constant(*node.output(i), results[i]);
+  }
+  // Widening a weight to float32 is let through, since the weight can then be quantized.
+  constexpr std::size_t kFreeGrowth = std::size_t{64} * 1024, kWidening = 4;
+  if (bytes_after > kWidening * bytes_before + kFreeGrowth) return ir::Declined{"its result would enlarge the model"};
+  return patch;
+}
+
+void tidy(ir::Model& model) {
+  std::vector<ir::Rule> rules(std::begin(ir::kTidyRules), std::end(ir::kTidyRules));
+  rules.push_back(fold_constants);
+  ir::rewrite(model, rules);
+}
+
+}  // namespace qfuse::runtime

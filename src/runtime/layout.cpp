@@ -1,0 +1,141 @@
+#include "core/shape.h"
+#include "core/strided.h"
+#include "qdq/quantizer_nodes.h"
+#include "runtime/lowering.h"
+#include "runtime/registry.h"
+
+namespace qfuse::runtime {
+namespace {
+
+bool is_any_of(const ir::Node& node, std::initializer_list<std::string_view> ops, std::string_view domain = "") {
+  return std::ranges::any_of(ops, [&](std::string_view op) { return node.is(op, domain); });
+}
+
+/// The rank of a value that a Transpose has just made channels-first, or 0.
+std::size_t restored_rank(const ir::Value* value) {
+  const ir::Node* transpose = value ? value->produced_by("Transpose") : nullptr;
+  const Shape permutation = transpose ? transpose->attribute("perm", Shape{}) : Shape{};
+  return permutation.size() >= 3 && permutation == to_channels_first(permutation.size()) ? permutation.size() : 0;
+}
+
+ir::NodeSpec transpose_node(const ir::Value* input, Shape permutation, ir::Values outputs = {}) {
+  return {.op = "Transpose",
+          .inputs = {input},
+          .outputs = std::move(outputs),
+          .attributes = {{"perm", std::move(permutation)}}};
+}
+
+const ir::Value* channels_last_form(const ir::Value& value, std::size_t rank, ir::Patch& patch) {
+  if (restored_rank(&value) == rank) return value.producer()->input(0);
+  if (!value.constant()) return patch.compute(value.name(), transpose_node(&value, to_channels_last(rank)));
+  Shape shape = value.constant()->shape();
+  shape.insert(shape.begin(), rank - std::min(rank, shape.size()), 1);
+  return patch.constant(value.name(), transposed(value.constant()->reshaped(shape), to_channels_last(rank)));
+}
+
+/// The node on channels-last forms of its `data` inputs, and then a Transpose back.
+ir::Patch run_channels_last(ir::NodeSpec node, const std::vector<std::size_t>& data, std::size_t rank) {
+  ir::Patch patch;
+  for (const std::size_t index : data) node.inputs[index] = channels_last_form(*node.inputs[index], rank, patch);
+  const ir::Value* output = node.outputs[0];
+  patch.add(transpose_node(patch.compute(output->name(), std::move(node)), to_channels_first(rank), {output}));
+  return patch;
+}
+
+/// The rank of the image that a convolution or pool takes, where it is known, or else 0.
+std::size_t image_rank(const ir::Node& node) {
+  const bool is_conv = is_any_of(node, {"Conv", "ConvTranspose", "QLinearConv"});
+  if (!is_conv && !is_any_of(node, {"MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool"}) &&
+      !is_any_of(node, {"QLinearAveragePool", "QLinearGlobalAveragePool"}, ir::kMicrosoft)) {
+    return 0;
+  }
+  if (!node.input(0) || node.input(0)->constant() || !node.output() || node.output(1)) return 0;
+  if (const std::size_t axes = node.attribute("kernel_shape", Shape{}).size()) return axes + 2;
+  if (is_conv) return node.input(node.is("QLinearConv") ? 3 : 1)->rank().value_or(0);
+  return restored_rank(node.input(0));
+}
+
+ir::Outcome enter_channels_last(const ir::Node& node) {
+  const std::size_t rank = image_rank(node);
+  if (rank < 3 || node.integer(kChannelsLast, 0) != 0) return ir::no_match;
+  ir::NodeSpec spec = node.spec();
+  spec.attributes[kChannelsLast] = std::int64_t{1};
+  return run_channels_last(std::move(spec), {0}, rank);
+}
+
+/// The inputs that an op treats element by element, whatever the order of their axes.
+std::vector<std::size_t> layout_free_inputs(const ir::Node& node) {
+  const bool converts = (qdq::is_quantize(node) || qdq::is_dequantize(node)) && qdq::activation_params(&node);
+  if (converts || is_pointwise(node) || node.domain() == kPrivate ||
+      is_any_of(node, {"QLinearSigmoid", "QLinearLeakyRelu"}, ir::kMicrosoft)) {
+    return {0};
+  }
+  if (is_any_of(node, {"QLinearAdd", "QLinearMul"}, ir::kMicrosoft)) return {0, 3};
+  const bool triples = node.is("QLinearConcat", ir::kMicrosoft);
+  std::vector<std::size_t> inputs;
+  if (triples || is_any_of(node, {"Add", "Sub", "Mul", "Div", "PRelu", "Sum", "Min", "Max", "Concat"})) {
+    for (std::size_t index = triples ? 2 : 0; index < node.inputs().size(); index += triples ? 3 : 1)
+      inputs.push_back(index);
+  }
+  return inputs;
+}
+
+ir::Outcome sink_transpose(const ir::Node& node) {
+  if (std::ranges::none_of(node.inputs(), restored_rank)) return ir::no_match;
+  const std::vector<std::size_t> data = layout_free_inputs(node);
+  std::size_t rank = 0;
+  for (const std::size_t index : data) rank = std::max(rank, restored_rank(node.input(index)));
+  if (rank == 0 || (!node.outputs().empty() && !node.output())) return ir::no_match;
+  for (const std::size_t index : data) {
+    const ir::Value* input = node.input(index);
+    const bool fits =
+        input && (restored_rank(input) == rank || input->rank() == rank || (input->constant() && input->rank() < rank));
+    if (!fits) return ir::Declined{"an input has another rank, or an unknown one"};
+  }
+  if (node.outputs().empty()) {  // an observer
+    ir::Patch patch;
+    patch.set_input(node, 0, node.input(0)->producer()->input(0));
+    return patch;
+  }
+  ir::NodeSpec spec = node.spec();
+  if (node.op().ends_with("Concat")) {
+    spec.attributes["axis"] = to_channels_first(rank)[resolve_axis(node.integer("axis", 0), rank)];
+  }
+  return run_channels_last(std::move(spec), data, rank);
+}
+
+ir::Outcome merge_transposes(const ir::Node& outer) {
+  const ir::Node* inner = outer.is("Transpose") ? outer.input(0)->produced_by("Transpose") : nullptr;
+  if (!inner) return ir::no_match;
+  const Shape first = inner->attribute("perm", Shape{}), second = outer.attribute("perm", Shape{});
+  const Shape identity = all_axes(first.size());
+  if (first.empty() || !std::ranges::is_permutation(first, identity) ||
+      !std::ranges::is_permutation(second, identity)) {
+    return ir::no_match;
+  }
+  const Shape both = permuted(first, second);
+  if (both != identity) return ir::replacement_node(transpose_node(inner->input(0), both, outer.outputs()));
+  ir::Patch patch;
+  patch.replace(*outer.output(), *inner->input(0));
+  return patch;
+}
+
+}  // namespace
+
+Shape to_channels_last(std::size_t rank) {
+  Shape permutation = all_axes(rank);
+  std::rotate(permutation.begin() + 1, permutation.begin() + 2, permutation.end());
+  return permutation;
+}
+
+Shape to_channels_first(std::size_t rank) {
+  Shape permutation = all_axes(rank);
+  std::rotate(permutation.begin() + 1, permutation.end() - 1, permutation.end());
+  return permutation;
+}
+
+void keep_channels_last(ir::Model& model) {
+  ir::rewrite(model, {enter_channels_last, sink_transpose, merge_transposes});
+}
+
+}  // namespace qfuse::runtime

@@ -1,0 +1,38 @@
+#include "runtime/operator.h"
+
+#include "core/element_type.h"
+
+namespace qfuse::runtime {
+
+const Tensor& Call::input(std::size_t index) const {
+  if (!optional_input(index)) fail_input("input {} is missing", index);
+  return *inputs_[index];
+}
+
+std::span<const float> Call::floats(std::size_t index) const {
+  const Tensor& tensor = input(index);
+  if (tensor.type() != ElementType::float32) fail_element_type(tensor.type());
+  return tensor.values<float>();
+}
+
+bool Setup::are_constant(std::initializer_list<std::size_t> inputs) const {
+  return std::ranges::all_of(inputs,
+                             [&](std::size_t index) { return !node_.input(index) || node_.constant_input(index); });
+}
+
+void Setup::expect_all_read() const {
+  for (const auto& [name, value] : node_.spec().attributes) {
+    if (!read_.contains(name)) fail_unsupported("the attribute {} is not supported", name);
+  }
+}
+
+std::size_t Setup::index_of_choice(std::string_view name, std::initializer_list<std::string_view> choices) {
+  const std::optional<std::string> value = optional<std::string>(name);
+  if (!value) return 0;
+  const auto* found = std::ranges::find(choices, *value);
+  if (found == choices.end())
+    fail_unsupported("{} \"{}\" is not supported; expected one of {}", name, *value, listed(choices));
+  return found - choices.begin();
+}
+
+}  // namespace qfuse::runtime

@@ -1,0 +1,153 @@
+// What an op's implementation sees: a Setup once, when the executor is built, and a Call on every run.
+#pragma once
+
+#include <functional>
+#include <set>
+
+#include "graph/ir.h"
+#include "kernels/context.h"
+#include "runtime/buffer_pool.h"
+
+namespace qfuse::runtime {
+
+/// The domain of the nodes that only the executor's own rewrites create. They never reach a file.
+inline constexpr char kPrivate[] = "qfuse";
+
+/// Multiply-adds done by products.
+struct Work {
+  std::int64_t integer = 0;
+  std::int64_t floating = 0;
+};
+
+/// What all the calls of one executor share.
+struct Resources {
+  kernels::Context kernels;
+  BufferPool pool;
+  Work work;
+};
+
+class Call {
+ public:
+  Call(Resources& resources, std::span<const Tensor* const> inputs, std::span<Tensor> outputs)
+      : resources_(resources), inputs_(inputs), outputs_(outputs) {}
+
+  std::size_t input_count() const { return inputs_.size(); }
+  std::size_t output_count() const { return outputs_.size(); }
+  std::span<const Tensor* const> inputs() const { return inputs_; }
+
+  /// Throws InputError if it is absent.
+  const Tensor& input(std::size_t index) const;
+  const Tensor* optional_input(std::size_t index) const { return index < inputs_.size() ? inputs_[index] : nullptr; }
+
+  /// The elements of an input, for an op that is implemented in float32 only.
+  std::span<const float> floats(std::size_t index) const;
+
+  /// The op must write every element, and must not write to its inputs.
+  Tensor& output(ElementType type, Shape shape, std::size_t index = 0) {
+    return set_output(temporary(type, std::move(shape)), index);
+  }
+  Tensor& output_like(const Tensor& model) { return output(model.type(), model.shape()); }
+  Tensor& set_output(Tensor tensor, std::size_t index = 0) { return outputs_[index] = std::move(tensor); }
+  Tensor temporary(ElementType type, Shape shape) { return resources_.pool.take(type, std::move(shape)); }
+
+  Resources& resources() { return resources_; }
+  kernels::Context& kernels() { return resources_.kernels; }
+
+ private:
+  Resources& resources_;
+  std::span<const Tensor* const> inputs_;
+  std::span<Tensor> outputs_;
+};
+
+/// May keep state between calls, such as packed weights.
+using Operator = std::function<void(Call&)>;
+
+/// Hands out a node's attributes and notes which were asked for, so that none can be ignored by accident.
+class Setup {
+ public:
+  explicit Setup(const ir::Node& node) : node_(node) {}
+
+  const ir::Node& node() const { return node_; }
+
+  template <class T>
+  std::optional<T> optional(std::string_view name) {
+    read_.emplace(name);
+    const T* found = ir::find_attribute<T>(node_.spec().attributes, name);
+    return found ? std::optional(*found) : std::nullopt;
+  }
+
+  template <class T>
+  T required(std::string_view name) {
+    std::optional<T> value = optional<T>(name);
+    if (!value) fail_input("the attribute {} is missing", name);
+    return *std::move(value);
+  }
+
+  std::int64_t integer(std::string_view name, std::int64_t fallback) {
+    return optional<std::int64_t>(name).value_or(fallback);
+  }
+  bool flag(std::string_view name, bool fallback = false) { return integer(name, fallback ? 1 : 0) != 0; }
+  float real(std::string_view name, float fallback) { return optional<float>(name).value_or(fallback); }
+  Shape integers(std::string_view name) { return optional<Shape>(name).value_or(Shape{}); }
+
+  /// The position of a string attribute among `choices`, as an enumerator. The first is the default.
+  template <class Enum>
+  Enum choice(std::string_view name, std::initializer_list<std::string_view> choices) {
+    return static_cast<Enum>(index_of_choice(name, choices));
+  }
+
+  /// For an attribute that cannot affect the result here.
+  void ignore(std::string_view name) { read_.emplace(name); }
+
+  /// Whether those of the inputs that are present never change, so that what is derived from them can be kept.
+  bool are_constant(std::initializer_list<std::size_t> inputs) const;
+
+  /// Throws UnsupportedError for an attribute that nobody asked for.
+  void expect_all_read() const;
+
+ private:
+  std::size_t index_of_choice(std::string_view name, std::initializer_list<std::string_view> choices);
+
+  const ir::Node& node_;
+  std::set<std::string, std::less<>> read_;
+};
+
+struct OpEntry {
+  std::string_view op;
+  Operator (*create)(Setup&);
+  std::string_view domain;
+  std::size_t max_outputs = 1;
+  /// Otherwise float16 and bfloat16 inputs reach the op as float32, and its float32 outputs are rounded back.
+  bool takes_half = false;
+};
+
+/// The `create` of an op without attributes or state.
+template <void (*Run)(Call&)>
+Operator stateless(Setup& /*setup*/) {
+  return Run;
+}
+
+/// The `create` of a class that is constructed from the Setup and has a call operator.
+template <class Op>
+Operator create(Setup& setup) {
+  return Op(setup);
+}
+
+/// Something derived from an op's inputs: made once if they are constant, else on every call.
+template <class T>
+class Derived {
+ public:
+  explicit Derived(bool from_constants) : keep_(from_constants) {}
+
+  template <class Make>
+  const T& get(Make make) {
+    if (!value_ || !keep_) value_ = make();
+    return *value_;
+  }
+
+ private:
+  bool keep_;
+  std::optional<T> value_;
+};
+
+}  // namespace qfuse::runtime

@@ -1,0 +1,216 @@
+// Matrix products, in float and on integers.
+#include "core/shape.h"
+#include "core/strided.h"
+#include "runtime/ops/movement.h"
+#include "runtime/ops/operands.h"
+#include "runtime/registry.h"
+
+namespace qfuse::runtime {
+namespace {
+
+using Output = kernels::IntegerEpilogue::Output;
+
+/// A product of two stacks of matrices, by NumPy's rules.
+struct Problem {
+  Tensor left;  // not transposed
+  std::int64_t rows, depth, columns;
+  kernels::WeightStrides right_strides;
+  std::int64_t right_matrices;
+  Shape output;
+  std::vector<std::pair<std::int64_t, std::int64_t>> pairs;  // which two matrices give each one of the output
+
+  kernels::FilterShape filter() const { return {.outputs = columns, .inputs = depth}; }
+  std::int64_t multiply_adds() const { return std::ssize(pairs) * rows * depth * columns; }
+};
+
+Problem describe(const Tensor& left, const Shape& right, bool right_transposed) {
+  const auto mismatch = [&] {
+    fail_input("the shapes {} and {} cannot be multiplied", shape_text(left.shape()), shape_text(right));
+  };
+  if (left.rank() == 0 || right.empty()) mismatch();
+  Shape a = left.rank() == 1 ? Shape{1, left.shape()[0]} : left.shape(),
+        b = right.size() == 1 ? Shape{right[0], 1} : right;
+  if (right_transposed) std::swap(b[0], b[1]);
+  Problem problem{.left = left, .rows = a.end()[-2], .depth = a.back(), .columns = b.back()};
+  if (b.end()[-2] != problem.depth) mismatch();
+  problem.right_strides =
+      right_transposed ? kernels::WeightStrides{problem.depth, 1, 0} : kernels::WeightStrides{1, problem.columns, 0};
+  a.resize(a.size() - 2);
+  b.resize(b.size() - 2);
+  problem.right_matrices = element_count(b);
+  const Shape stack = problem.output = broadcast_shape(a, b);
+  if (left.rank() > 1) problem.output.push_back(problem.rows);
+  if (right.size() > 1) problem.output.push_back(problem.columns);
+
+  if (problem.right_matrices == 1) {
+    problem.rows *= element_count(a);
+    problem.pairs = {{0, 0}};
+    return problem;
+  }
+  const Shape strides[] = {broadcast_strides(a, stack), broadcast_strides(b, stack)};
+  for_each_run(stack, strides, [&](const Run& run) {
+    for (std::int64_t i = 0; i < run.length; ++i)
+      problem.pairs.emplace_back(run.offset[0] + i * run.step[0], run.offset[1] + i * run.step[1]);
+  });
+  return problem;
+}
+
+/// Gemm's transA and transB. A MatMul has neither, and takes operands of any rank.
+class Orientation {
+ public:
+  explicit Orientation(Setup& setup) : is_gemm_(setup.node().op().ends_with("Gemm")) {
+    left_ = is_gemm_ && setup.flag("transA");
+    right_ = is_gemm_ && setup.flag("transB");
+  }
+
+  Problem problem(Call& call, const Tensor& right) const {
+    const Tensor& left = call.input(0);
+    if (is_gemm_ && (left.rank() != 2 || right.rank() != 2)) {
+      fail_input("expected two matrices, found the shapes {} and {}", shape_text(left.shape()),
+                 shape_text(right.shape()));
+    }
+    return describe(left_ ? transpose(call, left, {1, 0}) : left, right.shape(), right_);
+  }
+
+ private:
+  bool is_gemm_, left_, right_;
+};
+
+/// output = output * scale + addend * addend_scale, where the addend is broadcast.
+void scale_and_add(Call& call, Tensor& output, float scale, const Tensor* addend, float addend_scale) {
+  const std::span<float> values = output.values<float>();
+  if (scale != 1) std::ranges::transform(values, values.begin(), [=](float value) { return value * scale; });
+  if (!addend || addend_scale == 0) return;
+  const Tensor spread = expand(call, *addend, output.shape());
+  std::ranges::transform(values, spread.values<float>(), values.begin(),
+                         [=](float value, float add) { return value + add * addend_scale; });
+}
+
+class FloatProduct {
+ public:
+  explicit FloatProduct(Setup& setup)
+      : orientation_(setup),
+        alpha_(setup.real("alpha", 1)),
+        beta_(setup.real("beta", 1)),
+        filters_(setup.are_constant({1})) {}
+
+  void operator()(Call& call) {
+    const float* right = call.floats(1).data();
+    const Problem problem = orientation_.problem(call, call.input(1));
+    Tensor& output = call.output(ElementType::float32, problem.output);
+    const Tensor* addend = call.optional_input(2);
+    kernels::FloatEpilogue epilogue;
+    if (problem.multiply_adds() == 0) {
+      std::ranges::fill(output.values<float>(), 0.0F);
+      return scale_and_add(call, output, alpha_, addend, beta_);
+    }
+    if (addend && addend->shape() == Shape{problem.columns} && alpha_ == 1 && beta_ == 1) {
+      epilogue.bias = std::exchange(addend, nullptr)->values<float>();
+    }
+    const auto& filters = filters_.get([&] {
+      std::vector<kernels::FloatFilter> packed(problem.right_matrices);
+      for (std::int64_t i = 0; i < problem.right_matrices; ++i) {
+        packed[i] = pack_filter(call.kernels().isa(), problem.filter(), right + i * problem.depth * problem.columns,
+                                problem.right_strides);
+      }
+      return packed;
+    });
+    float* out = output.values<float>().data();
+    for (const auto& [left, filter] : problem.pairs) {
+      const float* rows = problem.left.values<float>().data() + left * problem.rows * problem.depth;
+      convolve(call.kernels(), {.batch = problem.rows}, rows, filters[filter], epilogue, out);
+      out += problem.rows * problem.columns;
+    }
+    scale_and_add(call, output, alpha_, addend, beta_);
+    call.resources().work.floating += problem.multiply_adds();
+  }
+
+ private:
+  Orientation orientation_;
+  float alpha_, beta_;
+  Derived<std::vector<kernels::FloatFilter>> filters_;
+};
+
+constexpr std::size_t kAbsent = 99;
+
+/// Where an integer product finds its operands.
+struct Signature {
+  OperandAt left, right;
+  std::size_t integer_bias = kAbsent;
+  std::size_t float_bias = kAbsent;
+  std::size_t output_scale = kAbsent;  // without it, the output is float
+};
+
+class IntegerProduct {
+ public:
+  IntegerProduct(Setup& setup, Signature at)
+      : orientation_(setup),
+        at_(at),
+        alpha_(setup.real("alpha", 1)),
+        filters_(setup.are_constant({at.right.values, at.right.zero_point})) {}
+
+  void operator()(Call& call) {
+    const Problem problem = orientation_.problem(call, call.input(at_.right.values));
+    const QuantParams right = weight_params(call, at_.right, problem.columns);
+    const kernels::ByteParams left = byte_input(call, at_.left).params;
+    const bool rounds = call.optional_input(at_.output_scale) != nullptr;
+    Tensor floats = rounds ? Tensor{} : call.output(ElementType::float32, problem.output);
+    const kernels::ByteOutput output = rounds ? byte_output(call, problem.output, at_.output_scale, problem.left.type())
+                                              : kernels::ByteOutput{floats.bytes()};
+    if (element_count(problem.output) == 0) return;
+    if (problem.depth == 0) fail_unsupported("an integer product over an empty axis is not supported");
+
+    const auto& filters = filters_.get([&] {
+      std::vector<kernels::IntegerFilter> packed(problem.right_matrices);
+      for (std::int64_t i = 0; i < problem.right_matrices; ++i) {
+        const std::byte* values = call.input(at_.right.values).bytes() + i * problem.depth * problem.columns;
+        packed[i] =
+            kernels::pack_filter(call.kernels().isa(), problem.filter(),
+                                 {values, right.type == ElementType::int8, problem.right_strides, right.zero_points});
+      }
+      return packed;
+    });
+    const std::vector<float> scales = multipliers(alpha_ * left.scale, right, output.params.scale);
+    const kernels::IntegerEpilogue epilogue{rounds ? Output::bytes : Output::floats,
+                                            bias_operand<std::int32_t>(call, at_.integer_bias, problem.columns), scales,
+                                            output.params.rounding()};
+    std::byte* out = output.values;
+    for (const auto& [matrix, filter] : problem.pairs) {
+      const kernels::ByteInput rows{problem.left.bytes() + matrix * problem.rows * problem.depth, left};
+      convolve(call.kernels(), {.batch = problem.rows}, rows, filters[filter], epilogue, out);
+      out += problem.rows * problem.columns * (rounds ? 1 : 4);
+    }
+    if (!rounds) scale_and_add(call, floats, 1, call.optional_input(at_.float_bias), 1);
+    call.resources().work.integer += problem.multiply_adds();
+  }
+
+ private:
+  Orientation orientation_;
+  Signature at_;
+  float alpha_;
+  Derived<std::vector<kernels::IntegerFilter>> filters_;
+};
+
+Operator qlinear_matmul(Setup& setup) { return IntegerProduct(setup, {.left = {0}, .right = {3}, .output_scale = 6}); }
+
+Operator qgemm(Setup& setup) {
+  return IntegerProduct(setup, {.left = {0}, .right = {3}, .integer_bias = 6, .output_scale = 7});
+}
+
+Operator matmul_integer_to_float(Setup& setup) {
+  return IntegerProduct(setup, {.left = {0, 2, 4}, .right = {1, 3, 5}, .float_bias = 6});
+}
+
+constexpr OpEntry kOps[] = {
+    {"Gemm", create<FloatProduct>},
+    {"MatMul", create<FloatProduct>},
+    {"QLinearMatMul", qlinear_matmul},
+    {"QGemm", qgemm, ir::kMicrosoft},
+    {"MatMulIntegerToFloat", matmul_integer_to_float, ir::kMicrosoft},
+};
+
+}  // namespace
+
+std::span<const OpEntry> matmul_ops() { return kOps; }
+
+}  // namespace qfuse::runtime

@@ -1,0 +1,140 @@
+// Normalizations and softmax, in float32.
+#include <cmath>
+#include <numeric>
+
+#include "core/shape.h"
+#include "core/strided.h"
+#include "kernels/elementwise.h"
+#include "runtime/ops/movement.h"
+#include "runtime/registry.h"
+
+namespace qfuse::runtime {
+namespace {
+
+struct Moments {
+  float mean;
+  float inverse_deviation;
+};
+
+Moments moments_of(std::span<const float> values, float epsilon) {
+  const auto count = static_cast<double>(values.size());
+  const double mean = std::accumulate(values.begin(), values.end(), 0.0) / count;
+  double squares = 0;
+  for (const float value : values) squares += (value - mean) * (value - mean);
+  return {static_cast<float>(mean), static_cast<float>(1 / std::sqrt(squares / count + epsilon))};
+}
+
+std::span<const float> channel_operand(const Call& call, std::size_t index) {
+  const Tensor &data = call.input(0), &operand = call.input(index);
+  if (data.rank() < 2 || operand.shape() != Shape{data.shape()[1]}) {
+    fail_input("input {} of shape {} does not match the channels of {}", index, shape_text(operand.shape()),
+               shape_text(data.shape()));
+  }
+  return call.floats(index);
+}
+
+/// Normalizes each image plane by `moments(channel, plane)`, then applies the scale and bias in inputs 1 and 2.
+void normalize_planes(Call& call, FunctionRef<Moments(std::int64_t, std::span<const float>)> moments) {
+  const std::span<const float> input = call.floats(0), scale = channel_operand(call, 1),
+                               bias = channel_operand(call, 2);
+  float* output = call.output_like(call.input(0)).values<float>().data();
+  for_each_channel_run(call.input(0).shape(), 1, [&](std::int64_t channel, std::int64_t begin, std::int64_t end) {
+    const std::span<const float> plane = input.subspan(begin, end - begin);
+    const Moments found = moments(channel, plane);
+    std::ranges::transform(plane, output + begin,
+                           [mean = found.mean, gain = found.inverse_deviation * scale[channel],
+                            shift = bias[channel]](float x) { return (x - mean) * gain + shift; });
+  });
+}
+
+Operator batch_normalization(Setup& setup) {
+  if (setup.flag("training_mode")) fail_unsupported("training_mode is not supported");
+  setup.ignore("momentum");
+  return [epsilon = setup.real("epsilon", 1e-5F)](Call& call) {
+    const std::span<const float> mean = channel_operand(call, 3), variance = channel_operand(call, 4);
+    normalize_planes(call, [&](std::int64_t channel, std::span<const float>) {
+      return Moments{mean[channel], 1 / std::sqrt(variance[channel] + epsilon)};
+    });
+  };
+}
+
+Operator instance_normalization(Setup& setup) {
+  return [epsilon = setup.real("epsilon", 1e-5F)](Call& call) {
+    normalize_planes(call, [&](std::int64_t, std::span<const float> plane) { return moments_of(plane, epsilon); });
+  };
+}
+
+Operator layer_normalization(Setup& setup) {
+  setup.ignore("stash_type");  // the moments are computed in double, which is at least what it asks for
+  return [given_axis = setup.integer("axis", -1), epsilon = setup.real("epsilon", 1e-5F)](Call& call) {
+    const std::span<const float> input = call.floats(0);
+    const Shape& shape = call.input(0).shape();
+    const std::size_t axis = resolve_axis(given_axis, shape.size());
+    const Shape row_shape(shape.begin() + static_cast<std::ptrdiff_t>(axis), shape.end());
+    const auto spread = [&](const Tensor& operand) {
+      return expand(call, operand, operand.rank() > row_shape.size() ? shape : row_shape);
+    };
+    const Tensor scale = spread(call.input(1)),
+                 bias = spread(call.optional_input(2) ? call.input(2) : Tensor(ElementType::float32, {}));
+
+    Shape moment_shape = shape;
+    std::fill(moment_shape.begin() + static_cast<std::ptrdiff_t>(axis), moment_shape.end(), 1);
+    Tensor means = call.temporary(ElementType::float32, moment_shape),
+           deviations = call.temporary(ElementType::float32, moment_shape);
+    float* output = call.output_like(call.input(0)).values<float>().data();
+    const std::size_t length = element_count(row_shape);
+    for (std::size_t row = 0, start = 0; start < input.size(); ++row, start += length) {
+      const auto [mean, inverse_deviation] = moments_of(input.subspan(start, length), epsilon);
+      const float *gain = &scale.values<float>()[start % scale.size()],
+                  *shift = &bias.values<float>()[start % bias.size()];
+      for (std::size_t i = 0; i < length; ++i)
+        output[start + i] = (input[start + i] - mean) * inverse_deviation * gain[i] + shift[i];
+      means.values<float>()[row] = mean;
+      deviations.values<float>()[row] = inverse_deviation;
+    }
+    if (call.output_count() > 1) call.set_output(means, 1);
+    if (call.output_count() > 2) call.set_output(deviations, 2);
+  };
+}
+
+template <bool Logarithm>
+Operator softmax(Setup& setup) {
+  return [given_axis = setup.integer("axis", -1)](Call& call) {
+    if (call.floats(0).empty()) return void(call.set_output(call.input(0)));
+    const std::size_t rank = call.input(0).rank(), axis = resolve_axis(given_axis, rank);
+    Shape swap = all_axes(rank);
+    std::swap(swap[axis], swap.back());
+    const Tensor rows = axis + 1 == rank ? call.input(0) : transpose(call, call.input(0), swap);
+    Tensor result = call.temporary(rows.type(), rows.shape());
+    const std::size_t length = rows.shape().back();
+    for (std::size_t start = 0; start < rows.size(); start += length) {
+      const std::span<const float> x = rows.values<float>().subspan(start, length);
+      const std::span<float> y = result.values<float>().subspan(start, length);
+      const float greatest = std::ranges::max(x);
+      std::ranges::transform(x, y.begin(), [=](float value) { return value - greatest; });
+      kernels::map_floats(call.kernels(), kernels::FloatFunction::exp, y.data(), std::ssize(y), y.data());
+      const auto sum = static_cast<float>(std::accumulate(y.begin(), y.end(), 0.0));
+      if constexpr (Logarithm) {
+        std::ranges::transform(x, y.begin(),
+                               [=, shift = std::log(sum)](float value) { return value - greatest - shift; });
+      } else {
+        for (float& value : y) value /= sum;
+      }
+    }
+    call.set_output(axis + 1 == rank ? result : transpose(call, result, swap));
+  };
+}
+
+constexpr OpEntry kOps[] = {
+    {"BatchNormalization", batch_normalization},
+    {"InstanceNormalization", instance_normalization},
+    {.op = "LayerNormalization", .create = layer_normalization, .max_outputs = 3},
+    {"LogSoftmax", softmax<true>},
+    {"Softmax", softmax<false>},
+};
+
+}  // namespace
+
+std::span<const OpEntry> normalization_ops() { return kOps; }
+
+}  // namespace qfuse::runtime

@@ -1,0 +1,51 @@
+#include "runtime/ops/operands.h"
+
+#include "core/element_type.h"
+
+namespace qfuse::runtime {
+
+QuantParams byte_params(const Tensor& scale, const Tensor* zero_point, ElementType type) {
+  if (!is_8_bit(type)) fail_element_type(type);
+  QuantParams params = read_params(scale, zero_point, type, 0);
+  if (params.type != type) fail_input("the zero point is {}, but the values are {}", params.type, type);
+  for (const float value : params.scales) {
+    if (!(value > 0 && std::isfinite(value))) fail_input("expected a positive, finite scale, found {}", value);
+  }
+  return params;
+}
+
+kernels::ByteParams single_params(const QuantParams& params) {
+  if (!params.per_tensor()) fail_unsupported("an activation with {} scales is not supported", params.scales.size());
+  return {params.scale(), params.zero_point(), params.type == ElementType::int8};
+}
+
+kernels::ByteInput byte_input(const Call& call, OperandAt at) {
+  const Tensor& values = call.input(at.values);
+  return {values.bytes(),
+          single_params(byte_params(call.input(at.scale), call.optional_input(at.zero_point), values.type()))};
+}
+
+kernels::ByteOutput byte_output(Call& call, Shape shape, std::size_t scale, ElementType fallback) {
+  const Tensor* zero_point = call.optional_input(scale + 1);
+  const QuantParams params = byte_params(call.input(scale), zero_point, zero_point ? zero_point->type() : fallback);
+  return {call.output(params.type, std::move(shape)).bytes(), single_params(params)};
+}
+
+QuantParams weight_params(const Call& call, OperandAt at, std::int64_t channels) {
+  const Tensor& scale = call.input(at.scale);
+  if (scale.rank() > 1 && scale.size() > 1)
+    fail_unsupported("scales that differ across a batch of weights are not supported");
+  QuantParams params = byte_params(scale, call.optional_input(at.zero_point), call.input(at.values).type());
+  if (!params.per_tensor() && std::ssize(params.scales) != channels) {
+    fail_input("expected 1 or {} weight scales, found {}", channels, params.scales.size());
+  }
+  return params;
+}
+
+std::vector<float> multipliers(float input_scale, const QuantParams& weight, float output_scale) {
+  std::vector<float> result = weight.scales;
+  for (float& scale : result) scale = input_scale * scale / output_scale;
+  return result;
+}
+
+}  // namespace qfuse::runtime

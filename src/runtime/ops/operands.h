@@ -1,0 +1,43 @@
+// The operands of fused integer ops, in the form that the kernels take.
+#pragma once
+
+#include "kernels/conv.h"
+#include "runtime/operator.h"
+
+namespace qfuse::runtime {
+
+/// The positions of a quantized input's three parts among a node's inputs.
+struct OperandAt {
+  std::size_t values;
+  std::size_t scale = values + 1;
+  std::size_t zero_point = scale + 1;
+};
+
+/// Throws InputError unless they describe `type`, uint8 or int8, and every scale is positive and finite.
+QuantParams byte_params(const Tensor& scale, const Tensor* zero_point, ElementType type);
+
+/// Throws UnsupportedError for more than one scale.
+kernels::ByteParams single_params(const QuantParams& params);
+
+kernels::ByteInput byte_input(const Call& call, OperandAt at);
+
+/// Allocates output 0, whose scale and zero point are inputs `scale` and `scale + 1`.
+/// Without a zero point it has the type `fallback`.
+kernels::ByteOutput byte_output(Call& call, Shape shape, std::size_t scale, ElementType fallback);
+
+/// The parameters of a weight: one scale, or one for each of `channels`.
+QuantParams weight_params(const Call& call, OperandAt at, std::int64_t channels);
+
+/// (input_scale * weight scale) / output_scale in float32, in this order, which is ONNX Runtime's.
+std::vector<float> multipliers(float input_scale, const QuantParams& weight, float output_scale);
+
+/// Empty if that input is absent. Throws InputError unless it has a value per channel.
+template <class T>
+std::span<const T> bias_operand(const Call& call, std::size_t index, std::int64_t channels) {
+  if (!call.optional_input(index)) return {};
+  const std::span<const T> bias = call.input(index).values<T>();
+  if (std::ssize(bias) != channels) fail_input("expected a bias of {} values, found {}", channels, bias.size());
+  return bias;
+}
+
+}  // namespace qfuse::runtime

@@ -1,0 +1,164 @@
+// Ops that fold whole axes.
+#include <cmath>
+#include <limits>
+
+#include "core/convert.h"
+#include "core/element_type.h"
+#include "core/shape.h"
+#include "core/strided.h"
+#include "runtime/registry.h"
+
+namespace qfuse::runtime {
+namespace {
+
+/// Sums are kept wide, so that a long axis loses no precision; unsigned ones wrap where signed ones are undefined.
+template <class T>
+using Wide = std::conditional_t<std::is_floating_point_v<T>, double, std::uint64_t>;
+
+struct Sum {
+  template <class T>
+  static Wide<T> start() {
+    return 0;
+  }
+  template <class T>
+  static Wide<T> fold(Wide<T> sum, T x) {
+    return sum + x;
+  }
+  template <class T>
+  static T finish(Wide<T> sum, std::int64_t /*count*/) {
+    return static_cast<T>(sum);
+  }
+};
+
+struct Mean : Sum {
+  template <class T>
+  static T finish(Wide<T> sum, std::int64_t count) {
+    if constexpr (std::is_integral_v<T>) {
+      return static_cast<T>(static_cast<std::int64_t>(sum) / std::max<std::int64_t>(count, 1));
+    } else {
+      return static_cast<T>(sum / static_cast<double>(count));
+    }
+  }
+};
+
+struct Norm : Sum {
+  template <class T>
+  static Wide<T> fold(Wide<T> sum, T x) {
+    return sum + static_cast<Wide<T>>(x) * x;
+  }
+  template <class T>
+  static T finish(Wide<T> sum, std::int64_t /*count*/) {
+    return static_cast<T>(std::sqrt(sum));
+  }
+};
+
+struct Product : Sum {
+  template <class T>
+  static Wide<T> start() {
+    return 1;
+  }
+  template <class T>
+  static Wide<T> fold(Wide<T> product, T x) {
+    return product * x;
+  }
+};
+
+template <bool Greatest>
+struct Extreme {
+  template <class T>
+  static T start() {
+    using Limits = std::numeric_limits<T>;
+    if constexpr (Limits::has_infinity) return Greatest ? -Limits::infinity() : Limits::infinity();
+    return Greatest ? Limits::min() : Limits::max();
+  }
+  template <class T>
+  static T fold(T best, T x) {
+    return (Greatest ? x > best : x < best) || std::isnan(x) ? x : best;
+  }
+  template <class T>
+  static T finish(T best, std::int64_t /*count*/) {
+    return best;
+  }
+};
+
+/// The shape with each reduced axis of length 1, or left out.
+Shape reduced_shape(const Shape& shape, const std::vector<bool>& reduced, bool keep_axes) {
+  Shape result;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (keep_axes || !reduced[axis]) result.push_back(reduced[axis] ? 1 : shape[axis]);
+  }
+  return result;
+}
+
+template <class Fold, class T>
+void fold_into(const Tensor& input, const Shape& kept_shape, Tensor& output) {
+  using Partial = decltype(Fold::template start<T>());
+  using Stored = std::conditional_t<std::is_same_v<Partial, bool>, std::uint8_t, Partial>;
+  std::vector<Stored> partials(output.size(), Fold::template start<T>());
+  const Shape strides = broadcast_strides(kept_shape, input.shape());
+  const T* values = input.values<T>().data();
+  for_each_run(input.shape(), {&strides, 1}, [&](const Run& run) {
+    for (std::int64_t i = 0; i < run.length; ++i) {
+      Stored& partial = partials[run.offset[0] + i * run.step[0]];
+      partial = Fold::template fold<T>(partial, values[run.position + i]);
+    }
+  });
+  const auto count = static_cast<std::int64_t>(input.size() / std::max<std::size_t>(output.size(), 1));
+  std::ranges::transform(partials, output.values<T>().begin(),
+                         [&](Stored partial) { return Fold::template finish<T>(partial, count); });
+}
+
+template <class Fold>
+Operator reduce(Setup& setup) {
+  return [attribute = setup.integers("axes"), keep_axes = setup.flag("keepdims", true),
+          empty_means_none = setup.flag("noop_with_empty_axes")](Call& call) {
+    const Tensor& input = call.input(0);
+    const Shape axes = call.optional_input(1) ? to_vector<std::int64_t>(call.input(1)) : attribute;
+    const std::vector<bool> reduced =
+        axis_mask(axes.empty() && !empty_means_none ? all_axes(input.rank()) : axes, input.rank());
+    Tensor& output = call.output(input.type(), reduced_shape(input.shape(), reduced, keep_axes));
+    visit_number_or_bool(input.type(), [&]<class T>() {
+      fold_into<Fold, T>(input, reduced_shape(input.shape(), reduced, true), output);
+    });
+  };
+}
+
+template <class Order>
+Operator arg_extreme(Setup& setup) {
+  return [given_axis = setup.integer("axis", 0), keep_axis = setup.flag("keepdims", true),
+          last = setup.flag("select_last_index")](Call& call) {
+    const Tensor& input = call.input(0);
+    const std::size_t axis = resolve_axis(given_axis, input.rank());
+    const std::int64_t length = input.shape()[axis], inner = element_count(input.shape(), axis + 1, input.rank());
+    const Shape shape = reduced_shape(input.shape(), axis_mask({given_axis}, input.rank()), keep_axis);
+    const std::span<std::int64_t> output = call.output(ElementType::int64, shape).values<std::int64_t>();
+    if (length == 0 && !output.empty()) fail_input("axis {} is empty", axis);
+    visit_number(input.type(), [&]<class T>() {
+      for (std::int64_t at = 0; at < std::ssize(output); ++at) {
+        const T* line = input.values<T>().data() + at / inner * length * inner + at % inner;
+        std::int64_t best = 0;
+        for (std::int64_t i = 1; i < length; ++i) {
+          if (Order{}(line[i * inner], line[best * inner]) || (last && line[i * inner] == line[best * inner])) best = i;
+        }
+        output[at] = best;
+      }
+    });
+  };
+}
+
+constexpr OpEntry kOps[] = {
+    {"ArgMax", arg_extreme<std::greater<>>},
+    {"ArgMin", arg_extreme<std::less<>>},
+    {"ReduceL2", reduce<Norm>},
+    {"ReduceMax", reduce<Extreme<true>>},
+    {"ReduceMean", reduce<Mean>},
+    {"ReduceMin", reduce<Extreme<false>>},
+    {"ReduceProd", reduce<Product>},
+    {"ReduceSum", reduce<Sum>},
+};
+
+}  // namespace
+
+std::span<const OpEntry> reduction_ops() { return kOps; }
+
+}  // namespace qfuse::runtime

@@ -1,0 +1,122 @@
+// Ops that read or change a shape without touching the elements, and ops that make a tensor from one.
+#include <cmath>
+
+#include "core/convert.h"
+#include "core/element_type.h"
+#include "core/shape.h"
+#include "core/strided.h"
+#include "runtime/registry.h"
+
+namespace qfuse::runtime {
+namespace {
+
+void identity(Call& call) { call.set_output(call.input(0)); }
+
+void size(Call& call) { call.set_output(scalar_tensor(static_cast<std::int64_t>(call.input(0).size()))); }
+
+Operator shape(Setup& setup) {
+  return [start = setup.integer("start", 0), end = setup.optional<std::int64_t>("end")](Call& call) {
+    const Shape& whole = call.input(0).shape();
+    const std::int64_t rank = std::ssize(whole);
+    const auto resolve = [&](std::int64_t axis) {
+      return std::clamp<std::int64_t>(axis < 0 ? axis + rank : axis, 0, rank);
+    };
+    const std::int64_t first = resolve(start), last = std::max(first, resolve(end.value_or(rank)));
+    call.set_output(vector_tensor(Shape(whole.begin() + first, whole.begin() + last)));
+  };
+}
+
+Operator reshape(Setup& setup) {
+  return [allow_zero = setup.flag("allowzero")](Call& call) {
+    const Tensor& input = call.input(0);
+    const Shape requested = to_vector<std::int64_t>(call.input(1));
+    Shape result = requested;
+    for (std::size_t axis = 0; axis < std::min(result.size(), input.rank()) && !allow_zero; ++axis) {
+      if (result[axis] == 0) result[axis] = input.shape()[axis];
+    }
+    if (const auto free = std::ranges::find(result, -1); free != result.end()) {
+      *free = 1;
+      *free = static_cast<std::int64_t>(input.size()) / std::max<std::int64_t>(element_count(result), 1);
+    }
+    if (element_count(result) != static_cast<std::int64_t>(input.size())) {
+      fail_input("the shape {} cannot be reshaped to {}", shape_text(input.shape()), shape_text(requested));
+    }
+    call.set_output(input.reshaped(result));
+  };
+}
+
+Operator flatten(Setup& setup) {
+  return [axis = setup.integer("axis", 1)](Call& call) {
+    const Shape& whole = call.input(0).shape();
+    const std::size_t split = axis == std::ssize(whole) ? whole.size() : resolve_axis(axis, whole.size());
+    call.set_output(
+        call.input(0).reshaped({element_count(whole, 0, split), element_count(whole, split, whole.size())}));
+  };
+}
+
+void squeeze(Call& call) {
+  const Tensor& input = call.input(0);
+  const std::vector<bool> listed_axes =
+      axis_mask(call.optional_input(1) ? to_vector<std::int64_t>(call.input(1)) : Shape{}, input.rank());
+  const bool every_unit_axis = !call.optional_input(1) || call.input(1).size() == 0;
+  Shape result;
+  for (std::size_t axis = 0; axis < input.rank(); ++axis) {
+    const std::int64_t length = input.shape()[axis];
+    if (listed_axes[axis] && length != 1)
+      fail_input("axis {} of {} is not of length 1", axis, shape_text(input.shape()));
+    if (length != 1 || !(every_unit_axis || listed_axes[axis])) result.push_back(length);
+  }
+  call.set_output(input.reshaped(result));
+}
+
+void unsqueeze(Call& call) {
+  const Tensor& input = call.input(0);
+  const Shape axes = to_vector<std::int64_t>(call.input(1));
+  Shape result;
+  auto next = input.shape().begin();
+  for (const bool is_new : axis_mask(axes, input.rank() + axes.size())) result.push_back(is_new ? 1 : *next++);
+  call.set_output(input.reshaped(result));
+}
+
+Operator constant_of_shape(Setup& setup) {
+  const Tensor value = setup.optional<Tensor>("value").value_or(scalar_tensor(0.0F));
+  expect_scalar(value);
+  return [=](Call& call) {
+    Tensor& result = call.output(value.type(), to_vector<std::int64_t>(call.input(0)));
+    copy_strided(value, 0, Shape(result.rank(), 0), result);
+  };
+}
+
+Operator range(Setup& setup) {
+  setup.ignore("stash_type");  // concerns only the 16-bit float types
+  return [](Call& call) {
+    visit_among<float, double, std::int16_t, std::int32_t, std::int64_t>(call.input(0).type(), [&]<class T>() {
+      const T start = to_scalar<T>(call.input(0)), limit = to_scalar<T>(call.input(1)),
+              delta = to_scalar<T>(call.input(2));
+      using Quotient = std::conditional_t<std::is_integral_v<T>, long double, T>;
+      const Quotient count = std::ceil((static_cast<Quotient>(limit) - start) / delta);
+      if (!(std::abs(count) < 1e15)) fail_input("a range from {} to {} by {} has no end", start, limit, delta);
+      const std::span<T> values =
+          call.output(call.input(0).type(), {std::max<std::int64_t>(count, 0)}).template values<T>();
+      for (std::int64_t i = 0; i < std::ssize(values); ++i) values[i] = static_cast<T>(start + i * delta);
+    });
+  };
+}
+
+constexpr OpEntry kOps[] = {
+    {"ConstantOfShape", constant_of_shape},
+    {"Flatten", flatten},
+    {"Identity", stateless<identity>},
+    {"Range", range},
+    {"Reshape", reshape},
+    {"Shape", shape},
+    {"Size", stateless<size>},
+    {"Squeeze", stateless<squeeze>},
+    {"Unsqueeze", stateless<unsqueeze>},
+};
+
+}  // namespace
+
+std::span<const OpEntry> shape_ops() { return kOps; }
+
+}  // namespace qfuse::runtime

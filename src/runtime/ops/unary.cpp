@@ -1,0 +1,170 @@
+// Pointwise ops: each output element is one function of the same input element.
+#include <cmath>
+#include <limits>
+#include <numbers>
+
+#include "core/convert.h"
+#include "core/element_type.h"
+#include "kernels/elementwise.h"
+#include "runtime/registry.h"
+
+namespace qfuse::runtime {
+namespace {
+
+using kernels::FloatFunction;
+
+template <class T, class Function>
+void map(Call& call, Function function) {
+  const std::span<const T> input = call.input(0).values<T>();
+  std::transform(input.begin(), input.end(), call.output_like(call.input(0)).values<T>().begin(), function);
+}
+
+template <class Function>
+Operator on_reals(Function function) {
+  return [=](Call& call) {
+    visit_among<float, double>(call.input(0).type(),
+                               [&]<class T>() { map<T>(call, [=](T x) { return static_cast<T>(function(x)); }); });
+  };
+}
+
+template <class Function>
+Operator on_numbers(Function function) {
+  return [=](Call& call) {
+    visit_number(call.input(0).type(),
+                 [&]<class T>() { map<T>(call, [=](T x) { return static_cast<T>(function(x)); }); });
+  };
+}
+
+/// float32 takes the SIMD kernel, and other types `fallback`.
+Operator vectorized(FloatFunction function, Operator fallback) {
+  return [function, fallback = std::move(fallback)](Call& call) {
+    const Tensor& input = call.input(0);
+    if (input.type() != ElementType::float32) return fallback(call);
+    kernels::map_floats(call.kernels(), function, input.values<float>().data(), std::ssize(input.values<float>()),
+                        call.output_like(input).values<float>().data());
+  };
+}
+
+/// Wraps at an integer type's minimum, where a plain minus is undefined.
+template <class T>
+T negated(T x) {
+  if constexpr (std::is_integral_v<T>) {
+    return static_cast<T>(0 - static_cast<std::uint64_t>(x));
+  } else {
+    return -x;
+  }
+}
+
+template <class T>
+T magnitude(T x) {
+  return std::signbit(static_cast<double>(x)) ? negated(x) : x;
+}
+
+/// Zero and NaN stay as they are.
+template <class T>
+T sign(T x) {
+  if (x > 0) return 1;
+  return static_cast<double>(x) < 0 ? static_cast<T>(-1) : x;
+}
+
+template <class T>
+T hard_sigmoid(T x, float alpha, float beta) {
+  return std::min<T>(std::max<T>(alpha * x + beta, 0), 1);
+}
+
+template <class T>
+T softplus(T x) {
+  return std::max<T>(x, 0) + std::log1p(std::exp(-std::abs(x)));
+}
+
+void clip(Call& call) {
+  visit_number(call.input(0).type(), [&]<class T>() {
+    using Limits = std::numeric_limits<T>;
+    const T greatest = Limits::has_infinity ? Limits::infinity() : Limits::max();
+    const T least = Limits::has_infinity ? negated(greatest) : Limits::min();
+    const T min = call.optional_input(1) ? to_scalar<T>(call.input(1)) : least;
+    const T max = call.optional_input(2) ? to_scalar<T>(call.input(2)) : greatest;
+    map<T>(call, [=](T x) { return std::min(std::max(x, min), max); });
+  });
+}
+
+Operator cast(Setup& setup) {
+  setup.ignore("saturate");  // both concern only the 8-bit float types, which convert_into() refuses
+  setup.ignore("round_mode");
+  return [type = static_cast<ElementType>(setup.required<std::int64_t>("to"))](Call& call) {
+    convert_into(call.input(0), call.output(type, call.input(0).shape()));
+  };
+}
+
+Operator gelu(Setup& setup) {
+  const bool approximate = setup.choice<bool>("approximate", {"none", "tanh"});
+  return [=](Call& call) {
+    constexpr auto kRootOfHalf = std::numbers::sqrt2_v<float> / 2;
+    constexpr auto kRootOfTwoOverPi = std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
+    const Tensor& input = call.input(0);
+    const std::span<const float> x = call.floats(0);
+    const std::span<float> y = call.output_like(input).values<float>();
+    std::ranges::transform(x, y.begin(), [=](float v) {
+      return approximate ? kRootOfTwoOverPi * (v + 0.044715F * v * v * v) : v * kRootOfHalf;
+    });
+    kernels::map_floats(call.kernels(), approximate ? FloatFunction::tanh : FloatFunction::erf, y.data(), std::ssize(y),
+                        y.data());
+    std::ranges::transform(x, y, y.begin(), [](float v, float curve) { return 0.5F * v * (1 + curve); });
+  };
+}
+
+Operator leaky_relu(Setup& setup) {
+  return on_reals([alpha = setup.real("alpha", 0.01F)](auto x) { return x * (x < 0 ? alpha : 1.0F); });
+}
+
+Operator elu(Setup& setup) {
+  return on_reals([alpha = setup.real("alpha", 1)](auto x) { return x < 0 ? alpha * std::expm1(x) : x; });
+}
+
+Operator hard_sigmoid_op(Setup& setup) {
+  return on_reals([alpha = setup.real("alpha", 0.2F), beta = setup.real("beta", 0.5F)](auto x) {
+    return hard_sigmoid(x, alpha, beta);
+  });
+}
+
+void logical_not(Call& call) {
+  map<bool>(call, [](bool x) { return !x; });
+}
+
+// clang-format off
+constexpr OpEntry kOps[] = {
+    {"Abs",        [](Setup&) { return on_numbers([](auto x) { return magnitude(x); }); }},
+    {"Neg",        [](Setup&) { return on_numbers([](auto x) { return negated(x); }); }},
+    {"Relu",       [](Setup&) { return on_numbers([](auto x) { return std::max<decltype(x)>(x, 0); }); }},
+    {"Sign",       [](Setup&) { return on_numbers([](auto x) { return sign(x); }); }},
+    {"Ceil",       [](Setup&) { return on_reals([](auto x) { return std::ceil(x); }); }},
+    {"Floor",      [](Setup&) { return on_reals([](auto x) { return std::floor(x); }); }},
+    {"Round",      [](Setup&) { return on_reals([](auto x) { return std::nearbyint(x); }); }},
+    {"Reciprocal", [](Setup&) { return on_reals([](auto x) { return 1 / x; }); }},
+    {"Sqrt",       [](Setup&) { return on_reals([](auto x) { return std::sqrt(x); }); }},
+    {"Log",        [](Setup&) { return on_reals([](auto x) { return std::log(x); }); }},
+    {"Sin",        [](Setup&) { return on_reals([](auto x) { return std::sin(x); }); }},
+    {"Cos",        [](Setup&) { return on_reals([](auto x) { return std::cos(x); }); }},
+    {"Softplus",   [](Setup&) { return on_reals([](auto x) { return softplus(x); }); }},
+    {"Mish",       [](Setup&) { return on_reals([](auto x) { return x * std::tanh(softplus(x)); }); }},
+    {"HardSwish",  [](Setup&) { return on_reals([](auto x) { return x * hard_sigmoid(x, 1.0F / 6, 0.5F); }); }},
+    {"Exp",        [](Setup&) { return vectorized(FloatFunction::exp, on_reals([](auto x) { return std::exp(x); })); }},
+    {"Tanh",       [](Setup&) { return vectorized(FloatFunction::tanh, on_reals([](auto x) { return std::tanh(x); })); }},
+    {"Erf",        [](Setup&) { return vectorized(FloatFunction::erf, on_reals([](auto x) { return std::erf(x); })); }},
+    {"Sigmoid",    [](Setup&) {
+       return vectorized(FloatFunction::sigmoid, on_reals([](auto x) { return 1 / (1 + std::exp(-x)); })); }},
+    {.op = "Cast", .create = cast, .takes_half = true},
+    {"Clip", stateless<clip>},
+    {"Elu", elu},
+    {"Gelu", gelu},
+    {"HardSigmoid", hard_sigmoid_op},
+    {"LeakyRelu", leaky_relu},
+    {"Not", stateless<logical_not>},
+};
+// clang-format on
+
+}  // namespace
+
+std::span<const OpEntry> unary_ops() { return kOps; }
+
+}  // namespace qfuse::runtime

@@ -1,0 +1,66 @@
+#include "runtime/registry.h"
+
+#include "core/convert.h"
+
+namespace qfuse::runtime {
+namespace {
+
+bool is_half(const Tensor* tensor) {
+  return tensor && (tensor->type() == ElementType::float16 || tensor->type() == ElementType::bfloat16);
+}
+
+Operator in_float32(Operator run) {
+  return [run = std::move(run)](Call& call) {
+    const auto first_half = std::ranges::find_if(call.inputs(), is_half);
+    if (first_half == call.inputs().end()) return run(call);
+    std::vector<const Tensor*> inputs(call.inputs().begin(), call.inputs().end());
+    std::vector<Tensor> widened(inputs.size()), outputs(call.output_count());
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      if (is_half(inputs[i])) inputs[i] = &(widened[i] = converted(*inputs[i], ElementType::float32));
+    }
+    Call inner(call.resources(), inputs, outputs);
+    run(inner);
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      call.set_output(
+          outputs[i].type() == ElementType::float32 ? converted(outputs[i], (*first_half)->type()) : outputs[i], i);
+    }
+  };
+}
+
+}  // namespace
+
+const OpEntry* find_op(const ir::Node& node) {
+  static const auto entries = [] {
+    std::map<std::pair<std::string_view, std::string_view>, const OpEntry*> all;
+    for (const auto family : {binary_ops, conv_ops, conv_transpose_ops, matmul_ops, movement_ops, normalization_ops,
+                              pool_ops, quantized_ops, reduction_ops, resampling_ops, shape_ops, unary_ops}) {
+      for (const OpEntry& entry : family()) all[{entry.op, entry.domain}] = &entry;
+    }
+    return all;
+  }();
+  const auto found = entries.find({node.op(), node.domain()});
+  return found == entries.end() ? nullptr : found->second;
+}
+
+Operator create_operator(const ir::Node& node) {
+  const OpEntry* entry = find_op(node);
+  if (!entry) fail_unsupported("this op is not supported");
+  if (node.outputs().empty()) fail_input("it has no output");
+  for (std::size_t index = entry->max_outputs; index < node.outputs().size(); ++index) {
+    if (node.output(index)) fail_unsupported("output {} is not supported", index);
+  }
+  Setup setup(node);
+  Operator result = entry->create(setup);
+  setup.expect_all_read();
+  return entry->takes_half ? result : in_float32(std::move(result));
+}
+
+std::vector<Tensor> evaluate(const ir::Node& node, std::span<const Tensor* const> inputs) {
+  Resources resources{kernels::Context(kernels::find_isa("scalar"))};
+  std::vector<Tensor> outputs(node.outputs().size());
+  Call call(resources, inputs, outputs);
+  create_operator(node)(call);
+  return outputs;
+}
+
+}  // namespace qfuse::runtime

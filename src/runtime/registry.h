@@ -1,0 +1,30 @@
+#pragma once
+
+#include "runtime/operator.h"
+
+namespace qfuse::runtime {
+
+/// Null if the executor lacks the op.
+const OpEntry* find_op(const ir::Node& node);
+
+/// Throws UnsupportedError for an op, attribute or output that is not implemented.
+Operator create_operator(const ir::Node& node);
+
+/// Runs one node on the scalar reference, so that the result is the same on every CPU.
+std::vector<Tensor> evaluate(const ir::Node& node, std::span<const Tensor* const> inputs);
+
+// One list per file in ops/.
+std::span<const OpEntry> binary_ops();
+std::span<const OpEntry> conv_ops();
+std::span<const OpEntry> conv_transpose_ops();
+std::span<const OpEntry> matmul_ops();
+std::span<const OpEntry> movement_ops();
+std::span<const OpEntry> normalization_ops();
+std::span<const OpEntry> pool_ops();
+std::span<const OpEntry> quantized_ops();
+std::span<const OpEntry> reduction_ops();
+std::span<const OpEntry> resampling_ops();
+std::span<const OpEntry> shape_ops();
+std::span<const OpEntry> unary_ops();
+
+}  // namespace qfuse::runtime

@@ -1,0 +1,96 @@
+#include "qfuse/quantize.h"
+
+#include "api/model_access.h"
+#include "kernels/isa.h"
+#include "support/catch.h"
+#include "support/graphs.h"
+#include "support/random.h"
+
+namespace qfuse {
+
+using namespace testing;
+
+namespace {
+
+/// Images of a new size each time, from a source that does not know its length.
+class Images : public DataSource {
+ public:
+  explicit Images(int count) : left_(count) {}
+
+  std::optional<Sample> next() override {
+    if (left_-- == 0) return std::nullopt;
+    return Sample{{"x", random_.tensor({3, random_.integer(20, 40), random_.integer(20, 40)})}};
+  }
+
+ private:
+  int left_;
+  Random random_{1};
+};
+
+Model small_cnn() {
+  return ModelAccess::wrap(parse_graph(R"(
+    g (float[N,3,H,W] x, float[24,3,3,3] stem, float[24] bias, float[24,1,3,3] depthwise, float[24,5] head) => (float[N,5] y) {
+      c = Conv(x, stem, bias)
+      r = Relu(c)
+      d = Conv <group = 24, pads = [1,1,1,1]> (r, depthwise)
+      s = Sigmoid(d)
+      m = Mul(d, s)
+      a = Add(m, r)
+      p = GlobalAveragePool(a)
+      f = Flatten(p)
+      y = MatMul(f, head)
+    })",
+                                       {"stem", "bias", "depthwise", "head"}),
+                           "cnn");
+}
+
+QuantizeResult quantize_cnn(const QuantizeOptions& options = {}) {
+  Images data(20);
+  return quantize(small_cnn(), data, options);
+}
+
+}  // namespace
+
+TEST_CASE("the library quantizes from samples of differing shapes, and reports what it measured") {
+  std::size_t calibrated = 0;
+  const auto [model, report] =
+      quantize_cnn({.progress = [&](std::string_view stage, std::size_t done, std::optional<std::size_t>) {
+        if (stage == "Calibrating") calibrated = done;
+      }});
+  CHECK((calibrated == 20 && report.samples == 20 && report.measured_samples == 16));
+  CHECK((report.quantized_products == 3 && report.integer_share == 1 && report.float_nodes.empty() &&
+         report.warnings.empty()));
+  Images same_samples(16);
+  CHECK(report.outputs.at(0).sqnr_db == compare(small_cnn(), model, same_samples).outputs.at(0).sqnr_db);
+  CHECK(report.outputs.at(0).sqnr_db > 35);
+}
+
+TEST_CASE("all formats give the same bits, on every instruction set and thread count") {
+  const Sample sample{{"x", Random(9).tensor({2, 3, 61, 64})}};
+  const Sample expected = Session(quantize_cnn().model, {.threads = 1, .isa = "scalar"}).run(sample);
+  for (const Format format : {Format::qdq, Format::qoperator, Format::fake_quant}) {
+    const Model model = quantize_cnn({.format = format}).model;
+    for (const kernels::Isa& isa : kernels::supported_isas()) {
+      for (const int threads : {1, 3})
+        CHECK(distance(Session(model, {threads, std::string(isa.name)}).run(sample), expected) == 0);
+    }
+  }
+}
+
+TEST_CASE("a model that is quantized already is left as it is") {
+  const Model once = quantize_cnn().model;
+  Images data(3);
+  const auto [twice, report] = quantize(once, data);
+  CHECK(ops_of(ModelAccess::ir(twice)) == ops_of(ModelAccess::ir(once)));
+  CHECK((report.outputs.at(0).sqnr_db == INFINITY && report.float_nodes.empty()));
+}
+
+TEST_CASE("wrong options and empty data are refused") {
+  CHECK_FAILS(quantize_cnn({.activations = ElementType::int16}), UnsupportedError, "activations");
+  CHECK_FAILS(quantize_cnn({.percentile = 101}), InputError, "percentile");
+  CHECK_FAILS(quantize_cnn({.max_opset = 9}), InputError, "opset");
+  Images none(0);
+  CHECK_FAILS(quantize(small_cnn(), none), InputError, "at least one sample");
+}
+
+}  // namespace qfuse

@@ -1,0 +1,207 @@
+#include "kernels/conv.h"
+
+#include "support/catch.h"
+#include "support/isas.h"
+#include "support/windows.h"
+
+namespace qfuse::kernels {
+namespace {
+
+using namespace testing;
+using Output = IntegerEpilogue::Output;
+
+struct Layer {
+  Window window;
+  FilterShape shape;
+
+  WeightStrides strides() const { return {shape.depth(), shape.taps, 1}; }
+  std::size_t input_size() const { return input_pixels(window) * shape.groups * shape.inputs; }
+  std::size_t weight_size() const { return shape.output_channels() * shape.depth(); }
+
+  /// `term(input index, weight index, channel)`, summed over each window.
+  template <class Term>
+  auto reference(Term term) const {
+    std::vector<decltype(term(0, 0, 0))> sums(window.output_pixels() * shape.output_channels());
+    for (std::int64_t at = 0; at < std::ssize(sums); ++at) {
+      const std::int64_t channel = at % shape.output_channels();
+      for (std::int64_t tap = 0; tap < shape.taps; ++tap) {
+        const std::int64_t pixel = pixel_under(window, at / shape.output_channels(), tap);
+        for (std::int64_t i = 0; i < shape.inputs && pixel >= 0; ++i) {
+          sums[at] += term((pixel * shape.groups + channel / shape.outputs) * shape.inputs + i,
+                           (channel * shape.inputs + i) * shape.taps + tap, channel);
+        }
+      }
+    }
+    return sums;
+  }
+};
+
+Layer random_layer(Random& random) {
+  const int axes = random.pick({0, 0, 1, 2, 2, 2, 3});
+  Layer layer{random_window(random, axes)};
+  const int kind = axes == 0 ? 0 : random.integer(0, 3);
+  if (kind == 3) {
+    layer.shape = {random.pick({2, 8, 15, 16, 17, 64, 65, 96}), 1, 1};
+  } else if (kind == 2) {
+    layer.shape = {random.integer(2, 3), random.pick({1, 2, 9, 17}), random.pick({1, 2, 3, 8})};
+  } else {
+    layer.shape = {1, random.pick({1, 7, 16, 17, 33, 64, 65}),
+                   axes == 0 ? random.pick({1, 63, 64, 65, 257, 1027}) : random.pick({1, 3, 4, 5, 32})};
+  }
+  layer.shape.taps = layer.window.taps();
+  if (axes > 0 && layer.window.axes.back().dilation == 1) layer.shape.adjacent_taps = layer.window.axes.back().kernel;
+  return layer;
+}
+
+struct IntegerCase {
+  Layer layer;
+  std::vector<std::byte> input, weights;
+  ByteParams input_params;
+  bool signed_weights = true;
+  std::vector<std::int32_t> zero_points{0}, bias;
+
+  std::vector<std::int32_t> reference() const {
+    auto sums = layer.reference([&](std::int64_t at, std::int64_t weight, std::int64_t channel) -> std::int32_t {
+      return (value_of(input[at], input_params.is_signed) - input_params.zero_point) *
+             (value_of(weights[weight], signed_weights) - zero_points[channel % zero_points.size()]);
+    });
+    for (std::size_t i = 0; i < sums.size() && !bias.empty(); ++i) sums[i] += bias[i % bias.size()];
+    return sums;
+  }
+
+  IntegerFilter pack(const Isa& isa) const {
+    return pack_filter(isa, layer.shape, {weights.data(), signed_weights, layer.strides(), zero_points});
+  }
+
+  template <class T>
+  std::vector<T> run(const Isa& isa, IntegerEpilogue epilogue, int threads = 1) const {
+    Context context(isa, threads);
+    std::vector<T> output(layer.window.output_pixels() * layer.shape.output_channels());
+    epilogue.bias = bias;
+    convolve(context, layer.window, {input.data(), input_params}, pack(isa), epilogue,
+             reinterpret_cast<std::byte*>(output.data()));
+    return output;
+  }
+};
+
+IntegerCase random_case(Random& random) {
+  IntegerCase test{.layer = random_layer(random), .signed_weights = random.coin()};
+  test.input = random.bytes(test.layer.input_size());
+  test.weights = random.bytes(test.layer.weight_size());
+  if (random.coin()) {  // only the ends of both types' ranges
+    for (auto* bytes : {&test.input, &test.weights}) {
+      for (std::byte& value : *bytes) value = static_cast<std::byte>(random.pick({0, 127, 128, 255}));
+    }
+  }
+  const auto zero_point = [&](bool is_signed) { return random.integer(0, 255) - (is_signed ? 128 : 0); };
+  test.input_params.is_signed = random.coin();
+  test.input_params.zero_point = zero_point(test.input_params.is_signed);
+  test.zero_points.resize(random.coin() ? 1 : test.layer.shape.output_channels());
+  if (random.coin()) std::ranges::generate(test.zero_points, [&] { return zero_point(test.signed_weights); });
+  test.bias.resize(random.coin() ? 0 : test.layer.shape.output_channels());
+  std::ranges::generate(test.bias, [&] { return random.integer(-100000, 100000); });
+  return test;
+}
+
+}  // namespace
+
+TEST_CASE("integer sums are exact for any operands, on every instruction set") {
+  for (int seed = 0; seed < 120; ++seed) {
+    Random random(seed);
+    const IntegerCase test = random_case(random);
+    const std::vector<std::int32_t> expected = test.reference();
+    for (const Isa& isa : native_and_emulated_isas()) {
+      CAPTURE(seed, isa.name);
+      REQUIRE((test.run<std::int32_t>(isa, {.output = Output::sums}) == expected));
+    }
+  }
+}
+
+TEST_CASE("the epilogue scales in float32, rounds to even and clamps") {
+  for (int seed = 0; seed < 100; ++seed) {
+    Random random(seed);
+    const IntegerCase test = random_case(random);
+    std::vector<float> multipliers(test.layer.shape.output_channels());
+    // A power of two makes exact ties.
+    std::ranges::generate(multipliers, [&] { return random.coin() ? 1.0F / 256 : random.real(1e-4F, 1e-2F); });
+    const int least = random.coin() ? -128 : 0;
+    const ByteRounding rounding{least + random.integer(0, 255), least + random.pick({0, 20}),
+                                least + random.pick({200, 255})};
+    std::vector<float> floats;
+    std::vector<std::byte> bytes;
+    for (const std::int32_t sum : test.reference()) {
+      floats.push_back(static_cast<float>(sum) * multipliers[floats.size() % multipliers.size()]);
+      bytes.push_back(
+          static_cast<std::byte>(quantize_value(floats.back(), 1, rounding.zero_point, {rounding.min, rounding.max})));
+    }
+    for (const Isa& isa : supported_isas()) {
+      CAPTURE(seed, isa.name);
+      REQUIRE((test.run<float>(isa, {.output = Output::floats, .multipliers = multipliers}) == floats));
+      REQUIRE((test.run<std::byte>(isa, {.multipliers = multipliers, .rounding = rounding}) == bytes));
+    }
+  }
+}
+
+TEST_CASE("a large layer gives the same sums on any number of threads") {
+  Random random(3);
+  // The second filter is too large to stay in the cache, which changes the order of the tasks.
+  const std::int64_t inputs = GENERATE(16, 480), length = inputs == 16 ? 40 : 9;
+  const WindowAxis axis{.input = length, .output = length, .kernel = 3, .pad_begin = 1, .pad_end = 1};
+  IntegerCase test{.layer = {{1, {axis, axis}}, {1, 130, inputs, 9, 3}}, .input_params = {.zero_point = 9}};
+  test.input = random.bytes(test.layer.input_size());
+  test.weights = random.bytes(test.layer.weight_size());
+  const std::vector<std::int32_t> expected = test.reference();
+  for (const int threads : {1, 2, 3, 7})
+    CHECK((test.run<std::int32_t>(find_isa("auto"), {.output = Output::sums}, threads) == expected));
+}
+
+TEST_CASE("weights are split only where one of ONNX Runtime's pairs could saturate") {
+  // Three channels by three columns: the second row of the kernel starts in the middle of a pair.
+  const WindowAxis axis{.input = 3, .output = 1, .kernel = 3};
+  IntegerCase test{.layer = {{1, {axis, axis}}, {1, 1, 3, 9, 3}}};
+  test.input.assign(27, std::byte{255});
+  const auto [first, second, partner_is_next, splits] =
+      GENERATE(table<int, int, bool, bool>({{64, 64, true, false},
+                                            {127, 1, true, false},
+                                            {-127, -1, true, false},
+                                            {127, -128, true, false},
+                                            {65, 64, true, true},
+                                            {-65, -64, true, true},
+                                            {127, 127, false, false}}));
+  for (const Isa& isa : native_and_emulated_isas()) {
+    for (int k = partner_is_next ? 0 : 1; k < 26; k += 2) {
+      CAPTURE(isa.name, k, first, second);
+      test.weights.assign(27, std::byte{0});
+      test.weights[k % 3 * 9 + k / 3] = static_cast<std::byte>(first);
+      test.weights[(k + 1) % 3 * 9 + (k + 1) / 3] = static_cast<std::byte>(second);
+      const bool crosses_rows = (k + 1) % 9 == 0;
+      REQUIRE(test.pack(isa).split == (splits && !crosses_rows && isa.tiles->dense.saturates));
+      REQUIRE(test.run<std::int32_t>(isa, {.output = Output::sums})[0] == 255 * (first + second));
+    }
+  }
+}
+
+TEST_CASE("float convolution matches its definition on every instruction set") {
+  for (int seed = 0; seed < 100; ++seed) {
+    Random random(seed);
+    const Layer layer = random_layer(random);
+    const std::vector<float> input = random.normal(layer.input_size()), weights = random.normal(layer.weight_size());
+    const std::vector<float> bias = random.normal(layer.shape.output_channels());
+    const auto sums = layer.reference(
+        [&](std::int64_t at, std::int64_t weight, std::int64_t) { return double{input[at]} * weights[weight]; });
+    for (const Isa& isa : supported_isas()) {
+      Context context(isa, 2);
+      std::vector<float> output(sums.size());
+      convolve(context, layer.window, input.data(), pack_filter(isa, layer.shape, weights.data(), layer.strides()),
+               {bias, -3, 5}, output.data());
+      std::size_t wrong = 0;
+      for (std::size_t i = 0; i < sums.size(); ++i) {
+        wrong += std::abs(output[i] - std::clamp(sums[i] + bias[i % bias.size()], -3.0, 5.0)) < 1e-3 ? 0 : 1;
+      }
+      CAPTURE(seed, isa.name);
+      REQUIRE(wrong == 0);
+    }
+  }
+}
+
+}  // namespace qfuse::kernels

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "qfuse/qfuse.h"
+
+namespace qfuse::cli {
+
+enum class Command { quantize, compare, run, bench };
+
+struct Arguments {
+  Command command = Command::quantize;
+  std::filesystem::path model;
+  std::filesystem::path candidate;
+  std::filesystem::path data;
+  std::filesystem::path labels;
+  std::filesystem::path output;
+  QuantizeOptions quantize;
+  SaveOptions save;
+  RunOptions run;
+  double seconds = 1;
+  bool profile = false;
+  bool json = false;
+  bool quiet = false;
+};
+
+/// Empty if it has answered --help or --version. Throws InputError for bad usage.
+std::optional<Arguments> parse_arguments(int count, char** words);
+
+}  // namespace qfuse::cli

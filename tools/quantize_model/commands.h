@@ -1,0 +1,13 @@
+#pragma once
+
+#include "arguments.h"
+#include "results.h"
+
+namespace qfuse::cli {
+
+QuantizeOutcome quantize_command(const Arguments& arguments);
+CompareOutcome compare_command(const Arguments& arguments);
+RunOutcome run_command(const Arguments& arguments);
+BenchOutcome bench_command(const Arguments& arguments);
+
+}  // namespace qfuse::cli

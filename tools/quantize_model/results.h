@@ -1,0 +1,43 @@
+// What each command found, as text for people and as JSON for scripts.
+#pragma once
+
+#include "qfuse/qfuse.h"
+
+namespace qfuse::cli {
+
+struct QuantizeOutcome {
+  std::string path;
+  QuantizeReport report;
+};
+
+struct CompareOutcome {
+  std::string reference;
+  std::string candidate;
+  Comparison comparison;
+};
+
+struct RunOutcome {
+  std::string path;
+  std::size_t samples;
+};
+
+struct BenchOutcome {
+  double min_ms;
+  double median_ms;
+  std::size_t runs;
+  std::string isa;
+  int threads;
+  std::vector<NodeTime> profile;  // each node's least time; empty unless asked for
+};
+
+std::string as_text(const QuantizeOutcome& outcome);
+std::string as_text(const CompareOutcome& outcome);
+std::string as_text(const RunOutcome& outcome);
+std::string as_text(const BenchOutcome& outcome);
+
+std::string as_json(const QuantizeOutcome& outcome);
+std::string as_json(const CompareOutcome& outcome);
+std::string as_json(const RunOutcome& outcome);
+std::string as_json(const BenchOutcome& outcome);
+
+}  // namespace qfuse::cli
