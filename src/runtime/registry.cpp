@@ -32,8 +32,15 @@ Operator in_float32(Operator run) {
 const OpEntry* find_op(const ir::Node& node) {
   static const auto entries = [] {
     std::map<std::pair<std::string_view, std::string_view>, const OpEntry*> all;
-    for (const auto family : {binary_ops, conv_ops, conv_transpose_ops, matmul_ops, movement_ops, normalization_ops,
-                              pool_ops, quantized_ops, reduction_ops, resampling_ops, shape_ops, unary_ops}) {
+    for (const auto family : {binary_ops,         control_flow_ops, conv_ops,
+                              conv_transpose_ops, detection_ops,    einsum_ops,
+                              grid_sample_ops,    indexing_ops,     integer_normalization_ops,
+                              matmul_ops,         movement_ops,     normalization_ops,
+                              packed_weights_ops, pool_ops,         quantized_ops,
+                              random_ops,         recurrent_ops,    reduction_ops,
+                              resampling_ops,     sequence_ops,     shape_ops,
+                              signal_ops,         sorting_ops,      unary_ops,
+                              window_extras_ops}) {
       for (const OpEntry& entry : family()) all[{entry.op, entry.domain}] = &entry;
     }
     return all;
