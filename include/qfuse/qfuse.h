@@ -4,6 +4,7 @@
 #include "qfuse/compare.h"
 #include "qfuse/data.h"
 #include "qfuse/error.h"
+#include "qfuse/inspect.h"
 #include "qfuse/model.h"
 #include "qfuse/quantize.h"
 #include "qfuse/session.h"

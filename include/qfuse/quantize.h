@@ -22,6 +22,8 @@ struct QuantizeOptions {
   ElementType activations = ElementType::uint8;
   /// Centres activation ranges on zero.
   bool symmetric = false;
+  /// Keeps activations within 0..127, as PyTorch does for x86. Only for asymmetric uint8.
+  bool reduce_range = false;
   /// int8 (symmetric, and unable to saturate) or uint8 (asymmetric).
   ElementType weights = ElementType::int8;
   /// The newest opset that the result may use; at least 10. Below 13, a weight has one scale for all channels.
@@ -71,5 +73,9 @@ struct QuantizeResult {
 
 /// Calibrates on `data`, which it reads once, in memory that does not grow with the number of samples.
 QuantizeResult quantize(const Model& model, DataSource& data, const QuantizeOptions& options = {});
+
+/// Rewrites a model that any tool has quantized, or trained with fake quantization, in another format. It needs no
+/// data, leaves ops that it does not know as they are, and changes no op's result by more than one step.
+Model convert(const Model& model, Format format);
 
 }  // namespace qfuse

@@ -21,6 +21,9 @@ void check(const QuantizeOptions& options) {
   if (options.activations == ElementType::int8 && options.weights == ElementType::uint8) {
     fail_input("weights: runtimes have no kernel for uint8 weights with int8 activations");
   }
+  if (options.reduce_range && (options.symmetric || options.activations != ElementType::uint8 || options.integer_io)) {
+    fail_input("reduce-range: it needs asymmetric uint8 activations, and float inputs and outputs");
+  }
   if (!(options.percentile > 50 && options.percentile <= 100)) {
     fail_input("percentile: expected a number above 50 and up to 100, found {}", options.percentile);
   }

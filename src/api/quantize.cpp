@@ -7,11 +7,12 @@
 #include "api/options.h"
 #include "api/output_errors.h"
 #include "api/samples.h"
+#include "api/steps.h"
 #include "calibrate/calibrator.h"
 #include "calibrate/ranges.h"
+#include "graph/half_precision.h"
 #include "io/onnx_file.h"
 #include "qdq/export.h"
-#include "qdq/fusion.h"
 #include "runtime/fold_constants.h"
 
 namespace qfuse {
@@ -62,10 +63,6 @@ Range select_range(const calibrate::Statistics& statistics, const QuantizeOption
   return least_error_range(statistics, scheme, kClippingWeight);
 }
 
-ir::Outcome fuse_except_max_pool(const ir::Node& node) {
-  return node.is("MaxPool") ? ir::no_match : qdq::fuse_group(node);
-}
-
 class Pipeline {
  public:
   Pipeline(const Model& source, const QuantizeOptions& options)
@@ -102,13 +99,19 @@ class Pipeline {
   }
 
   void prepare() {
-    // Folded constants let inference find more ranks, which let more rules apply.
     runtime::tidy(model_);
-    io::infer_types(model_);
-    runtime::tidy(model_);
+    half_type_ = ir::widen_to_float32(model_);
+    tidy_with_types(model_);
     // Finds an op that the older opset lacks now, and not after the calibration.
     if (target_opset() < model_.opset()) io::lower_opset(model_, target_opset());
     placement_ = qdq::place_quantizers(model_.graph(), options_.integer_io);
+  }
+
+  void settle_placement(const std::set<std::string>& unreached) {
+    const auto is_unreached = [&](const ir::Graph& graph) {
+      return !graph.outputs().empty() && unreached.contains(graph.outputs()[0]->name());
+    };
+    placement_.leave_in_float(is_unreached, model_.graph(), "no sample reached its subgraph");
     report_.quantized_products = placement_.products.size();
     for (const auto& [node, reason] : placement_.float_nodes)
       report_.float_nodes.push_back({node->display_name(), node->op(), reason});
@@ -119,13 +122,14 @@ class Pipeline {
     std::unique_ptr<calibrate::Calibrator> calibrator;
     on_model([&] {
       calibrator = std::make_unique<calibrate::Calibrator>(
-          model_, runtime::ExecutorOptions{options_.run.isa, options_.run.threads, observed});
+          executable(model_), runtime::ExecutorOptions{options_.run.isa, options_.run.threads, observed});
     });
     report_.samples = for_each_sample(data, "Calibrating", options_.progress, [&](const Sample& sample) {
       const std::vector<Tensor> inputs = fit_sample(model_.graph(), sample);
       checks_.offer({inputs, calibrator->observe(inputs)});
     });
     const std::vector<calibrate::Statistics> statistics = calibrator->statistics();
+    settle_placement(calibrator->unreached_subgraphs());
     calibrator.reset();
 
     const auto tainted = std::ranges::find_if(statistics, [](const auto& each) { return each.non_finite() > 0; });
@@ -137,13 +141,14 @@ class Pipeline {
     }
     const calibrate::PlanOptions plan_options{
         .activations = {options_.activations, options_.symmetric},
+        .reduce_range = options_.reduce_range,
         .weights = {options_.weights, per_channel()},
         .select_range = [&](const auto& each) { return select_range(each, options_); }};
     qdq::insert_qdq(model_, placement_, choose_plan(placement_, statistics, plan_options));
   }
 
   void measure() {
-    runtime::Executor executor(model_, {options_.run.isa, options_.run.threads});
+    runtime::Executor executor(executable(model_), {options_.run.isa, options_.run.threads});
     OutputErrors errors(model_.graph());
     runtime::Work work;
     for (const CheckSet::Case& check : checks_.cases()) {
@@ -164,11 +169,8 @@ class Pipeline {
         report_.integer_ports.push_back({name, is_input, params.type, params.scale(), params.zero_point()});
       }
     }
-    constexpr std::int64_t kFirstOpsetWithIntegerMaxPool = 12;
-    if (options_.format == Format::qoperator) {
-      ir::rewrite(model_, {target_opset() < kFirstOpsetWithIntegerMaxPool ? fuse_except_max_pool : qdq::fuse_group});
-    }
-    if (options_.format == Format::fake_quant) ir::rewrite(model_, {qdq::fake_quantize_constant});
+    apply_format(model_, options_.format, target_opset());
+    if (half_type_) ir::narrow_constants(model_, *half_type_);
     if (target_opset() < model_.opset()) older_form_ = io::lower_opset(model_, target_opset());
   }
 
@@ -194,6 +196,7 @@ class Pipeline {
   const QuantizeOptions& options_;
   ir::Model model_;
   std::optional<ir::Model> older_form_;
+  std::optional<ElementType> half_type_;
   qdq::Placement placement_;
   CheckSet checks_;
   QuantizeReport report_;

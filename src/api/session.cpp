@@ -3,13 +3,14 @@
 #include "api/model_access.h"
 #include "api/options.h"
 #include "api/samples.h"
+#include "api/steps.h"
 #include "runtime/executor.h"
 
 namespace qfuse {
 
 struct Session::State {
   State(const Model& model, const RunOptions& options)
-      : executor(ModelAccess::ir(model), {options.isa, options.threads}) {}
+      : executor(executable(ModelAccess::ir(model)), {options.isa, options.threads}) {}
 
   runtime::Executor executor;
 };
@@ -41,7 +42,7 @@ std::size_t Session::run(DataSource& inputs, DataSink& outputs, const Progress& 
 
 std::vector<NodeTime> Session::node_times() const {
   std::vector<NodeTime> times;
-  for (const runtime::Executor::Step& step : state_->executor.steps()) {
+  for (const runtime::Program::Step& step : state_->executor.steps()) {
     times.push_back(
         {step.node->display_name(), step.node->op(), std::chrono::duration<double, std::milli>(step.elapsed).count()});
   }

@@ -9,6 +9,17 @@ Range range_of_constant(const Tensor& constant) {
   return {min, max};
 }
 
+constexpr std::uint8_t kReducedLimit = 127;
+
+QuantParams activation_params(Range range, const PlanOptions& options) {
+  if (options.reduce_range) {
+    // Stretched at the top, so that the range itself ends at the limit.
+    range.min = std::min(range.min, 0.0F);
+    range.max = range.min + (std::max(range.max, 0.0F) - range.min) * (255.0F / kReducedLimit);
+  }
+  return params_for_range(range, options.activations);
+}
+
 }  // namespace
 
 Calibrator::Calibrator(const ir::Model& model, const runtime::ExecutorOptions& options)
@@ -20,15 +31,16 @@ qdq::Plan choose_plan(const qdq::Placement& placement, std::span<const Statistic
                       const PlanOptions& options) {
   ensure(statistics.size() == placement.observed_values().size(), "each observed value has statistics");
   qdq::Plan plan;
+  if (options.reduce_range) plan.activation_limit = kReducedLimit;
   auto next = statistics.begin();
   for (const qdq::ParamGroup& group : placement.groups) {
     if (group.existing) {
       plan.groups.push_back(*group.existing);
     } else if (group.needs_calibration()) {
-      plan.groups.push_back(params_for_range(options.select_range(*next++), options.activations));
+      plan.groups.push_back(activation_params(options.select_range(*next++), options));
     } else {
       const Range range = group.fixed_range ? *group.fixed_range : range_of_constant(*group.measured->constant());
-      plan.groups.push_back(params_for_range(range, options.activations));
+      plan.groups.push_back(activation_params(range, options));
     }
   }
   for (const qdq::Product& product : placement.products) {

@@ -17,6 +17,8 @@ class Calibrator {
   /// In the order of ExecutorOptions::observed.
   const std::vector<Statistics>& statistics() const { return statistics_; }
 
+  std::set<std::string> unreached_subgraphs() const { return executor_.unreached_subgraphs(); }
+
  private:
   std::vector<Statistics> statistics_;
   runtime::Executor executor_;
@@ -24,6 +26,7 @@ class Calibrator {
 
 struct PlanOptions {
   Scheme activations;
+  bool reduce_range = false;  // uint8 activations use 0..127
   WeightScheme weights;
   std::function<Range(const Statistics&)> select_range;
 };

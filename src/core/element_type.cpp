@@ -2,6 +2,8 @@
 
 #include <iterator>
 
+#include "core/sequence.h"
+
 namespace qfuse {
 namespace {
 
@@ -20,6 +22,7 @@ constexpr Traits kTraits[] = {
 };
 
 Traits traits_of(ElementType type) {
+  if (type == kSequenceType) return {"a sequence", 0};
   const auto index = static_cast<std::size_t>(type);
   return index < std::size(kTraits) ? kTraits[index] : Traits{"an unknown type", 0};
 }

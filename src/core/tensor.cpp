@@ -4,6 +4,7 @@
 
 #include "core/element_type.h"
 #include "core/memory.h"
+#include "core/sequence.h"
 #include "core/shape.h"
 
 namespace qfuse {
@@ -14,7 +15,7 @@ Tensor::Tensor(ElementType type, Shape shape) : Tensor(type, std::move(shape), n
 
 Tensor::Tensor(ElementType type, Shape shape, std::shared_ptr<std::byte> storage)
     : type_(type), shape_(std::move(shape)), size_(element_count(shape_)), storage_(std::move(storage)) {
-  if (bits_of(type) == 0) fail_unsupported("tensors of type {} are not supported", type);
+  if (bits_of(type) == 0 && type != kSequenceType) fail_unsupported("tensors of type {} are not supported", type);
 }
 
 std::size_t Tensor::byte_size() const { return byte_size_of(type_, size_); }

@@ -2,49 +2,14 @@
 
 #include <algorithm>
 
+#include "graph/copy.h"
+
 namespace qfuse::ir {
 namespace {
 
 Node& mutable_node(const Node& node) { return const_cast<Node&>(node); }
 
 bool is_unused(const Value* value) { return !value || (value->uses().empty() && !value->is_graph_output()); }
-
-class Cloner {
- public:
-  explicit Cloner(Model& target) : target_(target) {}
-
-  void copy_graph(const Graph& from, const Graph& to) {
-    target_.edit(to).extras = from.extras;
-    target_.set_graph_inputs(to, copies(from.inputs()));
-    for (const Node& node : from.nodes()) {
-      if (node.removed()) continue;
-      NodeSpec spec = node.spec();
-      spec.inputs = copies(node.inputs());
-      spec.outputs = copies(node.outputs());
-      const Node& copy = target_.append_node(to, std::move(spec));
-      for (const auto& [name, subgraph] : node.subgraphs()) copy_graph(*subgraph, target_.add_subgraph(copy, name));
-    }
-    target_.set_graph_outputs(to, copies(from.outputs()));
-  }
-
- private:
-  Values copies(Values values) {
-    for (const Value*& value : values) {
-      if (value) value = copy_of(*value);
-    }
-    return values;
-  }
-
-  const Value* copy_of(const Value& value) {
-    if (const Value* known = target_.find_value(value.name())) return known;
-    const Value* copy = value.constant() ? target_.add_constant(value.name(), *value.constant())
-                                         : target_.add_value(value.name(), value.type);
-    target_.edit(*copy).declaration = value.declaration;
-    return copy;
-  }
-
-  Model& target_;
-};
 
 }  // namespace
 
@@ -54,6 +19,11 @@ void Value::set_constant(Tensor constant) {
   type = {constant.type(), std::vector<Dim>{}};
   for (const std::int64_t size : constant.shape()) type.shape->push_back({size});
   constant_ = std::move(constant);
+}
+
+const Node* Value::sole_consumer() const {
+  if (uses_.size() != 1 || is_graph_output_) return nullptr;
+  return !producer_ || &producer_->graph() == &uses_[0].node->graph() ? uses_[0].node : nullptr;
 }
 
 const Node* Value::produced_by(std::string_view op, std::string_view domain) const {
@@ -80,7 +50,7 @@ Model Model::clone() const {
   Model copy;
   copy.opsets = opsets;
   copy.extras = extras;
-  Cloner(copy).copy_graph(graph(), copy.graph());
+  copy_graph(graph(), copy, copy.graph());
   return copy;
 }
 
@@ -139,8 +109,10 @@ const Node& Model::append_node(const Graph& graph, NodeSpec spec) {
   return insert(graph, graph.nodes().end(), std::move(spec));
 }
 
-const Node& Model::prepend_node(const Graph& graph, NodeSpec spec) {
-  return insert(graph, graph.nodes().begin(), std::move(spec));
+const Node& Model::insert_after_definition(const Value& value, NodeSpec spec) {
+  if (value.producer()) return insert_after(*value.producer(), std::move(spec));
+  const Graph& home = value.input_of_ ? *value.input_of_ : graph();
+  return insert(home, home.nodes().begin(), std::move(spec));
 }
 
 const Node& Model::insert_before(const Node& next, NodeSpec spec) {
@@ -190,7 +162,14 @@ void Model::set_output(const Node& node, std::size_t index, const Value* value) 
   if (value) edit(*value).producer_ = &mutable_node(node);
 }
 
-void Model::set_graph_inputs(const Graph& graph, Values inputs) { edit(graph).inputs_ = std::move(inputs); }
+void Model::set_attributes(const Node& node, Attributes attributes) {
+  mutable_node(node).spec_.attributes = std::move(attributes);
+}
+
+void Model::set_graph_inputs(const Graph& graph, Values inputs) {
+  for (const Value* input : inputs) edit(*input).input_of_ = &graph;
+  edit(graph).inputs_ = std::move(inputs);
+}
 
 void Model::set_graph_outputs(const Graph& graph, Values outputs) {
   for (const Value* old : graph.outputs()) {

@@ -47,8 +47,8 @@ class Value {
   bool is_graph_output() const { return is_graph_output_; }
   std::optional<std::size_t> rank() const { return type.shape ? std::optional(type.shape->size()) : std::nullopt; }
 
-  /// The node that reads this value, if it has a single use and is no graph output.
-  const Node* sole_consumer() const { return uses_.size() == 1 && !is_graph_output_ ? uses_[0].node : nullptr; }
+  /// The node that reads this value, if it is no graph output and has a single use, which is not in a subgraph.
+  const Node* sole_consumer() const;
 
   /// The producer, if it is that op.
   const Node* produced_by(std::string_view op, std::string_view domain = "") const;
@@ -63,6 +63,7 @@ class Value {
   std::string name_;
   std::optional<Tensor> constant_;
   Node* producer_ = nullptr;
+  const Graph* input_of_ = nullptr;
   std::vector<Use> uses_;
   bool is_graph_output_ = false;
 };
@@ -169,21 +170,20 @@ class Model {
   const Value* add_constant(const std::string& name, Tensor constant);
   void adopt_values(std::list<Value> values);
 
-  /// Keeps `name` for a later add_value(), so that no suffix can lead to it.
-  void reserve_name(const std::string& name) { names_.try_emplace(name); }
   void swap_names(const Value& first, const Value& second);
   Value& edit(const Value& value) { return const_cast<Value&>(value); }
   Graph& edit(const Graph& graph) { return const_cast<Graph&>(graph); }
 
   /// An output that has a producer already is taken from it.
   const Node& append_node(const Graph& graph, NodeSpec spec);
-  const Node& prepend_node(const Graph& graph, NodeSpec spec);
+  const Node& insert_after_definition(const Value& value, NodeSpec spec);
   const Node& insert_before(const Node& next, NodeSpec spec);
   const Node& insert_after(const Node& previous, NodeSpec spec);
   const Graph& add_subgraph(const Node& node, std::string attribute);
 
   void set_input(const Node& node, std::size_t index, const Value* value);
   void set_output(const Node& node, std::size_t index, const Value* value);
+  void set_attributes(const Node& node, Attributes attributes);
   void set_graph_inputs(const Graph& graph, Values inputs);
   void set_graph_outputs(const Graph& graph, Values outputs);
 

@@ -24,13 +24,24 @@ Outcome fold_bias_into_gemm(const Node& add);
 /// Gemm -> Gemm with alpha and beta of 1 and a vector bias. Any other addend moves to an Add.
 Outcome normalize_gemm(const Node& gemm);
 
+/// W x -> transpose(transpose(x) transpose(W)), for a MatMul or Gemm whose constant is on the left.
+Outcome move_weight_to_the_right(const Node& product);
+
+/// MatMul(x, vector) -> Squeeze(MatMul(x, column)).
+Outcome vector_weight_to_matrix(const Node& matmul);
+
+/// CastLike -> Cast, where the type is known. A constant can then be folded through it.
+Outcome resolve_cast_like(const Node& cast);
+
 /// ReduceMean over all spatial axes -> GlobalAveragePool, which runtimes have an integer kernel for.
 Outcome spatial_mean_to_pool(const Node& mean);
 
 /// Drops dilations of all ones. With them, ONNX Runtime cannot load a quantized AveragePool.
 Outcome drop_unit_dilations(const Node& pool);
 
-inline constexpr Rule kTidyRules[] = {lift_constant,       drop_no_op,     fold_channel_affine,  fold_pad_into_conv,
-                                      fold_bias_into_gemm, normalize_gemm, spatial_mean_to_pool, drop_unit_dilations};
+inline constexpr Rule kTidyRules[] = {lift_constant,           drop_no_op,          fold_channel_affine,
+                                      fold_pad_into_conv,      fold_bias_into_gemm, normalize_gemm,
+                                      spatial_mean_to_pool,    drop_unit_dilations, move_weight_to_the_right,
+                                      vector_weight_to_matrix, resolve_cast_like};
 
 }  // namespace qfuse::ir

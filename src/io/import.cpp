@@ -13,10 +13,6 @@ class Importer {
       : model_(model), folder_(folder), original_(original) {}
 
   void import_graph(onnx::GraphProto& proto, const ir::Graph& graph) {
-    // Sibling subgraphs may repeat a name, which then gets a suffix. That must not take a name of an outer graph.
-    for (const auto& node : proto.node()) {
-      for (const std::string& name : node.output()) model_.reserve_name(name);
-    }
     scopes_.emplace_back();
     import_initializers(proto);
     ir::Values inputs, outputs;
@@ -30,7 +26,12 @@ class Importer {
       }
     }
     model_.set_graph_inputs(graph, std::move(inputs));
-    for (auto& node : *proto.mutable_node()) import_node(node, graph);
+    // A subgraph may repeat a name, which then gets a suffix. The outer graph takes its names first, to keep them.
+    std::unordered_map<std::string, const ir::Value*> results;
+    for (const auto& node : proto.node()) {
+      for (const std::string& name : node.output()) results[name] = name.empty() ? nullptr : model_.add_value(name);
+    }
+    for (auto& node : *proto.mutable_node()) import_node(node, graph, results);
     for (const auto& info : proto.value_info()) {
       if (const auto found = scopes_.back().find(info.name()); found != scopes_.back().end())
         declare(*found->second, info);
@@ -137,7 +138,8 @@ class Importer {
     return spec;
   }
 
-  void import_node(onnx::NodeProto& proto, const ir::Graph& graph) {
+  void import_node(onnx::NodeProto& proto, const ir::Graph& graph,
+                   const std::unordered_map<std::string, const ir::Value*>& results) {
     proto.set_domain(default_as_empty(proto.domain()));
     try {
       const ir::Node& node = model_.append_node(graph, read_node(proto));
@@ -145,7 +147,8 @@ class Importer {
         if (attribute.has_g()) import_graph(*attribute.mutable_g(), model_.add_subgraph(node, attribute.name()));
       }
       for (int i = 0; i < proto.output_size(); ++i) {
-        model_.set_output(node, i, proto.output(i).empty() ? nullptr : define(proto.output(i)));
+        model_.set_output(node, i,
+                          proto.output(i).empty() ? nullptr : define(proto.output(i), results.at(proto.output(i))));
       }
     } catch (...) {
       rethrow_in(text("{} \"{}\"", proto.op_type(),

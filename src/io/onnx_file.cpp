@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "core/shape.h"
+#include "graph/fused_ops.h"
 #include "io/files.h"
 #include "io/proto.h"
 
@@ -45,7 +46,14 @@ ir::Model prepare(onnx::ModelProto& proto, const fs::path& folder) {
   ir::Model model = import_model(proto, folder);
   model.opsets.try_emplace("", kOldestWorkingOpset);
   infer_types(model);
-  return model.opset() < kOldestWorkingOpset ? raise_opset(model, kOldestWorkingOpset) : std::move(model);
+  const std::int64_t for_fused_ops = ir::opset_for_fused_ops(model.graph());
+  const std::int64_t needed = std::max(kOldestWorkingOpset, for_fused_ops);
+  if (model.opset() < needed) model = raise_opset(model, needed);
+  if (for_fused_ops > 0) {
+    ir::rewrite(model, {ir::expand_fused_op});
+    infer_types(model);
+  }
+  return model;
 }
 
 fs::path free_data_path(const fs::path& model_path) {

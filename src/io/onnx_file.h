@@ -11,7 +11,7 @@ namespace qfuse::io {
 inline constexpr std::int64_t kOldestWorkingOpset = 13;
 
 /// Reads the file and its external data, checks the standard nodes against their schemas, inlines local functions,
-/// raises the opset to kOldestWorkingOpset if it is lower, and infers types.
+/// raises the opset to kOldestWorkingOpset if it is lower, writes out ONNX Runtime's fused ops, and infers types.
 ir::Model load_model(const std::filesystem::path& path);
 
 /// The same for a model in ONNX's text syntax.

@@ -3,10 +3,11 @@
 
 #include <filesystem>
 
-#include "qfuse/tensor.h"
+#include "graph/ir.h"
 
 namespace qfuse::io {
 
-Tensor load_tensor(const std::filesystem::path& path);
+/// A tensor, sequence or optional: the file does not say which, so the graph's declaration of `value` decides.
+Tensor load_test_value(const std::filesystem::path& path, const ir::Value& value);
 
 }  // namespace qfuse::io

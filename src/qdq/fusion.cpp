@@ -4,7 +4,7 @@
 #include "core/element_type.h"
 #include "core/shape.h"
 #include "graph/op_facts.h"
-#include "qdq/op_table.h"
+#include "qdq/operand_order.h"
 #include "qdq/quantizer_nodes.h"
 
 namespace qfuse::qdq {
@@ -17,13 +17,13 @@ struct Operand {
 };
 
 /// Fused ops want a scalar or a vector, and an explicit zero point.
-void append_params(const Operand& operand, ir::Patch& patch, ir::Values& values) {
-  const Tensor wanted[] = {scale_tensor(operand.params), zero_point_tensor(operand.params)};
-  for (std::size_t i = 0; i < 2; ++i) {
-    const ir::Value* present = operand.node->input(i + 1);
-    const bool serves = present && present->constant()->shape() == wanted[i].shape();
-    values.push_back(serves ? present : patch.constant(operand.node->input(1)->name(), wanted[i]));
-  }
+std::array<const ir::Value*, 2> param_values(const Operand& operand, ir::Patch& patch) {
+  const auto value = [&](std::size_t index, const Tensor& wanted) {
+    const ir::Value* present = operand.node->input(index);
+    const bool serves = present && present->constant()->shape() == wanted.shape();
+    return serves ? present : patch.constant(operand.node->input(1)->name(), wanted);
+  };
+  return {value(1, scale_tensor(operand.params)), value(2, zero_point_tensor(operand.params))};
 }
 
 const char* weight_obstacle(const ir::Node& product, const Operand& weight, const Operand& input) {
@@ -43,10 +43,7 @@ const char* weight_obstacle(const ir::Node& product, const Operand& weight, cons
 /// The bias as int32 at the scale of the sums, or null if that would change the result.
 const ir::Value* integer_bias(const ir::Value& bias, std::span<const Operand> inputs,
                               const std::optional<Operand>& output, ir::Patch& patch) {
-  const QuantParams& weight = inputs[1].params;
-  QuantParams wanted{ElementType::int32, weight.scales, std::vector(weight.scales.size(), 0)};
-  for (float& scale : wanted.scales) scale *= inputs[0].params.scale();
-
+  const QuantParams wanted = bias_params(inputs[0].params.scale(), inputs[1].params);
   const ir::Node* dequantize = dequantize_of(&bias);
   const Tensor* stored = dequantize ? dequantize->constant_input(0) : bias.constant();
   if (!stored || stored->rank() != 1 || (!wanted.per_tensor() && stored->size() != wanted.scales.size()))
@@ -62,34 +59,19 @@ const ir::Value* integer_bias(const ir::Value& bias, std::span<const Operand> in
 
   const Tensor integers = quantized(real, wanted), restored = dequantized(integers, wanted);
   for (std::size_t i = 0; i < real.size(); ++i) {
-    // Rounding to the output hides up to half of its step. A float output hides only float noise.
+    // Rounding to the output hides half of its step. For a float output, the bias only must not saturate.
     const float value = real.values<float>()[i];
-    const float tolerance = output ? output->params.scale() / 2 : std::abs(value) * 1e-6F;
+    const float tolerance = output ? output->params.scale() / 2 : wanted.scale(i) + std::abs(value) * 1e-6F;
     if (!(std::abs(restored.values<float>()[i] - value) <= tolerance)) return nullptr;
   }
   return patch.constant(bias.name() + "_quantized", integers);
 }
 
-ir::Values arrange(OperandOrder order, const ir::Values& inputs, const ir::Values& output, const ir::Value* bias) {
-  const auto joined = [](std::initializer_list<ir::Values> parts) {
-    ir::Values all;
-    for (const ir::Values& part : parts) all.insert(all.end(), part.begin(), part.end());
-    return all;
-  };
-  switch (order) {
-    case OperandOrder::inputs_output_bias: return joined({inputs, output, {bias}});
-    case OperandOrder::inputs_bias_output: return joined({inputs, {bias}, output});
-    case OperandOrder::output_inputs: return joined({output, inputs});
-    case OperandOrder::values_scales_zero_points: break;
-  }
-  return {inputs[0], inputs[3], inputs[1], inputs[4], inputs[2], inputs[5]};
-}
-
-ir::Outcome fuse_movement(const ir::Node& node, const Operand& input) {
+ir::Outcome fuse_movement(const ir::Node& node, const OpSpec& row, const Operand& input) {
   ir::Patch patch;
   ir::NodeSpec spec = node.spec();
   spec.inputs[0] = input.node->input(0);
-  for (const ir::Value*& output : spec.outputs) {
+  for (const ir::Value*& output : std::span(spec.outputs).first(row.outputs_of(node).size())) {
     if (!output) continue;
     const ir::Node* quantize = quantize_of(output);
     const bool unused = output->uses().empty() && !output->is_graph_output();
@@ -113,26 +95,31 @@ ir::Outcome fuse_arithmetic(const ir::Node& node, const OpSpec& row, std::span<c
   if (fused.op.empty()) return ir::Declined{"its output is not quantized to its input's type"};
 
   ir::Patch patch;
-  const ir::Value* bias = nullptr;
+  FusedOperands operands;
   if (row.role == Role::product) {
     if (const char* obstacle = weight_obstacle(node, inputs[1], inputs[0])) return ir::Declined{obstacle};
-    if (node.input(2) && !(bias = integer_bias(*node.input(2), inputs, output, patch))) {
+    if (node.input(2)) operands.bias = integer_bias(*node.input(2), inputs, output, patch);
+    if (node.input(2) && !operands.bias) {
       return ir::Declined{"its bias does not fit int32 at the scale of the sums"};
     }
   }
-  ir::Values input_operands, output_operands;
   for (const Operand& input : inputs) {
-    input_operands.push_back(input.node->input(0));
-    append_params(input, patch, input_operands);
+    const auto [scale, zero_point] = param_values(input, patch);
+    operands.inputs.push_back({input.node->input(0), scale, zero_point});
   }
-  if (output) append_params(*output, patch, output_operands);
+  if (output) operands.output = param_values(*output, patch);
 
   ir::NodeSpec spec = node.spec();
   spec.op = fused.op;
   spec.domain = fused.domain;
-  spec.inputs = arrange(fused.order, input_operands, output_operands, bias);
+  spec.inputs = flatten(operands, fused.order);
   spec.outputs = {output ? quantize->output() : node.output()};
   spec.attributes.erase("beta");  // QGemm has none, and the row allows only 1
+  if (node.is("Softmax")) {
+    // ONNX Runtime's kernel rounds the reciprocal of the output's scale down to a whole number.
+    if (!output || output->params.scale() != 1.0F / 256) return ir::Declined{"its output's scale is not 1/256"};
+    spec.attributes["opset"] = std::int64_t{13};
+  }
   patch.add(std::move(spec));
   return patch;
 }
@@ -155,7 +142,7 @@ ir::Outcome fuse_group(const ir::Node& node) {
       return ir::Declined{"its inputs differ in type"};
     inputs.push_back({dequantize, *params});
   }
-  return row->role == Role::movement ? fuse_movement(node, inputs[0]) : fuse_arithmetic(node, *row, inputs);
+  return row->role == Role::movement ? fuse_movement(node, *row, inputs[0]) : fuse_arithmetic(node, *row, inputs);
 }
 
 }  // namespace qfuse::qdq

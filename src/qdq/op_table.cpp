@@ -21,14 +21,13 @@ const char* average_pool_obstacle(const ir::Node& node) {
                          : nullptr;
 }
 
-const char* max_pool_obstacle(const ir::Node& node) {
-  return node.output(1) ? "rounding could change the indices that it returns" : nullptr;
+bool only_selects(const ir::Node& resize) {
+  return resize.attribute<std::string>("mode", "nearest") == "nearest" &&
+         resize.attribute<std::string>("coordinate_transformation_mode", "") != "tf_crop_and_resize";
 }
 
 const char* resize_obstacle(const ir::Node& node) {
-  const bool selects = node.attribute<std::string>("mode", "nearest") == "nearest" &&
-                       node.attribute<std::string>("coordinate_transformation_mode", "") != "tf_crop_and_resize";
-  return selects ? nullptr : "it interpolates";
+  return node.attribute<std::string>("mode", "") == "linear" ? nullptr : "it is cubic, or crops";
 }
 
 const char* clip_obstacle(const ir::Node& node) {
@@ -50,10 +49,12 @@ constexpr OpSpec kOpTable[] = {
     {"Concat",            arithmetic, kAllInputs, {"QLinearConcat", kMicrosoft, output_inputs}},
     {"AveragePool",       arithmetic, 1, {"QLinearAveragePool", kMicrosoft}, {}, {}, average_pool_obstacle},
     {"GlobalAveragePool", arithmetic, 1, {"QLinearGlobalAveragePool", kMicrosoft}},
+    {"HardSigmoid",       arithmetic, 1, {}, {}, Range{0, 1}},
+    {"HardSwish",         arithmetic},
     {"Relu",              clamp},
     {.op = "Clip",    .role = clamp,    .obstacle = clip_obstacle},
-    {.op = "MaxPool", .role = movement, .obstacle = max_pool_obstacle},
-    {.op = "Resize",  .role = movement, .obstacle = resize_obstacle},
+    {"MaxPool",           movement},
+    {.op = "Resize",  .role = movement, .applies = only_selects},
     {"DepthToSpace",      movement},
     {"Expand",            movement},
     {"Flatten",           movement},
@@ -65,6 +66,14 @@ constexpr OpSpec kOpTable[] = {
     {"Tile",              movement},
     {"Transpose",         movement},
     {"Unsqueeze",         movement},
+    {"Softmax",           bridge,     1, {"QLinearSoftmax", kMicrosoft}, {}, Range{0, 255.0F / 256}},
+    {"Tanh",              bridge,     1, {}, {}, Range{-1, 127.0F / 128}},
+    {"Gelu",              bridge},
+    {"GroupNormalization",    bridge},
+    {"InstanceNormalization", bridge},
+    {"LayerNormalization",    bridge},
+    {"Pad",               bridge},
+    {.op = "Resize",  .role = bridge,   .obstacle = resize_obstacle},
 };
 // clang-format on
 
@@ -73,7 +82,8 @@ constexpr OpSpec kOpTable[] = {
 std::span<const OpSpec> op_table() { return kOpTable; }
 
 const OpSpec* find_spec(const ir::Node& node) {
-  const auto* found = std::ranges::find_if(kOpTable, [&](const OpSpec& spec) { return node.is(spec.op); });
+  const auto* found = std::ranges::find_if(
+      kOpTable, [&](const OpSpec& spec) { return node.is(spec.op) && (!spec.applies || spec.applies(node)); });
   return found == std::end(kOpTable) ? nullptr : found;
 }
 

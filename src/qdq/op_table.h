@@ -12,6 +12,7 @@ enum class Role {
   product,     // input 0 times the weight in input 1, plus the bias in input 2; the output is calibrated
   arithmetic,  // computes new values; the output is calibrated, or has a fixed range
   movement,    // selects values, so it keeps its input's parameters and runs on the integers as it is
+  bridge,      // float in most runtimes, so nothing is rounded for its sake; between two 8-bit tensors it joins them
   clamp,       // keeps its input's parameters, and is dropped where the quantizer saturates at its bounds anyway
 };
 
@@ -41,9 +42,16 @@ struct OpSpec {
   /// Why this particular node cannot run on integers, or null.
   const char* (*obstacle)(const ir::Node&) = nullptr;
 
+  /// Where an op has several rows: whether this one is the node's.
+  bool (*applies)(const ir::Node&) = nullptr;
+
   bool keeps_params() const { return role == Role::movement || role == Role::clamp; }
   std::span<const ir::Value* const> inputs_of(const ir::Node& node) const {
     return std::span(node.inputs()).first(std::min(quantized_inputs, node.inputs().size()));
+  }
+  /// A MaxPool's indices are no data.
+  std::span<const ir::Value* const> outputs_of(const ir::Node& node) const {
+    return std::span(node.outputs()).first(op == "Split" ? node.outputs().size() : 1);
   }
   const char* obstacle_for(const ir::Node& node) const { return obstacle ? obstacle(node) : nullptr; }
 };

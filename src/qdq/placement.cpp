@@ -14,7 +14,7 @@ bool is_float32(const ir::Value& value) { return value.type.element == ElementTy
 
 /// Shape arithmetic and the like is not worth a line in the report.
 bool computes_floats(const ir::Node& node) {
-  if (is_quantize(node) || is_dequantize(node) || node.is("Identity")) return false;
+  if (is_quantize(node) || is_dequantize(node) || node.is("Identity") || !node.subgraphs().empty()) return false;
   return std::ranges::any_of(node.outputs(), [](const ir::Value* output) {
     return output && (is_floating(output->type.element) || output->type.element == ElementType::undefined);
   });
@@ -23,7 +23,7 @@ bool computes_floats(const ir::Node& node) {
 /// A MatMul on more than two axes has no Gemm form, so its bias stays in an Add.
 std::optional<ir::Use> bias_add_of(const ir::Node& product, const ir::WeightLayout& layout) {
   const ir::Node* add = product.is("MatMul") ? product.output()->sole_consumer() : nullptr;
-  if (!add || !add->is("Add") || &add->graph() != &product.graph()) return std::nullopt;
+  if (!add || !add->is("Add")) return std::nullopt;
   const std::size_t index = add->input(0) == product.output() ? 1 : 0;
   const Tensor* bias = ir::float_constant(*add, index);
   if (!bias || bias->shape() != Shape{layout.channels} || !all_finite(*bias)) return std::nullopt;
@@ -33,7 +33,9 @@ std::optional<ir::Use> bias_add_of(const ir::Node& product, const ir::WeightLayo
 /// The product, or why it stays float.
 std::variant<Product, std::string> match_product(const ir::Node& node) {
   const Tensor* weight = node.constant_input(1);
-  if (!weight) return node.constant_input(0) ? "its constant operand is on the left" : "it has no constant weight";
+  if (!weight)
+    return node.constant_input(0) ? "its constant is on the left of an operand of unknown rank"
+                                  : "it has no constant weight";
   if (weight->type() != ElementType::float32) return text("its weight is {}, not float32", weight->type());
   if (weight->size() == 0) return "its weight is empty";
   const std::optional<ir::WeightLayout> layout = ir::weight_layout(node, weight->shape());
@@ -52,16 +54,16 @@ class Placer {
   Placer(const ir::Graph& graph, bool integer_io) : graph_(graph), integer_io_(integer_io) {}
 
   Placement run() && {
-    find_candidates();
+    ir::for_each_node(graph_, [&](const ir::Node& node) { find_candidate(node); });
     keep_those_with_integer_inputs();
     keep_those_that_feed_products();
     choose_rounded_values();
     add_quantizers();
+    join_bridges();
     ir::for_each_node(graph_, [&](const ir::Node& node) {
       if (placement_.integer_nodes.contains(&node) || already_quantized_.contains(&node) || !computes_floats(node))
         return;
-      placement_.float_nodes.push_back(
-          {&node, &node.graph() == &graph_ ? reasons_.at(&node) : "it is inside a subgraph"});
+      placement_.float_nodes.push_back({&node, reasons_.at(&node)});
     });
     return std::move(placement_);
   }
@@ -77,25 +79,25 @@ class Placer {
     bool is_product() const { return spec->role == Role::product; }
   };
 
-  void find_candidates() {
-    for (const ir::Node& node : graph_.nodes()) {
-      const OpSpec* spec = find_spec(node);
-      if (placement_.integer_nodes.contains(&node)) continue;  // a product's bias
-      if (!spec) {
-        reasons_[&node] = "this op has no 8-bit form";
-      } else if (is_quantized_already(node, *spec)) {
-        already_quantized_.insert(&node);
-      } else if (const char* obstacle = spec->obstacle_for(node)) {
-        reasons_[&node] = obstacle;
-      } else if (spec->role == Role::product) {
-        add_product(node, *spec);
-      } else {
-        const auto inputs = spec->inputs_of(node);
-        Candidate& candidate = candidates_.emplace_back(Candidate{&node, spec, {inputs.begin(), inputs.end()}});
-        std::ranges::copy_if(node.outputs(), std::back_inserter(candidate.outputs), [](const ir::Value* output) {
-          return output && (output->is_graph_output() || !output->uses().empty());
-        });
-      }
+  void find_candidate(const ir::Node& node) {
+    const OpSpec* spec = find_spec(node);
+    if (placement_.integer_nodes.contains(&node)) return;  // a product's bias
+    if (!spec) {
+      reasons_[&node] = "this op has no 8-bit form";
+    } else if (is_quantized_already(node, *spec)) {
+      already_quantized_.insert(&node);
+    } else if (const char* obstacle = spec->obstacle_for(node)) {
+      reasons_[&node] = obstacle;
+    } else if (spec->role == Role::bridge) {
+      bridges_.push_back(&node);
+    } else if (spec->role == Role::product) {
+      add_product(node, *spec);
+    } else {
+      const auto inputs = spec->inputs_of(node);
+      Candidate& candidate = candidates_.emplace_back(Candidate{&node, spec, {inputs.begin(), inputs.end()}});
+      std::ranges::copy_if(spec->outputs_of(node), std::back_inserter(candidate.outputs), [](const ir::Value* output) {
+        return output && (output->is_graph_output() || !output->uses().empty());
+      });
     }
   }
 
@@ -205,7 +207,26 @@ class Placer {
   }
 
   void add_if_new(const ir::Value* value, Readers readers) {
-    if (!placement_.group_of.contains(value)) add_quantizer(value, add_group(value, std::nullopt), readers);
+    if (placement_.group_of.contains(value)) return;
+    const OpSpec* producer = value->producer() ? find_spec(*value->producer()) : nullptr;
+    add_quantizer(value,
+                  add_group(value, producer && producer->role == Role::bridge ? producer->fixed_range : std::nullopt),
+                  readers);
+  }
+
+  /// This changes no number: such a node has a DQ before it and a Q after it already, which the executor fuses.
+  void join_bridges() {
+    for (const ir::Node* node : bridges_) {
+      const ir::Value* output = node->output();
+      const bool read_as_integers =
+          placement_.group_of.contains(output) && (integer_io_ || !output->is_graph_output()) &&
+          std::ranges::all_of(output->uses(), [&](const ir::Use& use) { return integer_specs_.contains(use.node); });
+      if (rounded_.contains(node->input(0)) && read_as_integers) {
+        already_quantized_.insert(node);
+      } else {
+        reasons_[node] = "it runs on integers only between two 8-bit tensors";
+      }
+    }
   }
 
   void add_quantizers() {
@@ -237,6 +258,7 @@ class Placer {
   bool integer_io_;
   Placement placement_;
   std::vector<Candidate> candidates_;
+  std::vector<const ir::Node*> bridges_;
   std::unordered_map<const ir::Node*, std::string> reasons_;
   std::unordered_map<const ir::Node*, const OpSpec*> integer_specs_;
   std::unordered_set<const ir::Node*> already_quantized_;
@@ -253,6 +275,21 @@ std::vector<std::string> Placement::observed_values() const {
     if (group.needs_calibration()) names.push_back(group.measured->name());
   }
   return names;
+}
+
+void Placement::leave_in_float(FunctionRef<bool(const ir::Graph&)> chosen, const ir::Graph& main,
+                               const std::string& reason) {
+  std::unordered_set<const ir::Value*> inside;
+  ir::for_each_node(main, [&](const ir::Node& node) {
+    for (const auto& [name, subgraph] : node.subgraphs()) {
+      if (chosen(*subgraph)) inside.insert(subgraph->inputs().begin(), subgraph->inputs().end());
+    }
+    if (!chosen(node.graph())) return;
+    inside.insert(node.outputs().begin(), node.outputs().end());
+    if (integer_nodes.erase(&node) > 0) float_nodes.push_back({&node, reason});
+  });
+  std::erase_if(products, [&](const Product& product) { return chosen(product.node->graph()); });
+  std::erase_if(quantizers, [&](const Quantizer& quantizer) { return inside.contains(quantizer.value); });
 }
 
 Placement place_quantizers(const ir::Graph& graph, bool integer_io) { return Placer(graph, integer_io).run(); }

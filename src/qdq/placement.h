@@ -59,6 +59,9 @@ struct Placement {
 
   /// The names of the values whose ranges must be calibrated, in the order of their groups.
   std::vector<std::string> observed_values() const;
+
+  /// Takes back all that was placed in some subgraphs. The groups stay, so statistics still line up with them.
+  void leave_in_float(FunctionRef<bool(const ir::Graph&)> chosen, const ir::Graph& main, const std::string& reason);
 };
 
 /// With `integer_io`, every float32 input and output of the graph is quantized too.

@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "core/convert.h"
+#include "qdq/import.h"
 #include "qdq/op_table.h"
 #include "qdq/quantizer_nodes.h"
 
@@ -68,10 +70,17 @@ class Inserter {
     const ir::Value* integers = from.constant()
                                     ? model_.add_constant(name + "_quantized", quantized(*from.constant(), params))
                                     : model_.add_value(name + "_quantized", {params.type, from.type.shape});
-    ir::NodeSpec dequantize = conversion("DequantizeLinear", integers, operands, &to);
-    const ir::Node& node = from.producer() ? model_.insert_after(*from.producer(), std::move(dequantize))
-                                           : model_.prepend_node(model_.graph(), std::move(dequantize));
-    if (!from.constant()) model_.insert_before(node, conversion("QuantizeLinear", &from, operands, integers));
+    const ir::Node& dequantize =
+        model_.insert_after_definition(from, conversion("DequantizeLinear", integers, operands, &to));
+    if (from.constant()) return;
+    if (!plan_.activation_limit || placement_.groups[quantizer.group].existing) {
+      model_.insert_before(dequantize, conversion("QuantizeLinear", &from, operands, integers));
+      return;
+    }
+    const ir::Value* unlimited = model_.add_value(name + "_unlimited", integers->type);
+    if (!limit_) limit_ = model_.add_constant("activation_limit", scalar_tensor(*plan_.activation_limit));
+    model_.insert_before(dequantize, conversion("QuantizeLinear", &from, operands, unlimited));
+    model_.insert_before(dequantize, {.op = "Clip", .inputs = {unlimited, nullptr, limit_}, .outputs = {integers}});
   }
 
   /// Products that share a float constant share the integers too, where they come out the same.
@@ -97,6 +106,7 @@ class Inserter {
   const Placement& placement_;
   const Plan& plan_;
   std::vector<ir::Values> group_operands_;
+  const ir::Value* limit_ = nullptr;
   std::unordered_map<const ir::Value*, std::vector<std::pair<const QuantizedConstant*, const ir::Node*>>> versions_;
 };
 
@@ -120,7 +130,7 @@ void insert_qdq(ir::Model& model, const Placement& placement, const Plan& plan) 
   for (std::size_t i = 0; i < plan.products.size(); ++i)
     inserter.insert_product(placement.products[i], plan.products[i]);
   for (const Quantizer& quantizer : placement.quantizers) inserter.insert_quantizer(quantizer);
-  ir::rewrite(model, {drop_redundant_clamp, cancel_requantize, shield_float_pool});
+  ir::rewrite(model, {drop_redundant_clamp, cancel_requantize, localize_dequantize, shield_float_pool});
 }
 
 }  // namespace qfuse::qdq

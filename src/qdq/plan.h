@@ -19,6 +19,8 @@ struct ProductPlan {
 struct Plan {
   std::vector<QuantParams> groups;
   std::vector<ProductPlan> products;
+  /// If set, a Clip after each new Q keeps the integers at or under this.
+  std::optional<std::uint8_t> activation_limit;
 };
 
 /// Turns the float model that `placement` describes into a QDQ model. The placement is spent afterwards.

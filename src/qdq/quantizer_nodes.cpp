@@ -24,8 +24,7 @@ const ir::Node* dequantize_of(const ir::Value* value) {
 
 const ir::Node* quantize_of(const ir::Value* value) {
   const ir::Node* reader = value ? value->sole_consumer() : nullptr;
-  if (!reader || !is_quantize(*reader) || reader->input(0) != value) return nullptr;
-  return !value->producer() || &value->producer()->graph() == &reader->graph() ? reader : nullptr;
+  return reader && is_quantize(*reader) && reader->input(0) == value ? reader : nullptr;
 }
 
 std::optional<QuantParams> constant_params(const ir::Node& node) {
@@ -49,6 +48,12 @@ std::optional<QuantParams> constant_params(const ir::Node& node) {
 std::optional<QuantParams> activation_params(const ir::Node* node) {
   std::optional<QuantParams> params = node ? constant_params(*node) : std::nullopt;
   return params && params->per_tensor() && is_8_bit(params->type) ? params : std::nullopt;
+}
+
+QuantParams bias_params(float input_scale, const QuantParams& weight) {
+  QuantParams params{ElementType::int32, weight.scales, std::vector(weight.scales.size(), 0)};
+  for (float& scale : params.scales) scale *= input_scale;
+  return params;
 }
 
 ir::Outcome drop_redundant_clamp(const ir::Node& quantize) {

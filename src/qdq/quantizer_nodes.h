@@ -21,6 +21,9 @@ std::optional<QuantParams> constant_params(const ir::Node& node);
 /// The same, but also empty for a null node, several scales, or a type other than uint8 and int8.
 std::optional<QuantParams> activation_params(const ir::Node* node);
 
+/// A bias is int32 at the scale of the sums that it is added to.
+QuantParams bias_params(float input_scale, const QuantParams& weight);
+
 /// Q(Relu(x)) -> Q(x), and the same for Clip. Exact: it applies only where Q saturates at the clamp's bounds.
 ir::Outcome drop_redundant_clamp(const ir::Node& quantize);
 

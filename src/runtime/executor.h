@@ -1,9 +1,7 @@
 // One executor for float and integer graphs.
 #pragma once
 
-#include <chrono>
-
-#include "runtime/operator.h"
+#include "runtime/program.h"
 
 namespace qfuse::runtime {
 
@@ -20,41 +18,25 @@ using Observer = std::function<void(std::size_t, const Tensor&)>;
 
 class Executor {
  public:
-  struct Step {
-    const ir::Node* node;
-    Operator run;
-    std::vector<const Tensor*> inputs;
-    std::vector<Tensor> outputs;
-    std::vector<Tensor*> released;                  // what no later step reads, so its buffer can be reused
-    std::chrono::steady_clock::duration elapsed{};  // in the last run
-  };
-
   /// Tidies and lowers its own copy of the model. Throws UnsupportedError with every op that it cannot run.
   Executor(const ir::Model& model, const ExecutorOptions& options, Observer observer = {});
-  Executor(const Executor&) = delete;
-  Executor& operator=(const Executor&) = delete;
 
   /// Takes and returns tensors in the order of the graph's inputs and outputs. One run at a time.
   std::vector<Tensor> run(std::span<const Tensor> inputs);
 
   const ir::Graph& graph() const { return model_.graph(); }
-  const std::vector<Step>& steps() const { return steps_; }
+  const std::vector<Program::Step>& steps() const { return program_.steps(); }
 
   /// The work counted there is that of the last run.
   const Resources& resources() const { return resources_; }
 
- private:
-  void add_observers(const std::vector<std::string>& names);
-  void plan();
-  Operator operator_for(const ir::Node& node) const;
-  void release_all();
+  /// The subgraphs that no run has entered, each by the name of its first output, which no rewrite changes.
+  std::set<std::string> unreached_subgraphs() const;
 
+ private:
   ir::Model model_;
-  Observer observer_;
   Resources resources_;
-  std::vector<Step> steps_;
-  std::vector<Tensor> inputs_;
-  std::vector<const Tensor*> outputs_;
+  Program program_;
 };
 
 }  // namespace qfuse::runtime

@@ -1,5 +1,6 @@
 #include "runtime/fold_constants.h"
 
+#include "core/element_type.h"
 #include "graph/tidy.h"
 #include "qdq/quantizer_nodes.h"
 #include "runtime/registry.h"
@@ -7,7 +8,8 @@
 namespace qfuse::runtime {
 
 ir::Outcome fold_constants(const ir::Node& node) {
-  if (node.inputs().empty() || qdq::is_dequantize(node)) return ir::no_match;
+  const bool random = node.op().starts_with("Random") || node.is("Multinomial");
+  if (node.inputs().empty() || random || qdq::is_dequantize(node)) return ir::no_match;
   std::vector<const Tensor*> inputs;
   std::size_t bytes_before = 0, bytes_after = 0;
   for (const ir::Value* input : node.inputs()) {
@@ -19,11 +21,13 @@ ir::Outcome fold_constants(const ir::Node& node) {
   std::vector<Tensor> results;
   try {
     results = evaluate(node, inputs);
-  } catch (const UnsupportedError& error) {
+  } catch (const Error& error) {
+    // Left for the executor to report, since the node may lie in a branch that never runs.
     return ir::Declined{error.what()};
   }
   ir::Patch patch;
   for (std::size_t i = 0; i < results.size(); ++i) {
+    if (node.output(i) && bits_of(results[i].type()) == 0) return ir::Declined{"its result is no tensor"};
     bytes_after += results[i].byte_size();
     if (node.output(i)) patch.make_constant(*node.output(i), results[i]);
   }

@@ -4,7 +4,8 @@
 
 namespace qfuse::runtime {
 
-/// A node whose inputs are all constant -> its results. Never a DequantizeLinear, which would undo quantization.
+/// A node whose inputs are all constant -> its results. Never a random op, and never a
+/// DequantizeLinear, which would undo quantization.
 ir::Outcome fold_constants(const ir::Node& node);
 
 /// Folds constants and applies ir::kTidyRules, until neither finds anything more.

@@ -15,6 +15,14 @@ std::span<const float> Call::floats(std::size_t index) const {
   return tensor.values<float>();
 }
 
+Subgraph Setup::subgraph(std::string_view name) const {
+  if (!subgraphs_) fail_unsupported("a subgraph runs only inside an executor");
+  for (const auto& [attribute, graph] : node_.subgraphs()) {
+    if (attribute == name) return subgraphs_(*graph);
+  }
+  fail_input("the attribute {} is missing", name);
+}
+
 bool Setup::are_constant(std::initializer_list<std::size_t> inputs) const {
   return std::ranges::all_of(inputs,
                              [&](std::size_t index) { return !node_.input(index) || node_.constant_input(index); });

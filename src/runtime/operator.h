@@ -62,10 +62,18 @@ class Call {
 /// May keep state between calls, such as packed weights.
 using Operator = std::function<void(Call&)>;
 
+/// A node's subgraph, ready to run.
+struct Subgraph {
+  const ir::Graph* graph;
+  std::function<std::vector<Tensor>(std::span<const Tensor>)> run;
+};
+
+using SubgraphFactory = std::function<Subgraph(const ir::Graph&)>;
+
 /// Hands out a node's attributes and notes which were asked for, so that none can be ignored by accident.
 class Setup {
  public:
-  explicit Setup(const ir::Node& node) : node_(node) {}
+  Setup(const ir::Node& node, const SubgraphFactory& subgraphs) : node_(node), subgraphs_(subgraphs) {}
 
   const ir::Node& node() const { return node_; }
 
@@ -96,6 +104,8 @@ class Setup {
     return static_cast<Enum>(index_of_choice(name, choices));
   }
 
+  Subgraph subgraph(std::string_view name) const;
+
   /// For an attribute that cannot affect the result here.
   void ignore(std::string_view name) { read_.emplace(name); }
 
@@ -109,6 +119,7 @@ class Setup {
   std::size_t index_of_choice(std::string_view name, std::initializer_list<std::string_view> choices);
 
   const ir::Node& node_;
+  const SubgraphFactory& subgraphs_;
   std::set<std::string, std::less<>> read_;
 };
 

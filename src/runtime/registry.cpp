@@ -29,9 +29,9 @@ Operator in_float32(Operator run) {
 
 }  // namespace
 
-const OpEntry* find_op(const ir::Node& node) {
+const std::vector<OpEntry>& all_ops() {
   static const auto entries = [] {
-    std::map<std::pair<std::string_view, std::string_view>, const OpEntry*> all;
+    std::vector<OpEntry> all;
     for (const auto family : {binary_ops,         control_flow_ops, conv_ops,
                               conv_transpose_ops, detection_ops,    einsum_ops,
                               grid_sample_ops,    indexing_ops,     integer_normalization_ops,
@@ -41,22 +41,32 @@ const OpEntry* find_op(const ir::Node& node) {
                               resampling_ops,     sequence_ops,     shape_ops,
                               signal_ops,         sorting_ops,      unary_ops,
                               window_extras_ops}) {
-      for (const OpEntry& entry : family()) all[{entry.op, entry.domain}] = &entry;
+      std::ranges::copy(family(), std::back_inserter(all));
     }
     return all;
+  }();
+  return entries;
+}
+
+const OpEntry* find_op(const ir::Node& node) {
+  static const auto entries = [] {
+    std::map<std::pair<std::string_view, std::string_view>, const OpEntry*> by_name;
+    for (const OpEntry& entry : all_ops())
+      ensure(by_name.try_emplace({entry.op, entry.domain}, &entry).second, "each op is listed once");
+    return by_name;
   }();
   const auto found = entries.find({node.op(), node.domain()});
   return found == entries.end() ? nullptr : found->second;
 }
 
-Operator create_operator(const ir::Node& node) {
+Operator create_operator(const ir::Node& node, const SubgraphFactory& subgraphs) {
   const OpEntry* entry = find_op(node);
   if (!entry) fail_unsupported("this op is not supported");
   if (node.outputs().empty()) fail_input("it has no output");
   for (std::size_t index = entry->max_outputs; index < node.outputs().size(); ++index) {
     if (node.output(index)) fail_unsupported("output {} is not supported", index);
   }
-  Setup setup(node);
+  Setup setup(node, subgraphs);
   Operator result = entry->create(setup);
   setup.expect_all_read();
   return entry->takes_half ? result : in_float32(std::move(result));

@@ -4,11 +4,14 @@
 
 namespace qfuse::runtime {
 
+/// Every op that the executor has.
+const std::vector<OpEntry>& all_ops();
+
 /// Null if the executor lacks the op.
 const OpEntry* find_op(const ir::Node& node);
 
 /// Throws UnsupportedError for an op, attribute or output that is not implemented.
-Operator create_operator(const ir::Node& node);
+Operator create_operator(const ir::Node& node, const SubgraphFactory& subgraphs = {});
 
 /// Runs one node on the scalar reference, so that the result is the same on every CPU.
 std::vector<Tensor> evaluate(const ir::Node& node, std::span<const Tensor* const> inputs);

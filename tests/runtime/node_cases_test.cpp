@@ -4,8 +4,10 @@
 #include <fstream>
 #include <regex>
 
+#include "api/steps.h"
 #include "core/convert.h"
 #include "core/element_type.h"
+#include "core/sequence.h"
 #include "core/shape.h"
 #include "io/onnx_file.h"
 #include "io/test_data.h"
@@ -23,7 +25,11 @@ std::string mismatch(const Tensor& expected, const Tensor& actual) {
     return text("expected {} {}, found {} {}", expected.type(), shape_text(expected.shape()), actual.type(),
                 shape_text(actual.shape()));
   }
-  if (std::memcmp(expected.bytes(), actual.bytes(), expected.byte_size()) == 0) return "";
+  if (is_sequence(expected)) {
+    const auto agree = [](const Tensor& a, const Tensor& b) { return mismatch(a, b).empty(); };
+    return std::ranges::equal(items_of(expected), items_of(actual), agree) ? "" : "the sequences differ";
+  }
+  if (is_nothing(expected) || std::memcmp(expected.bytes(), actual.bytes(), expected.byte_size()) == 0) return "";
   const std::vector<double> wanted = to_vector<double>(expected), found = to_vector<double>(actual);
   const double relative = expected.type() == ElementType::bfloat16 ? 1.0 / 64 : 1e-3;
   for (std::size_t i = 0; i < wanted.size(); ++i) {
@@ -40,13 +46,15 @@ std::string mismatch(const Tensor& expected, const Tensor& actual) {
 std::string failure_of(const fs::path& folder) {
   try {
     const ir::Model model = io::load_model(folder / "model.onnx");
-    Executor executor(model, {});
+    Executor executor(executable(model), {});
     std::vector<Tensor> inputs(model.graph().inputs().size());
     for (std::size_t i = 0; i < inputs.size(); ++i)
-      inputs[i] = io::load_tensor(folder / text("test_data_set_0/input_{}.pb", i));
+      inputs[i] = io::load_test_value(folder / text("test_data_set_0/input_{}.pb", i), *model.graph().inputs()[i]);
     const std::vector<Tensor> outputs = executor.run(inputs);
     for (std::size_t i = 0; i < outputs.size(); ++i) {
-      const std::string wrong = mismatch(io::load_tensor(folder / text("test_data_set_0/output_{}.pb", i)), outputs[i]);
+      const std::string wrong =
+          mismatch(io::load_test_value(folder / text("test_data_set_0/output_{}.pb", i), *model.graph().outputs()[i]),
+                   outputs[i]);
       if (!wrong.empty()) return text("wrong: output {}: {}", i, wrong);
     }
     return "";

@@ -8,7 +8,9 @@ namespace {
 constexpr char kOtherCommands[] = R"(Other commands, each with its own --help:
   quantize-model compare FLOAT QUANTIZED --data PATH   measure what was lost
   quantize-model run MODEL --data PATH -o OUT.npz      save a model's outputs
-  quantize-model bench MODEL --data PATH               time a model)";
+  quantize-model bench MODEL --data PATH               time a model
+  quantize-model convert QUANTIZED -o OUT --format F   rewrite a quantized model
+  quantize-model inspect MODEL                         say what is quantized, and how)";
 
 /// The first choice is the default.
 template <class T>
@@ -28,6 +30,24 @@ void add_model(CLI::App& app, const std::string& name, std::filesystem::path& pa
   app.add_option(name, path, description)->required()->option_text(" ");
 }
 
+void add_format(CLI::App& app, Format& format) {
+  add_choice<Format>(app, "--format", format,
+                     {{"qdq", Format::qdq}, {"qoperator", Format::qoperator}, {"fake-quant", Format::fake_quant}}, "");
+}
+
+void add_printing(CLI::App& app, Arguments& arguments) {
+  app.add_flag("--json", arguments.json, "Print the result as JSON");
+  if (arguments.command == Command::bench || arguments.command == Command::inspect) return;
+  app.add_flag("--quiet", arguments.quiet, "Show no progress, and no summary of what was written");
+}
+
+void add_model_output(CLI::App& app, Arguments& arguments) {
+  app.add_option("-o,--output", arguments.output, "Where to write the quantized model")
+      ->required()
+      ->option_text("FILE");
+  app.add_flag("--external-data", arguments.save.external_data, "Put the weights in a second file");
+}
+
 void add_common(CLI::App& app, Arguments& arguments) {
   app.add_option("--data", arguments.data, "Samples: an .npz or .npy file, or a folder of them")
       ->required()
@@ -35,9 +55,7 @@ void add_common(CLI::App& app, Arguments& arguments) {
   app.add_option("--threads", arguments.run.threads, "Default: one per core")->option_text("N");
   app.add_option("--isa", arguments.run.isa, "auto, scalar, avx2, avx-vnni, avx512bw or avx512-vnni")
       ->option_text("NAME");
-  app.add_flag("--json", arguments.json, "Print the result as JSON");
-  if (arguments.command != Command::bench)
-    app.add_flag("--quiet", arguments.quiet, "Show no progress, and no summary of what was written");
+  add_printing(app, arguments);
 }
 
 void add_quantize(CLI::App& app, Arguments& arguments) {
@@ -48,12 +66,9 @@ void add_quantize(CLI::App& app, Arguments& arguments) {
   app.footer(kOtherCommands);
   app.set_version_flag("--version", "quantize-model " + std::string(version()));
   add_model(app, "MODEL", arguments.model, "The float model");
-  app.add_option("-o,--output", arguments.output, "Where to write the quantized model")
-      ->required()
-      ->option_text("FILE");
+  add_model_output(app, arguments);
   add_common(app, arguments);
-  add_choice<Format>(app, "--format", options.format,
-                     {{"qdq", Format::qdq}, {"qoperator", Format::qoperator}, {"fake-quant", Format::fake_quant}}, "");
+  add_format(app, options.format);
   add_choice<Method>(app, "--method", options.method,
                      {{"auto", Method::automatic},
                       {"minmax", Method::minmax},
@@ -65,11 +80,11 @@ void add_quantize(CLI::App& app, Arguments& arguments) {
   add_choice<ElementType>(app, "--activations", options.activations,
                           {{"uint8", ElementType::uint8}, {"int8", ElementType::int8}}, "");
   app.add_flag("--symmetric", options.symmetric, "Centre activation ranges on zero");
+  app.add_flag("--reduce-range", options.reduce_range, "Keep activations within 0..127");
   add_choice<ElementType>(app, "--weights", options.weights,
                           {{"int8", ElementType::int8}, {"uint8", ElementType::uint8}}, "");
   app.add_option("--opset", options.max_opset, "The newest opset that the result may use")->option_text("N");
   app.add_flag("--integer-io", options.integer_io, "Make the graph's inputs and outputs 8-bit");
-  app.add_flag("--external-data", arguments.save.external_data, "Put the weights in a second file");
   app.callback([&] {
     if (app.count("--percentile") > 0 && options.method != Method::percentile)
       throw InputError("--percentile needs --method percentile");
@@ -103,6 +118,20 @@ void add_bench(CLI::App& app, Arguments& arguments) {
   app.add_flag("--profile", arguments.profile, "Give the time of each node");
 }
 
+void add_convert(CLI::App& app, Arguments& arguments) {
+  app.description("Rewrites a model that is quantized, or was trained with fake quantization, in another format.");
+  add_model(app, "QUANTIZED", arguments.model, "From any tool");
+  add_model_output(app, arguments);
+  add_format(app, arguments.quantize.format);
+  add_printing(app, arguments);
+}
+
+void add_inspect(CLI::App& app, Arguments& arguments) {
+  app.description("Says what a model has quantized, and how.");
+  add_model(app, "MODEL", arguments.model, "From any tool");
+  add_printing(app, arguments);
+}
+
 struct Entry {
   std::string_view word;
   Command command;
@@ -110,8 +139,11 @@ struct Entry {
 };
 
 constexpr Entry kMainJob{"", Command::quantize, add_quantize};
-constexpr Entry kCommands[] = {
-    {"compare", Command::compare, add_compare}, {"run", Command::run, add_run}, {"bench", Command::bench, add_bench}};
+constexpr Entry kCommands[] = {{"compare", Command::compare, add_compare},
+                               {"run", Command::run, add_run},
+                               {"bench", Command::bench, add_bench},
+                               {"convert", Command::convert, add_convert},
+                               {"inspect", Command::inspect, add_inspect}};
 
 }  // namespace
 

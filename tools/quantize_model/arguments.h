@@ -4,7 +4,7 @@
 
 namespace qfuse::cli {
 
-enum class Command { quantize, compare, run, bench };
+enum class Command { quantize, compare, run, bench, convert, inspect };
 
 struct Arguments {
   Command command = Command::quantize;

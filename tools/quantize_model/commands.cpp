@@ -22,7 +22,7 @@ void check_output(const Arguments& arguments) {
     if (fs::equivalent(path, input, error))
       throw InputError(fmt::format("{}: the output would replace an input", path.string()));
   }
-  if (arguments.command != Command::quantize) return;
+  if (arguments.command == Command::run) return;
   if (fs::is_directory(path, error))
     throw InputError(fmt::format("{}: expected a file to write, found a folder", path.string()));
   const fs::path folder = path.has_parent_path() ? path.parent_path() : ".";
@@ -71,6 +71,19 @@ RunOutcome run_command(const Arguments& arguments) {
   const auto data = open_data(arguments.data);
   check_output(arguments);
   return {arguments.output.string(), session.run(*data, *create_data(arguments.output), progress_for(arguments))};
+}
+
+InspectOutcome convert_command(const Arguments& arguments) {
+  const Model model = Model::load(arguments.model);
+  check_output(arguments);
+  const Model result = convert(model, arguments.quantize.format);
+  InspectOutcome outcome{arguments.output.string(), inspect(result)};
+  result.save(arguments.output, arguments.save);
+  return outcome;
+}
+
+InspectOutcome inspect_command(const Arguments& arguments) {
+  return {arguments.model.string(), inspect(Model::load(arguments.model))};
 }
 
 BenchOutcome bench_command(const Arguments& arguments) {

@@ -9,5 +9,7 @@ QuantizeOutcome quantize_command(const Arguments& arguments);
 CompareOutcome compare_command(const Arguments& arguments);
 RunOutcome run_command(const Arguments& arguments);
 BenchOutcome bench_command(const Arguments& arguments);
+InspectOutcome convert_command(const Arguments& arguments);
+InspectOutcome inspect_command(const Arguments& arguments);
 
 }  // namespace qfuse::cli

@@ -22,6 +22,8 @@ void execute(const Arguments& arguments) {
     case Command::compare: return print(compare_command(arguments), arguments);
     case Command::run: return print(run_command(arguments), arguments);
     case Command::bench: return print(bench_command(arguments), arguments);
+    case Command::convert: return print(convert_command(arguments), arguments);
+    case Command::inspect: return print(inspect_command(arguments), arguments);
     case Command::quantize: break;
   }
   const QuantizeOutcome outcome = quantize_command(arguments);

@@ -21,6 +21,11 @@ struct RunOutcome {
   std::size_t samples;
 };
 
+struct InspectOutcome {
+  std::string path;
+  ModelDescription description;
+};
+
 struct BenchOutcome {
   double min_ms;
   double median_ms;
@@ -34,10 +39,12 @@ std::string as_text(const QuantizeOutcome& outcome);
 std::string as_text(const CompareOutcome& outcome);
 std::string as_text(const RunOutcome& outcome);
 std::string as_text(const BenchOutcome& outcome);
+std::string as_text(const InspectOutcome& outcome);
 
 std::string as_json(const QuantizeOutcome& outcome);
 std::string as_json(const CompareOutcome& outcome);
 std::string as_json(const RunOutcome& outcome);
 std::string as_json(const BenchOutcome& outcome);
+std::string as_json(const InspectOutcome& outcome);
 
 }  // namespace qfuse::cli

@@ -46,6 +46,11 @@ Json port_json(const IntegerPort& port) {
           {"zero_point", port.zero_point}};
 }
 
+Json product_json(const ProductDescription& product) {
+  return {{"name", product.name}, {"op", product.op},       {"input", product.input},  {"weight", product.weight},
+          {"bias", product.bias}, {"fuses", product.fuses}, {"reason", product.reason}};
+}
+
 Json time_json(const NodeTime& node) { return {{"name", node.name}, {"op", node.op}, {"min_ms", node.milliseconds}}; }
 
 }  // namespace
@@ -78,6 +83,14 @@ std::string as_json(const CompareOutcome& outcome) {
 
 std::string as_json(const RunOutcome& outcome) {
   return document({{"path", outcome.path}, {"samples", outcome.samples}});
+}
+
+std::string as_json(const InspectOutcome& outcome) {
+  const ModelDescription& found = outcome.description;
+  return document({{"path", outcome.path},
+                   {"forms", found.forms},
+                   {"activation_quantizers", found.activation_quantizers},
+                   {"products", array_of(found.products, product_json)}});
 }
 
 std::string as_json(const BenchOutcome& outcome) {

@@ -1,4 +1,4 @@
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "results.h"
 
@@ -24,17 +24,24 @@ std::string output_lines(const std::vector<OutputError>& outputs) {
   return lines;
 }
 
-/// One line for each op and reason. The JSON has every node.
-std::string float_node_lines(const std::vector<FloatNode>& nodes) {
-  if (nodes.empty()) return "Left in float: nothing\n";
-  std::map<std::pair<std::string, std::string>, std::vector<std::string>> groups;
-  for (const FloatNode& node : nodes) groups[{node.op, node.reason}].push_back(node.name);
-  std::string lines = "Left in float:\n";
+/// The names of nodes, by their op and what there is to say about them.
+using NodeGroups = std::map<std::pair<std::string, std::string>, std::vector<std::string>>;
+
+/// One line for each group. The JSON has every node.
+std::string group_lines(const NodeGroups& groups) {
+  std::string lines;
   for (const auto& [key, names] : groups) {
     const std::string others = names.size() > 1 ? fmt::format(" and {} more", names.size() - 1) : "";
     lines += fmt::format("  {} {:?}{}: {}\n", key.first, names[0], others, key.second);
   }
   return lines;
+}
+
+std::string float_node_lines(const std::vector<FloatNode>& nodes) {
+  if (nodes.empty()) return "Left in float: nothing\n";
+  NodeGroups groups;
+  for (const FloatNode& node : nodes) groups[{node.op, node.reason}].push_back(node.name);
+  return "Left in float:\n" + group_lines(groups);
 }
 
 }  // namespace
@@ -69,6 +76,23 @@ std::string as_text(const CompareOutcome& outcome) {
 
 std::string as_text(const RunOutcome& outcome) {
   return fmt::format("Wrote the outputs of {} to {}\n", counted(outcome.samples, "sample"), outcome.path);
+}
+
+std::string as_text(const InspectOutcome& outcome) {
+  const ModelDescription& found = outcome.description;
+  std::string text = fmt::format("{}: {}\n", outcome.path, fmt::join(found.forms, ", "));
+  for (const auto& [kind, count] : found.activation_quantizers)
+    text += fmt::format("Activations: {} of {}\n", counted(count, "tensor"), kind);
+  text += fmt::format("Products: {} of {} as one integer op\n",
+                      std::ranges::count(found.products, true, &ProductDescription::fuses), found.products.size());
+  NodeGroups groups;
+  for (const ProductDescription& product : found.products) {
+    const std::string operands =
+        fmt::format("input {}, weight {}, bias {}", product.input, product.weight, product.bias);
+    groups[{product.op, product.fuses ? operands : operands + "; not one integer op: " + product.reason}].push_back(
+        product.name);
+  }
+  return text + group_lines(groups);
 }
 
 std::string as_text(const BenchOutcome& outcome) {

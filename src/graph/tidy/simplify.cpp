@@ -115,6 +115,15 @@ Outcome spatial_mean_to_pool(const Node& mean) {
   return patch;
 }
 
+Outcome resolve_cast_like(const Node& cast) {
+  if (!cast.is("CastLike") || cast.input(1)->type.element == ElementType::undefined) return no_match;
+  NodeSpec spec = cast.spec();
+  spec.op = "Cast";
+  spec.attributes["to"] = static_cast<std::int64_t>(cast.input(1)->type.element);
+  spec.inputs.resize(1);
+  return replacement_node(std::move(spec));
+}
+
 Outcome drop_unit_dilations(const Node& pool) {
   if (!pool.is("AveragePool") || !all_equal(pool.attribute("dilations", Shape{0}), 1)) return no_match;
   NodeSpec spec = pool.spec();

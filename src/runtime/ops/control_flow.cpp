@@ -1,7 +1,141 @@
+// If, Loop and Scan.
+#include <limits>
+
+#include "core/convert.h"
+#include "core/sequence.h"
+#include "core/shape.h"
+#include "runtime/ops/stacking.h"
 #include "runtime/registry.h"
 
 namespace qfuse::runtime {
+namespace {
 
-std::span<const OpEntry> control_flow_ops() { return {}; }
+void expect_count(std::string_view what, std::size_t expected, std::size_t found) {
+  if (expected != found) fail_input("expected a subgraph with {} {}, found {}", expected, what, found);
+}
+
+void set_outputs(Call& call, std::span<const Tensor> values) {
+  for (std::size_t i = 0; i < std::min(values.size(), call.output_count()); ++i) call.set_output(values[i], i);
+}
+
+std::vector<Tensor> inputs_between(const Call& call, std::size_t begin, std::size_t end) {
+  std::vector<Tensor> values;
+  for (std::size_t i = begin; i < end; ++i) values.push_back(call.input(i));
+  return values;
+}
+
+/// The outputs of a body that are gathered over its iterations.
+class Gathered {
+ public:
+  Gathered(const ir::Graph& body, std::size_t first)
+      : declared_(std::span(body.outputs()).subspan(first)), items_(declared_.size()) {}
+
+  /// Takes them off the end of the body's results. They are copied out of the pool, which searches its buffers.
+  void take_from(std::vector<Tensor>& results) {
+    const std::size_t first = results.size() - items_.size();
+    for (std::size_t i = 0; i < items_.size(); ++i) items_[i].push_back(deep_copy(results[first + i]));
+    results.resize(first);
+  }
+
+  /// `axes` and `reversed` are empty, or have an entry for each output.
+  void append_to(std::vector<Tensor>& outputs, Call& call, const Shape& axes = {}, const Shape& reversed = {}) {
+    for (std::size_t i = 0; i < items_.size(); ++i) {
+      const std::int64_t axis = axes.empty() ? 0 : axes[i];
+      if (!reversed.empty() && reversed[i] != 0) std::ranges::reverse(items_[i]);
+      outputs.push_back(items_[i].empty() ? without_items(declared_[i]->type, axis) : stack(call, items_[i], axis));
+    }
+  }
+
+ private:
+  /// After no iteration, only the declared type says what the result would have been.
+  static Tensor without_items(const ir::ValueType& type, std::int64_t axis) {
+    Shape shape;
+    for (const ir::Dim& dim : type.shape.value_or(std::vector<ir::Dim>{})) shape.push_back(dim.size.value_or(0));
+    shape.insert(shape.begin() + static_cast<std::ptrdiff_t>(resolve_axis(axis, shape.size() + 1)), 0);
+    return {type.element == ElementType::undefined ? ElementType::float32 : type.element, shape};
+  }
+
+  std::span<const ir::Value* const> declared_;
+  std::vector<std::vector<Tensor>> items_;
+};
+
+Operator branch(Setup& setup) {
+  const Subgraph branches[] = {setup.subgraph("else_branch"), setup.subgraph("then_branch")};
+  for (const Subgraph& each : branches) {
+    expect_count("inputs", 0, each.graph->inputs().size());
+    expect_count("outputs", setup.node().outputs().size(), each.graph->outputs().size());
+  }
+  return [=](Call& call) { set_outputs(call, branches[to_scalar<bool>(call.input(0)) ? 1 : 0].run({})); };
+}
+
+Operator loop(Setup& setup) {
+  const Subgraph body = setup.subgraph("body");
+  const std::size_t carried = std::max<std::size_t>(setup.node().inputs().size(), 2) - 2;
+  expect_count("inputs", 2 + carried, body.graph->inputs().size());
+  expect_count("outputs", 1 + std::max(carried, setup.node().outputs().size()), body.graph->outputs().size());
+  if (!setup.node().input(0) && !setup.node().input(1))
+    fail_input("it has neither a trip count nor a condition, so it never ends");
+  return [=](Call& call) {
+    const std::int64_t trips =
+        call.optional_input(0) ? to_scalar<std::int64_t>(call.input(0)) : std::numeric_limits<std::int64_t>::max();
+    std::vector<Tensor> state = inputs_between(call, 2, 2 + carried);  // the condition goes in front
+    state.insert(state.begin(), call.optional_input(1) ? call.input(1) : scalar_tensor(true));
+    Gathered gathered(*body.graph, 1 + carried);
+    for (std::int64_t trip = 0; trip < trips && (!call.optional_input(1) || to_scalar<bool>(state[0])); ++trip) {
+      state.insert(state.begin(), scalar_tensor(trip));
+      state = body.run(state);
+      gathered.take_from(state);
+    }
+    gathered.append_to(state, call);
+    set_outputs(call, std::span(state).subspan(1));
+  };
+}
+
+Shape list_of(Setup& setup, std::string_view name, std::size_t count) {
+  const Shape values = setup.integers(name);
+  if (!values.empty() && values.size() != count)
+    fail_input("expected {} values in {}, found {}", count, name, values.size());
+  return values.empty() ? Shape(count) : values;
+}
+
+Operator scan(Setup& setup) {
+  const Subgraph body = setup.subgraph("body");
+  const std::size_t inputs = setup.node().inputs().size(), scanned = setup.required<std::int64_t>("num_scan_inputs");
+  if (scanned < 1 || scanned > inputs) fail_input("expected num_scan_inputs from 1 to {}", inputs);
+  const std::size_t carried = inputs - scanned, outputs = std::max(carried, setup.node().outputs().size());
+  expect_count("inputs", inputs, body.graph->inputs().size());
+  expect_count("outputs", outputs, body.graph->outputs().size());
+  return [=, axes = list_of(setup, "scan_input_axes", scanned),
+          backward = list_of(setup, "scan_input_directions", scanned),
+          output_axes = list_of(setup, "scan_output_axes", outputs - carried),
+          output_backward = list_of(setup, "scan_output_directions", outputs - carried)](Call& call) {
+    const std::vector<Tensor> sources = inputs_between(call, carried, inputs);
+    const auto axis_of = [&](std::size_t i) { return resolve_axis(axes[i], sources[i].rank()); };
+    const std::int64_t length = sources[0].shape()[axis_of(0)];
+    for (std::size_t i = 1; i < scanned; ++i) {
+      if (sources[i].shape()[axis_of(i)] != length) fail_input("the scanned inputs differ in length");
+    }
+    std::vector<Tensor> state = inputs_between(call, 0, carried);
+    Gathered gathered(*body.graph, carried);
+    for (std::int64_t step = 0; step < length; ++step) {
+      for (std::size_t i = 0; i < scanned; ++i)
+        state.push_back(entry_of(call, sources[i], axis_of(i), backward[i] != 0 ? length - 1 - step : step));
+      state = body.run(state);
+      gathered.take_from(state);
+    }
+    gathered.append_to(state, call, output_axes, output_backward);
+    set_outputs(call, state);
+  };
+}
+
+constexpr OpEntry kOps[] = {
+    {.op = "If", .create = branch, .max_outputs = SIZE_MAX, .takes_half = true},
+    {.op = "Loop", .create = loop, .max_outputs = SIZE_MAX, .takes_half = true},
+    {.op = "Scan", .create = scan, .max_outputs = SIZE_MAX, .takes_half = true},
+};
+
+}  // namespace
+
+std::span<const OpEntry> control_flow_ops() { return kOps; }
 
 }  // namespace qfuse::runtime

@@ -1,0 +1,38 @@
+#include "api/steps.h"
+
+#include "io/functions.h"
+#include "io/onnx_file.h"
+#include "qdq/export.h"
+#include "qdq/fusion.h"
+#include "runtime/fold_constants.h"
+#include "runtime/registry.h"
+
+namespace qfuse {
+namespace {
+
+ir::Outcome fuse_except_max_pool(const ir::Node& node) {
+  return node.is("MaxPool") ? ir::no_match : qdq::fuse_group(node);
+}
+
+}  // namespace
+
+void tidy_with_types(ir::Model& model) {
+  runtime::tidy(model);
+  io::infer_types(model);
+  runtime::tidy(model);
+}
+
+ir::Model executable(const ir::Model& model) {
+  ir::Model copy = model.clone();
+  io::expand_functions(copy, [](const ir::Node& node) { return runtime::find_op(node) != nullptr; });
+  return copy;
+}
+
+void apply_format(ir::Model& model, Format format, std::int64_t opset) {
+  constexpr std::int64_t kFirstOpsetWithIntegerMaxPool = 12;
+  if (format == Format::qoperator)
+    ir::rewrite(model, {opset < kFirstOpsetWithIntegerMaxPool ? fuse_except_max_pool : qdq::fuse_group});
+  if (format == Format::fake_quant) ir::rewrite(model, {qdq::fake_quantize_constant});
+}
+
+}  // namespace qfuse

@@ -1,0 +1,18 @@
+// Steps that several jobs share.
+#pragma once
+
+#include "graph/ir.h"
+#include "qfuse/quantize.h"
+
+namespace qfuse {
+
+/// Tidies, with type inference in between: folded constants reveal more ranks, which let more rules apply.
+void tidy_with_types(ir::Model& model);
+
+/// A copy that the executor takes: composite ops that it lacks are written out.
+ir::Model executable(const ir::Model& model);
+
+/// Turns a QDQ model into `format`, with only what `opset` allows.
+void apply_format(ir::Model& model, Format format, std::int64_t opset);
+
+}  // namespace qfuse

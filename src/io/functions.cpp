@@ -1,0 +1,125 @@
+#include "io/functions.h"
+
+#include <onnx/defs/schema.h>
+#include <onnx/inliner/inliner.h>
+
+#include "graph/copy.h"
+#include "io/onnx_file.h"
+#include "io/proto.h"
+
+namespace qfuse::io {
+namespace {
+
+constexpr char kScratchDomain[] = "qfuse.body";
+
+/// A model of this node alone, whose inputs and outputs are those of the node that are present.
+ir::Model isolated(const ir::Node& node, std::int64_t opset) {
+  ir::Model model;
+  model.opsets[""] = opset;
+  ir::NodeSpec spec = node.spec();
+  ir::Values inputs, outputs;
+  const auto stand_in = [&](ir::Values& values, ir::Values& present, const char* name) {
+    for (const ir::Value*& value : values) {
+      if (!value) continue;
+      const ir::Value* original = std::exchange(value, model.add_value(name, value->type));
+      model.edit(*value).declaration = original->declaration;
+      present.push_back(value);
+    }
+  };
+  stand_in(spec.inputs, inputs, "input");
+  stand_in(spec.outputs, outputs, "output");
+  const ir::Node& copy = model.append_node(model.graph(), std::move(spec));
+  for (const auto& [name, subgraph] : node.subgraphs()) {
+    // What the subgraph reads from around it becomes further inputs.
+    std::unordered_map<const ir::Value*, const ir::Value*> stand_ins;
+    for (const ir::Value* outer : ir::captured_values(*subgraph)) {
+      inputs.push_back(stand_ins[outer] = model.add_value("captured", outer->type));
+    }
+    ir::copy_graph(*subgraph, model, model.add_subgraph(copy, name), stand_ins);
+  }
+  model.set_graph_inputs(model.graph(), inputs);
+  model.set_graph_outputs(model.graph(), outputs);
+  return model;
+}
+
+/// A body may be written for a newer opset than its op is from. The executor takes nodes of any opset.
+std::optional<onnx::FunctionProto> body_for(const onnx::OpSchema& schema, const onnx::ModelProto& model) {
+  const onnx::NodeProto& node = model.graph().node(0);
+  if (schema.HasContextDependentFunction()) {
+    std::vector<onnx::TypeProto> types;
+    auto declared = model.graph().input().begin();
+    for (const std::string& name : node.input())
+      types.push_back(name.empty() ? onnx::TypeProto{} : (declared++)->type());
+    onnx::FunctionProto body;
+    const int version = schema.context_dependent_function_opset_versions().back();
+    if (schema.BuildContextDependentFunction(onnx::FunctionBodyBuildContextImpl(node, types), body, version))
+      return body;
+  }
+  if (!schema.HasFunction()) return std::nullopt;
+  return *schema.GetFunction(schema.function_opset_versions().back());
+}
+
+std::optional<ir::Model> expanded(const ir::Node& node, const onnx::OpSchema& schema, std::int64_t opset) {
+  onnx::ModelProto proto = export_model(
+      isolated(node, opset), [](const Tensor& tensor, onnx::TensorProto& out) { write_tensor(tensor, out); });
+  onnx::NodeProto& call = *proto.mutable_graph()->mutable_node(0);
+  for (const auto& [name, attribute] : schema.attributes()) {
+    if (attribute.default_value.has_name() && !node.spec().attributes.contains(name))
+      *call.add_attribute() = attribute.default_value;
+  }
+  std::optional<onnx::FunctionProto> body = body_for(schema, proto);
+  if (!body) return std::nullopt;
+  body->set_domain(kScratchDomain);
+  call.set_domain(kScratchDomain);
+  *proto.mutable_opset_import() = body->opset_import();
+  *proto.add_functions() = *std::move(body);
+  onnx::inliner::InlineLocalFunctions(proto);
+  ir::Model model = import_model(proto, {});
+  if (model.opset() < kOldestWorkingOpset) return raise_opset(model, kOldestWorkingOpset);
+  infer_types(model);
+  return model;
+}
+
+}  // namespace
+
+void expand_functions(ir::Model& model, FunctionRef<bool(const ir::Node&)> native) {
+  std::vector<std::pair<const ir::Node*, const onnx::OpSchema*>> calls;
+  ir::for_each_node(model.graph(), [&](const ir::Node& node) {
+    if (!node.domain().empty() || native(node)) return;
+    const onnx::OpSchema* schema = onnx::OpSchemaRegistry::Schema(node.op(), static_cast<int>(model.opset()));
+    if (schema && (schema->HasFunction() || schema->HasContextDependentFunction())) calls.emplace_back(&node, schema);
+  });
+  // Backwards, so that a node inside another's subgraph is expanded before that subgraph is copied.
+  for (auto call = calls.rbegin(); call != calls.rend(); ++call) {
+    const ir::Node& node = *call->first;
+    std::optional<ir::Model> body;
+    try {
+      body = expanded(node, *call->second, model.opset());
+    } catch (const std::runtime_error& error) {
+      fail_unsupported("{}: its function body cannot be built: {}", node.label(), error.what());
+    }
+    if (!body) continue;
+    expand_functions(*body, native);
+    ir::Values inputs = node.inputs(), outputs = node.outputs();
+    std::erase(inputs, nullptr);
+    std::erase(outputs, nullptr);
+    for (const auto& [name, subgraph] : node.subgraphs())
+      std::ranges::copy(ir::captured_values(*subgraph), std::back_inserter(inputs));
+    ir::inline_graph(body->graph(), model, node, inputs, outputs);
+  }
+  model.prune();
+}
+
+std::vector<StandardOp> standard_ops() {
+  std::map<std::string, bool> has_body;
+  for (const onnx::OpSchema& schema : onnx::OpSchemaRegistry::get_all_schemas()) {
+    if (schema.domain().empty() && !schema.Deprecated())
+      has_body[schema.Name()] = schema.HasFunction() || schema.HasContextDependentFunction();
+  }
+  std::vector<StandardOp> ops;
+  ops.reserve(has_body.size());
+  for (const auto& [name, body] : has_body) ops.push_back({name, body});
+  return ops;
+}
+
+}  // namespace qfuse::io

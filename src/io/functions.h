@@ -1,0 +1,19 @@
+// Composite ops, as the specification's own function bodies define them.
+#pragma once
+
+#include "graph/ir.h"
+
+namespace qfuse::io {
+
+/// Replaces each standard node that is not `native` by its op's function body, where the op has one.
+void expand_functions(ir::Model& model, FunctionRef<bool(const ir::Node&)> native);
+
+struct StandardOp {
+  std::string name;
+  bool has_body;
+};
+
+/// The ops of the default domain in the newest opset that the onnx library knows, by name.
+std::vector<StandardOp> standard_ops();
+
+}  // namespace qfuse::io

@@ -1,0 +1,119 @@
+#include "qdq/describe.h"
+
+#include <set>
+
+#include "core/convert.h"
+#include "graph/op_facts.h"
+#include "qdq/fusion.h"
+#include "qdq/op_table.h"
+#include "qdq/quantizer_nodes.h"
+
+namespace qfuse::qdq {
+namespace {
+
+/// A product that takes integers as they are, and has no QDQ form.
+struct IntegerProduct {
+  std::string_view op;
+  std::string_view form;
+  std::size_t weight = 1;
+};
+
+constexpr IntegerProduct kIntegerProducts[] = {
+    {"MatMulInteger", "dynamic"},          {"ConvInteger", "dynamic"},        {"DynamicQuantizeMatMul", "dynamic"},
+    {"QLinearConv", "qoperator", 3},       {"QLinearMatMul", "qoperator", 3}, {"QGemm", "qoperator", 3},
+    {"MatMulIntegerToFloat", "qoperator"}, {"MatMulNBits", "weight-only"},
+};
+
+const IntegerProduct* find_integer_product(const ir::Node& node) {
+  const auto* found = std::ranges::find(kIntegerProducts, node.op(), &IntegerProduct::op);
+  return found == std::end(kIntegerProducts) ? nullptr : found;
+}
+
+std::string type_name(const ir::Value* value) {
+  return value && value->type.element != ElementType::undefined ? std::string(name_of(value->type.element)) : "unknown";
+}
+
+/// As in "int8 per channel", or the float type of an operand that is not quantized.
+std::string describe_operand(const ir::Value* value) {
+  const ir::Node* dequantize = dequantize_of(value);
+  if (!dequantize) return type_name(value);
+  const std::string type = type_name(dequantize->input(2) ? dequantize->input(2) : dequantize->input(0));
+  const Tensor* scale = dequantize->constant_input(1);
+  if (!scale) return type + " with scales from run time";
+  if (const std::int64_t block = dequantize->integer("block_size", 0)) return text("{} in blocks of {}", type, block);
+  return type + (scale->size() == 1 ? " per tensor" : " per channel");
+}
+
+ProductDescription describe_float_op(const ir::Node& node) {
+  const ir::Outcome outcome = fuse_group(node);
+  const auto* declined = std::get_if<ir::Declined>(&outcome);
+  const bool fuses = std::holds_alternative<ir::Patch>(outcome);
+  return {.name = node.display_name(),
+          .op = node.op(),
+          .input = describe_operand(node.input(0)),
+          .weight = describe_operand(node.input(1)),
+          .bias = node.input(2) ? describe_operand(node.input(2)) : "none",
+          .fuses = fuses,
+          .reason = declined ? declined->reason : std::string(fuses ? "" : "its input is not quantized")};
+}
+
+ProductDescription describe_integer_op(const ir::Node& node, const IntegerProduct& kind) {
+  const bool packed = kind.form == "weight-only";
+  return {.name = node.display_name(),
+          .op = node.op(),
+          .input = type_name(node.input(0)),
+          .weight = packed ? text("uint{} in blocks of {}", node.integer("bits", 4), node.integer("block_size", 0))
+                           : type_name(node.input(kind.weight)),
+          .bias = "unknown",
+          .fuses = !packed,
+          .reason = packed ? "only its weight is quantized" : ""};
+}
+
+/// As in "uint8", or "uint8 limited to 0..127" where a Clip narrows it.
+std::string describe_quantizer(const ir::Node& quantize) {
+  const std::string type = type_name(quantize.input(2) ? quantize.input(2) : quantize.output());
+  const ir::Node* clip = quantize.output()->sole_consumer();
+  const std::optional<Range> bounds = clip ? ir::clamp_bounds(*clip) : std::nullopt;
+  const std::optional<QuantParams> params = activation_params(&quantize);
+  if (!bounds || !params) return type;
+  const IntegerRange limits = limits_of(params->type);
+  return text("{} limited to {}..{}", type, quantize_value(bounds->min, 1, 0, limits),
+              quantize_value(bounds->max, 1, 0, limits));
+}
+
+}  // namespace
+
+std::vector<std::string> forms_in(const ir::Graph& graph) {
+  std::set<std::string> forms;
+  bool converts = false;
+  ir::for_each_node(graph, [&](const ir::Node& node) {
+    converts |= is_quantize(node) || is_dequantize(node);
+    if (const IntegerProduct* product = find_integer_product(node)) forms.emplace(product->form);
+    if (node.op().starts_with("QLinear")) forms.emplace("qoperator");
+    if (node.is("DynamicQuantizeLinear")) forms.emplace("dynamic");
+    const OpSpec* row = find_spec(node);
+    const ir::Node* weight = row && row->role == Role::product ? dequantize_of(node.input(1)) : nullptr;
+    if (!weight) return;
+    const ir::Value* stored = weight->input(0);
+    while (stored->produced_by("Clip") || stored->produced_by("Cast")) stored = stored->producer()->input(0);
+    const ir::Node* rounding = stored->producer();
+    const bool fake = rounding && is_quantize(*rounding) &&
+                      (rounding->constant_input(0) || rounding->input(0)->produced_by("Constant"));
+    forms.emplace(fake ? "fake-quant" : dequantize_of(node.input(0)) ? "qdq" : "weight-only");
+  });
+  if (forms.empty()) forms.emplace(converts ? "qdq" : "float");
+  return {forms.begin(), forms.end()};
+}
+
+void describe(const ir::Model& model, ModelDescription& description) {
+  ir::for_each_node(model.graph(), [&](const ir::Node& node) {
+    const OpSpec* row = find_spec(node);
+    if (row && row->role == Role::product) description.products.push_back(describe_float_op(node));
+    if (const IntegerProduct* kind = find_integer_product(node))
+      description.products.push_back(describe_integer_op(node, *kind));
+    if (is_quantize(node) && node.output()) ++description.activation_quantizers[describe_quantizer(node)];
+    if (node.is("DynamicQuantizeLinear")) ++description.activation_quantizers["uint8 with scales from run time"];
+  });
+}
+
+}  // namespace qfuse::qdq
