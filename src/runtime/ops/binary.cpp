@@ -97,18 +97,95 @@ void logical(Call& call) {
   call.set_output(combine<bool, bool>(call, call.input(0), call.input(1), Function{}));
 }
 
-void power(Call& call) {
-  const Tensor& base = call.input(0);
-  if (base.type() == ElementType::float32) {
-    const Tensor exponent = converted(call.input(1), ElementType::float32);
-    call.set_output(
-        combine<float, float>(call, base, exponent, [](float x, float y) { return y == 2 ? x * x : std::pow(x, y); }));
-    return;
+/// For ops whose speed matters little: computes in the wide type T, and converts to the first operand's type.
+template <class T, class Function>
+void combine_as(Call& call, Function function) {
+  const Tensor result = combine<T, T>(call, converted(call.input(0), element_type_of<T>()),
+                                      converted(call.input(1), element_type_of<T>()), function);
+  call.set_output(converted(result, call.input(0).type()));
+}
+
+bool is_unsigned(ElementType type) { return name_of(type).starts_with("uint"); }
+
+template <class Function>
+void bitwise(Call& call) {
+  if (is_floating(call.input(0).type())) fail_element_type(call.input(0).type());
+  combine_as<std::uint64_t>(call, Function{});
+}
+
+/// A negative count turns into a huge one, and either shifts every bit out.
+Operator bit_shift(Setup& setup) {
+  return [right = setup.choice<bool>("direction", {"LEFT", "RIGHT"})](Call& call) {
+    if (is_floating(call.input(0).type())) fail_element_type(call.input(0).type());
+    const bool extends_sign = right && !is_unsigned(call.input(0).type());
+    combine_as<std::uint64_t>(call, [=](std::uint64_t x, std::uint64_t count) -> std::uint64_t {
+      if (extends_sign) return static_cast<std::int64_t>(x) >> std::min<std::uint64_t>(count, 63);
+      if (count >= 64) return 0;
+      return right ? x >> count : x << count;
+    });
+  };
+}
+
+struct Remainder {
+  bool has_sign_of_dividend;
+
+  double operator()(double a, double b) const {
+    const double rest = std::fmod(a, b);
+    if (has_sign_of_dividend) return rest;
+    if (rest == 0) return std::copysign(0.0, b);
+    return (rest < 0) == (b < 0) ? rest : rest + b;
   }
-  const Tensor result = combine<double, double>(call, converted(base, ElementType::float64),
-                                                converted(call.input(1), ElementType::float64),
-                                                [](double x, double y) { return std::pow(x, y); });
-  call.set_output(converted(result, base.type()));
+  std::uint64_t operator()(std::uint64_t a, std::uint64_t b) const {
+    if (b == 0) fail_input("an integer is divided by zero");
+    return a % b;
+  }
+  std::int64_t operator()(std::int64_t a, std::int64_t b) const {
+    if (b == 0) fail_input("an integer is divided by zero");
+    const std::int64_t rest = b == -1 ? 0 : a % b;  // the least integer over -1 would trap
+    return has_sign_of_dividend || rest == 0 || (rest < 0) == (b < 0) ? rest : rest + b;
+  }
+};
+
+Operator modulo(Setup& setup) {
+  return [remainder = Remainder{setup.flag("fmod")}](Call& call) {
+    if (is_floating(call.input(0).type())) return combine_as<double>(call, remainder);
+    if (is_unsigned(call.input(0).type())) return combine_as<std::uint64_t>(call, remainder);
+    combine_as<std::int64_t>(call, remainder);
+  };
+}
+
+void mean(Call& call) {
+  Tensor sum = converted(call.input(0), ElementType::float64);
+  for (std::size_t i = 1; i < call.input_count(); ++i) {
+    sum = combine<double, double>(call, sum, converted(call.input(i), ElementType::float64), Wrapping<std::plus<>>{});
+  }
+  const Tensor count = scalar_tensor(static_cast<double>(call.input_count()));
+  call.set_output(converted(combine<double, double>(call, sum, count, Divide{}), call.input(0).type()));
+}
+
+/// Wraps around like Mul. A negative power is truncated like Div.
+std::int64_t integer_power(std::int64_t base, std::uint64_t exponent, bool is_negative) {
+  if (is_negative && base == 0) fail_input("an integer zero is raised to a negative power");
+  if (is_negative && base != 1 && base != -1) return 0;
+  std::uint64_t result = 1;
+  for (std::uint64_t square = base; exponent != 0; exponent /= 2, square *= square) {
+    if (exponent % 2 == 1) result *= square;
+  }
+  return static_cast<std::int64_t>(result);
+}
+
+/// Takes 16-bit floats as they are, because only the base decides the type of the result.
+void power(Call& call) {
+  const ElementType base = call.input(0).type(), exponent = call.input(1).type();
+  if (!is_floating(base) && !is_floating(exponent)) {
+    combine_as<std::int64_t>(call, [is_signed = !is_unsigned(exponent)](std::int64_t x, std::int64_t y) {
+      return integer_power(x, y, is_signed && y < 0);
+    });
+  } else if (is_floating(base) && base != ElementType::float64) {
+    combine_as<float>(call, [](float x, float y) { return y == 2 ? x * x : std::pow(x, y); });
+  } else {
+    combine_as<double>(call, [](double x, double y) { return std::pow(x, y); });
+  }
 }
 
 void where(Call& call) {
@@ -140,7 +217,13 @@ constexpr OpEntry kOps[] = {
     {"Min", stateless<fold_operands<Extreme<std::less<>>>>},
     {"Max", stateless<fold_operands<Extreme<std::greater<>>>>},
     {"PRelu", stateless<fold_operands<ParametricRelu>>},
-    {"Pow", stateless<power>},
+    {"Mean", stateless<mean>},
+    {"Mod", modulo},
+    {.op = "Pow", .create = stateless<power>, .takes_half = true},
+    {"BitShift", bit_shift},
+    {"BitwiseAnd", stateless<bitwise<std::bit_and<>>>},
+    {"BitwiseOr", stateless<bitwise<std::bit_or<>>>},
+    {"BitwiseXor", stateless<bitwise<std::bit_xor<>>>},
     {"Equal", stateless<compare<std::equal_to<>>>},
     {"Less", stateless<compare<std::less<>>>},
     {"LessOrEqual", stateless<compare<std::less_equal<>>>},

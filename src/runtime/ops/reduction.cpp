@@ -1,4 +1,4 @@
-// Ops that fold whole axes.
+// Ops that fold whole axes, or whose every result depends on a whole axis.
 #include <cmath>
 #include <limits>
 
@@ -6,6 +6,8 @@
 #include "core/element_type.h"
 #include "core/shape.h"
 #include "core/strided.h"
+#include "runtime/ops/determinant.h"
+#include "runtime/ops/lines.h"
 #include "runtime/registry.h"
 
 namespace qfuse::runtime {
@@ -81,6 +83,28 @@ struct Extreme {
   }
 };
 
+/// Keeps the sum relative to the greatest value so far, so that no exponential overflows.
+struct LogSumExp {
+  struct Partial {
+    double greatest = -std::numeric_limits<double>::infinity();
+    double sum = 0;
+  };
+  template <class T>
+  static Partial start() {
+    return {};
+  }
+  template <class T>
+  static Partial fold(Partial partial, T x) {
+    if (x == partial.greatest) return {x, partial.sum + 1};  // infinities cannot be subtracted
+    if (x > partial.greatest) return {x, partial.sum * std::exp(partial.greatest - x) + 1};
+    return {partial.greatest, partial.sum + std::exp(x - partial.greatest)};
+  }
+  template <class T>
+  static T finish(Partial partial, std::int64_t /*count*/) {
+    return partial.greatest + std::log(partial.sum);
+  }
+};
+
 /// The shape with each reduced axis of length 1, or left out.
 Shape reduced_shape(const Shape& shape, const std::vector<bool>& reduced, bool keep_axes) {
   Shape result;
@@ -117,9 +141,14 @@ Operator reduce(Setup& setup) {
     const std::vector<bool> reduced =
         axis_mask(axes.empty() && !empty_means_none ? all_axes(input.rank()) : axes, input.rank());
     Tensor& output = call.output(input.type(), reduced_shape(input.shape(), reduced, keep_axes));
-    visit_number_or_bool(input.type(), [&]<class T>() {
-      fold_into<Fold, T>(input, reduced_shape(input.shape(), reduced, true), output);
-    });
+    const Shape kept_shape = reduced_shape(input.shape(), reduced, true);
+    if constexpr (std::is_same_v<Fold, LogSumExp>) {
+      Tensor wide = call.temporary(ElementType::float64, kept_shape);
+      fold_into<Fold, double>(converted(input, ElementType::float64), kept_shape, wide);
+      convert_into(wide, output);
+    } else {
+      visit_number_or_bool(input.type(), [&]<class T>() { fold_into<Fold, T>(input, kept_shape, output); });
+    }
   };
 }
 
@@ -146,10 +175,72 @@ Operator arg_extreme(Setup& setup) {
   };
 }
 
+/// Makes the output from a copy of the input in the type T, which `change(values, line)` rewrites line by line.
+template <class T, class Change>
+void rewrite_lines(Call& call, std::int64_t axis, Change change) {
+  const Tensor& input = call.input(0);
+  Tensor wide = call.temporary(element_type_of<T>(), input.shape());
+  convert_into(input, wide);
+  const std::span<T> values = wide.values<T>();
+  for_each_line(input.shape(), resolve_axis(axis, input.rank()), [&](const Line& line) { change(values, line); });
+  call.set_output(converted(wide, input.type()));
+}
+
+template <class Fold>
+Operator cumulative(Setup& setup) {
+  return [exclusive = setup.flag("exclusive"), reverse = setup.flag("reverse")](Call& call) {
+    const auto accumulate = [&]<class T>(std::span<T> values, const Line& line) {
+      T total = Fold::template start<T>();
+      for (std::int64_t i = 0; i < line.length; ++i) {
+        T& value = values[line.at(reverse ? line.length - 1 - i : i)];
+        const T before = std::exchange(total, Fold::fold(total, value));
+        value = exclusive ? before : total;
+      }
+    };
+    const auto axis = to_scalar<std::int64_t>(call.input(1));
+    if (is_floating(call.input(0).type())) return rewrite_lines<double>(call, axis, accumulate);
+    rewrite_lines<std::uint64_t>(call, axis, accumulate);
+  };
+}
+
+Operator hardmax(Setup& setup) {
+  return [axis = setup.integer("axis", -1)](Call& call) {
+    rewrite_lines<double>(call, axis, [](std::span<double> values, const Line& line) {
+      std::int64_t best = 0;
+      for (std::int64_t i = 1; i < line.length; ++i) {
+        if (values[line.at(i)] > values[line.at(best)]) best = i;
+      }
+      for (std::int64_t i = 0; i < line.length; ++i) values[line.at(i)] = i == best ? 1 : 0;
+    });
+  };
+}
+
+Operator lp_normalization(Setup& setup) {
+  const std::int64_t order = setup.integer("p", 2);
+  if (order != 1 && order != 2) fail_input("expected a p of 1 or 2, found {}", order);
+  return [order, axis = setup.integer("axis", -1)](Call& call) {
+    rewrite_lines<double>(call, axis, [=](std::span<double> values, const Line& line) {
+      double sum = 0;
+      for (std::int64_t i = 0; i < line.length; ++i) {
+        const double x = values[line.at(i)];
+        sum += order == 1 ? std::abs(x) : x * x;
+      }
+      const double norm = order == 1 ? sum : std::sqrt(sum);
+      for (std::int64_t i = 0; i < line.length; ++i) values[line.at(i)] = norm == 0 ? 0 : values[line.at(i)] / norm;
+    });
+  };
+}
+
 constexpr OpEntry kOps[] = {
     {"ArgMax", arg_extreme<std::greater<>>},
     {"ArgMin", arg_extreme<std::less<>>},
+    {"CumProd", cumulative<Product>},
+    {"CumSum", cumulative<Sum>},
+    {"Det", stateless<determinants>},
+    {"Hardmax", hardmax},
+    {"LpNormalization", lp_normalization},
     {"ReduceL2", reduce<Norm>},
+    {"ReduceLogSumExp", reduce<LogSumExp>},
     {"ReduceMax", reduce<Extreme<true>>},
     {"ReduceMean", reduce<Mean>},
     {"ReduceMin", reduce<Extreme<false>>},

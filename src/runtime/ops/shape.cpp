@@ -12,6 +12,35 @@ namespace {
 
 void identity(Call& call) { call.set_output(call.input(0)); }
 
+Operator dropout(Setup& setup) {
+  setup.ignore("seed");  // nothing is ever dropped
+  return [](Call& call) {
+    const bool trains = call.optional_input(2) && to_scalar<bool>(call.input(2));
+    const double ratio = call.optional_input(1) ? to_scalar<double>(call.input(1)) : 0.5;
+    if (trains && ratio != 0) fail_unsupported("training mode is supported only with a ratio of 0, found {}", ratio);
+    call.set_output(call.input(0));
+    if (call.output_count() > 1) {
+      std::ranges::fill(call.output(ElementType::boolean, call.input(0).shape(), 1).values<bool>(), true);
+    }
+  };
+}
+
+Operator bit_cast(Setup& setup) {
+  return [type = static_cast<ElementType>(setup.required<std::int64_t>("to"))](Call& call) {
+    const Tensor& input = call.input(0);
+    if (bits_of(type) != bits_of(input.type())) {
+      fail_input("expected a type as wide as {}, found {}", input.type(), type);
+    }
+    if (type == ElementType::boolean) {  // a bool must hold 0 or 1
+      std::transform(input.bytes(), input.bytes() + input.size(),
+                     call.output(type, input.shape()).values<bool>().begin(),
+                     [](std::byte bits) { return bits != std::byte{0}; });
+    } else {
+      std::copy_n(input.bytes(), input.byte_size(), call.output(type, input.shape()).bytes());
+    }
+  };
+}
+
 void size(Call& call) { call.set_output(scalar_tensor(static_cast<std::int64_t>(call.input(0).size()))); }
 
 Operator shape(Setup& setup) {
@@ -104,7 +133,9 @@ Operator range(Setup& setup) {
 }
 
 constexpr OpEntry kOps[] = {
+    {.op = "BitCast", .create = bit_cast, .takes_half = true},
     {"ConstantOfShape", constant_of_shape},
+    {.op = "Dropout", .create = dropout, .max_outputs = 2, .takes_half = true},
     {"Flatten", flatten},
     {"Identity", stateless<identity>},
     {"Range", range},

@@ -131,6 +131,26 @@ void logical_not(Call& call) {
   map<bool>(call, [](bool x) { return !x; });
 }
 
+template <class Predicate>
+Operator classify(Predicate predicate) {
+  return [=](Call& call) {
+    const Tensor input = converted(call.input(0), ElementType::float64);
+    std::ranges::transform(input.values<double>(),
+                           call.output(ElementType::boolean, input.shape()).values<bool>().begin(), predicate);
+  };
+}
+
+Operator is_inf(Setup& setup) {
+  return classify([negative = setup.flag("detect_negative", true), positive = setup.flag("detect_positive", true)](
+                      double x) { return std::isinf(x) && (x < 0 ? negative : positive); });
+}
+
+void bitwise_not(Call& call) {
+  const Tensor& input = call.input(0);
+  if (is_floating(input.type()) || input.type() == ElementType::boolean) fail_element_type(input.type());
+  std::transform(input.bytes(), input.bytes() + input.byte_size(), call.output_like(input).bytes(), std::bit_not{});
+}
+
 // clang-format off
 constexpr OpEntry kOps[] = {
     {"Abs",        [](Setup&) { return on_numbers([](auto x) { return magnitude(x); }); }},
@@ -145,6 +165,15 @@ constexpr OpEntry kOps[] = {
     {"Log",        [](Setup&) { return on_reals([](auto x) { return std::log(x); }); }},
     {"Sin",        [](Setup&) { return on_reals([](auto x) { return std::sin(x); }); }},
     {"Cos",        [](Setup&) { return on_reals([](auto x) { return std::cos(x); }); }},
+    {"Tan",        [](Setup&) { return on_reals([](auto x) { return std::tan(x); }); }},
+    {"Asin",       [](Setup&) { return on_reals([](auto x) { return std::asin(x); }); }},
+    {"Acos",       [](Setup&) { return on_reals([](auto x) { return std::acos(x); }); }},
+    {"Atan",       [](Setup&) { return on_reals([](auto x) { return std::atan(x); }); }},
+    {"Sinh",       [](Setup&) { return on_reals([](auto x) { return std::sinh(x); }); }},
+    {"Cosh",       [](Setup&) { return on_reals([](auto x) { return std::cosh(x); }); }},
+    {"Asinh",      [](Setup&) { return on_reals([](auto x) { return std::asinh(x); }); }},
+    {"Acosh",      [](Setup&) { return on_reals([](auto x) { return std::acosh(x); }); }},
+    {"Atanh",      [](Setup&) { return on_reals([](auto x) { return std::atanh(x); }); }},
     {"Softplus",   [](Setup&) { return on_reals([](auto x) { return softplus(x); }); }},
     {"Mish",       [](Setup&) { return on_reals([](auto x) { return x * std::tanh(softplus(x)); }); }},
     {"HardSwish",  [](Setup&) { return on_reals([](auto x) { return x * hard_sigmoid(x, 1.0F / 6, 0.5F); }); }},
@@ -153,11 +182,14 @@ constexpr OpEntry kOps[] = {
     {"Erf",        [](Setup&) { return vectorized(FloatFunction::erf, on_reals([](auto x) { return std::erf(x); })); }},
     {"Sigmoid",    [](Setup&) {
        return vectorized(FloatFunction::sigmoid, on_reals([](auto x) { return 1 / (1 + std::exp(-x)); })); }},
+    {"IsNaN",      [](Setup&) { return classify([](double x) { return std::isnan(x); }); }},
+    {"BitwiseNot", stateless<bitwise_not>},
     {.op = "Cast", .create = cast, .takes_half = true},
     {"Clip", stateless<clip>},
     {"Elu", elu},
     {"Gelu", gelu},
     {"HardSigmoid", hard_sigmoid_op},
+    {"IsInf", is_inf},
     {"LeakyRelu", leaky_relu},
     {"Not", stateless<logical_not>},
 };
