@@ -112,10 +112,7 @@ Operator gather(Setup& setup) {
     const std::size_t axis = resolve_axis(given_axis, input.rank());
     const std::int64_t length = input.shape()[axis];
     Shape indices = to_vector<std::int64_t>(positions);
-    for (std::int64_t& index : indices) {
-      if (index < -length || index >= length) fail_input("index {} is out of range for an axis of {}", index, length);
-      if (index < 0) index += length;
-    }
+    for (std::int64_t& index : indices) index = resolve_index(index, length);
     Shape shape = input.shape();
     shape.insert(shape.erase(shape.begin() + static_cast<std::ptrdiff_t>(axis)), positions.shape().begin(),
                  positions.shape().end());
@@ -194,6 +191,7 @@ Tensor concatenate(Call& call, std::span<const Tensor> parts, std::int64_t given
     shape[axis] += part.shape()[axis];
   }
   Tensor result = call.temporary(parts[0].type(), shape);
+  if (result.size() == 0) return result;
   const std::int64_t outer = element_count(shape, 0, axis);
   const std::size_t entry_bytes = element_count(shape, axis + 1, shape.size()) * bytes_of(result.type());
   std::byte* out = result.bytes();
@@ -211,6 +209,7 @@ Tensor take_along(Call& call, const Tensor& input, std::size_t axis, const Shape
   const std::int64_t length = std::exchange(shape[axis], std::ssize(indices));
   const std::int64_t outer = element_count(shape, 0, axis), inner = element_count(shape, axis + 1, shape.size());
   Tensor result = call.temporary(input.type(), shape);
+  if (result.size() == 0) return result;
   visit_by_size(input.type(), [&]<std::int64_t Size>() {
     std::byte* out = result.bytes();
     for (std::int64_t row = 0; row < outer; ++row) {
@@ -228,6 +227,15 @@ Tensor take_along(Call& call, const Tensor& input, std::size_t axis, const Shape
     }
   });
   return result;
+}
+
+Tensor take_elements(Call& call, const Tensor& input, const Shape& offsets, Shape shape) {
+  return take_along(call, input.reshaped({element_count(input.shape())}), 0, offsets).reshaped(std::move(shape));
+}
+
+std::int64_t resolve_index(std::int64_t index, std::int64_t length) {
+  if (index < -length || index >= length) fail_input("index {} is out of range for an axis of {}", index, length);
+  return index < 0 ? index + length : index;
 }
 
 Shape axes_or_leading(const Call& call, std::size_t index, std::size_t count) {

@@ -16,6 +16,12 @@ Tensor concatenate(Call& call, std::span<const Tensor> parts, std::int64_t axis)
 Tensor take_along(Call& call, const Tensor& input, std::size_t axis, const Shape& indices,
                   const Tensor* fill = nullptr);
 
+/// The elements at the row-major positions `offsets`, arranged in `shape`.
+Tensor take_elements(Call& call, const Tensor& input, const Shape& offsets, Shape shape);
+
+/// Counts a negative index from the back. Throws InputError if it is out of range.
+std::int64_t resolve_index(std::int64_t index, std::int64_t length);
+
 /// The axes in input `index`, or the first `count` if it is absent.
 Shape axes_or_leading(const Call& call, std::size_t index, std::size_t count);
 
