@@ -110,3 +110,8 @@ class Job:
 
     def quality(self, path):
         return sqnr_db(run_ort(self.model, self.samples), run_ort(path, self.samples))
+
+    def executed_ops(self, path):
+        return [
+            node["op"] for node in report("bench", path, "--data", self.data, "--seconds", 0, "--profile")["profile"]
+        ]

@@ -1,0 +1,78 @@
+"""Real and awkward models from the folder `shared` beside the checkout. Skipped without it."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from harness import FORMATS, PROGRAM, ROOT, call, report, run_ort, sqnr_db
+
+SHARED = ROOT.parent / "shared"
+pytestmark = pytest.mark.skipif(not SHARED.exists(), reason=f"{SHARED} is missing")
+
+
+def folders(kind):
+    return pytest.mark.parametrize("folder", sorted(SHARED.glob(f"data/{kind}/*/")), ids=lambda folder: folder.name)
+
+
+def samples_for(folder, count=2):
+    if (folder / "calib.npz").exists():
+        return {name: array[:count] for name, array in np.load(folder / "calib.npz").items()}
+    random, samples = np.random.default_rng(0), {}
+    about = json.loads((folder / "about.json").read_text())
+    for name, spec in about["inputs"].items():
+        shape, dtype = [count, *spec["shape"]], np.dtype(spec["dtype"])
+        if recipe := about.get("images"):
+            values = (random.uniform(0, 255, shape) - np.mean(recipe["mean"])) / np.mean(recipe["std"])
+        elif dtype.kind != "f":
+            values = random.integers(0, 64, shape)
+        else:
+            values = random.uniform(0.001, 0.01, shape) if "scale" in name else random.uniform(-1, 1, shape)
+        samples[name] = values.astype(dtype)
+    return samples
+
+
+def run_ours(model, folder):
+    report("run", model, "--data", folder / "data.npz", "-o", folder / "outputs.npz")
+    return dict(np.load(folder / "outputs.npz"))
+
+
+def test_the_judge_passes_every_tricky_case():
+    command = f"'{PROGRAM}' {{model}} --data {{calib}} -o {{out}}"
+    words = [sys.executable, "-B", SHARED / "yardstick/cases.py", SHARED / "data/tricky", command, "--as-is"]
+    done = subprocess.run(words, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@folders("wild")
+def test_a_wild_model_runs_and_quantizes(tmp_path, folder):
+    samples = samples_for(folder)
+    np.savez(tmp_path / "data.npz", **samples)
+    assert sqnr_db(run_ort(folder / "model.onnx", samples), run_ours(folder / "model.onnx", tmp_path)) > 70
+    summary = report(folder / "model.onnx", "--data", tmp_path / "data.npz", "-o", tmp_path / "out.onnx")
+    assert summary["quantized_products"] > 0
+    assert set(run_ort(tmp_path / "out.onnx", samples)) == {output["name"] for output in summary["outputs"]}
+
+
+@folders("prequantized")
+def test_a_quantized_model_runs_before_and_after_convert(tmp_path, folder):
+    model, samples = folder / "model.onnx", samples_for(folder)
+    np.savez(tmp_path / "data.npz", **samples)
+    if any(
+        node.op_type == "Constant" and node.attribute[0].t.data_type == onnx.TensorProto.FLOAT8E4M3FN
+        for node in onnx.load(model).graph.node
+    ):
+        done = call("run", model, "--data", tmp_path / "data.npz", "-o", tmp_path / "outputs.npz")
+        assert (done.returncode, "float8" in done.stderr) == (4, True)
+        return
+    converted = [tmp_path / f"{form}.onnx" for form in FORMATS]
+    for form, path in zip(FORMATS, converted, strict=True):
+        report("convert", model, "-o", path, "--format", form)
+        run_ort(path, samples)
+    # ONNX Runtime's fused kernels saturate on some of these, so it judges an unfused form, without optimizations.
+    fused = "qoperator" in report("inspect", model)["forms"]
+    expected = run_ort(converted[0] if fused else model, samples, optimize=False)
+    for path in (model, *converted):
+        assert sqnr_db(expected, run_ours(path, tmp_path)) > 25
