@@ -64,6 +64,53 @@ Operator instance_normalization(Setup& setup) {
   };
 }
 
+/// Scale and bias have a value per channel since opset 21, and one per group before.
+Operator group_normalization(Setup& setup) {
+  setup.ignore("stash_type");  // the moments are computed in double, which is at least what it asks for
+  return [groups = setup.required<std::int64_t>("num_groups"), epsilon = setup.real("epsilon", 1e-5F)](Call& call) {
+    const std::span<const float> input = call.floats(0), scale = call.floats(1), bias = call.floats(2);
+    const Shape& shape = call.input(0).shape();
+    if (shape.size() < 2 || groups < 1 || shape[1] % groups != 0)
+      fail_input("the channels of {} do not divide into {} groups", shape_text(shape), groups);
+    const std::int64_t count = std::ssize(scale);
+    if ((count != shape[1] && count != groups) || bias.size() != scale.size())
+      fail_input("expected {} or {} scales and biases, found {} and {}", shape[1], groups, count, bias.size());
+    float* output = call.output_like(call.input(0)).values<float>().data();
+    if (input.empty()) return;
+    const std::size_t sample_size = input.size() / shape[0], group_size = sample_size / groups,
+                      run = sample_size / count;
+    for (std::size_t group = 0; group < input.size(); group += group_size) {
+      const auto [mean, inverse_deviation] = moments_of(input.subspan(group, group_size), epsilon);
+      for (std::size_t start = group; start < group + group_size; start += run) {
+        const float gain = inverse_deviation * scale[start / run % count], shift = bias[start / run % count];
+        for (std::size_t i = start; i < start + run; ++i) output[i] = (input[i] - mean) * gain + shift;
+      }
+    }
+  };
+}
+
+Operator local_response_normalization(Setup& setup) {
+  const auto size = setup.required<std::int64_t>("size");
+  if (size < 1) fail_input("expected a positive size, found {}", size);
+  return [size, gain = setup.real("alpha", 1e-4F) / static_cast<float>(size), beta = setup.real("beta", 0.75F),
+          bias = setup.real("bias", 1)](Call& call) {
+    const std::span<const float> input = call.floats(0);
+    const Shape& shape = call.input(0).shape();
+    if (shape.size() < 2) fail_input("expected an input of 2 or more axes, found the shape {}", shape_text(shape));
+    float* output = call.output_like(call.input(0)).values<float>().data();
+    if (input.empty()) return;
+    for_each_channel_run(shape, 1, [&](std::int64_t channel, std::int64_t begin, std::int64_t end) {
+      std::fill(output + begin, output + end, 0.0F);
+      const std::int64_t last = std::min(size / 2, shape[1] - 1 - channel);
+      for (std::int64_t offset = -std::min((size - 1) / 2, channel); offset <= last; ++offset) {
+        const std::int64_t shift = offset * (end - begin);
+        for (std::int64_t i = begin; i < end; ++i) output[i] += input[i + shift] * input[i + shift];
+      }
+      for (std::int64_t i = begin; i < end; ++i) output[i] = input[i] * std::pow(bias + gain * output[i], -beta);
+    });
+  };
+}
+
 Operator layer_normalization(Setup& setup) {
   setup.ignore("stash_type");  // the moments are computed in double, which is at least what it asks for
   return [given_axis = setup.integer("axis", -1), epsilon = setup.real("epsilon", 1e-5F)](Call& call) {
@@ -127,8 +174,10 @@ Operator softmax(Setup& setup) {
 
 constexpr OpEntry kOps[] = {
     {"BatchNormalization", batch_normalization},
+    {"GroupNormalization", group_normalization},
     {"InstanceNormalization", instance_normalization},
     {.op = "LayerNormalization", .create = layer_normalization, .max_outputs = 3},
+    {"LRN", local_response_normalization},
     {"LogSoftmax", softmax<true>},
     {"Softmax", softmax<false>},
 };
