@@ -4,7 +4,8 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_executable(unit-tests ${sources})
 target_include_directories(unit-tests PRIVATE . "${PROJECT_SOURCE_DIR}/src")
 target_link_libraries(unit-tests PRIVATE qfuse::qfuse fmt::fmt Catch2::Catch2WithMain)
-set_property(SOURCE runtime/node_cases_test.cpp PROPERTY COMPILE_DEFINITIONS QFUSE_TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
+set_property(SOURCE qdq/operators_page_test.cpp runtime/node_cases_test.cpp
+             PROPERTY COMPILE_DEFINITIONS QFUSE_TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 if(NOT QFUSE_SANITIZE)
   target_compile_options(unit-tests PRIVATE -O1) # they take far longer to compile than to run
 endif()

@@ -1,6 +1,7 @@
 // The onnx library's own passes, applied to the IR through an outline.
 #include <onnx/shape_inference/implementation.h>
 
+#include "graph/old_defaults.h"
 #include "io/onnx_file.h"
 #include "io/proto.h"
 
@@ -26,6 +27,16 @@ void copy_types(const onnx::GraphProto& graph, ir::Model& model) {
   }
 }
 
+/// The converter passes these nodes on with another meaning.
+void expect_convertible(const ir::Model& model) {
+  ir::for_each_node(model.graph(), [&](const ir::Node& node) {
+    if (node.is("Scan") && model.opset() < 9) fail_unsupported("{} has a batch axis", node.label());
+    if (!node.is("Hardmax") || model.opset() >= 13) return;
+    const std::int64_t axis = node.integer("axis", 1);
+    if (axis != -1 && node.input(0)->rank() != axis + 1) fail_unsupported("{} spans several axes", node.label());
+  });
+}
+
 /// The converter's messages start with its own source file and a failed assertion.
 std::string_view cause_of(const std::exception& error) {
   const std::string_view message = error.what(), marker = "failed: ";
@@ -48,9 +59,11 @@ void infer_types(ir::Model& model) {
 
 ir::Model raise_opset(const ir::Model& model, std::int64_t opset) {
   try {
+    expect_convertible(model);
     onnx::ModelProto converted =
         onnx::version_conversion::ConvertVersion(export_outline(model), static_cast<int>(opset));
     ir::Model result = import_model(converted, {}, &model);
+    if (model.opset() < 11) ir::restore_old_resize_mapping(result);
     infer_types(result);
     return result;
   } catch (const std::exception& error) {

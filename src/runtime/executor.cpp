@@ -1,6 +1,7 @@
 #include "runtime/executor.h"
 
 #include "core/sequence.h"
+#include "graph/old_defaults.h"
 #include "runtime/fold_constants.h"
 #include "runtime/lowering.h"
 #include "runtime/registry.h"
@@ -32,6 +33,7 @@ void add_observers(ir::Model& model, const std::vector<std::string>& names) {
 
 ir::Model lowered(const ir::Model& original, const std::vector<std::string>& observed) {
   ir::Model model = original.clone();
+  ir::spell_out_old_defaults(model);
   add_observers(model, observed);
   tidy(model);
   expect_known_ops(model.graph());

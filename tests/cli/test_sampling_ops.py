@@ -273,3 +273,23 @@ def test_bad_input_is_named(tmp_path, op, inputs, attributes, message):
     done = call("run", job.model, "--data", job.data, "-o", tmp_path / "outputs.npz")
     assert done.returncode > 0
     assert message in done.stderr
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+@pytest.mark.parametrize(
+    ("op", "opset", "scales"), [("Upsample", 9, (1.7, 3)), ("Resize", 10, (2, 1.3)), ("Resize", 10, (0.6, 0.5))]
+)
+def test_resize_raised_from_old_opsets(tmp_path, op, opset, mode, scales):
+    assert_like_ort(one_node(tmp_path, op, [IMAGE, floats(1, 1, *scales)], opset=opset, mode=mode))
+
+
+@pytest.mark.parametrize("opset", [10, 13])
+def test_roi_align_did_not_shift_before_opset_16(tmp_path, opset):
+    assert_like_ort(one_node(tmp_path, "RoiAlign", ALIGN_INPUTS, **{**BINS, "opset": opset}))
+
+
+@pytest.mark.parametrize(("opset", "axis"), [(17, 1), (20, 2)])
+def test_default_axis_of_dft(tmp_path, opset, axis):
+    signal = normal(2, 4, 6, 1)
+    job = one_node(tmp_path, "DFT", [signal], opset=opset)
+    np.testing.assert_allclose(job.run(job.model)["y"][0, ..., :1], np.fft.fft(signal, axis=axis).real, atol=1e-5)

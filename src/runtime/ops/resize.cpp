@@ -58,7 +58,7 @@ float position_of(Mapping mapping, std::int64_t at, const Axis& axis) {
     case Mapping::half_pixel_symmetric:
       return centred + input / 2 * (1 - static_cast<float>(axis.output) / axis.extent);
     case Mapping::pytorch_half_pixel: return axis.output > 1 ? centred : 0;
-    case Mapping::align_corners: return axis.output > 1 ? index * (input - 1) / (axis.extent - 1) : 0;
+    case Mapping::align_corners: return axis.output > 1 ? index * (input - 1) / static_cast<float>(axis.output - 1) : 0;
     case Mapping::asymmetric: return index / axis.scale;
     case Mapping::tf_half_pixel_for_nn: return (index + 0.5F) / axis.scale;
     case Mapping::tf_crop_and_resize: return cropped_position(index, axis);

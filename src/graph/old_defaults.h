@@ -1,0 +1,14 @@
+// Writes out the behaviour that an op had by default before an opset changed it.
+#pragma once
+
+#include "graph/ir.h"
+
+namespace qfuse::ir {
+
+/// For a model raised from before opset 11: ONNX's converter gives its Resize nodes the newer pixel mapping.
+void restore_old_resize_mapping(Model& model);
+
+/// For the executor, which reads every node by the newest defaults. The result may not suit the model's own opset.
+void spell_out_old_defaults(Model& model);
+
+}  // namespace qfuse::ir
