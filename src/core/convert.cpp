@@ -5,10 +5,13 @@
 #include <limits>
 
 #include "core/element_type.h"
+#include "core/narrow_types.h"
 #include "core/shape.h"
 
 namespace qfuse {
 namespace {
+
+bool is_narrow(ElementType type) { return is_narrow_integer(type) || is_narrow_float(type); }
 
 template <class Visitor>
 void visit_convertible(ElementType type, Visitor&& visitor) {
@@ -41,6 +44,8 @@ To convert(From value) {
 
 void convert_into(const Tensor& source, Tensor& target) {
   ensure(source.size() == target.size(), "a conversion keeps the size");
+  if (is_narrow(target.type())) return narrow_into(source, target);
+  if (is_narrow(source.type())) return convert_into(widened(source), target);
   visit_convertible(source.type(), [&]<class From>() {
     visit_convertible(target.type(), [&]<class To>() {
       const auto* from = reinterpret_cast<const From*>(source.bytes());

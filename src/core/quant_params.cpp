@@ -2,8 +2,10 @@
 
 #include <limits>
 
+#include "core/block_params.h"
 #include "core/convert.h"
 #include "core/element_type.h"
+#include "core/narrow_types.h"
 #include "core/shape.h"
 #include "core/strided.h"
 
@@ -12,22 +14,46 @@ namespace {
 
 template <class Visitor>
 void visit_quantized(ElementType type, Visitor&& visitor) {
-  visit_among<std::uint8_t, std::int8_t, std::uint16_t, std::int16_t, std::int32_t>(type, visitor);
+  visit_among<std::uint8_t, std::int8_t, std::uint16_t, std::int16_t, std::int32_t>(unpacked_type(type), visitor);
 }
 
-void for_each_scale(const Tensor& tensor, const QuantParams& params,
-                    FunctionRef<void(std::int64_t, std::int64_t, std::int64_t)> visit) {
-  if (params.per_tensor()) return visit(0, 0, static_cast<std::int64_t>(tensor.size()));
-  const std::size_t axis = resolve_axis(params.axis, tensor.rank());
-  if (std::ssize(params.scales) != tensor.shape()[axis]) {
-    fail_input("expected {} scales for axis {}, found {}", tensor.shape()[axis], axis, params.scales.size());
+/// divide_up() would overflow on a huge block size.
+std::int64_t block_count(std::int64_t length, std::int64_t block_size) {
+  return length == 0 ? 0 : (length - 1) / block_size + 1;
+}
+
+void for_each_block_run(const Shape& shape, std::size_t axis, std::int64_t block_size,
+                        FunctionRef<void(std::int64_t, std::int64_t, std::int64_t)> visit) {
+  const std::int64_t count = element_count(shape), inner = element_count(shape, axis + 1, shape.size());
+  const std::int64_t length = shape[axis], blocks = block_count(length, block_size);
+  for (std::int64_t position = 0, outer = 0; position < count; ++outer) {
+    // Only on the last axis are the elements of a block adjacent.
+    for (std::int64_t index = 0, run = 0; index < length; index += run) {
+      run = inner == 1 ? std::min(block_size, length - index) : 1;
+      const std::int64_t first_scale = (outer * blocks + index / block_size) * inner;
+      for (std::int64_t i = 0; i < inner; ++i, position += run) visit(first_scale + i, position, position + run);
+    }
   }
-  for_each_channel_run(tensor.shape(), axis, visit);
 }
 
 }  // namespace
 
+void for_each_scale(const Shape& shape, const QuantParams& params, std::int64_t block_size,
+                    FunctionRef<void(std::int64_t, std::int64_t, std::int64_t)> visit) {
+  if (params.per_tensor()) return visit(0, 0, element_count(shape));
+  const std::size_t axis = resolve_axis(params.axis, shape.size());
+  if (block_size != 0) return for_each_block_run(shape, axis, block_size, visit);
+  if (std::ssize(params.scales) != shape[axis]) {
+    fail_input("expected {} scales for axis {}, found {}", shape[axis], axis, params.scales.size());
+  }
+  for_each_channel_run(shape, axis, visit);
+}
+
 IntegerRange limits_of(ElementType type) {
+  if (is_narrow_integer(type)) {
+    const std::int32_t count = 1 << bits_of(type), min = unpacked_type(type) == ElementType::int8 ? -count / 2 : 0;
+    return {min, min + count - 1};
+  }
   IntegerRange limits{};
   visit_quantized(type, [&]<class T>() { limits = {std::numeric_limits<T>::min(), std::numeric_limits<T>::max()}; });
   return limits;
@@ -46,6 +72,24 @@ QuantParams read_params(const Tensor& scale, const Tensor* zero_point, ElementTy
     fail_input("expected {} zero points, one per scale, found {}", scale.size(), params.zero_points.size());
   }
   return params;
+}
+
+QuantParams read_block_params(const Tensor& scale, const Tensor* zero_point, ElementType type, std::int64_t axis,
+                              const Shape& shape, std::int64_t block_size) {
+  if (block_size == 0 || scale.size() == 1) return read_params(scale, zero_point, type, axis);
+  Shape blocked = shape;
+  std::int64_t& length = blocked[resolve_axis(axis, shape.size())];
+  length = block_count(length, block_size);
+  for (const Tensor* operand : {&scale, zero_point}) {
+    if (operand && operand->shape() != blocked) {
+      fail_input("expected scales and zero points of shape {} for blocks of {}, found {}", shape_text(blocked),
+                 block_size, shape_text(operand->shape()));
+    }
+  }
+  return {.type = zero_point ? zero_point->type() : type,
+          .scales = to_vector<float>(scale),
+          .zero_points = zero_point ? to_vector<std::int32_t>(*zero_point) : std::vector(scale.size(), 0),
+          .axis = axis};
 }
 
 Tensor scale_tensor(const QuantParams& params) {
@@ -73,29 +117,42 @@ QuantParams params_for_range(Range range, Scheme scheme) {
   return {.type = scheme.type, .scales = {scale}, .zero_points = {zero_point}};
 }
 
-void quantize_into(const Tensor& real, const QuantParams& params, Tensor& integers) {
+void quantize_into(const Tensor& real, const QuantParams& params, std::int64_t block_size, Tensor& integers) {
   const IntegerRange limits = limits_of(params.type);
   const float* in = real.values<float>().data();
+  const bool packed = is_narrow_integer(params.type);
+  Tensor unpacked = packed ? Tensor(unpacked_type(params.type), real.shape()) : integers;
   visit_quantized(params.type, [&]<class T>() {
-    T* out = integers.values<T>().data();
-    for_each_scale(real, params, [&](std::int64_t channel, std::int64_t begin, std::int64_t end) {
+    T* out = unpacked.values<T>().data();
+    for_each_scale(real.shape(), params, block_size, [&](std::int64_t channel, std::int64_t begin, std::int64_t end) {
       const float scale = params.scale(channel);
       const std::int32_t zero_point = params.zero_point(channel);
       for (auto i = begin; i < end; ++i) out[i] = static_cast<T>(quantize_value(in[i], scale, zero_point, limits));
     });
   });
+  if (packed) narrow_into(unpacked, integers);
+}
+
+void dequantize_into(const Tensor& integers, const QuantParams& params, std::int64_t block_size, Tensor& real) {
+  const Tensor unpacked = widened(integers);
+  float* out = real.values<float>().data();
+  visit_quantized(params.type, [&]<class T>() {
+    const T* in = unpacked.values<T>().data();
+    for_each_scale(integers.shape(), params, block_size,
+                   [&](std::int64_t channel, std::int64_t begin, std::int64_t end) {
+                     const float scale = params.scale(channel);
+                     const std::int64_t zero_point = params.zero_point(channel);
+                     for (auto i = begin; i < end; ++i) out[i] = static_cast<float>(in[i] - zero_point) * scale;
+                   });
+  });
+}
+
+void quantize_into(const Tensor& real, const QuantParams& params, Tensor& integers) {
+  quantize_into(real, params, 0, integers);
 }
 
 void dequantize_into(const Tensor& integers, const QuantParams& params, Tensor& real) {
-  float* out = real.values<float>().data();
-  visit_quantized(params.type, [&]<class T>() {
-    const T* in = integers.values<T>().data();
-    for_each_scale(integers, params, [&](std::int64_t channel, std::int64_t begin, std::int64_t end) {
-      const float scale = params.scale(channel);
-      const std::int64_t zero_point = params.zero_point(channel);
-      for (auto i = begin; i < end; ++i) out[i] = static_cast<float>(in[i] - zero_point) * scale;
-    });
-  });
+  dequantize_into(integers, params, 0, real);
 }
 
 Tensor quantized(const Tensor& real, const QuantParams& params) {
