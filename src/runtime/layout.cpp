@@ -44,14 +44,15 @@ ir::Patch run_channels_last(ir::NodeSpec node, const std::vector<std::size_t>& d
 
 /// The rank of the image that a convolution or pool takes, where it is known, or else 0.
 std::size_t image_rank(const ir::Node& node) {
-  const bool is_conv = is_any_of(node, {"Conv", "ConvTranspose", "QLinearConv"});
+  const bool has_scales = node.is("QLinearConv") || node.is("QLinearConvTranspose", kPrivate);
+  const bool is_conv = has_scales || is_any_of(node, {"Conv", "ConvInteger", "ConvTranspose"});
   if (!is_conv && !is_any_of(node, {"MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool"}) &&
       !is_any_of(node, {"QLinearAveragePool", "QLinearGlobalAveragePool"}, ir::kMicrosoft)) {
     return 0;
   }
   if (!node.input(0) || node.input(0)->constant() || !node.output() || node.output(1)) return 0;
   if (const std::size_t axes = node.attribute("kernel_shape", Shape{}).size()) return axes + 2;
-  if (is_conv) return node.input(node.is("QLinearConv") ? 3 : 1)->rank().value_or(0);
+  if (is_conv) return node.input(has_scales ? 3 : 1)->rank().value_or(0);
   return restored_rank(node.input(0));
 }
 
@@ -63,10 +64,15 @@ ir::Outcome enter_channels_last(const ir::Node& node) {
   return run_channels_last(std::move(spec), {0}, rank);
 }
 
+/// Whether the op runs in either layout, once it is told which.
+bool can_be_marked(const ir::Node& node) {
+  return node.is("QLinearResize", kPrivate) && node.integer(kChannelsLast, 0) == 0;
+}
+
 /// The inputs that an op treats element by element, whatever the order of their axes.
 std::vector<std::size_t> layout_free_inputs(const ir::Node& node) {
   const bool converts = (qdq::is_quantize(node) || qdq::is_dequantize(node)) && qdq::activation_params(&node);
-  if (converts || is_pointwise(node) || node.domain() == kPrivate ||
+  if (converts || is_pointwise(node) || is_any_of(node, {"Table", "Observe"}, kPrivate) ||
       is_any_of(node, {"QLinearSigmoid", "QLinearLeakyRelu"}, ir::kMicrosoft)) {
     return {0};
   }
@@ -82,7 +88,7 @@ std::vector<std::size_t> layout_free_inputs(const ir::Node& node) {
 
 ir::Outcome sink_transpose(const ir::Node& node) {
   if (std::ranges::none_of(node.inputs(), restored_rank)) return ir::no_match;
-  const std::vector<std::size_t> data = layout_free_inputs(node);
+  const std::vector<std::size_t> data = can_be_marked(node) ? std::vector<std::size_t>{0} : layout_free_inputs(node);
   std::size_t rank = 0;
   for (const std::size_t index : data) rank = std::max(rank, restored_rank(node.input(index)));
   if (rank == 0 || (!node.outputs().empty() && !node.output())) return ir::no_match;
@@ -98,6 +104,7 @@ ir::Outcome sink_transpose(const ir::Node& node) {
     return patch;
   }
   ir::NodeSpec spec = node.spec();
+  if (can_be_marked(node)) spec.attributes[kChannelsLast] = std::int64_t{1};
   if (node.op().ends_with("Concat")) {
     spec.attributes["axis"] = to_channels_first(rank)[resolve_axis(node.integer("axis", 0), rank)];
   }

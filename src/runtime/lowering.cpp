@@ -1,14 +1,57 @@
 #include "runtime/lowering.h"
 
 #include "core/convert.h"
+#include "core/element_type.h"
 #include "graph/op_facts.h"
 #include "qdq/fusion.h"
 #include "qdq/quantizer_nodes.h"
+#include "runtime/integer_groups.h"
 #include "runtime/registry.h"
 
 namespace qfuse::runtime {
+namespace {
+
+/// A pointwise `function` of the DQ's output, which is multiplied by that output again if `gated`.
+struct Curve {
+  const ir::Node* dequantize = nullptr;
+  const ir::Node* function = nullptr;
+  bool gated = false;
+
+  Tensor operator()(const Tensor& arguments) const {
+    std::vector<const Tensor*> inputs{&arguments};
+    for (std::size_t i = 1; i < function->inputs().size(); ++i) inputs.push_back(function->constant_input(i));
+    Tensor results = evaluate(*function, inputs)[0].clone();
+    if (gated) {
+      const std::span<float> gates = results.values<float>();
+      std::ranges::transform(arguments.values<float>(), gates, gates.begin(), std::multiplies());
+    }
+    return results;
+  }
+};
+
+/// Without a DQ if the node ends no curve.
+Curve curve_ending_in(const ir::Node& node) {
+  if (is_pointwise(node)) return {qdq::dequantize_of(node.input(0)), &node};
+  if (!node.is("Mul")) return {};
+  for (const std::size_t side : {0, 1}) {
+    const ir::Node *plain = qdq::dequantize_of(node.input(side)), *gate = node.input(1 - side)->producer();
+    const ir::Node* gated = plain && gate && is_pointwise(*gate) ? qdq::dequantize_of(gate->input(0)) : nullptr;
+    // Some tools give each reader its own copy of a DQ.
+    if (gated && gated->input(0) == plain->input(0) && qdq::activation_params(gated) == qdq::activation_params(plain))
+      return {plain, gate, true};
+  }
+  return {};
+}
+
+bool takes_clamp(const ir::Node& node) {
+  return node.is("Conv") || node.is("QLinearConv") || node.is("QLinearConvTranspose", kPrivate);
+}
+
+}  // namespace
 
 bool is_pointwise(const ir::Node& node) {
+  // Elements that share a byte cannot be transposed.
+  if (node.is("Cast")) return bits_of(static_cast<ElementType>(node.integer("to", 0))) >= 8;
   if (std::ranges::none_of(unary_ops(), [&](const OpEntry& entry) { return node.is(entry.op, entry.domain); }))
     return false;
   return std::all_of(node.inputs().begin() + 1, node.inputs().end(), [](const ir::Value* input) {
@@ -36,32 +79,24 @@ ir::Outcome move_clamp_behind_quantize(const ir::Node& quantize) {
 }
 
 ir::Outcome tabulate(const ir::Node& quantize) {
-  const ir::Node* function = qdq::is_quantize(quantize) && quantize.input(0) ? quantize.input(0)->producer() : nullptr;
-  if (!function || !is_pointwise(*function)) return ir::no_match;
-  const ir::Node* dequantize = qdq::dequantize_of(function->input(0));
-  const std::optional<QuantParams> from = qdq::activation_params(dequantize), to = qdq::activation_params(&quantize);
+  const ir::Node* last = qdq::is_quantize(quantize) && quantize.input(0) ? quantize.input(0)->producer() : nullptr;
+  const Curve curve = last ? curve_ending_in(*last) : Curve{};
+  if (!curve.dequantize) return ir::no_match;
+  const std::optional<QuantParams> from = qdq::activation_params(curve.dequantize);
+  const std::optional<QuantParams> to = qdq::activation_params(&quantize);
   if (!from || !to) return ir::no_match;
-
-  Tensor every_byte(from->type, {256});
-  for (int bits = 0; bits < 256; ++bits) every_byte.bytes()[bits] = static_cast<std::byte>(bits);
-  const Tensor arguments = dequantized(every_byte, *from);
-  std::vector<const Tensor*> inputs{&arguments};
-  for (std::size_t i = 1; i < function->inputs().size(); ++i) inputs.push_back(function->constant_input(i));
-  const Tensor table = quantized(evaluate(*function, inputs)[0], *to);
-
   ir::Patch patch;
-  patch.add({.op = "Table",
-             .inputs = {dequantize->input(0), patch.constant("table", table)},
-             .outputs = quantize.outputs(),
-             .domain = kPrivate,
-             .name = function->name()});
+  ir::NodeSpec table = table_node(curve.dequantize->input(0), *from, *to, curve, patch);
+  table.outputs = quantize.outputs();
+  table.name = last->name();
+  patch.add(std::move(table));
   return patch;
 }
 
 ir::Outcome fuse_clamp_into_conv(const ir::Node& clamp) {
   const std::optional<Range> bounds = ir::clamp_bounds(clamp);
   const ir::Node* conv = bounds && clamp.input(0)->sole_consumer() ? clamp.input(0)->producer() : nullptr;
-  if (!bounds || !conv || !(conv->is("Conv") || conv->is("QLinearConv"))) return ir::no_match;
+  if (!bounds || !conv || !takes_clamp(*conv)) return ir::no_match;
   if (conv->spec().attributes.contains(kClampMin) || !(bounds->min <= bounds->max)) return ir::no_match;
   ir::NodeSpec spec = conv->spec();
   spec.attributes[kClampMin] = bounds->min;
@@ -72,7 +107,7 @@ ir::Outcome fuse_clamp_into_conv(const ir::Node& clamp) {
 
 void lower(ir::Model& model) {
   ir::rewrite(model, {qdq::drop_redundant_clamp, move_clamp_behind_quantize, qdq::cancel_requantize});
-  ir::rewrite(model, {qdq::fuse_group});
+  ir::rewrite(model, {qdq::fuse_group, fuse_private_group});
   ir::rewrite(model, {tabulate, fuse_clamp_into_conv});
   keep_channels_last(model);
 }

@@ -1,5 +1,5 @@
 // The rewrites between a model and the executor's steps. After the shared fusion they are private: they use ops
-// and attributes that no file has, and none of them changes an integer result.
+// and attributes that no file has, and only those in integer_groups.h can change an integer result.
 #pragma once
 
 #include "graph/rewrite.h"
@@ -15,10 +15,11 @@ inline constexpr char kChannelsLast[] = "channels_last";
 /// Q(clamp(x)) -> Clip(Q(x)) on the integers, so that the Q meets its producer. Exact, since Q is monotonic.
 ir::Outcome move_clamp_behind_quantize(const ir::Node& quantize);
 
-/// Q(f(DQ(x))) -> a table look-up, for an element-wise f.
+/// Q(f(DQ(x))) -> a table look-up, for an element-wise f, or x times one, as SiLU is.
 ir::Outcome tabulate(const ir::Node& quantize);
 
-/// clamp(Conv(x)) -> Conv(x) with the clamp in its epilogue, in float or on integers.
+/// clamp(Conv(x)) -> Conv(x) with the clamp in its epilogue, in float or on integers. Also for the
+/// integer ConvTranspose.
 ir::Outcome fuse_clamp_into_conv(const ir::Node& clamp);
 
 /// Runs convolutions and pools channels-last between two Transposes, and moves those down through the ops that
@@ -32,7 +33,7 @@ bool is_pointwise(const ir::Node& node);
 Shape to_channels_last(std::size_t rank);
 Shape to_channels_first(std::size_t rank);
 
-/// All of the above, around qdq::fuse_group.
+/// All of the above, around qdq::fuse_group and fuse_private_group.
 void lower(ir::Model& model);
 
 }  // namespace qfuse::runtime

@@ -1,3 +1,4 @@
+#include "core/convert.h"
 #include "core/shape.h"
 #include "runtime/lowering.h"
 #include "runtime/ops/image.h"
@@ -76,14 +77,10 @@ class QLinearConv : Convolution {
     });
     const kernels::ByteInput input = byte_input(call, {0});
     const kernels::ByteOutput output = byte_output(call, shape.output(), 6, call.input(0).type());
-    kernels::ByteRounding rounding = output.params.rounding();
-    const IntegerRange limits{rounding.min, rounding.max};
-    rounding.min = quantize_value(clamp_.min, 1, 0, limits);
-    rounding.max = quantize_value(clamp_.max, 1, 0, limits);
     convolve(call.kernels(), shape.window, input, filter,
              {.bias = bias_operand<std::int32_t>(call, 8, channels),
               .multipliers = multipliers(input.params.scale, params, output.params.scale),
-              .rounding = rounding},
+              .rounding = clamped_rounding(output.params, clamp_)},
              output.values);
     call.resources().work.integer += shape.multiply_adds();
   }
@@ -93,7 +90,37 @@ class QLinearConv : Convolution {
   Derived<Weight> weight_;
 };
 
-constexpr OpEntry kOps[] = {{"Conv", create_on_images<FloatConv>}, {"QLinearConv", create_on_images<QLinearConv>}};
+class ConvInteger : Convolution {
+ public:
+  explicit ConvInteger(Setup& setup) : Convolution(setup), filter_(setup.are_constant({1, 3})) {}
+
+  void operator()(Call& call) {
+    const Tensor &input = call.input(0), &weight = call.input(1);
+    const Geometry shape = geometry(input.shape(), weight.shape());
+    const auto& filter = filter_.get([&] {
+      const auto zero_points = to_vector<std::int32_t>(zero_point_operand(call, 3, weight));
+      if (zero_points.size() != 1 && std::ssize(zero_points) != shape.filter.output_channels()) {
+        fail_input("expected 1 or {} weight zero points, found {}", shape.filter.output_channels(), zero_points.size());
+      }
+      return pack_filter(call.kernels().isa(), shape.filter,
+                         {weight.bytes(), weight.type() == ElementType::int8, shape.strides(), zero_points});
+    });
+    const kernels::ByteParams params{.zero_point = to_scalar<std::int32_t>(zero_point_operand(call, 2, input)),
+                                     .is_signed = input.type() == ElementType::int8};
+    convolve(call.kernels(), shape.window, {input.bytes(), params}, filter, {kernels::IntegerEpilogue::Output::sums},
+             call.output(ElementType::int32, shape.output()).bytes());
+    call.resources().work.integer += shape.multiply_adds();
+  }
+
+ private:
+  Derived<kernels::IntegerFilter> filter_;
+};
+
+constexpr OpEntry kOps[] = {
+    {"Conv", create_on_images<FloatConv>},
+    {"ConvInteger", create_on_images<ConvInteger>},
+    {"QLinearConv", create_on_images<QLinearConv>},
+};
 
 }  // namespace
 

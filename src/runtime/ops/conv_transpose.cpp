@@ -1,6 +1,8 @@
 // ConvTranspose: one matrix product gives each input pixel's contribution at every tap, and those are added up.
 #include "core/shape.h"
 #include "core/strided.h"
+#include "kernels/rounding.h"
+#include "runtime/lowering.h"
 #include "runtime/ops/image.h"
 #include "runtime/ops/operands.h"
 #include "runtime/registry.h"
@@ -27,56 +29,70 @@ Shape scatter_targets(const kernels::Window& window) {
   return targets;
 }
 
-class ConvTranspose {
- public:
-  explicit ConvTranspose(Setup& setup)
+/// `values` over and over, to make `count` of them.
+template <class T>
+std::vector<T> repeated(std::span<const T> values, std::int64_t count) {
+  std::vector<T> result(count);
+  for (std::size_t i = 0; i < result.size() && !values.empty(); ++i) result[i] = values[i % values.size()];
+  return result;
+}
+
+struct Geometry {
+  kernels::Window window;
+  std::int64_t groups, inputs, outputs;  // the channels are per group
+
+  std::int64_t channels() const { return groups * outputs; }
+  Shape output() const { return output_shape(window, channels()); }
+  kernels::FilterShape filter() const { return {groups, window.taps() * outputs, inputs}; }
+  kernels::WeightStrides strides() const { return {inputs, 1, 0}; }
+  std::int64_t multiply_adds(const Tensor& input) const { return count_of(input) * filter().outputs; }
+
+  /// The weight as [group, tap, output, input].
+  Tensor by_column(const Tensor& weight) const {
+    return transposed(weight.reshaped({groups, inputs, outputs, window.taps()}), {0, 3, 2, 1});
+  }
+};
+
+/// Adds each input pixel's products to `sums`, the whole output. `multiply(rows, first input element, products)`
+/// computes them for one image.
+template <class T, class Multiply>
+void add_products(Call& call, const Geometry& shape, std::span<T> sums, Multiply multiply) {
+  if (sums.empty() || call.input(0).size() == 0) return;
+  const Shape targets = scatter_targets(shape.window);
+  const std::int64_t taps = shape.window.taps(), pixels = std::ssize(targets) / taps;
+  const std::int64_t groups = shape.groups, outputs = shape.outputs, batch = shape.window.batch;
+  Tensor products = call.temporary(element_type_of<T>(), {pixels, groups, taps, outputs});
+  for (std::int64_t sample = 0; sample < batch; ++sample) {
+    multiply(kernels::Window{.batch = pixels}, sample * pixels * groups * shape.inputs, products);
+    T* const out = sums.data() + sample * (std::ssize(sums) / batch);
+    const T* product = products.values<T>().data();
+    for (std::int64_t line = 0; line < pixels * groups; ++line) {
+      for (std::int64_t tap = 0; tap < taps; ++tap, product += outputs) {
+        const std::int64_t target = targets[line / groups * taps + tap];
+        if (target < 0) continue;
+        T* sum = out + (target * groups + line % groups) * outputs;
+        std::transform(product, product + outputs, sum, sum, std::plus());
+      }
+    }
+  }
+}
+
+/// What the float and the integer form have in common.
+class TransposedConvolution {
+ protected:
+  explicit TransposedConvolution(Setup& setup)
       : attributes_(setup, /*has_ceil_mode=*/false),
         groups_(setup.integer("group", 1)),
         output_padding_(setup.integers("output_padding")),
-        output_shape_(setup.integers("output_shape")),
-        filter_(setup.are_constant({1})) {}
+        output_shape_(setup.integers("output_shape")) {}
 
-  void operator()(Call& call) {
-    const float* input = call.floats(0).data();
-    const Shape &image = call.input(0).shape(), &weight = call.input(1).shape();
+  Geometry geometry(const Shape& image, const Shape& weight) const {
     if (weight.size() < 3 || element_count(weight) == 0 || groups_ < 1 || weight[0] % groups_ != 0 ||
         weight[0] != image.back()) {
       fail_input("a weight of shape {} in {} groups does not suit {} input channels", shape_text(weight), groups_,
                  image.back());
     }
-    const kernels::Window window = spread(image, {weight.begin() + 2, weight.end()});
-    const std::int64_t inputs = weight[0] / groups_, outputs = weight[1], channels = groups_ * outputs,
-                       taps = window.taps();
-    const auto& filter = filter_.get([&] {
-      const Tensor by_column = transposed(call.input(1).reshaped({groups_, inputs, outputs, taps}), {0, 3, 2, 1});
-      return kernels::pack_filter(call.kernels().isa(), {groups_, taps * outputs, inputs},
-                                  by_column.values<float>().data(), {inputs, 1, 0});
-    });
-
-    Tensor& result = call.output(ElementType::float32, output_shape(window, channels));
-    const std::span<float> sums = result.values<float>();
-    const std::span<const float> bias = bias_operand<float>(call, 2, channels);
-    for (auto pixel = sums.begin(); pixel != sums.end(); pixel += channels) {
-      bias.empty() ? std::fill_n(pixel, channels, 0.0F) : std::copy(bias.begin(), bias.end(), pixel);
-    }
-    const Shape targets = scatter_targets(window);
-    const std::int64_t pixels = std::ssize(targets) / taps;
-    Tensor products = call.temporary(ElementType::float32, {pixels, groups_, taps, outputs});
-    for (std::int64_t sample = 0; sample < window.batch; ++sample) {
-      convolve(call.kernels(), {.batch = pixels}, input + sample * pixels * weight[0], filter, {},
-               products.values<float>().data());
-      float* const out = sums.data() + sample * (std::ssize(sums) / window.batch);
-      const float* product = products.values<float>().data();
-      for (std::int64_t line = 0; line < pixels * groups_; ++line) {
-        for (std::int64_t tap = 0; tap < taps; ++tap, product += outputs) {
-          const std::int64_t target = targets[line / groups_ * taps + tap];
-          if (target < 0) continue;
-          float* sum = out + target * channels + line % groups_ * outputs;
-          std::transform(product, product + outputs, sum, sum, std::plus());
-        }
-      }
-    }
-    call.resources().work.floating += window.batch * pixels * element_count(weight);
+    return {spread(image, {weight.begin() + 2, weight.end()}), groups_, weight[0] / groups_, weight[1]};
   }
 
  private:
@@ -104,10 +120,91 @@ class ConvTranspose {
   WindowAttributes attributes_;
   std::int64_t groups_;
   Shape output_padding_, output_shape_;
+};
+
+class ConvTranspose : TransposedConvolution {
+ public:
+  explicit ConvTranspose(Setup& setup) : TransposedConvolution(setup), filter_(setup.are_constant({1})) {}
+
+  void operator()(Call& call) {
+    const float* input = call.floats(0).data();
+    const Geometry shape = geometry(call.input(0).shape(), call.input(1).shape());
+    const auto& filter = filter_.get([&] {
+      return pack_filter(call.kernels().isa(), shape.filter(), shape.by_column(call.input(1)).values<float>().data(),
+                         shape.strides());
+    });
+    const std::span<float> sums = call.output(ElementType::float32, shape.output()).values<float>();
+    const std::vector<float> bias = repeated(bias_operand<float>(call, 2, shape.channels()), shape.channels());
+    for (auto pixel = sums.begin(); pixel != sums.end();) pixel = std::ranges::copy(bias, pixel).out;
+    add_products(call, shape, sums, [&](const kernels::Window& rows, std::int64_t first, Tensor& products) {
+      convolve(call.kernels(), rows, input + first, filter, {}, products.values<float>().data());
+    });
+    call.resources().work.floating += shape.multiply_adds(call.input(0));
+  }
+
+ private:
   Derived<kernels::FloatFilter> filter_;
 };
 
-constexpr OpEntry kOps[] = {{"ConvTranspose", create_on_images<ConvTranspose>}};
+/// Takes QLinearConv's inputs, but with a float bias. Scales per channel follow axis 1 of the weight, so the
+/// groups share them.
+class QLinearConvTranspose : TransposedConvolution {
+ public:
+  explicit QLinearConvTranspose(Setup& setup)
+      : TransposedConvolution(setup),
+        clamp_{setup.real(kClampMin, -INFINITY), setup.real(kClampMax, INFINITY)},
+        filter_(setup.are_constant({3, 5})) {}
+
+  void operator()(Call& call) {
+    const Geometry shape = geometry(call.input(0).shape(), call.input(3).shape());
+    const QuantParams weight = weight_params(call, {3}, shape.outputs);
+    const auto& filter = filter_.get([&] {
+      return pack_filter(call.kernels().isa(), shape.filter(),
+                         {shape.by_column(call.input(3)).bytes(), weight.type == ElementType::int8, shape.strides(),
+                          repeated<std::int32_t>(weight.zero_points, shape.filter().output_channels())});
+    });
+    const kernels::ByteInput input = byte_input(call, {0});
+    // Unsigned, so that they wrap as the kernels' sums do.
+    Tensor storage = call.temporary(ElementType::uint32, shape.output());
+    const std::span<std::uint32_t> sums = storage.values<std::uint32_t>();
+    std::ranges::fill(sums, 0);
+    add_products(call, shape, sums, [&](const kernels::Window& rows, std::int64_t first, Tensor& products) {
+      convolve(call.kernels(), rows, {input.values + first, input.params}, filter,
+               {kernels::IntegerEpilogue::Output::sums}, products.bytes());
+    });
+    const kernels::ByteOutput output = byte_output(call, shape.output(), 6, call.input(0).type());
+    requantize(call, sums, shape.channels(), multipliers(input.params.scale, weight, output.params.scale), output);
+    call.resources().work.integer += shape.multiply_adds(call.input(0));
+  }
+
+ private:
+  void requantize(Call& call, std::span<const std::uint32_t> sums, std::int64_t channels,
+                  std::span<const float> per_channel, const kernels::ByteOutput& output) const {
+    // Several pixels at a time, so that few channels still fill the vectors.
+    const std::int64_t period = round_up(256, channels), count = std::ssize(sums);
+    const std::vector<float> factors = repeated(per_channel, period);
+    std::vector<float> offsets = repeated(bias_operand<float>(call, 8, channels), period);
+    for (float& offset : offsets) offset /= output.params.scale;
+    const kernels::ByteRounding rounding = clamped_rounding(output.params, clamp_);
+    call.kernels().parallel_for(divide_up(count, period), period / 2, [&](std::int64_t begin, std::int64_t end) {
+      for (std::int64_t start = begin * period; start < end * period; start += period) {
+        const auto compute = [&](std::int64_t first, std::int64_t size, float* values) {
+          for (std::int64_t i = first; i < first + size; ++i)
+            *values++ = static_cast<float>(static_cast<std::int32_t>(sums[start + i])) * factors[i] + offsets[i];
+        };
+        round_computed(call.kernels(), std::min(period, count - start), rounding, output.values + start, compute);
+      }
+    });
+  }
+
+  Range clamp_;
+  Derived<kernels::IntegerFilter> filter_;
+};
+
+constexpr OpEntry kOps[] = {
+    {"ConvTranspose", create_on_images<ConvTranspose>},
+    {"QLinearConvTranspose", create_on_images<QLinearConvTranspose>, kPrivate},
+};
 
 }  // namespace
 

@@ -1,6 +1,8 @@
 // Matrix products, in float and on integers.
+#include "core/convert.h"
 #include "core/shape.h"
 #include "core/strided.h"
+#include "runtime/ops/conversion.h"
 #include "runtime/ops/movement.h"
 #include "runtime/ops/operands.h"
 #include "runtime/registry.h"
@@ -15,6 +17,7 @@ struct Problem {
   Tensor left;  // not transposed
   std::int64_t rows, depth, columns;
   kernels::WeightStrides right_strides;
+  Shape right_stack;
   std::int64_t right_matrices;
   Shape output;
   std::vector<std::pair<std::int64_t, std::int64_t>> pairs;  // which two matrices give each one of the output
@@ -37,6 +40,7 @@ Problem describe(const Tensor& left, const Shape& right, bool right_transposed) 
       right_transposed ? kernels::WeightStrides{problem.depth, 1, 0} : kernels::WeightStrides{1, problem.columns, 0};
   a.resize(a.size() - 2);
   b.resize(b.size() - 2);
+  problem.right_stack = b;
   problem.right_matrices = element_count(b);
   const Shape stack = problem.output = broadcast_shape(a, b);
   if (left.rank() > 1) problem.output.push_back(problem.rows);
@@ -138,8 +142,39 @@ struct Signature {
   OperandAt left, right;
   std::size_t integer_bias = kAbsent;
   std::size_t float_bias = kAbsent;
-  std::size_t output_scale = kAbsent;  // without it, the output is float
+  std::size_t output_scale = kAbsent;  // without it the output is float, or int32 if the operands have no scales
 };
+
+/// The parameters of an operand. Each list has one value, or one for every row on the left or column on the right.
+struct LineParams {
+  std::vector<float> scales;
+  std::vector<std::int32_t> zero_points;
+  bool is_signed;
+
+  /// `lines` is the operand's shape, with 1 for the axis that is summed over. A vector has the shape `vector_as`.
+  LineParams(Call& call, OperandAt at, const Shape& lines, const Shape& vector_as) {
+    const auto spread = [&](const Tensor& given) {
+      if (given.size() == 1) return given;
+      if (given.rank() == 1 && count_of(given) != element_count(vector_as))
+        fail_input("expected 1 or {} scales and zero points, found {}", element_count(vector_as), given.size());
+      const Tensor all = expand(call, given.rank() == 1 ? given.reshaped(vector_as) : given, lines);
+      return all.reshaped({count_of(all)});
+    };
+    const Tensor& values = call.input(at.values);
+    zero_points = to_vector<std::int32_t>(spread(zero_point_operand(call, at.zero_point, values)));
+    scales = at.scale == kAbsent ? std::vector{1.0F}
+                                 : byte_params(spread(call.input(at.scale)), nullptr, values.type()).scales;
+    is_signed = values.type() == ElementType::int8;
+  }
+
+  bool is_uniform() const { return scales.size() == 1 && zero_points.size() == 1; }
+};
+
+/// The entries of a list in LineParams that belong to part `index`, of `size` lines.
+template <class T>
+std::span<const T> part_of(const std::vector<T>& values, std::int64_t index, std::int64_t size) {
+  return values.size() == 1 ? std::span(values) : std::span(values).subspan(index * size, size);
+}
 
 class IntegerProduct {
  public:
@@ -151,45 +186,79 @@ class IntegerProduct {
 
   void operator()(Call& call) {
     const Problem problem = orientation_.problem(call, call.input(at_.right.values));
-    const QuantParams right = weight_params(call, at_.right, problem.columns);
-    const kernels::ByteParams left = byte_input(call, at_.left).params;
-    const bool rounds = call.optional_input(at_.output_scale) != nullptr;
-    Tensor floats = rounds ? Tensor{} : call.output(ElementType::float32, problem.output);
+    const bool rounds = call.optional_input(at_.output_scale) != nullptr, scaled = at_.left.scale != kAbsent;
+    Tensor wide = rounds ? Tensor{} : call.output(scaled ? ElementType::float32 : ElementType::int32, problem.output);
     const kernels::ByteOutput output = rounds ? byte_output(call, problem.output, at_.output_scale, problem.left.type())
-                                              : kernels::ByteOutput{floats.bytes()};
+                                              : kernels::ByteOutput{wide.bytes()};
     if (element_count(problem.output) == 0) return;
     if (problem.depth == 0) fail_unsupported("an integer product over an empty axis is not supported");
-
-    const auto& filters = filters_.get([&] {
-      std::vector<kernels::IntegerFilter> packed(problem.right_matrices);
-      for (std::int64_t i = 0; i < problem.right_matrices; ++i) {
-        const std::byte* values = call.input(at_.right.values).bytes() + i * problem.depth * problem.columns;
-        packed[i] =
-            kernels::pack_filter(call.kernels().isa(), problem.filter(),
-                                 {values, right.type == ElementType::int8, problem.right_strides, right.zero_points});
-      }
-      return packed;
-    });
-    const std::vector<float> scales = multipliers(alpha_ * left.scale, right, output.params.scale);
-    const kernels::IntegerEpilogue epilogue{rounds ? Output::bytes : Output::floats,
-                                            bias_operand<std::int32_t>(call, at_.integer_bias, problem.columns), scales,
-                                            output.params.rounding()};
-    std::byte* out = output.values;
-    for (const auto& [matrix, filter] : problem.pairs) {
-      const kernels::ByteInput rows{problem.left.bytes() + matrix * problem.rows * problem.depth, left};
-      convolve(call.kernels(), {.batch = problem.rows}, rows, filters[filter], epilogue, out);
-      out += problem.rows * problem.columns * (rounds ? 1 : 4);
-    }
-    if (!rounds) scale_and_add(call, floats, 1, call.optional_input(at_.float_bias), 1);
+    multiply(call, problem, rounds ? Output::bytes : scaled ? Output::floats : Output::sums, output);
+    if (scaled && !rounds) scale_and_add(call, wide, 1, call.optional_input(at_.float_bias), 1);
     call.resources().work.integer += problem.multiply_adds();
   }
 
  private:
+  void multiply(Call& call, const Problem& problem, Output kind, const kernels::ByteOutput& output) {
+    Shape rows = problem.left.shape(), columns = problem.right_stack;
+    rows.back() = 1;
+    columns.insert(columns.end(), {1, problem.columns});
+    const LineParams left(call, at_.left, rows, {rows.size() > 1 ? rows.end()[-2] : 1, 1});
+    const LineParams right(call, at_.right, columns, {problem.columns});
+    const auto& filters = filters_.get([&] { return pack(call, problem, right); });
+    const auto bias = bias_operand<std::int32_t>(call, at_.integer_bias, problem.columns);
+
+    // The kernel takes rows that share their parameters.
+    const std::int64_t together = left.is_uniform() ? problem.rows : 1;
+    std::byte* out = output.values;
+    for (const auto& [matrix, filter] : problem.pairs) {
+      const std::span<const float> right_scales = part_of(right.scales, filter, problem.columns);
+      const QuantParams weight{.scales = {right_scales.begin(), right_scales.end()}};
+      for (std::int64_t row = matrix * problem.rows; row < (matrix + 1) * problem.rows; row += together) {
+        const kernels::ByteParams params{part_of(left.scales, row, 1)[0], part_of(left.zero_points, row, 1)[0],
+                                         left.is_signed};
+        convolve(
+            call.kernels(), {.batch = together}, {problem.left.bytes() + row * problem.depth, params}, filters[filter],
+            {kind, bias, multipliers(alpha_ * params.scale, weight, output.params.scale), output.params.rounding()},
+            out);
+        out += together * problem.columns * (kind == Output::bytes ? 1 : 4);
+      }
+    }
+  }
+
+  std::vector<kernels::IntegerFilter> pack(Call& call, const Problem& problem, const LineParams& right) const {
+    std::vector<kernels::IntegerFilter> packed(problem.right_matrices);
+    for (std::int64_t i = 0; i < problem.right_matrices; ++i) {
+      const std::byte* values = call.input(at_.right.values).bytes() + i * problem.depth * problem.columns;
+      packed[i] = kernels::pack_filter(
+          call.kernels().isa(), problem.filter(),
+          {values, right.is_signed, problem.right_strides, part_of(right.zero_points, i, problem.columns)});
+    }
+    return packed;
+  }
+
   Orientation orientation_;
   Signature at_;
   float alpha_;
   Derived<std::vector<kernels::IntegerFilter>> filters_;
 };
+
+Operator matmul_integer(Setup& setup) {
+  return IntegerProduct(setup, {.left = {0, kAbsent, 2}, .right = {1, kAbsent, 3}});
+}
+
+Operator dynamic_quantize_matmul(Setup& setup) {
+  // The input's scale and zero point follow the node's own five inputs.
+  return [product = IntegerProduct(setup, {.left = {0, 5}, .right = {1}, .float_bias = 4})](Call& call) mutable {
+    Tensor left[3], result;
+    Call quantize(call.resources(), call.inputs(), left);
+    dynamic_quantize_linear(quantize);
+    const Tensor* inputs[] = {&left[0], &call.input(1), &call.input(2), call.optional_input(3), call.optional_input(4),
+                              &left[1], &left[2]};
+    Call multiply(call.resources(), inputs, {&result, 1});
+    product(multiply);
+    call.set_output(result);
+  };
+}
 
 Operator qlinear_matmul(Setup& setup) { return IntegerProduct(setup, {.left = {0}, .right = {3}, .output_scale = 6}); }
 
@@ -204,6 +273,8 @@ Operator matmul_integer_to_float(Setup& setup) {
 constexpr OpEntry kOps[] = {
     {"Gemm", create<FloatProduct>},
     {"MatMul", create<FloatProduct>},
+    {"MatMulInteger", matmul_integer},
+    {"DynamicQuantizeMatMul", dynamic_quantize_matmul, ir::kMicrosoft},
     {"QLinearMatMul", qlinear_matmul},
     {"QGemm", qgemm, ir::kMicrosoft},
     {"MatMulIntegerToFloat", matmul_integer_to_float, ir::kMicrosoft},

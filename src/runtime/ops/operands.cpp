@@ -33,13 +33,25 @@ kernels::ByteOutput byte_output(Call& call, Shape shape, std::size_t scale, Elem
 
 QuantParams weight_params(const Call& call, OperandAt at, std::int64_t channels) {
   const Tensor& scale = call.input(at.scale);
-  if (scale.rank() > 1 && scale.size() > 1)
-    fail_unsupported("scales that differ across a batch of weights are not supported");
   QuantParams params = byte_params(scale, call.optional_input(at.zero_point), call.input(at.values).type());
   if (!params.per_tensor() && std::ssize(params.scales) != channels) {
     fail_input("expected 1 or {} weight scales, found {}", channels, params.scales.size());
   }
   return params;
+}
+
+Tensor zero_point_operand(const Call& call, std::size_t index, const Tensor& values) {
+  if (!is_8_bit(values.type())) fail_element_type(values.type());
+  const Tensor* zero_point = call.optional_input(index);
+  if (!zero_point) return {values.type(), {}};
+  if (zero_point->type() != values.type())
+    fail_input("the zero point is {}, but the values are {}", zero_point->type(), values.type());
+  return *zero_point;
+}
+
+kernels::ByteRounding clamped_rounding(kernels::ByteParams output, Range clamp) {
+  const auto [zero_point, min, max] = output.rounding();
+  return {zero_point, quantize_value(clamp.min, 1, 0, {min, max}), quantize_value(clamp.max, 1, 0, {min, max})};
 }
 
 std::vector<float> multipliers(float input_scale, const QuantParams& weight, float output_scale) {

@@ -13,6 +13,8 @@ struct OperandAt {
   std::size_t zero_point = scale + 1;
 };
 
+inline std::int64_t count_of(const Tensor& tensor) { return static_cast<std::int64_t>(tensor.size()); }
+
 /// Throws InputError unless they describe `type`, uint8 or int8, and every scale is positive and finite.
 QuantParams byte_params(const Tensor& scale, const Tensor* zero_point, ElementType type);
 
@@ -27,6 +29,12 @@ kernels::ByteOutput byte_output(Call& call, Shape shape, std::size_t scale, Elem
 
 /// The parameters of a weight: one scale, or one for each of `channels`.
 QuantParams weight_params(const Call& call, OperandAt at, std::int64_t channels);
+
+/// The zero points of 8-bit `values`, which may be absent. Throws InputError if their types differ.
+Tensor zero_point_operand(const Call& call, std::size_t index, const Tensor& values);
+
+/// The output's limits, narrowed to a fused clamp on its integers.
+kernels::ByteRounding clamped_rounding(kernels::ByteParams output, Range clamp);
 
 /// (input_scale * weight scale) / output_scale in float32, in this order, which is ONNX Runtime's.
 std::vector<float> multipliers(float input_scale, const QuantParams& weight, float output_scale);

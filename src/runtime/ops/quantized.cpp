@@ -1,63 +1,14 @@
-// Conversions to and from integers, and the element-wise ops on them.
+// The element-wise ops on quantized integers. The list also names the conversions and the integer Resize.
 #include "core/element_type.h"
 #include "core/shape.h"
+#include "runtime/ops/conversion.h"
+#include "runtime/ops/integer_resize.h"
 #include "runtime/ops/movement.h"
 #include "runtime/ops/operands.h"
 #include "runtime/registry.h"
 
 namespace qfuse::runtime {
 namespace {
-
-std::int64_t count_of(const Tensor& tensor) { return static_cast<std::int64_t>(tensor.size()); }
-
-/// What QuantizeLinear and DequantizeLinear read alike.
-struct Conversion {
-  explicit Conversion(Setup& setup)
-      : axis(setup.integer("axis", 1)), requested(static_cast<ElementType>(setup.integer("output_dtype", 0))) {
-    if (setup.integer("block_size", 0) != 0) fail_unsupported("blocked quantization is not supported");
-  }
-
-  QuantParams params(const Call& call, ElementType type) const {
-    if (call.input(1).type() != ElementType::float32)
-      fail_unsupported("a scale of type {} is not supported", call.input(1).type());
-    return read_params(call.input(1), call.optional_input(2), type, axis);
-  }
-
-  static bool has_kernel(const QuantParams& params) { return params.per_tensor() && is_8_bit(params.type); }
-
-  std::int64_t axis;
-  ElementType requested;
-};
-
-Operator quantize_linear(Setup& setup) {
-  setup.ignore("saturate");  // concerns only the 8-bit float types
-  if (setup.integer("precision", 0) > 1) fail_unsupported("a precision other than float32 is not supported");
-  return [conversion = Conversion(setup)](Call& call) {
-    const float* real = call.floats(0).data();
-    const bool unspecified = conversion.requested == ElementType::undefined;
-    const QuantParams params = conversion.params(call, unspecified ? ElementType::uint8 : conversion.requested);
-    Tensor& integers = call.output(params.type, call.input(0).shape());
-    if (!Conversion::has_kernel(params)) return quantize_into(call.input(0), params, integers);
-    kernels::quantize(call.kernels(), real, count_of(integers), {integers.bytes(), single_params(params)});
-  };
-}
-
-Operator dequantize_linear(Setup& setup) {
-  const Conversion conversion(setup);
-  if (conversion.requested > ElementType::float32)
-    fail_unsupported("an output of type {} is not supported", conversion.requested);
-  return [=, result = Derived<Tensor>(true), constant = setup.are_constant({0, 1, 2})](Call& call) mutable {
-    const Tensor& integers = call.input(0);
-    const QuantParams params = conversion.params(call, integers.type());
-    if (params.type != integers.type())
-      fail_input("the zero point is {}, but the values are {}", params.type, integers.type());
-    if (constant) return void(call.set_output(result.get([&] { return dequantized(integers, params); })));
-    Tensor& real = call.output(ElementType::float32, integers.shape());
-    if (!Conversion::has_kernel(params)) return dequantize_into(integers, params, real);
-    kernels::dequantize(call.kernels(), {integers.bytes(), single_params(params)}, count_of(real),
-                        real.values<float>().data());
-  };
-}
 
 template <auto Kernel>
 void qlinear_binary(Call& call) {
@@ -88,19 +39,33 @@ Operator qlinear_leaky_relu(Setup& setup) {
   return qlinear_unary(setup, [alpha = setup.real("alpha", 0.01F)](float x) { return x < 0 ? alpha * x : x; });
 }
 
+/// The quantized input at `index`, with other parameters. It is shared if it has those already.
+Tensor requantized(Call& call, std::size_t index, kernels::ByteParams wanted) {
+  const kernels::ByteInput input = byte_input(call, {index});
+  if (input.params == wanted) return call.input(index);
+  Tensor result = call.temporary(wanted.is_signed ? ElementType::int8 : ElementType::uint8, call.input(index).shape());
+  look_up(call.kernels(), input.values, count_of(result), make_table(input.params, wanted, [](float x) { return x; }),
+          result.bytes());
+  return result;
+}
+
+void qlinear_where(Call& call) {
+  const Shape shape =
+      broadcast_shape(call.input(0).shape(), broadcast_shape(call.input(1).shape(), call.input(4).shape()));
+  const kernels::ByteOutput output = byte_output(call, shape, 7, call.input(1).type());
+  const Tensor condition = expand(call, call.input(0), shape);
+  const Tensor x = expand(call, requantized(call, 1, output.params), shape);
+  const Tensor y = expand(call, requantized(call, 4, output.params), shape);
+  const std::span<const bool> takes_x = condition.values<bool>();
+  for (std::size_t i = 0; i < takes_x.size(); ++i) output.values[i] = takes_x[i] ? x.bytes()[i] : y.bytes()[i];
+}
+
 Operator qlinear_concat(Setup& setup) {
   return [axis = setup.required<std::int64_t>("axis")](Call& call) {
     const ElementType type = call.input(1).type();
     const kernels::ByteParams wanted = single_params(byte_params(call.input(0), &call.input(1), type));
     std::vector<Tensor> parts;
-    for (std::size_t at = 2; at < call.input_count(); at += 3) {
-      const kernels::ByteInput input = byte_input(call, {at});
-      Tensor& part = parts.emplace_back(call.input(at));
-      if (input.params == wanted) continue;
-      part = call.temporary(type, part.shape());
-      look_up(call.kernels(), input.values, count_of(part), make_table(input.params, wanted, [](float x) { return x; }),
-              part.bytes());
-    }
+    for (std::size_t at = 2; at < call.input_count(); at += 3) parts.push_back(requantized(call, at, wanted));
     call.set_output(concatenate(call, parts, axis));
   };
 }
@@ -118,6 +83,8 @@ void table(Call& call) {
 }
 
 constexpr OpEntry kOps[] = {
+    {.op = "Cast", .create = create_cast, .takes_half = true},
+    {.op = "DynamicQuantizeLinear", .create = stateless<dynamic_quantize_linear>, .max_outputs = 3},
     {.op = "QuantizeLinear", .create = quantize_linear, .takes_half = true},
     {.op = "QuantizeLinear", .create = quantize_linear, .domain = ir::kMicrosoft, .takes_half = true},
     {.op = "DequantizeLinear", .create = dequantize_linear, .takes_half = true},
@@ -127,6 +94,8 @@ constexpr OpEntry kOps[] = {
     {"QLinearSigmoid", qlinear_sigmoid, ir::kMicrosoft},
     {"QLinearLeakyRelu", qlinear_leaky_relu, ir::kMicrosoft},
     {"QLinearConcat", qlinear_concat, ir::kMicrosoft},
+    {"QLinearWhere", stateless<qlinear_where>, ir::kMicrosoft},
+    {"QLinearResize", qlinear_resize, kPrivate},
     {"Table", stateless<table>, kPrivate},
 };
 

@@ -1,0 +1,18 @@
+// Rewrites of DQ -> op -> Q groups that a file has no fused op for, so that they too run on bytes. They take
+// 8-bit activations with one scale.
+#pragma once
+
+#include "core/quant_params.h"
+#include "graph/rewrite.h"
+
+namespace qfuse::runtime {
+
+/// ConvTranspose, Softmax, the layer, group and instance normalizations and linear Resize become integer ops, which
+/// are within one step of the group. Pad, and MaxPool with indices, run on the bytes themselves, which is exact.
+ir::Outcome fuse_private_group(const ir::Node& node);
+
+/// A node that looks `input` up in a table of `function` between the two quantizations. It has no outputs yet.
+ir::NodeSpec table_node(const ir::Value* input, const QuantParams& from, const QuantParams& to,
+                        FunctionRef<Tensor(const Tensor&)> function, ir::Patch& patch);
+
+}  // namespace qfuse::runtime

@@ -1,0 +1,121 @@
+#include "runtime/ops/conversion.h"
+
+#include "core/block_params.h"
+#include "core/convert.h"
+#include "core/element_type.h"
+#include "core/narrow_types.h"
+#include "runtime/ops/operands.h"
+
+namespace qfuse::runtime {
+namespace {
+
+using enum ElementType;
+
+/// The type that an attribute asks for, or `fallback` if it is absent.
+ElementType requested_or(ElementType requested, ElementType fallback) {
+  return requested == undefined ? fallback : requested;
+}
+
+/// The type of a conversion's arithmetic, unless an attribute names one.
+ElementType arithmetic_type(const Tensor& scale) { return is_narrow_float(scale.type()) ? float32 : scale.type(); }
+
+/// What QuantizeLinear and DequantizeLinear read alike.
+struct Conversion {
+  explicit Conversion(Setup& setup)
+      : axis(setup.integer("axis", 1)),
+        block_size(setup.integer("block_size", 0)),
+        requested(static_cast<ElementType>(setup.integer("output_dtype", 0))) {
+    if (block_size < 0) fail_input("expected a block_size of 0 or more, found {}", block_size);
+  }
+
+  /// `type` is that of the integers; the zero point must agree with it.
+  QuantParams params(const Call& call, ElementType type) const {
+    if (is_floating(type)) fail_unsupported("quantization to or from {} is not supported, only integers", type);
+    const Tensor* zero_point = call.optional_input(2);
+    if (zero_point && zero_point->type() != type)
+      fail_input("the zero point is {}, but the values are {}", zero_point->type(), type);
+    return read_block_params(call.input(1), zero_point, type, axis, call.input(0).shape(), block_size);
+  }
+
+  static bool has_kernel(const QuantParams& params) { return params.per_tensor() && is_8_bit(params.type); }
+
+  std::int64_t axis;
+  std::int64_t block_size;
+  ElementType requested;
+};
+
+/// real / scale, divided in a type other than float32. The result is float32, and rounds to the same integers.
+Tensor quotients(const Tensor& real, const QuantParams& params, std::int64_t block_size, ElementType precision) {
+  const bool is_half = precision == float16 || precision == bfloat16;
+  if (!is_half && precision != float64 && precision != int32)
+    fail_unsupported("a division in {} is not supported", precision);
+  const auto rounded = [&](const Tensor& tensor) { return is_half ? converted(tensor, precision) : tensor; };
+  const std::vector<double> scales = to_vector<double>(rounded(vector_tensor(params.scales)));
+  std::vector<double> values = to_vector<double>(rounded(real));
+  for_each_scale(real.shape(), params, block_size, [&](std::int64_t index, std::int64_t begin, std::int64_t end) {
+    for (auto i = begin; i < end; ++i)
+      values[i] = is_half ? values[i] / scales[index] : std::nearbyint(values[i] / scales[index]);
+  });
+  return converted(rounded(Tensor::of(real.shape(), values)), float32);
+}
+
+}  // namespace
+
+Operator create_cast(Setup& setup) {
+  const NarrowRounding rounding{setup.flag("saturate", true),
+                                setup.choice<NarrowRounding::Mode>("round_mode", {"up", "down", "nearest"})};
+  return [=, type = static_cast<ElementType>(setup.required<std::int64_t>("to"))](Call& call) {
+    Tensor& output = call.output(type, call.input(0).shape());
+    is_narrow_float(type) ? narrow_into(call.input(0), output, rounding) : convert_into(call.input(0), output);
+  };
+}
+
+Operator quantize_linear(Setup& setup) {
+  setup.ignore("saturate");  // concerns only the 8-bit float types, which are refused
+  const auto asked_precision = static_cast<ElementType>(setup.integer("precision", 0));
+  return [=, conversion = Conversion(setup)](Call& call) {
+    const ElementType implied = call.optional_input(2) ? call.input(2).type() : uint8;
+    QuantParams params = conversion.params(call, requested_or(conversion.requested, implied));
+    const ElementType precision = requested_or(asked_precision, arithmetic_type(call.input(1)));
+    const Tensor real = precision == float32 ? converted(call.input(0), float32)
+                                             : quotients(call.input(0), params, conversion.block_size, precision);
+    if (precision != float32) std::ranges::fill(params.scales, 1.0F);
+    Tensor& integers = call.output(params.type, real.shape());
+    if (!Conversion::has_kernel(params)) return quantize_into(real, params, conversion.block_size, integers);
+    kernels::quantize(call.kernels(), real.values<float>().data(), count_of(real),
+                      {integers.bytes(), single_params(params)});
+  };
+}
+
+Operator dequantize_linear(Setup& setup) {
+  const bool constant = setup.are_constant({0, 1, 2});
+  return [=, conversion = Conversion(setup), kept = Derived<Tensor>(true)](Call& call) mutable {
+    const Tensor& integers = call.input(0);
+    const auto dequantize = [&] {
+      const QuantParams params = conversion.params(call, integers.type());
+      Tensor real = constant ? Tensor(float32, integers.shape()) : call.temporary(float32, integers.shape());
+      if (Conversion::has_kernel(params)) {
+        kernels::dequantize(call.kernels(), {integers.bytes(), single_params(params)}, count_of(real),
+                            real.values<float>().data());
+      } else {
+        dequantize_into(integers, params, conversion.block_size, real);
+      }
+      return converted(real, requested_or(conversion.requested, arithmetic_type(call.input(1))));
+    };
+    call.set_output(constant ? kept.get(dequantize) : dequantize());
+  };
+}
+
+void dynamic_quantize_linear(Call& call) {
+  const std::span<const float> real = call.floats(0);
+  const Range bounds = kernels::finite_bounds(call.kernels(), real.data(), std::ssize(real));
+  const float low = std::min(bounds.min, 0.0F), step = (std::max(bounds.max, 0.0F) - low) / 255;
+  const float scale = step > 0 ? step : 1;
+  const std::int32_t zero_point = quantize_value(-low, scale, 0, limits_of(uint8));
+  kernels::quantize(call.kernels(), real.data(), std::ssize(real),
+                    {call.output(uint8, call.input(0).shape()).bytes(), {scale, zero_point}});
+  if (call.output_count() > 1) call.set_output(scalar_tensor(scale), 1);
+  if (call.output_count() > 2) call.set_output(scalar_tensor(static_cast<std::uint8_t>(zero_point)), 2);
+}
+
+}  // namespace qfuse::runtime

@@ -1,0 +1,15 @@
+// The ops that change an element type: Cast, and the conversions to and from quantized integers.
+#pragma once
+
+#include "runtime/operator.h"
+
+namespace qfuse::runtime {
+
+Operator create_cast(Setup& setup);
+Operator quantize_linear(Setup& setup);
+Operator dequantize_linear(Setup& setup);
+
+/// Gives the uint8 values of input 0, their scale and their zero point, as far as the call has outputs.
+void dynamic_quantize_linear(Call& call);
+
+}  // namespace qfuse::runtime
