@@ -97,6 +97,9 @@ ir::Outcome sink_transpose(const ir::Node& node) {
     const bool fits =
         input && (restored_rank(input) == rank || input->rank() == rank || (input->constant() && input->rank() < rank));
     if (!fits) return ir::Declined{"an input has another rank, or an unknown one"};
+    // With three axes the two permutations are the same, so a new Transpose on this input would be sunk in turn.
+    if (rank == 3 && !input->constant() && restored_rank(input) != rank)
+      return ir::Declined{"only some of its three-axis inputs are transposed"};
   }
   if (node.outputs().empty()) {  // an observer
     ir::Patch patch;

@@ -142,6 +142,13 @@ TEST_CASE("a linear Resize stays channels-last, and a Softmax does not") {
   check_group({"2,5,7,6", pool + "r = Softmax(d)", "", "", 0.004F}, "Transpose MaxPool Transpose QLinearSoftmax", 1);
 }
 
+TEST_CASE("a Transpose of three axes stops at an op with another input") {
+  check_group({"2,5,5",
+               "p = Transpose <perm = [0,2,1]> (a)  q = QuantizeLinear(p, s, z)  d = DequantizeLinear(q, s, z)  "
+               "r = Sub(a, d)"},
+              "DequantizeLinear DequantizeLinear Transpose Sub QuantizeLinear", 0);
+}
+
 TEST_CASE("a quantized Pad runs on the bytes") {
   const std::string constants = ", int64[4] k = {1, -1, 0, 3}, float fill = {0.7}";
   check_group({"4,5", "r = Pad(a, k)", "", constants}, "Table Pad", 0);
