@@ -18,8 +18,8 @@ ir::Model normalized(const Model& source) {
   try {
     ir::rewrite(model, {qdq::unfuse});
     tidy_with_types(model);
-    ir::rewrite(model,
-                {qdq::unfuse, qdq::drop_redundant_clamp, runtime::move_clamp_behind_quantize, qdq::cancel_requantize});
+    ir::rewrite(model, {qdq::unfuse, qdq::drop_redundant_clamp, runtime::move_clamp_behind_quantize,
+                        qdq::cancel_requantize, qdq::sink_dequantize});
     qdq::merge_quantizers(model);
     // Fusing turns float biases into int32 and makes every zero point explicit, and unfusing keeps that.
     ir::rewrite(model, {qdq::fuse_group});

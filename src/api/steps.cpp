@@ -4,6 +4,7 @@
 #include "io/onnx_file.h"
 #include "qdq/export.h"
 #include "qdq/fusion.h"
+#include "qdq/shields.h"
 #include "runtime/fold_constants.h"
 #include "runtime/registry.h"
 
@@ -33,6 +34,7 @@ void apply_format(ir::Model& model, Format format, std::int64_t opset) {
   if (format == Format::qoperator)
     ir::rewrite(model, {opset < kFirstOpsetWithIntegerMaxPool ? fuse_except_max_pool : qdq::fuse_group});
   if (format == Format::fake_quant) ir::rewrite(model, {qdq::fake_quantize_constant});
+  ir::rewrite(model, {qdq::shield_float_pool, qdq::shield_float_clamp});
 }
 
 }  // namespace qfuse

@@ -7,7 +7,7 @@
 
 namespace qfuse {
 
-/// ONNX's Cast, between numbers, booleans and the two 16-bit float types. The tensors have the same size.
+/// ONNX's Cast, between any types but strings and complex numbers. The tensors have the same size.
 /// Where ONNX leaves the result open, a float beyond an integer type's range saturates and NaN gives 0.
 void convert_into(const Tensor& source, Tensor& target);
 

@@ -31,7 +31,7 @@ class Importer {
     for (const auto& node : proto.node()) {
       for (const std::string& name : node.output()) results[name] = name.empty() ? nullptr : model_.add_value(name);
     }
-    for (auto& node : *proto.mutable_node()) import_node(node, graph, results);
+    for (const int index : topological_order(proto)) import_node(*proto.mutable_node(index), graph, results);
     for (const auto& info : proto.value_info()) {
       if (const auto found = scopes_.back().find(info.name()); found != scopes_.back().end())
         declare(*found->second, info);
@@ -57,7 +57,7 @@ class Importer {
     for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); ++scope) {
       if (const auto found = scope->find(name); found != scope->end()) return found->second;
     }
-    fail_input("the value \"{}\" is used, but nothing before it defines it", name);
+    fail_input("the value \"{}\" is used, but nothing defines it", name);
   }
 
   void declare(const ir::Value& value, const onnx::ValueInfoProto& info) {
@@ -151,8 +151,7 @@ class Importer {
                           proto.output(i).empty() ? nullptr : define(proto.output(i), results.at(proto.output(i))));
       }
     } catch (...) {
-      rethrow_in(text("{} \"{}\"", proto.op_type(),
-                      proto.name().empty() && proto.output_size() > 0 ? proto.output(0) : proto.name()));
+      rethrow_in(label_of(proto));
     }
   }
 

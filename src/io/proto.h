@@ -19,6 +19,13 @@ bool is_numeric(const onnx::TensorProto& proto);
 void describe_tensor(const Tensor& tensor, onnx::TensorProto& proto);
 void write_tensor(const Tensor& tensor, onnx::TensorProto& proto);
 
+/// The indices of the nodes, each after those that it reads. ONNX demands that order, but ONNX Runtime does not, so
+/// files without it exist. An order that serves is kept.
+std::vector<int> topological_order(const onnx::GraphProto& graph);
+
+/// As ir::Node::label().
+std::string label_of(const onnx::NodeProto& node);
+
 ir::ValueType read_type(const onnx::TypeProto& proto);
 
 /// Takes the proto apart as it goes, so that the weights are in memory only once. `original` is the model whose

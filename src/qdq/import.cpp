@@ -170,6 +170,25 @@ ir::Outcome unfuse_movement(const ir::Node& node) {
   return patch;
 }
 
+ir::Outcome sink_dequantize(const ir::Node& node) {
+  const ir::Node* dequantize = dequantize_of(node.input(0));
+  const OpSpec* row = dequantize ? find_spec(node) : nullptr;
+  if (!row || row->role != Role::movement || node.outputs().size() != 1 || quantize_of(node.output()))
+    return ir::no_match;
+  const std::optional<QuantParams> params = activation_params(dequantize);
+  const bool may_fuse =
+      std::ranges::any_of(node.output()->uses(), [](const ir::Use& use) { return find_spec(*use.node); });
+  if (!params || !may_fuse) return ir::no_match;
+  ir::Patch patch;
+  ir::NodeSpec moved = node.spec(), late = dequantize->spec();
+  moved.inputs[0] = dequantize->input(0);
+  late.inputs[0] =
+      patch.compute(node.output()->name() + "_quantized", std::move(moved), {params->type, node.output()->type.shape});
+  late.outputs = node.outputs();
+  patch.add(std::move(late));
+  return patch;
+}
+
 void merge_quantizers(ir::Model& model) { ir::rewrite(model, {absorb_twins}); }
 
 ir::Outcome localize_dequantize(const ir::Node& node) {

@@ -11,6 +11,10 @@ ir::Outcome unfuse(const ir::Node& node);
 /// Data movement on what a Q gave -> Q(op(DQ(x))) with that Q's parameters. Exact.
 ir::Outcome unfuse_movement(const ir::Node& node);
 
+/// op(DQ(x)) -> DQ(op(x)), for data movement that no Q follows, so that the DQ meets the op that it can fuse with.
+/// Exact.
+ir::Outcome sink_dequantize(const ir::Node& node);
+
 /// Two Qs of one value with equal parameters -> one, since a producer fuses only with its sole reader. Exact.
 void merge_quantizers(ir::Model& model);
 

@@ -20,6 +20,15 @@ bool computes_floats(const ir::Node& node) {
   });
 }
 
+const char* constant_obstacle(const Tensor& constant) {
+  // Masks use -1e4, -1e9, the type's minimum or infinity. Beside such a value, every other one would round to zero.
+  constexpr float kSmallestMask = 1e4F;
+  if (constant.type() != ElementType::float32) return "a constant is not float32";
+  const bool ordinary =
+      std::ranges::all_of(constant.values<float>(), [](float value) { return std::abs(value) < kSmallestMask; });
+  return ordinary ? nullptr : "a constant is as large as a mask";
+}
+
 /// A MatMul on more than two axes has no Gemm form, so its bias stays in an Add.
 std::optional<ir::Use> bias_add_of(const ir::Node& product, const ir::WeightLayout& layout) {
   const ir::Node* add = product.is("MatMul") ? product.output()->sole_consumer() : nullptr;
@@ -120,8 +129,7 @@ class Placer {
 
   const char* input_obstacle(const ir::Value* input) const {
     if (!input) return "an input is missing";
-    if (input->constant())
-      return is_float32(*input) && all_finite(*input->constant()) ? nullptr : "a constant is not finite float32";
+    if (input->constant()) return constant_obstacle(*input->constant());
     return available_.contains(input) || activation_params(dequantize_of(input)) ? nullptr : "an input is float";
   }
 

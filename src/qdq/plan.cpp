@@ -110,17 +110,6 @@ class Inserter {
   std::unordered_map<const ir::Value*, std::vector<std::pair<const QuantizedConstant*, const ir::Node*>>> versions_;
 };
 
-/// ONNX Runtime fuses any AveragePool between a DQ and a Q, even one that its integer kernel cannot load or
-/// gets wrong. A Sum of one operand changes no value, and breaks the pattern.
-ir::Outcome shield_float_pool(const ir::Node& pool) {
-  if (!pool.is("AveragePool") || !find_spec(pool)->obstacle_for(pool)) return ir::no_match;
-  if (!dequantize_of(pool.input(0))) return ir::no_match;
-  ir::Patch patch;
-  patch.set_input(pool, 0,
-                  patch.compute(pool.input(0)->name(), {.op = "Sum", .inputs = {pool.input(0)}}, pool.input(0)->type));
-  return patch;
-}
-
 }  // namespace
 
 void insert_qdq(ir::Model& model, const Placement& placement, const Plan& plan) {
@@ -130,7 +119,7 @@ void insert_qdq(ir::Model& model, const Placement& placement, const Plan& plan) 
   for (std::size_t i = 0; i < plan.products.size(); ++i)
     inserter.insert_product(placement.products[i], plan.products[i]);
   for (const Quantizer& quantizer : placement.quantizers) inserter.insert_quantizer(quantizer);
-  ir::rewrite(model, {drop_redundant_clamp, cancel_requantize, localize_dequantize, shield_float_pool});
+  ir::rewrite(model, {drop_redundant_clamp, cancel_requantize, localize_dequantize});
 }
 
 }  // namespace qfuse::qdq

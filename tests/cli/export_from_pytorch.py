@@ -39,7 +39,11 @@ FUNCTIONS = {
 class Residual(nn.Module):
     def __init__(self):
         super().__init__()
-        self.enter, self.leave, self.skip = quantization.QuantStub(), quantization.DeQuantStub(), nn.quantized.FloatFunctional()
+        self.enter, self.leave, self.skip = (
+            quantization.QuantStub(),
+            quantization.DeQuantStub(),
+            nn.quantized.FloatFunctional(),
+        )
         self.stem, self.relu, self.conv = nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Conv2d(8, 8, 3, padding=1)
         self.head = nn.Linear(8 * 4 * 4, 10)
 
@@ -52,7 +56,9 @@ def quantized(fake, per_channel):
     model = Residual().eval()
     quantization.fuse_modules(model, [["stem", "relu"]], inplace=True)
     scheme = torch.per_channel_symmetric if per_channel else torch.per_tensor_symmetric
-    observer = quantization.MovingAveragePerChannelMinMaxObserver if per_channel else quantization.MovingAverageMinMaxObserver
+    observer = (
+        quantization.MovingAveragePerChannelMinMaxObserver if per_channel else quantization.MovingAverageMinMaxObserver
+    )
     weight = {"dtype": torch.qint8, "qscheme": scheme, "quant_min": -128, "quant_max": 127}
     model.qconfig = quantization.QConfig(
         quantization.FakeQuantize.with_args(quant_min=0, quant_max=127),

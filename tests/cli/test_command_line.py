@@ -56,7 +56,7 @@ def test_the_example_keeps_its_accuracy(tmp_path):
 def test_the_summary_says_what_stayed_float_and_quiet_says_nothing(job):
     words = (job.model, "--data", job.data, "-o", job.folder / "out.onnx")
     loud, quiet = call(*words), call(*words, "--quiet")
-    assert 'Tanh "y": this op has no 8-bit form' in loud.stdout
+    assert 'Tanh "y": it runs on integers only between two 8-bit tensors' in loud.stdout
     assert (loud.stderr, quiet.stdout, quiet.stderr) == ("", "", "")
 
 

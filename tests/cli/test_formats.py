@@ -59,6 +59,10 @@ GRAPHS = {
     ),
     "matmul": ("p = MatMul(x, plane) r = Relu(p) y = MatMul(r, plane)", "QLinearMatMul MatMulIntegerToFloat"),
     "matmul_with_bias": ("p = MatMul(x, plane) a = Add(p, b9) r = Relu(a) q = MatMul(r, plane) y = Add(b9, q)", ""),
+    "float_clamp": (
+        "p = MatMul(x, plane) r = Relu(p) a = MatMul(x, plane) s = Add(a, b9) k = Clip(s, low) y = Max(r, k)",
+        "",
+    ),
     "constant_operand": ("c = Conv(x, point) a = Add(c, plane) m = Mul(a, half) y = Conv(m, w)", "QLinearAdd"),
     "clamps_that_stay": (
         "c = Conv(x, w) r = Relu(c) k = Clip(c, low, half) a = Add(r, k) y = Conv(a, point)",

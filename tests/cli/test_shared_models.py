@@ -1,5 +1,6 @@
 """Real and awkward models from the folder `shared` beside the checkout. Skipped without it."""
 
+import importlib
 import json
 import subprocess
 import sys
@@ -18,20 +19,26 @@ def folders(kind):
 
 
 def samples_for(folder, count=2):
+    """The model's own samples or real photographs, where it has a recipe for them; otherwise noise."""
+    about = json.loads((folder / "about.json").read_text())
     if (folder / "calib.npz").exists():
         return {name: array[:count] for name, array in np.load(folder / "calib.npz").items()}
+    if about.get("images"):
+        return importlib.import_module("cases").photographs(about, SHARED / "data/imagenet/calib", 8 * count)
     random, samples = np.random.default_rng(0), {}
-    about = json.loads((folder / "about.json").read_text())
     for name, spec in about["inputs"].items():
         shape, dtype = [count, *spec["shape"]], np.dtype(spec["dtype"])
-        if recipe := about.get("images"):
-            values = (random.uniform(0, 255, shape) - np.mean(recipe["mean"])) / np.mean(recipe["std"])
-        elif dtype.kind != "f":
-            values = random.integers(0, 64, shape)
-        else:
-            values = random.uniform(0.001, 0.01, shape) if "scale" in name else random.uniform(-1, 1, shape)
-        samples[name] = values.astype(dtype)
+        low, high = (0.001, 0.01) if "scale" in name else (-1, 1)
+        samples[name] = (
+            random.uniform(low, high, shape) if dtype.kind == "f" else random.integers(0, 64, shape)
+        ).astype(dtype)
     return samples
+
+
+@pytest.fixture(autouse=True)
+def judge_on_the_path(monkeypatch):
+    monkeypatch.syspath_prepend(SHARED / "yardstick")
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
 
 
 def run_ours(model, folder):
@@ -76,3 +83,28 @@ def test_a_quantized_model_runs_before_and_after_convert(tmp_path, folder):
     expected = run_ort(converted[0] if fused else model, samples, optimize=False)
     for path in (model, *converted):
         assert sqnr_db(expected, run_ours(path, tmp_path)) > 25
+    assert_each_op_is_within_one_step(converted[0], samples, tmp_path)
+
+
+def assert_each_op_is_within_one_step(path, samples, folder):
+    """Cuts the graph at each QuantizeLinear, and gives every piece the inputs that it has in ONNX Runtime."""
+    model = onnx.load(path)
+    names = [node.output[0] for node in model.graph.node if node.op_type == "QuantizeLinear"]
+    if not names:
+        return
+    del model.graph.output[:]
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    onnx.save(model, folder / "exposed.onnx")
+    expected = run_ort(folder / "exposed.onnx", samples, optimize=False)
+
+    for node in model.graph.node:
+        node.input[:] = [f"{name} given" if name in expected else name for name in node.input]
+    given = {f"{name} given": array for name, array in expected.items()}
+    for name, array in given.items():
+        model.graph.input.append(
+            onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape[1:])
+        )
+    onnx.save(model, folder / "cut.onnx")
+    np.savez(folder / "data.npz", **samples, **given)
+    for name, array in run_ours(folder / "cut.onnx", folder).items():
+        assert np.abs(array.astype(int) - expected[name]).max() <= 1, name

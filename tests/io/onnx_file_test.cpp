@@ -70,6 +70,13 @@ TEST_CASE("a malformed graph is refused with its place") {
               "needs 12 bytes, found 4");
 }
 
+TEST_CASE("nodes out of order are sorted, and a cycle is refused") {
+  CHECK(ops_of(parse_graph("g (float[2] x) => (float[2] y) { y = Add(a, b)  a = Neg(x)  b = Abs(a) }")) ==
+        "Neg Abs Add");
+  CHECK_FAILS(parse_graph("g (float[2] x) => (float[2] y) { y = Add(x, a)  a = Neg(y) }"), InputError,
+              "Add \"y\": it depends on a cycle");
+}
+
 TEST_CASE("external data goes beside the model, and never over an earlier model's") {
   const ScratchFolder folder;
   const ir::Model model = parse_graph(

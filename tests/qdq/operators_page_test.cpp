@@ -52,7 +52,8 @@ std::string page() {
   for (const auto& [op, has_body] : io::standard_ops()) {
     if (!native[""].contains(op)) (has_body ? composite : missing).insert(op);
   }
-  return result + section("Run by the executor", native[""]) + section("Run through their ONNX function bodies", composite) +
+  return result + section("Run by the executor", native[""]) +
+         section("Run through their ONNX function bodies", composite) +
          section("Run from the com.microsoft domain", native[ir::kMicrosoft]) + section("Not supported", missing);
 }
 

@@ -17,7 +17,8 @@ struct Summary {
 
 Summary place(const std::string& body, bool integer_io = false) {
   const ir::Model model = parse_graph(text(R"(
-    g (float[1,4,4,4] x, float[4,4,1,1] w, float[64,4] m, float[4,4] square, float[4] b) => (float[] y) {{ {} }})",
+    g (float[1,4,4,4] x, float[4,4,1,1] w, float[64,4] m, float[4,4] square, float[4] b) => (float[] y)
+      <float[4] mask = {{0, 0, -1e4, -1e4}}> {{ {} }})",
                                            body),
                                       {"w", "m", "square", "b"});
   const Placement placement = place_quantizers(model.graph(), integer_io);
@@ -54,6 +55,18 @@ TEST_CASE("Sigmoid has a fixed range, and an op without a row ends the integer r
   CHECK(place("c = Conv(x, w)  s = Sigmoid(c)  p = Mul(c, s)  y = Conv(p, w)").observed == "x, c, p, y");
   CHECK(place("c = Conv(x, w)  s = Erf(c)  p = Mul(c, s)  y = Conv(p, w)").reasons ==
         "Erf: this op has no 8-bit form, Mul: an input is float");
+}
+
+TEST_CASE("a mask is added in float") {
+  CHECK(place("c = Conv(x, w)  a = Add(c, mask)  s = Sigmoid(a)  y = Conv(s, w)").reasons ==
+        "Add: a constant is as large as a mask, Sigmoid: an input is float");
+}
+
+TEST_CASE("a bridge runs on integers only where that costs no rounding") {
+  CHECK(place("c = Conv(x, w)  s = Softmax(c)  y = Conv(s, w)").reasons.empty());
+  const Summary found = place("p = MatMul(x, square)  s = Softmax(p)  y = MatMul(s, square)");
+  CHECK(found.quantized == "x, s");
+  CHECK(found.reasons == "Softmax: it runs on integers only between two 8-bit tensors");
 }
 
 TEST_CASE("the Add after a MatMul on many axes is that product's bias") {

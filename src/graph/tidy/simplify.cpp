@@ -23,7 +23,7 @@ std::optional<Tensor> as_tensor(const Attribute& attribute) {
 }
 
 bool is_no_op(const Node& node) {
-  if (node.is("Identity")) return true;
+  if (node.is("Identity") || (node.is("Sum") && node.inputs().size() == 1)) return true;
   if (node.is("Cast")) return node.integer("to", -1) == static_cast<std::int64_t>(node.input(0)->type.element);
   if (node.is("Pad")) return node.constant_input(1) && all_equal(to_vector<std::int64_t>(*node.constant_input(1)), 0);
   if (!node.is("Dropout")) return false;

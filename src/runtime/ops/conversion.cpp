@@ -64,7 +64,8 @@ Tensor quotients(const Tensor& real, const QuantParams& params, std::int64_t blo
 Operator create_cast(Setup& setup) {
   const NarrowRounding rounding{setup.flag("saturate", true),
                                 setup.choice<NarrowRounding::Mode>("round_mode", {"up", "down", "nearest"})};
-  return [=, type = static_cast<ElementType>(setup.required<std::int64_t>("to"))](Call& call) {
+  return [=, to = setup.optional<std::int64_t>("to")](Call& call) {
+    const ElementType type = to ? static_cast<ElementType>(*to) : call.input(1).type();
     Tensor& output = call.output(type, call.input(0).shape());
     is_narrow_float(type) ? narrow_into(call.input(0), output, rounding) : convert_into(call.input(0), output);
   };

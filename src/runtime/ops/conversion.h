@@ -5,6 +5,7 @@
 
 namespace qfuse::runtime {
 
+/// Cast, and CastLike.
 Operator create_cast(Setup& setup);
 Operator quantize_linear(Setup& setup);
 Operator dequantize_linear(Setup& setup);

@@ -84,6 +84,7 @@ void table(Call& call) {
 
 constexpr OpEntry kOps[] = {
     {.op = "Cast", .create = create_cast, .takes_half = true},
+    {.op = "CastLike", .create = create_cast, .takes_half = true},
     {.op = "DynamicQuantizeLinear", .create = stateless<dynamic_quantize_linear>, .max_outputs = 3},
     {.op = "QuantizeLinear", .create = quantize_linear, .takes_half = true},
     {.op = "QuantizeLinear", .create = quantize_linear, .domain = ir::kMicrosoft, .takes_half = true},

@@ -88,14 +88,6 @@ void clip(Call& call) {
   });
 }
 
-Operator cast(Setup& setup) {
-  setup.ignore("saturate");  // both concern only the 8-bit float types, which convert_into() refuses
-  setup.ignore("round_mode");
-  return [type = static_cast<ElementType>(setup.required<std::int64_t>("to"))](Call& call) {
-    convert_into(call.input(0), call.output(type, call.input(0).shape()));
-  };
-}
-
 Operator gelu(Setup& setup) {
   const bool approximate = setup.choice<bool>("approximate", {"none", "tanh"});
   return [=](Call& call) {
@@ -184,7 +176,7 @@ constexpr OpEntry kOps[] = {
        return vectorized(FloatFunction::sigmoid, on_reals([](auto x) { return 1 / (1 + std::exp(-x)); })); }},
     {"IsNaN",      [](Setup&) { return classify([](double x) { return std::isnan(x); }); }},
     {"BitwiseNot", stateless<bitwise_not>},
-    {.op = "Cast", .create = cast, .takes_half = true},
+    
     {"Clip", stateless<clip>},
     {"Elu", elu},
     {"Gelu", gelu},
