@@ -18,7 +18,8 @@ COUNTS = (64, 1024)
 
 
 def write_samples(source: str, count: int, target: Path) -> None:
-    np.savez(target, **{name: np.resize(a, (count, *a.shape[1:])) for name, a in np.load(source).items()})
+    arrays = {name: np.resize(array, (count, *array.shape[1:])) for name, array in np.load(source).items()}
+    np.savez(target, allow_pickle=False, **arrays)
 
 
 def peak_megabytes(program: str, model: str, source: str, count: int) -> float:

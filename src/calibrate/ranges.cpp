@@ -44,7 +44,7 @@ double step_of(Window window, Scheme scheme) {
 
 /// Entry i: the squared error, in bins, of moving every value of the bins before i up to where bin i starts.
 template <class Bins>
-std::vector<double> clipping_errors(Bins first, Bins last) {
+std::vector<double> clipping_errors(Bins first, const Bins& last) {
   std::vector<double> errors{0};
   double count = 0, distances = 0;
   for (; first != last; ++first) {

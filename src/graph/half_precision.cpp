@@ -1,7 +1,5 @@
 #include "graph/half_precision.h"
 
-#include <unordered_set>
-
 #include "core/convert.h"
 
 namespace qfuse::ir {
@@ -39,9 +37,11 @@ void widen_attributes(Model& model, const Node& node) {
 std::optional<ElementType> widen_to_float32(Model& model) {
   const Graph& graph = model.graph();
   const std::vector<const Node*> nodes = all_nodes(model);
-  std::unordered_set<const Value*> ports(graph.inputs().begin(), graph.inputs().end());
+  Values ports = graph.inputs();
   for (const Value* output : graph.outputs()) {
-    if (!is_half(output->type.element) || !ports.insert(output).second || !output->producer()) continue;
+    if (!is_half(output->type.element) || std::ranges::count(ports, output) > 0) continue;
+    ports.push_back(output);
+    if (!output->producer()) continue;
     const Node& producer = *output->producer();
     const Value* wide = model.add_value(output->name() + "_float32", output->type);
     model.set_output(producer, std::ranges::find(producer.outputs(), output) - producer.outputs().begin(), wide);

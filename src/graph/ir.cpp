@@ -16,8 +16,9 @@ bool is_unused(const Value* value) { return !value || (value->uses().empty() && 
 Value::Value(std::string name, Tensor constant) : name_(std::move(name)) { set_constant(std::move(constant)); }
 
 void Value::set_constant(Tensor constant) {
-  type = {constant.type(), std::vector<Dim>{}};
-  for (const std::int64_t size : constant.shape()) type.shape->push_back({size});
+  std::vector<Dim> dims(constant.rank());
+  for (std::size_t axis = 0; axis < dims.size(); ++axis) dims[axis].size = constant.shape()[axis];
+  type = {constant.type(), std::move(dims)};
   constant_ = std::move(constant);
 }
 

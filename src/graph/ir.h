@@ -108,7 +108,7 @@ class Node {
   const Tensor* constant_input(std::size_t index) const { return input(index) ? input(index)->constant() : nullptr; }
 
   template <class T>
-  T attribute(std::string_view name, T fallback) const {
+  T attribute(std::string_view name, const T& fallback) const {
     const T* found = find_attribute<T>(spec_.attributes, name);
     return found ? *found : fallback;
   }

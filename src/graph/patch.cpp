@@ -49,7 +49,7 @@ void Patch::replace(const Value& old, const Value& replacement) { replacements_.
 
 void Patch::make_constant(const Value& value, Tensor tensor) { constants_.emplace_back(&value, std::move(tensor)); }
 
-const Node& Patch::apply(Model& model, const Node& matched) && {
+const Node* Patch::apply(Model& model, const Node& matched) && {
   model.adopt_values(std::move(values_));
   const Node* first = nullptr;
   for (NodeSpec& spec : nodes_) {
@@ -60,7 +60,7 @@ const Node& Patch::apply(Model& model, const Node& matched) && {
   for (const auto& [old, replacement] : replacements_) replace_value(model, *old, *replacement);
   for (auto& [target, tensor] : constants_) model.make_constant(*target, std::move(tensor));
   model.remove_unused();
-  return first ? *first : matched;
+  return first ? first : &matched;
 }
 
 Patch replacement_node(NodeSpec node) {

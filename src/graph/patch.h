@@ -27,7 +27,7 @@ class Patch {
   void make_constant(const Value& value, Tensor tensor);
 
   /// Returns the first new node, or else `matched`.
-  const Node& apply(Model& model, const Node& matched) &&;
+  const Node* apply(Model& model, const Node& matched) &&;
 
  private:
   std::list<Value> values_;

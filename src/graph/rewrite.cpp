@@ -40,7 +40,7 @@ class Driver {
       if (auto* declined = std::get_if<Declined>(&outcome)) refusals_[&node] = std::move(declined->reason);
       if (auto* patch = std::get_if<Patch>(&outcome)) {
         ensure(--patches_left_ > 0, "the rewrite rules come to an end");
-        return &std::move(*patch).apply(model_, node);
+        return std::move(*patch).apply(model_, node);
       }
     }
     return nullptr;

@@ -19,7 +19,7 @@ std::string last_error() { return std::generic_category().message(errno); }
 }
 
 /// A rename would replace a device or a pipe with a plain file.
-const fs::path& replaceable(const fs::path& path) {
+fs::path replaceable(const fs::path& path) {
   std::error_code ignored;
   if (fs::exists(path, ignored) && !fs::is_regular_file(path, ignored)) fail_write(path, "it is not a regular file");
   return path;

@@ -7,7 +7,7 @@
 
 // Declared here because its header instantiates every adapter, which is slow to compile.
 namespace onnx::version_conversion {
-ModelProto ConvertVersion(const ModelProto& model, int target_version);
+ModelProto ConvertVersion(const ModelProto& model, int target_version);  // NOLINT(readability-identifier-naming)
 }
 
 namespace qfuse::io {
@@ -50,7 +50,7 @@ void infer_types(ir::Model& model) {
   onnx::ModelProto outline = export_outline(model);
   try {
     onnx::shape_inference::InferShapes(outline);
-  } catch (const std::exception&) {
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
     // Models whose declared shapes are wrong run all the same. Types only enable rewrites, and the executor
     // checks the real ones, so what was inferred up to the conflict is enough.
   }

@@ -71,7 +71,7 @@ ProductDescription describe_integer_op(const ir::Node& node, const IntegerProduc
 
 /// As in "uint8", or "uint8 limited to 0..127" where a Clip narrows it.
 std::string describe_quantizer(const ir::Node& quantize) {
-  const std::string type = type_name(quantize.input(2) ? quantize.input(2) : quantize.output());
+  std::string type = type_name(quantize.input(2) ? quantize.input(2) : quantize.output());
   const ir::Node* clip = quantize.output()->sole_consumer();
   const std::optional<Range> bounds = clip ? ir::clamp_bounds(*clip) : std::nullopt;
   const std::optional<QuantParams> params = activation_params(&quantize);

@@ -216,7 +216,9 @@ class Placer {
 
   void add_if_new(const ir::Value* value, Readers readers) {
     if (placement_.group_of.contains(value)) return;
-    const OpSpec* producer = value->producer() ? find_spec(*value->producer()) : nullptr;
+    // A fixed range is for the sake of a fused op, which needs an 8-bit input too.
+    const bool joinable = value->producer() && rounded_.contains(value->producer()->input(0));
+    const OpSpec* producer = joinable ? find_spec(*value->producer()) : nullptr;
     add_quantizer(value,
                   add_group(value, producer && producer->role == Role::bridge ? producer->fixed_range : std::nullopt),
                   readers);

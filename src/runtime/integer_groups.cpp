@@ -124,12 +124,6 @@ ir::Outcome pad_bytes(Group& group) {
   return group.finish(group.on_bytes({input, node.input(1), byte, node.input(3)}));
 }
 
-/// A DQ keeps the order of its integers and their ties, so the indices are the same.
-ir::Outcome max_pool_bytes(Group& group) {
-  if (group.from != group.to) return ir::Declined{"its output is not quantized with its input's parameters"};
-  return group.finish(group.on_bytes({group.input}));
-}
-
 struct GroupRule {
   std::string_view op;
   ir::Outcome (*fuse)(Group&);
@@ -140,7 +134,7 @@ constexpr GroupRule kGroupRules[] = {
     {"GroupNormalization", fuse_normalization},
     {"InstanceNormalization", fuse_normalization},
     {"LayerNormalization", fuse_normalization},
-    {"MaxPool", max_pool_bytes},
+
     {"Pad", pad_bytes},
     {"Resize", fuse_resize},
     {"Softmax", fuse_softmax},

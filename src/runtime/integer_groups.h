@@ -8,7 +8,7 @@
 namespace qfuse::runtime {
 
 /// ConvTranspose, Softmax, the layer, group and instance normalizations and linear Resize become integer ops, which
-/// are within one step of the group. Pad, and MaxPool with indices, run on the bytes themselves, which is exact.
+/// are within one step of the group. Pad runs on the bytes themselves, which is exact.
 ir::Outcome fuse_private_group(const ir::Node& node);
 
 /// A node that looks `input` up in a table of `function` between the two quantizations. It has no outputs yet.

@@ -47,7 +47,8 @@ def test_a_branch_that_no_sample_reached_stays_float(tmp_path):
 def test_a_loop_body_is_calibrated_over_all_its_trips(tmp_path):
     graph = """g (float[2,8] x, float[8,8] w) => (float[2,8] y, float[3,2,8] all) <int64 trips = {3}, bool go = {1},
         float gain = {4}> {
-        y, all = Loop(trips, go, x) <body = b (int64 i, bool c, float[2,8] h) => (bool d, float[2,8] next, float[2,8] p) {
+        y, all = Loop(trips, go, x) <body = b (int64 i, bool c, float[2,8] h)
+            => (bool d, float[2,8] next, float[2,8] p) {
             d = Identity(c)  p = MatMul(h, w)  next = Mul(p, gain) }> }"""
     job = Job(tmp_path, build(graph, weights="w"))
     assert sqnr_db(run_ort(job.model, job.samples), job.run(job.model)) > 100

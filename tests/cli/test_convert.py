@@ -66,7 +66,8 @@ EXPORTS = {
 def test_other_tools_exports_become_real_integer_models(tmp_path, name, form):
     graph = f"""g (float[1,3,6,6] x, float[4,3,3,3] w, float[4] b) => (float[1,?,4,4] y)
         <float s = {{0.03}}, uint8 z = {{64}}, uint8 limit = {{127}}, int8 signed = {{0}}, int8 low = {{-7}},
-         int8 high = {{7}}, float[4] ws = {{0.01, 0.02, 0.015, 0.03}}, int8[4] wz = {{0, 0, 0, 0}}> {{ {EXPORTS[name]} }}"""
+         int8 high = {{7}}, float[4] ws = {{0.01, 0.02, 0.015, 0.03}}, int8[4] wz = {{0, 0, 0, 0}}>
+        {{ {EXPORTS[name]} }}"""
     job = Job(tmp_path, build(graph, weights="wb", opset=13))
     result = convert(job.model, form)
     expected, actual = (run_ort(path, job.samples, optimize=path == result)["y"] for path in (job.model, result))

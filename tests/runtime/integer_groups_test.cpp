@@ -2,6 +2,7 @@
 
 #include "core/convert.h"
 #include "kernels/isa.h"
+#include "qdq/fusion.h"
 #include "runtime/executor.h"
 #include "runtime/fold_constants.h"
 #include "runtime/lowering.h"
@@ -177,7 +178,7 @@ TEST_CASE("a MaxPool with indices runs on the bytes between equal parameters") {
                             output_scale));
   };
   CHECK(ops_of(lowered(model("s"))) == "MaxPool Neg");
-  CHECK(refusal(model("t"), fuse_private_group) == "its output is not quantized with its input's parameters");
+  CHECK(refusal(model("t"), qdq::fuse_group) == "its output is not quantized with its input's parameters");
 }
 
 TEST_CASE("groups that the integer ops cannot express are left in float") {

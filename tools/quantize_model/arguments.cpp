@@ -17,6 +17,7 @@ template <class T>
 void add_choice(CLI::App& app, const std::string& name, T& target,
                 const std::vector<std::pair<std::string, T>>& choices, const std::string& description) {
   std::vector<std::string> names;
+  names.reserve(choices.size());
   for (const auto& [word, value] : choices) names.push_back(word);
   const auto store = [&target, choices](const std::string& word) {
     target = std::ranges::find(choices, word, &std::pair<std::string, T>::first)->second;

@@ -46,6 +46,7 @@ template <class Ops, int Rows, int Vectors>
     std::ptrdiff_t offset = span->offset;
     const std::ptrdiff_t end = offset + std::ptrdiff_t{span->steps} * kStepBytes;
     do {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie past the weights, where no pointer may go
       __builtin_prefetch(reinterpret_cast<const void*>(prefetcher.address), 0, 2);
       prefetcher.address += prefetcher.bytes_per_step;
 #pragma GCC unroll 8

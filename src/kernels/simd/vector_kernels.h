@@ -238,7 +238,7 @@ struct Simd {
   [[gnu::flatten]] static void average_pool_bytes(const PoolBlock& block, bool is_signed, std::int32_t offset,
                                                   const float* multipliers, ByteRounding rounding) {
     pool<std::byte>(
-        block, Ints(offset), [=](Ints sum, const std::byte* tap) { return sum + Target::widen(tap, is_signed); },
+        block, Ints(offset), [=](Ints sum, const std::byte* tap) { return sum + load_bytes(tap, is_signed, kWidth); },
         [=](Ints sum, int row, std::byte* output, std::size_t lanes) {
           store_rounded(xsimd::to_float(sum) * multipliers[row], rounding, output, lanes);
         });
