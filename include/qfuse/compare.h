@@ -12,6 +12,8 @@ struct OutputError {
   double cosine = 0;
   /// The percentage of rows whose greatest score is in the same place. Empty if the output has no such rows.
   std::optional<double> top1_agreement;
+  /// Samples left out because the two outputs differed in shape. If all were, the figures are NaN.
+  std::size_t skipped_samples = 0;
 };
 
 struct CompareOptions {

@@ -21,7 +21,7 @@ std::vector<OutputError> OutputErrors::results() const {
   std::vector<OutputError> results;
   results.reserve(outputs_.size());
   for (const auto& [name, error] : outputs_)
-    results.push_back({name, error.sqnr_db(), error.cosine(), error.top1_agreement()});
+    results.push_back({name, error.sqnr_db(), error.cosine(), error.top1_agreement(), error.skipped()});
   return results;
 }
 

@@ -10,9 +10,11 @@
 #include "api/steps.h"
 #include "calibrate/calibrator.h"
 #include "calibrate/ranges.h"
+#include "core/element_type.h"
 #include "graph/half_precision.h"
 #include "io/onnx_file.h"
 #include "qdq/export.h"
+#include "qdq/import.h"
 #include "runtime/fold_constants.h"
 
 namespace qfuse {
@@ -99,9 +101,12 @@ class Pipeline {
   }
 
   void prepare() {
+    half_type_ = ir::stored_half_type(model_);
     runtime::tidy(model_);
-    half_type_ = ir::widen_to_float32(model_);
+    ir::widen_to_float32(model_);
+    io::widen_declarations(model_);
     tidy_with_types(model_);
+    qdq::merge_quantizers(model_);
     // Finds an op that the older opset lacks now, and not after the calibration.
     if (target_opset() < model_.opset()) io::lower_opset(model_, target_opset());
     placement_ = qdq::place_quantizers(model_.graph(), options_.integer_io);
@@ -115,6 +120,17 @@ class Pipeline {
     report_.quantized_products = placement_.products.size();
     for (const auto& [node, reason] : placement_.float_nodes)
       report_.float_nodes.push_back({node->display_name(), node->op(), reason});
+  }
+
+  /// A fused op has one type on both sides, so the quantizers that the model has already decide.
+  ElementType activation_type() {
+    const auto kept = std::ranges::find_if(placement_.groups,
+                                           [](const qdq::ParamGroup& group) { return group.existing.has_value(); });
+    const ElementType type =
+        kept != placement_.groups.end() && kept->existing ? kept->existing->type : options_.activations;
+    if (type != options_.activations)
+      report_.warnings.push_back(text("Activations are {}, like those that the model had quantized already.", type));
+    return type;
   }
 
   void calibrate_and_insert(DataSource& data) {
@@ -140,7 +156,7 @@ class Pipeline {
                observed[tainted - statistics.begin()]));
     }
     const calibrate::PlanOptions plan_options{
-        .activations = {options_.activations, options_.symmetric},
+        .activations = {activation_type(), options_.symmetric},
         .reduce_range = options_.reduce_range,
         .weights = {options_.weights, per_channel()},
         .select_range = [&](const auto& each) { return select_range(each, options_); }};
@@ -179,10 +195,24 @@ class Pipeline {
     if (report_.quantized_products == 0)
       warnings.emplace_back("No weight could be quantized, so the model is no smaller or faster.");
     for (const OutputError& output : report_.outputs) {
-      if (output.sqnr_db >= kWarningSqnrDb) continue;
+      if (output.skipped_samples > 0) {
+        warnings.push_back(text("Output \"{}\" changed its shape in {} of {} samples, whose error is not measured.",
+                                output.name, output.skipped_samples, report_.measured_samples));
+      }
+      if (!(output.sqnr_db < kWarningSqnrDb)) continue;
       warnings.push_back(
           text("Output \"{}\" keeps only {:.1f} dB, under {} dB. Check the model's accuracy before you use it.",
                output.name, output.sqnr_db, kWarningSqnrDb));
+    }
+    if (report_.quantized_products > 0 && report_.integer_share < 0.5) {
+      warnings.emplace_back("Most multiply-adds still run in float, so expect little gain in speed.");
+    }
+    for (const ir::Values* ports : {&model_.graph().inputs(), &model_.graph().outputs()}) {
+      for (const ir::Value* port : *ports) {
+        if (!options_.integer_io || !is_floating(port->type.element)) continue;
+        warnings.push_back(text("\"{}\" stays {}: only float32 data becomes an 8-bit input or output.", port->name(),
+                                port->type.element));
+      }
     }
     if (!per_channel())
       warnings.emplace_back("Below opset 13 a weight has one scale for all its channels, which costs accuracy.");

@@ -34,7 +34,7 @@ void apply_format(ir::Model& model, Format format, std::int64_t opset) {
   if (format == Format::qoperator)
     ir::rewrite(model, {opset < kFirstOpsetWithIntegerMaxPool ? fuse_except_max_pool : qdq::fuse_group});
   if (format == Format::fake_quant) ir::rewrite(model, {qdq::fake_quantize_constant});
-  ir::rewrite(model, {qdq::shield_float_pool, qdq::shield_float_clamp});
+  ir::rewrite(model, {qdq::shield_float_pool, qdq::shield_float_clamp, qdq::shield_float_result});
 }
 
 }  // namespace qfuse

@@ -20,6 +20,16 @@ QuantParams activation_params(Range range, const PlanOptions& options) {
   return params_for_range(range, options.activations);
 }
 
+Range adjusted(Range range, const qdq::ParamGroup& group, const qdq::Plan& plan) {
+  const auto span = [](Range of) { return std::max(of.max, 0.0F) - std::min(of.min, 0.0F); };
+  // Two bits are as much as a fused op is worth. A Softmax over thousands of values would lose all eight.
+  if (group.preferred_range && span(range) >= span(*group.preferred_range) / 4) return *group.preferred_range;
+  // ONNX Runtime refuses to run a global average whose output's step is far finer than its input's.
+  const float least = group.averaged ? plan.groups[*group.averaged].scale() : 0;
+  if (span(range) < least) range.max = std::min(range.min, 0.0F) + least;
+  return range;
+}
+
 }  // namespace
 
 Calibrator::Calibrator(const ir::Model& model, const runtime::ExecutorOptions& options)
@@ -37,7 +47,7 @@ qdq::Plan choose_plan(const qdq::Placement& placement, std::span<const Statistic
     if (group.existing) {
       plan.groups.push_back(*group.existing);
     } else if (group.needs_calibration()) {
-      plan.groups.push_back(activation_params(options.select_range(*next++), options));
+      plan.groups.push_back(activation_params(adjusted(options.select_range(*next++), group, plan), options));
     } else {
       const Range range = group.fixed_range ? *group.fixed_range : range_of_constant(*group.measured->constant());
       plan.groups.push_back(activation_params(range, options));

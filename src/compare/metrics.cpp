@@ -21,10 +21,15 @@ std::vector<std::int64_t> top_classes(const Tensor& scores) {
 }
 
 void ErrorAccumulator::add(const Tensor& reference, const Tensor& actual) {
-  if (reference.shape() != actual.shape() || is_floating(reference.type()) != is_floating(actual.type())) {
+  if (reference.rank() != actual.rank() || is_floating(reference.type()) != is_floating(actual.type())) {
     fail_input("expected {} {} as in the reference, found {} {}", reference.type(), shape_text(reference.shape()),
                actual.type(), shape_text(actual.shape()));
   }
+  if (reference.shape() != actual.shape()) {
+    ++skipped_;
+    return;
+  }
+  compared_ = true;
   const std::vector<double> expected = to_vector<double>(reference), found = to_vector<double>(actual);
   for (std::size_t i = 0; i < expected.size(); ++i) {
     const double want = expected[i], got = found[i];
@@ -46,11 +51,13 @@ void ErrorAccumulator::add(const Tensor& reference, const Tensor& actual) {
 
 double ErrorAccumulator::sqnr_db() const {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  if (!compared_) return NAN;
   if (broken_) return -kInfinity;
   return noise_ == 0 ? kInfinity : 10 * std::log10(signal_ / noise_);
 }
 
 double ErrorAccumulator::cosine() const {
+  if (!compared_) return NAN;
   if (broken_) return 0;
   if (noise_ == 0) return 1;
   return product_ == 0 ? 0 : product_ / std::sqrt(signal_) / std::sqrt(actual_power_);

@@ -66,9 +66,13 @@ QuantParams read_params(const Tensor& scale, const Tensor* zero_point, ElementTy
   QuantParams params{.type = zero_point ? zero_point->type() : type,
                      .scales = to_vector<float>(scale),
                      .zero_points = zero_point ? to_vector<std::int32_t>(*zero_point) : std::vector{0},
-                     .axis = scale.size() == 1 ? 0 : axis};
-  if (params.zero_points.size() == 1) params.zero_points.assign(scale.size(), std::int32_t{params.zero_points[0]});
-  if (params.zero_points.size() != scale.size()) {
+                     .axis = axis};
+  if (scale.size() == 1 && params.zero_points.size() > 1)
+    params.scales.assign(params.zero_points.size(), float{params.scales[0]});
+  if (params.per_tensor()) params.axis = 0;
+  if (params.zero_points.size() == 1)
+    params.zero_points.assign(params.scales.size(), std::int32_t{params.zero_points[0]});
+  if (params.zero_points.size() != params.scales.size()) {
     fail_input("expected {} zero points, one per scale, found {}", scale.size(), params.zero_points.size());
   }
   return params;

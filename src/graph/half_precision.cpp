@@ -34,7 +34,17 @@ void widen_attributes(Model& model, const Node& node) {
 
 }  // namespace
 
-std::optional<ElementType> widen_to_float32(Model& model) {
+std::optional<ElementType> stored_half_type(const Model& model) {
+  for (const Node* node : all_nodes(model)) {
+    for (const Value* input : node->inputs()) {
+      if (input && is_half(input->type.element) && (input->constant() || input->produced_by("Constant")))
+        return input->type.element;
+    }
+  }
+  return std::nullopt;
+}
+
+void widen_to_float32(Model& model) {
   const Graph& graph = model.graph();
   const std::vector<const Node*> nodes = all_nodes(model);
   Values ports = graph.inputs();
@@ -55,14 +65,10 @@ std::optional<ElementType> widen_to_float32(Model& model) {
     model.insert_after_definition(*port, cast(port, wide));
   }
 
-  std::optional<ElementType> stored;
   const auto widen = [&](const Values& values) {
     for (const Value* value : values) {
       if (!value || !is_half(value->type.element)) continue;
-      if (value->constant()) {
-        stored = value->type.element;
-        model.make_constant(*value, converted(*value->constant(), ElementType::float32));
-      }
+      if (value->constant()) model.make_constant(*value, converted(*value->constant(), ElementType::float32));
       model.edit(*value).type.element = ElementType::float32;
     }
   };
@@ -75,7 +81,6 @@ std::optional<ElementType> widen_to_float32(Model& model) {
       widen(subgraph->outputs());
     }
   }
-  return stored;
 }
 
 void narrow_constants(Model& model, ElementType type) {

@@ -6,8 +6,11 @@
 namespace qfuse::ir {
 
 /// Makes everything inside the model float32. Its inputs and outputs keep their types, through Casts.
-/// Returns the 16-bit type that its constants had, if they had one.
-std::optional<ElementType> widen_to_float32(Model& model);
+/// io::widen_declarations() does the same for sequences, whose types the IR does not model.
+void widen_to_float32(Model& model);
+
+/// The 16-bit type in which the model stores constants, if it does.
+std::optional<ElementType> stored_half_type(const Model& model);
 
 /// Stores each large float32 constant in `type` behind a Cast, where that loses nothing, so that what was not
 /// quantized does not double in size.

@@ -24,7 +24,8 @@ void Value::set_constant(Tensor constant) {
 
 const Node* Value::sole_consumer() const {
   if (uses_.size() != 1 || is_graph_output_) return nullptr;
-  return !producer_ || &producer_->graph() == &uses_[0].node->graph() ? uses_[0].node : nullptr;
+  const Graph* home = producer_ ? &producer_->graph() : input_of_;
+  return !home || home == &uses_[0].node->graph() ? uses_[0].node : nullptr;
 }
 
 const Node* Value::produced_by(std::string_view op, std::string_view domain) const {

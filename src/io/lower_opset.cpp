@@ -76,7 +76,26 @@ void restate_axes(const ir::Node& node, ir::NodeSpec& spec, std::int64_t opset) 
   }
 }
 
-ir::NodeSpec lowered(const ir::Node& node, std::int64_t from, std::int64_t to) {
+/// Before opset 18 a Split without sizes must divide its axis evenly, and before 13 a Resize needs all its inputs.
+void add_implied_operands(ir::Model& model, const ir::Node& node, ir::NodeSpec& spec, std::int64_t opset) {
+  if (node.is("Resize") && opset < 13) {
+    spec.inputs.resize(std::max<std::size_t>(spec.inputs.size(), 3));
+    std::replace(spec.inputs.begin(), spec.inputs.begin() + 3, static_cast<const ir::Value*>(nullptr),
+                 model.add_constant("empty", Tensor(ElementType::float32, {0})));
+  }
+  if (!node.is("Split") || opset >= 18 || spec.attributes.erase("num_outputs") == 0) return;
+  const auto& shape = node.input(0)->type.shape;
+  const std::optional<std::int64_t> length =
+      shape ? (*shape)[resolve_axis(node.integer("axis", 0), shape->size())].size : std::nullopt;
+  if (!length) fail_unsupported("the length of its axis would have to be known");
+  const std::int64_t count = std::ssize(node.outputs()), even = divide_up(*length, count);
+  Shape sizes(count);
+  for (std::int64_t i = 0; i < count; ++i) sizes[i] = std::clamp<std::int64_t>(*length - i * even, 0, even);
+  spec.inputs = {node.input(0), model.add_constant("split", vector_tensor(sizes))};
+}
+
+ir::NodeSpec lowered(ir::Model& model, const ir::Node& node, std::int64_t to) {
+  const std::int64_t from = model.opset();
   const onnx::OpSchema* newer = onnx::OpSchemaRegistry::Schema(node.op(), static_cast<int>(from));
   const onnx::OpSchema* older = onnx::OpSchemaRegistry::Schema(node.op(), static_cast<int>(to));
   if (!older || !newer) fail_unsupported("this op does not exist there");
@@ -84,13 +103,14 @@ ir::NodeSpec lowered(const ir::Node& node, std::int64_t from, std::int64_t to) {
     if (node.is(op) && to < since && from >= since) fail_unsupported("this op has another meaning there");
   }
   ir::NodeSpec spec = node.spec();
+  add_implied_operands(model, node, spec, to);
   move_operands(spec, to);
   restate_axes(node, spec, to);
   std::erase_if(spec.attributes, [&](const auto& attribute) {
     const auto& [name, value] = attribute;
     const auto described = newer->attributes().find(name);
     if (older->attributes().contains(name) || described == newer->attributes().end()) return false;
-    return name == "num_outputs" || has_default_value(value, described->second.default_value);
+    return has_default_value(value, described->second.default_value);
   });
   return spec;
 }
@@ -114,7 +134,7 @@ ir::Model lower_opset(const ir::Model& original, std::int64_t opset) {
   try {
     for (const ir::Node* node : nodes) {
       try {
-        model.insert_before(*node, lowered(*node, original.opset(), opset));
+        model.insert_before(*node, lowered(model, *node, opset));
       } catch (...) {
         rethrow_in(node->label());
       }

@@ -27,6 +27,9 @@ std::uint64_t saved_size(const ir::Model& model);
 /// Fills in the types and shapes that ONNX's inference can find.
 void infer_types(ir::Model& model);
 
+/// Declares float32 items for the sequences and optionals inside the model that were declared with 16-bit floats.
+void widen_declarations(ir::Model& model);
+
 /// Both throw UnsupportedError if a node has no equivalent in that opset. The executor cannot run a model that
 /// was lowered below kOldestWorkingOpset until it is raised again.
 ir::Model raise_opset(const ir::Model& model, std::int64_t opset);

@@ -27,6 +27,15 @@ void copy_types(const onnx::GraphProto& graph, ir::Model& model) {
   }
 }
 
+void widen_items(onnx::TypeProto& type) {
+  if (type.has_sequence_type()) widen_items(*type.mutable_sequence_type()->mutable_elem_type());
+  if (type.has_optional_type()) widen_items(*type.mutable_optional_type()->mutable_elem_type());
+  const int element = type.tensor_type().elem_type();
+  if (element == onnx::TensorProto::FLOAT16 || element == onnx::TensorProto::BFLOAT16) {
+    type.mutable_tensor_type()->set_elem_type(onnx::TensorProto::FLOAT);
+  }
+}
+
 /// The converter passes these nodes on with another meaning.
 void expect_convertible(const ir::Model& model) {
   ir::for_each_node(model.graph(), [&](const ir::Node& node) {
@@ -55,6 +64,23 @@ void infer_types(ir::Model& model) {
     // checks the real ones, so what was inferred up to the conflict is enough.
   }
   copy_types(outline.graph(), model);
+}
+
+void widen_declarations(ir::Model& model) {
+  const auto widen = [&](const ir::Values& values) {
+    for (const ir::Value* value : values) {
+      onnx::ValueInfoProto info;
+      if (!value || value->type.element != ElementType::undefined || value->declaration.bytes.empty()) continue;
+      if (std::ranges::count(model.graph().outputs(), value) > 0 || !info.ParseFromString(value->declaration.bytes))
+        continue;
+      if (info.has_type()) widen_items(*info.mutable_type());
+      model.edit(*value).declaration = {info.SerializeAsString()};
+    }
+  };
+  ir::for_each_node(model.graph(), [&](const ir::Node& node) {
+    widen(node.outputs());
+    for (const auto& [name, subgraph] : node.subgraphs()) widen(subgraph->inputs());
+  });
 }
 
 ir::Model raise_opset(const ir::Model& model, std::int64_t opset) {

@@ -50,17 +50,17 @@ std::vector<IntegerPort> expose_integer_ports(ir::Model& model) {
   std::vector<IntegerPort> ports;
   ir::Values outputs = model.graph().outputs(), inputs = model.graph().inputs();
   for (const ir::Value*& input : inputs) {
-    if (input->type.element != ElementType::float32 || (input->uses().empty() && !input->is_graph_output())) continue;
     const ir::Node* quantize = quantize_of(input);
+    if (input->type.element != ElementType::float32 || (!quantize && !input->is_graph_output())) continue;
     const QuantParams& params =
         ports.emplace_back(IntegerPort{input->name(), true, port_params(*input, quantize)}).params;
     const ir::Value* integers = model.add_value(input->name());
-    model.redirect_uses(*quantize->output(), *integers);
+    model.insert_before(*quantize, {.op = "Identity", .inputs = {integers}, .outputs = quantize->outputs()});
     input = take_place(model, *input, *integers, params.type);
   }
   model.set_graph_inputs(model.graph(), inputs);
 
-  for (const ir::Value*& output : outputs) {
+  for (const ir::Value* output : outputs) {
     if (output->type.element != ElementType::float32) continue;
     const ir::Node* dequantize = dequantize_of(output);
     const QuantParams& params =
@@ -68,7 +68,7 @@ std::vector<IntegerPort> expose_integer_ports(ir::Model& model) {
     // Through an Identity, because two outputs may hold the same integers. Tidying drops it where it can.
     const ir::Value* integers = model.add_value(output->name());
     model.insert_before(*dequantize, {.op = "Identity", .inputs = {dequantize->input(0)}, .outputs = {integers}});
-    output = take_place(model, *output, *integers, params.type);
+    std::ranges::replace(outputs, output, take_place(model, *output, *integers, params.type));
   }
   model.set_graph_outputs(model.graph(), outputs);
   ir::rewrite(model, {ir::drop_no_op});

@@ -16,7 +16,7 @@ struct IntegerPort {
   QuantParams params;
 };
 
-/// Moves the Q after each float32 graph input, and the DQ before each such output, out of the graph.
+/// Moves the Q that is a graph input's only reader, and the DQ before each float32 output, out of the graph.
 /// Inputs and outputs keep their names and shapes.
 std::vector<IntegerPort> expose_integer_ports(ir::Model& model);
 

@@ -1,6 +1,8 @@
 #include "qdq/import.h"
 
 #include "core/convert.h"
+#include "core/element_type.h"
+#include "core/shape.h"
 #include "graph/op_facts.h"
 #include "qdq/operand_order.h"
 #include "qdq/quantizer_nodes.h"
@@ -175,17 +177,37 @@ ir::Outcome sink_dequantize(const ir::Node& node) {
   const OpSpec* row = dequantize ? find_spec(node) : nullptr;
   if (!row || row->role != Role::movement || node.outputs().size() != 1 || quantize_of(node.output()))
     return ir::no_match;
-  const std::optional<QuantParams> params = activation_params(dequantize);
+  const std::optional<QuantParams> params = constant_params(*dequantize);
   const bool may_fuse =
       std::ranges::any_of(node.output()->uses(), [](const ir::Use& use) { return find_spec(*use.node); });
-  if (!params || !may_fuse) return ir::no_match;
+  if (!params || !is_8_bit(params->type) || !may_fuse) return ir::no_match;
   ir::Patch patch;
   ir::NodeSpec moved = node.spec(), late = dequantize->spec();
+  if (!params->per_tensor()) {
+    // An exported Linear transposes its weight after the DQ. The scales follow their axis.
+    const std::size_t rank = dequantize->input(0)->rank().value_or(0);
+    if (!node.is("Transpose") || rank == 0) return ir::no_match;
+    const Shape forward = all_axes(rank), order = node.attribute("perm", Shape(forward.rbegin(), forward.rend()));
+    late.attributes["axis"] = std::ranges::find(order, forward[resolve_axis(params->axis, rank)]) - order.begin();
+  }
   moved.inputs[0] = dequantize->input(0);
   late.inputs[0] =
       patch.compute(node.output()->name() + "_quantized", std::move(moved), {params->type, node.output()->type.shape});
   late.outputs = node.outputs();
   patch.add(std::move(late));
+  return patch;
+}
+
+ir::Outcome state_zero_point(const ir::Node& quantize) {
+  const bool implied = !quantize.input(2) || quantize.spec().attributes.contains("output_dtype");
+  const auto params = is_quantize(quantize) && implied ? activation_params(&quantize) : std::nullopt;
+  if (!params) return ir::no_match;
+  ir::Patch patch;
+  ir::NodeSpec spec = quantize.spec();
+  const Tensor zero_point = zero_point_tensor(*params).reshaped(quantize.constant_input(1)->shape());
+  spec.inputs = {quantize.input(0), quantize.input(1), patch.constant("zero_point", zero_point)};
+  spec.attributes.erase("output_dtype");
+  patch.add(std::move(spec));
   return patch;
 }
 

@@ -15,6 +15,10 @@ ir::Outcome unfuse_movement(const ir::Node& node);
 /// Exact.
 ir::Outcome sink_dequantize(const ir::Node& node);
 
+/// Lets a Q state its type by a zero point alone. ONNX Runtime does not fuse an int8 tensor without one, and cannot
+/// load one that has an output_dtype as well.
+ir::Outcome state_zero_point(const ir::Node& quantize);
+
 /// Two Qs of one value with equal parameters -> one, since a producer fuses only with its sole reader. Exact.
 void merge_quantizers(ir::Model& model);
 

@@ -31,7 +31,9 @@ const char* resize_obstacle(const ir::Node& node) {
 }
 
 const char* clip_obstacle(const ir::Node& node) {
-  return ir::clamp_bounds(node) ? nullptr : "its bounds are not constant";
+  const std::optional<Range> bounds = ir::clamp_bounds(node);
+  if (!bounds) return "its bounds are not constant";
+  return bounds->min > 0 || bounds->max < 0 ? "it keeps values away from zero, and rounding would not" : nullptr;
 }
 
 // clang-format off

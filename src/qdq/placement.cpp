@@ -42,6 +42,7 @@ std::optional<ir::Use> bias_add_of(const ir::Node& product, const ir::WeightLayo
 /// The product, or why it stays float.
 std::variant<Product, std::string> match_product(const ir::Node& node) {
   const Tensor* weight = node.constant_input(1);
+  if (dequantize_of(node.input(1))) return "its second operand is quantized already, but its first is not";
   if (!weight)
     return node.constant_input(0) ? "its constant is on the left of an operand of unknown rank"
                                   : "it has no constant weight";
@@ -133,9 +134,17 @@ class Placer {
     return available_.contains(input) || activation_params(dequantize_of(input)) ? nullptr : "an input is float";
   }
 
+  /// For a graph input or output. One that steers an op, such as a Resize's scales, is no data.
+  bool is_integer_port(const ir::Value* value) const {
+    const auto steers = [](const ir::Use& use) {
+      return use.index > 0 && (use.node->is("Resize") || use.node->is("Clip") || use.node->is("Pad"));
+    };
+    return integer_io_ && is_float32(*value) && !value->constant() && std::ranges::none_of(value->uses(), steers);
+  }
+
   void keep_those_with_integer_inputs() {
     for (const ir::Value* input : graph_.inputs()) {
-      if (integer_io_ && is_float32(*input)) available_.insert(input);
+      if (is_integer_port(input)) available_.insert(input);
     }
     std::vector<Candidate> kept;
     for (Candidate& candidate : candidates_) {
@@ -172,9 +181,11 @@ class Placer {
 
   void choose_rounded_values() {
     for (Candidate& candidate : candidates_) {
-      // After a node that must round anyway, a clamp narrows the range for free.
+      // After a node that must round anyway, a clamp from zero narrows the range for free. Other lower bounds
+      // would not be on the grid, and a float reader such as Acos may rely on them.
       const ir::Value* input = candidate.inputs[0];
-      candidate.integer |= candidate.spec->role == Role::clamp && rounded_.contains(input) && input->sole_consumer();
+      const std::optional<Range> bounds = ir::clamp_bounds(*candidate.node);
+      candidate.integer |= bounds && bounds->min == 0 && rounded_.contains(input) && input->sole_consumer();
       if (!candidate.integer) {
         reasons_[candidate.node] = "no quantized product reads its result";
         continue;
@@ -216,12 +227,11 @@ class Placer {
 
   void add_if_new(const ir::Value* value, Readers readers) {
     if (placement_.group_of.contains(value)) return;
-    // A fixed range is for the sake of a fused op, which needs an 8-bit input too.
+    add_quantizer(value, add_group(value, std::nullopt), readers);
+    // A bridge's range is for the sake of its fused op, which needs an 8-bit input too.
     const bool joinable = value->producer() && rounded_.contains(value->producer()->input(0));
     const OpSpec* producer = joinable ? find_spec(*value->producer()) : nullptr;
-    add_quantizer(value,
-                  add_group(value, producer && producer->role == Role::bridge ? producer->fixed_range : std::nullopt),
-                  readers);
+    if (producer && producer->role == Role::bridge) placement_.groups.back().preferred_range = producer->fixed_range;
   }
 
   /// This changes no number: such a node has a DQ before it and a Q after it already, which the executor fuses.
@@ -240,27 +250,25 @@ class Placer {
   }
 
   void add_quantizers() {
-    const auto on_boundary = [&](const ir::Value* value) {
-      return integer_io_ && is_float32(*value) && !value->constant();
-    };
     for (const ir::Value* input : graph_.inputs()) {
-      if (on_boundary(input)) add_if_new(input, Readers::all);
+      if (is_integer_port(input)) add_if_new(input, Readers::all);
     }
     for (const Candidate& candidate : candidates_) {
       if (!candidate.integer) continue;
       for (const ir::Value* input : candidate.inputs) {
-        add_if_new(input, on_boundary(input) && input->is_graph_output() ? Readers::all : Readers::integer_nodes);
+        add_if_new(input, is_integer_port(input) && input->is_graph_output() ? Readers::all : Readers::integer_nodes);
       }
       for (const ir::Value* output : candidate.outputs) {
         if (!rounded_.contains(output)) continue;
+        const std::size_t input_group = placement_.group_of.at(candidate.inputs[0]);
         add_quantizer(output,
-                      candidate.spec->keeps_params() ? placement_.group_of.at(candidate.inputs[0])
-                                                     : add_group(output, candidate.spec->fixed_range),
+                      candidate.spec->keeps_params() ? input_group : add_group(output, candidate.spec->fixed_range),
                       Readers::all);
+        if (candidate.node->is("GlobalAveragePool")) placement_.groups.back().averaged = input_group;
       }
     }
     for (const ir::Value* output : graph_.outputs()) {
-      if (on_boundary(output)) add_if_new(output, Readers::all);
+      if (is_integer_port(output)) add_if_new(output, Readers::all);
     }
   }
 

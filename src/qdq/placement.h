@@ -28,6 +28,10 @@ struct ParamGroup {
   const ir::Value* measured = nullptr;
   std::optional<Range> fixed_range;
   std::optional<QuantParams> existing;  // the model's own Q or DQ has decided
+  /// What a fused op wants. It is taken unless the values turn out to use only a small part of it.
+  std::optional<Range> preferred_range;
+  /// For a global average: the group of what is averaged.
+  std::optional<std::size_t> averaged;
 
   bool needs_calibration() const { return !fixed_range && !existing && !measured->constant(); }
 };
@@ -64,7 +68,7 @@ struct Placement {
   void leave_in_float(FunctionRef<bool(const ir::Graph&)> chosen, const ir::Graph& main, const std::string& reason);
 };
 
-/// With `integer_io`, every float32 input and output of the graph is quantized too.
+/// With `integer_io`, the float32 data that enters and leaves the graph is quantized too.
 Placement place_quantizers(const ir::Graph& graph, bool integer_io);
 
 }  // namespace qfuse::qdq

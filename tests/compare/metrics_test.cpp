@@ -33,4 +33,12 @@ TEST_CASE("a single number has no top class, and shapes must agree") {
   CHECK_FAILS(error.add(scalar_tensor(1.0F), vector_tensor<float>({1, 2})), InputError, "found float32 [2]");
 }
 
+TEST_CASE("a sample whose length depends on the data is counted, and not compared") {
+  ErrorAccumulator error;
+  error.add(vector_tensor<float>({1}), vector_tensor<float>({1, 2}));
+  CHECK((error.skipped() == 1 && std::isnan(error.sqnr_db())));
+  error.add(vector_tensor<float>({10}), vector_tensor<float>({11}));
+  CHECK(error.sqnr_db() == 20);
+}
+
 }  // namespace qfuse::metrics

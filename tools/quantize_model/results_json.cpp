@@ -33,7 +33,8 @@ Json output_json(const OutputError& output) {
   return {{"name", output.name},
           {"sqnr_db", std::clamp(output.sqnr_db, -kInfiniteDb, kInfiniteDb)},
           {"cosine", output.cosine},
-          {"top1_agreement", or_null(output.top1_agreement)}};
+          {"top1_agreement", or_null(output.top1_agreement)},
+          {"skipped_samples", output.skipped_samples}};
 }
 
 Json float_node_json(const FloatNode& node) { return {{"name", node.name}, {"op", node.op}, {"reason", node.reason}}; }

@@ -19,6 +19,8 @@ std::string output_lines(const std::vector<OutputError>& outputs) {
   for (const OutputError& output : outputs) {
     lines += fmt::format("  {:?}: SQNR {:.1f} dB, cosine {:.5f}", output.name, output.sqnr_db, output.cosine);
     if (output.top1_agreement) lines += fmt::format(", top-1 agreement {:.1f}%", *output.top1_agreement);
+    if (output.skipped_samples > 0)
+      lines += fmt::format("; left out {} of another shape", counted(output.skipped_samples, "sample"));
     lines += '\n';
   }
   return lines;
