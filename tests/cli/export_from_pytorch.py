@@ -23,7 +23,9 @@ def whole(x):
 
 
 FUNCTIONS = {
-    "floor_divide": lambda _, x: torch.div(whole(x), -3, rounding_mode="floor") + x // 0.7,
+    "floor_divide": lambda _, x: (
+        torch.div(whole(x), -3, rounding_mode="floor") + torch.div(x, 0.7, rounding_mode="floor")
+    ),
     "sort": lambda _, x: sum(torch.sort(x, dim=0, descending=True)),
     "topk": lambda _, x: sum(torch.topk(x, 3, largest=False)),
     "slice": lambda _, x: x[1:, -5::2],
