@@ -1,6 +1,6 @@
 #include "arguments.h"
 
-#include <CLI/CLI.hpp>
+#include "common_options.h"
 
 namespace qfuse::cli {
 namespace {
@@ -12,92 +12,10 @@ constexpr char kOtherCommands[] = R"(Other commands, each with its own --help:
   quantize-model convert QUANTIZED -o OUT --format F   rewrite a quantized model
   quantize-model inspect MODEL                         say what is quantized, and how)";
 
-/// The first choice is the default.
-template <class T>
-void add_choice(CLI::App& app, const std::string& name, T& target,
-                const std::vector<std::pair<std::string, T>>& choices, const std::string& description) {
-  std::vector<std::string> names;
-  names.reserve(choices.size());
-  for (const auto& [word, value] : choices) names.push_back(word);
-  const auto store = [&target, choices](const std::string& word) {
-    target = std::ranges::find(choices, word, &std::pair<std::string, T>::first)->second;
-  };
-  app.add_option_function<std::string>(name, store, description)
-      ->check(CLI::IsMember(names))
-      ->option_text(CLI::detail::join(names, "|"));
-}
-
-void add_model(CLI::App& app, const std::string& name, std::filesystem::path& path, const std::string& description) {
-  app.add_option(name, path, description)->required()->option_text(" ");
-}
-
-void add_format(CLI::App& app, Format& format) {
-  add_choice<Format>(app, "--format", format,
-                     {{"qdq", Format::qdq}, {"qoperator", Format::qoperator}, {"fake-quant", Format::fake_quant}}, "");
-}
-
-void add_printing(CLI::App& app, Arguments& arguments) {
-  app.add_flag("--json", arguments.json, "Print the result as JSON");
-  if (arguments.command == Command::bench || arguments.command == Command::inspect) return;
-  app.add_flag("--quiet", arguments.quiet, "Show no progress, and no summary of what was written");
-}
-
-void add_model_output(CLI::App& app, Arguments& arguments) {
-  app.add_option("-o,--output", arguments.output, "Where to write the quantized model")
-      ->required()
-      ->option_text("FILE");
-  app.add_flag("--external-data", arguments.save.external_data, "Put the weights in a second file");
-}
-
-void add_common(CLI::App& app, Arguments& arguments) {
-  app.add_option("--data", arguments.data, "Samples: an .npz or .npy file, or a folder of them")
-      ->required()
-      ->option_text("PATH");
-  app.add_option("--threads", arguments.run.threads, "Default: one per core")->option_text("N");
-  app.add_option("--isa", arguments.run.isa, "auto, scalar, avx2, avx-vnni, avx512bw or avx512-vnni")
-      ->option_text("NAME");
-  add_printing(app, arguments);
-}
-
-void add_quantize(CLI::App& app, Arguments& arguments) {
-  QuantizeOptions& options = arguments.quantize;
-  app.description(
-      "Quantizes a float ONNX model to 8 bits, and reports what that cost. Of several choices, the first is the "
-      "default.");
+void add_main_job(CLI::App& app, Arguments& arguments) {
   app.footer(kOtherCommands);
   app.set_version_flag("--version", "quantize-model " + std::string(version()));
-  add_model(app, "MODEL", arguments.model, "The float model");
-  add_model_output(app, arguments);
-  add_common(app, arguments);
-  add_format(app, options.format);
-  add_choice<Method>(app, "--method", options.method,
-                     {{"auto", Method::automatic},
-                      {"minmax", Method::minmax},
-                      {"mse", Method::mse},
-                      {"entropy", Method::entropy},
-                      {"percentile", Method::percentile}},
-                     "How activation ranges are chosen");
-  app.add_option("--percentile", options.percentile, "For --method percentile. Default: 99.999")->option_text("P");
-  add_choice<ElementType>(app, "--activations", options.activations,
-                          {{"uint8", ElementType::uint8}, {"int8", ElementType::int8}}, "");
-  app.add_flag("--symmetric", options.symmetric, "Centre activation ranges on zero");
-  app.add_flag("--reduce-range", options.reduce_range, "Keep activations within 0..127");
-  add_choice<ElementType>(app, "--weights", options.weights,
-                          {{"int8", ElementType::int8}, {"uint8", ElementType::uint8}}, "");
-  app.add_option("--opset", options.max_opset, "The newest opset that the result may use")->option_text("N");
-  app.add_flag("--integer-io", options.integer_io, "Make the graph's inputs and outputs 8-bit");
-  app.callback([&] {
-    if (app.count("--percentile") > 0 && options.method != Method::percentile)
-      throw InputError("--percentile needs --method percentile");
-  });
-}
-
-void add_compare(CLI::App& app, Arguments& arguments) {
-  app.description("Measures how far a quantized model's outputs are from the float model's.");
-  add_model(app, "FLOAT", arguments.model, "The reference");
-  add_model(app, "QUANTIZED", arguments.candidate, "The model to judge");
-  add_common(app, arguments);
-  app.add_option("--labels", arguments.labels, "One class index per line; adds both accuracies")->option_text("FILE");
+  add_quantize(app, arguments);
 }
 
 void add_run(CLI::App& app, Arguments& arguments) {
@@ -123,7 +41,7 @@ void add_convert(CLI::App& app, Arguments& arguments) {
   app.description("Rewrites a model that is quantized, or was trained with fake quantization, in another format.");
   add_model(app, "QUANTIZED", arguments.model, "From any tool");
   add_model_output(app, arguments);
-  add_format(app, arguments.quantize.format);
+  add_format(app, arguments.format);
   add_printing(app, arguments);
 }
 
@@ -139,7 +57,7 @@ struct Entry {
   void (*add_options)(CLI::App&, Arguments&);
 };
 
-constexpr Entry kMainJob{"", Command::quantize, add_quantize};
+constexpr Entry kMainJob{"", Command::quantize, add_main_job};
 constexpr Entry kCommands[] = {{"compare", Command::compare, add_compare},
                                {"run", Command::run, add_run},
                                {"bench", Command::bench, add_bench},

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "qfuse/qfuse.h"
+#include "compare_command.h"
+#include "quantize_command.h"
 
 namespace qfuse::cli {
 
@@ -9,11 +10,11 @@ enum class Command { quantize, compare, run, bench, convert, inspect };
 struct Arguments {
   Command command = Command::quantize;
   std::filesystem::path model;
-  std::filesystem::path candidate;
   std::filesystem::path data;
-  std::filesystem::path labels;
   std::filesystem::path output;
-  QuantizeOptions quantize;
+  QuantizeArguments quantize;
+  CompareArguments compare;
+  Format format = Format::qdq;
   SaveOptions save;
   RunOptions run;
   double seconds = 1;

@@ -1,35 +1,15 @@
 #include "commands.h"
 
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <chrono>
 
-#include "progress_bar.h"
+#include "job_steps.h"
 
 namespace qfuse::cli {
 namespace {
 
 namespace fs = std::filesystem;
-
-Progress progress_for(const Arguments& arguments) { return arguments.quiet ? Progress{} : make_progress_bar(); }
-
-/// Finds the usual mistakes before the work, and not after it.
-void check_output(const Arguments& arguments) {
-  const fs::path& path = arguments.output;
-  std::error_code error;
-  for (const fs::path& input : {arguments.model, arguments.data}) {
-    if (fs::equivalent(path, input, error))
-      throw InputError(fmt::format("{}: the output would replace an input", path.string()));
-  }
-  if (arguments.command == Command::run) return;
-  if (fs::is_directory(path, error))
-    throw InputError(fmt::format("{}: expected a file to write, found a folder", path.string()));
-  const fs::path folder = path.has_parent_path() ? path.parent_path() : ".";
-  if (access(folder.c_str(), W_OK) != 0) {
-    throw InputError(fmt::format("{}: cannot be written: {}", path.string(), std::generic_category().message(errno)));
-  }
-}
 
 /// Runs it once, which checks it and packs the weights.
 Sample first_sample(Session& session, const fs::path& path) {
@@ -46,26 +26,6 @@ Sample first_sample(Session& session, const fs::path& path) {
 
 }  // namespace
 
-QuantizeOutcome quantize_command(const Arguments& arguments) {
-  const Model model = Model::load(arguments.model);
-  const auto data = open_data(arguments.data);
-  check_output(arguments);
-  QuantizeOptions options = arguments.quantize;
-  options.run = arguments.run;
-  options.progress = progress_for(arguments);
-  const QuantizeResult result = quantize(model, *data, options);
-  result.model.save(arguments.output, arguments.save);
-  return {arguments.output.string(), result.report};
-}
-
-CompareOutcome compare_command(const Arguments& arguments) {
-  const Model reference = Model::load(arguments.model), candidate = Model::load(arguments.candidate);
-  CompareOptions options{.run = arguments.run, .progress = progress_for(arguments)};
-  if (!arguments.labels.empty()) options.labels = read_labels(arguments.labels);
-  return {arguments.model.string(), arguments.candidate.string(),
-          compare(reference, candidate, *open_data(arguments.data), options)};
-}
-
 RunOutcome run_command(const Arguments& arguments) {
   Session session(Model::load(arguments.model), arguments.run);
   const auto data = open_data(arguments.data);
@@ -76,7 +36,7 @@ RunOutcome run_command(const Arguments& arguments) {
 InspectOutcome convert_command(const Arguments& arguments) {
   const Model model = Model::load(arguments.model);
   check_output(arguments);
-  const Model result = convert(model, arguments.quantize.format);
+  const Model result = convert(model, arguments.format);
   InspectOutcome outcome{arguments.output.string(), inspect(result)};
   result.save(arguments.output, arguments.save);
   return outcome;

@@ -5,8 +5,6 @@
 
 namespace qfuse::cli {
 
-QuantizeOutcome quantize_command(const Arguments& arguments);
-CompareOutcome compare_command(const Arguments& arguments);
 RunOutcome run_command(const Arguments& arguments);
 BenchOutcome bench_command(const Arguments& arguments);
 InspectOutcome convert_command(const Arguments& arguments);

@@ -1,39 +1,26 @@
 #include <iostream>
 
 #include "commands.h"
+#include "job_steps.h"
 
 namespace qfuse::cli {
 namespace {
 
-enum ExitStatus { kDone = 0, kOurFault = 1, kBadInput = 2, kUnsupported = 4 };
-
-template <class Outcome>
-void print(const Outcome& outcome, const Arguments& arguments) {
-  if (arguments.json) {
-    std::cout << as_json(outcome);
-  } else if (!arguments.quiet || arguments.command == Command::compare) {
-    std::cout << as_text(outcome);
-  }
-  if (!std::cout.flush()) throw InputError("standard output cannot be written");
-}
-
-void execute(const Arguments& arguments) {
+ExitStatus execute(const Arguments& arguments) {
   switch (arguments.command) {
-    case Command::compare: return print(compare_command(arguments), arguments);
-    case Command::run: return print(run_command(arguments), arguments);
-    case Command::bench: return print(bench_command(arguments), arguments);
-    case Command::convert: return print(convert_command(arguments), arguments);
-    case Command::inspect: return print(inspect_command(arguments), arguments);
-    case Command::quantize: break;
+    case Command::quantize: return quantize_command(arguments);
+    case Command::compare: return compare_command(arguments);
+    case Command::run: print(run_command(arguments), arguments); break;
+    case Command::bench: print(bench_command(arguments), arguments); break;
+    case Command::convert: print(convert_command(arguments), arguments); break;
+    case Command::inspect: print(inspect_command(arguments), arguments); break;
   }
-  const QuantizeOutcome outcome = quantize_command(arguments);
-  print(outcome, arguments);
-  for (const std::string& warning : outcome.report.warnings) std::cerr << "warning: " << warning << '\n';
+  return ExitStatus::done;
 }
 
 int fail(ExitStatus status, std::string_view kind, std::string_view message) {
   std::cerr << "quantize-model: " << kind << ": " << message << '\n';
-  return status;
+  return static_cast<int>(status);
 }
 
 }  // namespace
@@ -42,15 +29,15 @@ int fail(ExitStatus status, std::string_view kind, std::string_view message) {
 int main(int count, char** words) {
   using namespace qfuse::cli;
   try {
-    if (const auto arguments = parse_arguments(count, words)) execute(*arguments);
-    return kDone;
+    const auto arguments = parse_arguments(count, words);
+    return static_cast<int>(arguments ? execute(*arguments) : ExitStatus::done);
   } catch (const qfuse::InputError& error) {
-    return fail(kBadInput, "error", error.what());
+    return fail(ExitStatus::bad_input, "error", error.what());
   } catch (const qfuse::UnsupportedError& error) {
-    return fail(kUnsupported, "unsupported", error.what());
+    return fail(ExitStatus::unsupported, "unsupported", error.what());
   } catch (const std::bad_alloc&) {
-    return fail(kUnsupported, "unsupported", "the job needs more memory than this machine has");
+    return fail(ExitStatus::unsupported, "unsupported", "the job needs more memory than this machine has");
   } catch (const std::exception& error) {
-    return fail(kOurFault, "internal error, please report it", error.what());
+    return fail(ExitStatus::our_fault, "internal error, please report it", error.what());
   }
 }

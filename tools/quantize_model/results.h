@@ -5,17 +5,6 @@
 
 namespace qfuse::cli {
 
-struct QuantizeOutcome {
-  std::string path;
-  QuantizeReport report;
-};
-
-struct CompareOutcome {
-  std::string reference;
-  std::string candidate;
-  Comparison comparison;
-};
-
 struct RunOutcome {
   std::string path;
   std::size_t samples;
@@ -35,14 +24,10 @@ struct BenchOutcome {
   std::vector<NodeTime> profile;  // each node's least time; empty unless asked for
 };
 
-std::string as_text(const QuantizeOutcome& outcome);
-std::string as_text(const CompareOutcome& outcome);
 std::string as_text(const RunOutcome& outcome);
 std::string as_text(const BenchOutcome& outcome);
 std::string as_text(const InspectOutcome& outcome);
 
-std::string as_json(const QuantizeOutcome& outcome);
-std::string as_json(const CompareOutcome& outcome);
 std::string as_json(const RunOutcome& outcome);
 std::string as_json(const BenchOutcome& outcome);
 std::string as_json(const InspectOutcome& outcome);

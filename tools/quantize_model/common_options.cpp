@@ -1,0 +1,37 @@
+#include "common_options.h"
+
+namespace qfuse::cli {
+
+void add_model(CLI::App& app, const std::string& name, std::filesystem::path& path, const std::string& description) {
+  app.add_option(name, path, description)->required()->option_text(" ");
+}
+
+void add_format(CLI::App& app, Format& format) {
+  add_choice<Format>(app, "--format", format,
+                     {{"qdq", Format::qdq}, {"qoperator", Format::qoperator}, {"fake-quant", Format::fake_quant}}, "");
+}
+
+void add_printing(CLI::App& app, Arguments& arguments) {
+  app.add_flag("--json", arguments.json, "Print the result as JSON");
+  if (arguments.command == Command::bench || arguments.command == Command::inspect) return;
+  app.add_flag("--quiet", arguments.quiet, "Show no progress, and no summary of what was written");
+}
+
+void add_model_output(CLI::App& app, Arguments& arguments) {
+  app.add_option("-o,--output", arguments.output, "Where to write the quantized model")
+      ->required()
+      ->option_text("FILE");
+  app.add_flag("--external-data", arguments.save.external_data, "Put the weights in a second file");
+}
+
+void add_common(CLI::App& app, Arguments& arguments) {
+  app.add_option("--data", arguments.data, "Samples: an .npz or .npy file, or a folder of them")
+      ->required()
+      ->option_text("PATH");
+  app.add_option("--threads", arguments.run.threads, "Default: one per core")->option_text("N");
+  app.add_option("--isa", arguments.run.isa, "auto, scalar, avx2, avx-vnni, avx512bw or avx512-vnni")
+      ->option_text("NAME");
+  add_printing(app, arguments);
+}
+
+}  // namespace qfuse::cli

@@ -1,0 +1,31 @@
+// The options that several commands have.
+#pragma once
+
+#include <CLI/CLI.hpp>
+
+#include "arguments.h"
+
+namespace qfuse::cli {
+
+/// The first choice is the default.
+template <class T>
+void add_choice(CLI::App& app, const std::string& name, T& target,
+                const std::vector<std::pair<std::string, T>>& choices, const std::string& description) {
+  std::vector<std::string> names;
+  names.reserve(choices.size());
+  for (const auto& [word, value] : choices) names.push_back(word);
+  const auto store = [&target, choices](const std::string& word) {
+    target = std::ranges::find(choices, word, &std::pair<std::string, T>::first)->second;
+  };
+  app.add_option_function<std::string>(name, store, description)
+      ->check(CLI::IsMember(names))
+      ->option_text(CLI::detail::join(names, "|"));
+}
+
+void add_model(CLI::App& app, const std::string& name, std::filesystem::path& path, const std::string& description);
+void add_format(CLI::App& app, Format& format);
+void add_printing(CLI::App& app, Arguments& arguments);
+void add_model_output(CLI::App& app, Arguments& arguments);
+void add_common(CLI::App& app, Arguments& arguments);
+
+}  // namespace qfuse::cli
