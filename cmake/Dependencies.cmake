@@ -15,6 +15,8 @@ set(dependencies
     "xsimd|14|xsimd==14.2.0"
     "fmt|11|fmt==12.2.0"
     "libzip|1.10|libzip==1.12.1 zlib==1.3.2"
+    "JPEG|62|libjpeg-turbo==3.2.0"
+    "PNG|1.6|libpng==1.6.59 zlib==1.3.2"
     "CLI11|2.4|cli11==2.7.2"
     "nlohmann_json|3.11|nlohmann_json==3.12.0"
     "indicators|2.3|indicators==2.3")
@@ -24,6 +26,9 @@ endif()
 if(QFUSE_BENCHMARKS)
   list(APPEND dependencies "benchmark|1.8|benchmark==1.9.5")
 endif()
+
+# Distributions ship these without configuration files, so CMake's own modules find them.
+set(found_by_module JPEG PNG)
 
 # Sets `result` to a folder that holds the packages. Each set of pins has its own, so builds can share the cache.
 function(qfuse_download pins result)
@@ -55,13 +60,18 @@ endfunction()
 function(qfuse_is_installed package minimum result)
   set(probe "${PROJECT_BINARY_DIR}/probes/${package}")
   file(REMOVE_RECURSE "${probe}")
-  file(WRITE "${probe}/CMakeLists.txt" "
-    cmake_minimum_required(VERSION 3.21)
-    project(probe C CXX)
-    find_package(${package} CONFIG REQUIRED)
+  if(package IN_LIST found_by_module)
+    set(search "find_package(${package} ${minimum} MODULE REQUIRED)")
+  else()
+    set(search "find_package(${package} CONFIG REQUIRED)
     if(NOT ${package}_VERSION VERSION_GREATER_EQUAL ${minimum})
       message(FATAL_ERROR old)
     endif()")
+  endif()
+  file(WRITE "${probe}/CMakeLists.txt" "
+    cmake_minimum_required(VERSION 3.21)
+    project(probe C CXX)
+    ${search}")
   execute_process(
     COMMAND "${CMAKE_COMMAND}" -S "${probe}" -B "${probe}/build" -G "${CMAKE_GENERATOR}"
             "-DCMAKE_MAKE_PROGRAM=${CMAKE_MAKE_PROGRAM}" "-DCMAKE_C_COMPILER=${CMAKE_C_COMPILER}"
@@ -109,12 +119,17 @@ if(QFUSE_TESTS AND QFUSE_X86)
 endif()
 
 if(missing)
+  list(REMOVE_DUPLICATES missing)
   qfuse_download("${missing}" QFUSE_DOWNLOADED)
   list(PREPEND CMAKE_PREFIX_PATH "${QFUSE_DOWNLOADED}")
 endif()
 
 foreach(package IN LISTS packages)
-  find_package(${package} CONFIG REQUIRED)
+  if(package IN_LIST found_by_module)
+    find_package(${package} MODULE REQUIRED)
+  else()
+    find_package(${package} CONFIG REQUIRED)
+  endif()
 endforeach()
 find_package(Protobuf CONFIG REQUIRED)
 

@@ -4,14 +4,19 @@
 #include "qfuse/compare.h"
 #include "qfuse/data.h"
 #include "qfuse/error.h"
+#include "qfuse/images.h"
 #include "qfuse/inspect.h"
 #include "qfuse/model.h"
 #include "qfuse/quantize.h"
 #include "qfuse/session.h"
+#include "qfuse/suggest.h"
 #include "qfuse/tensor.h"
 
 namespace qfuse {
 
 std::string_view version();
+
+/// The instruction set that "auto" comes to on this CPU.
+std::string_view default_isa();
 
 }  // namespace qfuse

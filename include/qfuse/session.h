@@ -38,7 +38,7 @@ class Session {
   /// Throws InputError if a name, type or shape does not fit the model.
   Sample run(const Sample& inputs);
 
-  /// Runs every sample, commits the outputs, and returns their number.
+  /// Runs every sample, commits the outputs, and returns their number. The outputs of a Batch are taken apart again.
   std::size_t run(DataSource& inputs, DataSink& outputs, const Progress& progress = {});
 
   /// Of the last run, in the order of execution.

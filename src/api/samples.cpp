@@ -1,9 +1,44 @@
 #include "api/samples.h"
 
+#include <cmath>
+
+#include "api/decoder_past.h"
+#include "core/convert.h"
+#include "core/element_type.h"
 #include "core/shape.h"
 
 namespace qfuse {
 namespace {
+
+/// Throws InputError where more than precision would be lost.
+Tensor with_input_type(const ir::Value& input, const Tensor& tensor) {
+  const ElementType type = input.type.element;
+  if (type == ElementType::undefined) fail_unsupported("input \"{}\" is not a tensor", input.name());
+  if (tensor.type() == type) return tensor;
+  const std::string mismatch =
+      text("input \"{}\": expected elements of type {}, found {}", input.name(), type, tensor.type());
+  if (bits_of(type) == 0) fail_input("{}", mismatch);
+  if (tensor.type() == ElementType::uint8 && is_floating(type))
+    fail_input("{}; if these are pixels, normalize them as the model expects, and save them as {}", mismatch, type);
+  Tensor result = converted(tensor, type);
+  const std::vector<double> before = to_vector<double>(tensor), after = to_vector<double>(result);
+  const bool may_round = is_floating(type);
+  for (std::size_t i = 0; i < before.size(); ++i) {
+    const bool kept = may_round ? std::isfinite(after[i]) == std::isfinite(before[i]) : after[i] == before[i];
+    if (!kept) fail_input("{}, and {} cannot hold the value {}", mismatch, type, before[i]);
+  }
+  return result;
+}
+
+[[noreturn]] void fail_names(const ir::Values& needed, const Sample& sample) {
+  std::vector<std::string> expected, found;
+  for (const ir::Value* input : needed) expected.push_back(text("\"{}\"", input->name()));
+  for (const auto& [name, tensor] : sample) found.push_back(name.empty() ? "one without a name" : text("\"{}\"", name));
+  fail_input("expected an array for each model input ({}), found {}", listed(expected),
+             found.empty() ? "none" : listed(found));
+}
+
+}  // namespace
 
 std::string dims_text(const std::vector<ir::Dim>& dims) {
   std::vector<std::string> words;
@@ -15,40 +50,44 @@ std::string dims_text(const std::vector<ir::Dim>& dims) {
   return text("[{}]", listed(words));
 }
 
-Tensor fit_tensor(const ir::Value& input, const Tensor& tensor) {
-  const ir::ValueType& expected = input.type;
-  if (expected.element == ElementType::undefined) fail_unsupported("input \"{}\" is not a tensor", input.name());
-  if (tensor.type() != expected.element) {
-    fail_input("input \"{}\": expected elements of type {}, found {}", input.name(), expected.element, tensor.type());
-  }
-  if (!expected.shape) return tensor;
-  Shape shape = tensor.shape();
-  if (shape.size() + 1 == expected.shape->size()) shape.insert(shape.begin(), 1);
+std::optional<Shape> fitted_shape(const ir::ValueType& input, Shape shape) {
+  if (!input.shape) return shape;
+  if (shape.size() + 1 == input.shape->size()) shape.insert(shape.begin(), 1);
   const auto fits = [](const ir::Dim& dim, std::int64_t size) { return dim.size.value_or(size) == size; };
-  if (!std::ranges::equal(*expected.shape, shape, fits)) {
-    fail_input("input \"{}\": expected samples of shape {}, found {}", input.name(), dims_text(*expected.shape),
-               shape_text(tensor.shape()));
+  return std::ranges::equal(*input.shape, shape, fits) ? std::optional(shape) : std::nullopt;
+}
+
+Sample match_inputs(const ir::Graph& graph, const Sample& sample, const Note& note) {
+  const ir::Values needed = sample.size() == graph.inputs().size() ? graph.inputs() : inputs_without_past(graph);
+  const bool nameless = sample.size() == 1 && sample.contains("") && needed.size() == 1;
+  Sample matched;
+  for (const ir::Value* input : graph.inputs()) {
+    const auto found = sample.find(nameless && input == needed[0] ? "" : input->name());
+    if (found == sample.end()) {
+      if (std::ranges::count(needed, input) > 0) fail_names(needed, sample);
+      continue;
+    }
+    const ElementType given = found->second.type();
+    matched[input->name()] = with_input_type(*input, found->second);
+    if (note && given != input->type.element)
+      note(text("Converted {} data to {}, which the model takes.", given, input->type.element));
   }
-  return tensor.reshaped(shape);
+  if (matched.size() != sample.size()) fail_names(inputs_without_past(graph), sample);
+  return matched;
 }
-
-[[noreturn]] void fail_names(const ir::Graph& graph, const Sample& sample) {
-  std::vector<std::string> expected, found;
-  for (const ir::Value* input : graph.inputs()) expected.push_back(text("\"{}\"", input->name()));
-  for (const auto& [name, tensor] : sample) found.push_back(name.empty() ? "one without a name" : text("\"{}\"", name));
-  fail_input("expected an array for each model input ({}), found {}", listed(expected),
-             found.empty() ? "none" : listed(found));
-}
-
-}  // namespace
 
 std::vector<Tensor> fit_sample(const ir::Graph& graph, const Sample& sample) {
-  if (sample.size() != graph.inputs().size()) fail_names(graph, sample);
+  Sample matched = match_inputs(graph, sample);
+  add_empty_past(graph, matched);
   std::vector<Tensor> tensors;
   for (const ir::Value* input : graph.inputs()) {
-    const auto found = sample.find(sample.size() == 1 && sample.contains("") ? "" : input->name());
-    if (found == sample.end()) fail_names(graph, sample);
-    tensors.push_back(fit_tensor(*input, found->second));
+    const Tensor& tensor = matched.at(input->name());
+    const std::optional<Shape> shape = fitted_shape(input->type, tensor.shape());
+    if (!shape) {
+      fail_input("input \"{}\": expected samples of shape {}, found {}", input->name(),
+                 dims_text(input->type.shape.value_or(std::vector<ir::Dim>{})), shape_text(tensor.shape()));
+    }
+    tensors.push_back(tensor.reshaped(*shape));
   }
   return tensors;
 }

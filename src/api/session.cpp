@@ -1,12 +1,17 @@
 #include "qfuse/session.h"
 
+#include "api/batches.h"
 #include "api/model_access.h"
 #include "api/options.h"
 #include "api/samples.h"
 #include "api/steps.h"
+#include "kernels/isa.h"
+#include "qfuse/qfuse.h"
 #include "runtime/executor.h"
 
 namespace qfuse {
+
+std::string_view default_isa() { return kernels::find_isa("auto").name; }
 
 struct Session::State {
   State(const Model& model, const RunOptions& options)
@@ -34,8 +39,13 @@ Sample Session::run(const Sample& inputs) {
 }
 
 std::size_t Session::run(DataSource& inputs, DataSink& outputs, const Progress& progress) {
-  const std::size_t count =
-      for_each_sample(inputs, "Running", progress, [&](const Sample& sample) { outputs.append(run(sample)); });
+  std::size_t count = 0;
+  for_each_sample(inputs, "Running", progress, [&](const Sample& sample) {
+    for (const Sample& each : split_batch(run(sample), inputs.batch())) {
+      outputs.append(each);
+      ++count;
+    }
+  });
   outputs.commit();
   return count;
 }

@@ -1,20 +1,22 @@
-#include <algorithm>
+#include "io/data_source.h"
 
-#include "core/error.h"
+#include "core/element_type.h"
+#include "core/rows.h"
+#include "core/shape.h"
 #include "io/npy.h"
+#include "io/test_data.h"
 #include "io/zip_archive.h"
-#include "qfuse/data.h"
 
-namespace qfuse {
+namespace qfuse::io {
 namespace {
 
 namespace fs = std::filesystem;
 
-using Arrays = std::map<std::string, io::NpyReader>;
+using Arrays = std::map<std::string, NpyReader>;
 
 /// Goes by the content, since the extension may be wrong. A lone .npy array has the empty name.
 Arrays open_arrays(const fs::path& path) {
-  auto file = std::make_unique<io::InputFile>(path);
+  auto file = std::make_unique<InputFile>(path);
   char first = 0;
   if (file->size() == 0) fail_input("expected a NumPy .npz or .npy file, found an empty one");
   file->read(&first, 1);
@@ -24,7 +26,7 @@ Arrays open_arrays(const fs::path& path) {
     arrays.emplace("", std::move(file));
     return arrays;
   }
-  for (auto& [entry, content] : io::open_zip(path)) {
+  for (auto& [entry, content] : open_zip(path)) {
     const std::string name = entry.ends_with(".npy") ? entry.substr(0, entry.size() - 4) : entry;
     try {
       arrays.emplace(name, std::move(content));
@@ -36,9 +38,15 @@ Arrays open_arrays(const fs::path& path) {
   return arrays;
 }
 
+void note_conversions(const NpyReader& array, const Note& note) {
+  if (array.is_big_endian()) note("Converted big-endian data to little-endian.");
+  if (array.is_in_fortran_order()) note("Converted data in Fortran order to C order.");
+}
+
 class StackedSamples : public DataSource {
  public:
-  explicit StackedSamples(const fs::path& path) : path_(path.string()), arrays_(open_arrays(path)) {
+  StackedSamples(const fs::path& path, std::optional<std::size_t> limit, const Note& note)
+      : path_(path.string()), arrays_(open_arrays(path)) {
     const auto& [first_name, first] = *arrays_.begin();
     for (const auto& [name, array] : arrays_) {
       if (array.shape().empty()) fail_input("array \"{}\": expected an axis of samples, found a scalar", name);
@@ -46,16 +54,20 @@ class StackedSamples : public DataSource {
         fail_input("array \"{}\" has {} samples, but \"{}\" has {}", name, array.shape()[0], first_name,
                    first.shape()[0]);
       }
+      note_conversions(array, note);
     }
-    count_ = first.shape()[0];
+    count_ = static_cast<std::int64_t>(std::min<std::size_t>(first.shape()[0], limit.value_or(SIZE_MAX)));
   }
 
   std::optional<Sample> next() override {
     if (given_ == count_) return std::nullopt;
-    ++given_;
+    const std::int64_t index = given_++;
     Sample sample;
     try {
-      for (auto& [name, array] : arrays_) sample[name] = array.read({array.shape().begin() + 1, array.shape().end()});
+      for (auto& [name, array] : arrays_) {
+        const Shape shape(array.shape().begin() + 1, array.shape().end());
+        sample[name] = array.is_in_fortran_order() ? fortran_row(name, index).reshaped(shape) : array.read(shape);
+      }
     } catch (...) {
       rethrow_in(name());
     }
@@ -63,58 +75,97 @@ class StackedSamples : public DataSource {
   }
 
   std::optional<std::size_t> size() const override { return count_; }
-  std::string name() const override { return given_ <= 1 ? path_ : text("{}, sample {}", path_, given_ - 1); }
+  std::string name() const override { return given_ == 0 ? path_ : text("{}, sample {}", path_, given_ - 1); }
 
  private:
+  /// In Fortran order a sample is spread over the whole array, so each pass over the file gathers a block of them.
+  Tensor fortran_row(const std::string& name, std::int64_t index) {
+    constexpr std::int64_t kBlockBytes = 128 << 20;
+    const NpyReader& array = arrays_.at(name);
+    const auto row_bytes =
+        static_cast<std::int64_t>(byte_size_of(array.type(), element_count(array.shape(), 1, array.shape().size())));
+    const std::int64_t rows = divide_up(kBlockBytes, std::max<std::int64_t>(row_bytes, 1));
+    Tensor& block = blocks_[name];
+    if (index % rows == 0) {
+      block = {};
+      block = open_arrays(path_).at(name).read_fortran_rows(index, std::min(rows, count_ - index));
+    }
+    return copy_row(block, index % rows);
+  }
+
   std::string path_;
   Arrays arrays_;
-  std::size_t count_ = 0;
-  std::size_t given_ = 0;
+  std::map<std::string, Tensor> blocks_;
+  std::int64_t count_ = 0;
+  std::int64_t given_ = 0;
 };
 
-class SampleFolder : public DataSource {
+class SampleFiles : public DataSource {
  public:
-  explicit SampleFolder(const fs::path& folder) {
-    std::error_code error;
-    for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
-      const fs::path& path = entry.path();
-      const bool hidden = path.filename().string().starts_with('.');
-      if (!hidden && (path.extension() == ".npz" || path.extension() == ".npy")) files_.push_back(path);
+  SampleFiles(const DataListing& listing, ReadSample read) : read_(std::move(read)) {
+    for (const std::size_t index : listing.chosen) {
+      const fs::path& file = listing.files[index];
+      files_.push_back(file.empty() ? listing.root : listing.root / file);
     }
-    if (error) fail_input("cannot be read: {}", error.message());
-    if (files_.empty()) fail_input("expected .npz or .npy files in this folder, found none");
-    std::ranges::sort(files_);
   }
 
   std::optional<Sample> next() override {
     if (given_ == files_.size()) return std::nullopt;
-    Sample sample;
     try {
-      for (auto& [name, array] : open_arrays(files_[given_++])) sample[name] = array.read(array.shape());
+      return read_(files_[given_++]);
     } catch (...) {
       rethrow_in(name());
     }
-    return sample;
   }
 
   std::optional<std::size_t> size() const override { return files_.size(); }
   std::string name() const override { return files_[std::max<std::size_t>(given_, 1) - 1].string(); }
 
  private:
+  ReadSample read_;
   std::vector<fs::path> files_;
   std::size_t given_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<DataSource> open_data(const fs::path& path) {
-  try {
-    std::error_code ignored;
-    if (fs::is_directory(path, ignored)) return std::make_unique<SampleFolder>(path);
-    return std::make_unique<StackedSamples>(path);
-  } catch (...) {
-    rethrow_in(path.string());
+Sample read_arrays(const fs::path& path, const Note& note) {
+  Sample sample;
+  for (auto& [name, array] : open_arrays(path)) {
+    note_conversions(array, note);
+    sample[name] = array.read_all();
   }
+  return sample;
 }
 
-}  // namespace qfuse
+Sample read_test_data(const fs::path& folder, const std::vector<std::string>& input_names) {
+  Sample sample;
+  std::error_code error;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
+    const std::string file = entry.path().filename().string();
+    const std::optional<std::size_t> number = number_in(file, "input_", ".pb");
+    if (!number) continue;
+    try {
+      auto [name, tensor] = load_test_tensor(entry.path());
+      if (std::ranges::count(input_names, name) == 0) {
+        if (*number >= input_names.size()) fail_input("the model's inputs are only {}", listed(input_names));
+        name = input_names[*number];
+      }
+      if (!sample.emplace(name, tensor).second) fail_input("another file is for the input \"{}\" too", name);
+    } catch (...) {
+      rethrow_in(file);
+    }
+  }
+  if (error) fail_input("cannot be read: {}", error.message());
+  return sample;
+}
+
+std::unique_ptr<DataSource> open_stacked(const fs::path& path, std::optional<std::size_t> limit, const Note& note) {
+  return std::make_unique<StackedSamples>(path, limit, note);
+}
+
+std::unique_ptr<DataSource> open_files(const DataListing& listing, ReadSample read) {
+  return std::make_unique<SampleFiles>(listing, std::move(read));
+}
+
+}  // namespace qfuse::io

@@ -2,14 +2,16 @@
 
 #include <bit>
 #include <charconv>
+#include <cstring>
 
 #include "core/element_type.h"
 #include "core/shape.h"
+#include "core/strided.h"
 
 namespace qfuse::io {
 namespace {
 
-static_assert(std::endian::native == std::endian::little, "files are read and written without swapping bytes");
+static_assert(std::endian::native == std::endian::little, "little-endian files are read and written as they are");
 
 constexpr std::string_view kMagic = "\x93NUMPY";
 
@@ -31,12 +33,12 @@ ElementType parse_type(std::string_view value) {
   const std::string_view code = value.substr(1, value.find(value[0], 1) - 1);
   if (code.ends_with('O')) {
     fail_input(
-        "it holds pickled Python objects; save arrays of numbers, or one file per sample if their shapes differ");
+        "it holds pickled Python objects; save arrays of numbers, as with numpy.savez(path, "
+        "name=numpy.stack(samples)), "
+        "or one file per sample in a folder if their shapes differ");
   }
   for (const auto& [name, type] : kCodes) {
-    if (code.size() != 3 || code.substr(1) != name) continue;
-    if (code[0] == '>') fail_input("expected little-endian elements, found {}; convert with astype('<{}')", code, name);
-    return type;
+    if (code.size() == 3 && code.substr(1) == name) return type;
   }
   fail_input("expected elements that are numbers or booleans, found {}", code.substr(0, 16));
 }
@@ -69,9 +71,8 @@ NpyReader::NpyReader(std::unique_ptr<ByteStream> stream) : stream_(std::move(str
 
   type_ = parse_type(after_key(header, "descr"));
   shape_ = parse_shape(after_key(header, "shape"));
-  if (after_key(header, "fortran_order").starts_with("True") && shape_.size() > 1) {
-    fail_input("expected C order, found Fortran order; convert with numpy.ascontiguousarray");
-  }
+  big_endian_ = after_key(header, "descr")[1] == '>' && bytes_of(type_) > 1;
+  fortran_order_ = after_key(header, "fortran_order").starts_with("True") && shape_.size() > 1;
   const std::uint64_t needed = byte_size_of(type_, element_count(shape_));
   const std::uint64_t present = stream_->size() - sizeof start - length_size - length;
   if (needed != present) fail_input("{} {} needs {} bytes, found {}", type_, shape_text(shape_), needed, present);
@@ -80,7 +81,31 @@ NpyReader::NpyReader(std::unique_ptr<ByteStream> stream) : stream_(std::move(str
 Tensor NpyReader::read(Shape shape) {
   Tensor tensor(type_, std::move(shape));
   stream_->read(tensor.bytes(), tensor.byte_size());
+  if (big_endian_) {
+    const std::size_t width = bytes_of(type_), size = tensor.byte_size();
+    for (std::size_t at = 0; at < size; at += width) std::reverse(tensor.bytes() + at, tensor.bytes() + at + width);
+  }
   return tensor;
+}
+
+Tensor NpyReader::read_all() { return fortran_order_ ? read_fortran_rows(0, shape_[0]) : read(shape_); }
+
+Tensor NpyReader::read_fortran_rows(std::int64_t first, std::int64_t count) {
+  // The file holds the transpose in C order: lines that run along axis 0.
+  Shape reversed(shape_.rbegin(), shape_.rend());
+  reversed.back() = count;
+  Tensor kept(type_, reversed);
+  constexpr std::int64_t kElementsPerRead = 1 << 16;
+  const std::int64_t length = shape_[0], lines = kept.size() == 0 ? 0 : element_count(shape_, 1, shape_.size());
+  const auto width = static_cast<std::int64_t>(bytes_of(type_));
+  for (std::int64_t line = 0; line < lines;) {
+    const Tensor piece = read({std::min(divide_up(kElementsPerRead, length), lines - line), length});
+    for (std::int64_t i = 0; i < piece.shape()[0]; ++i, ++line)
+      std::memcpy(kept.bytes() + line * count * width, piece.bytes() + (i * length + first) * width, count * width);
+  }
+  Shape axes = all_axes(shape_.size());
+  std::ranges::reverse(axes);
+  return transposed(kept, axes);
 }
 
 std::string npy_header(ElementType type, const Shape& shape) {

@@ -16,13 +16,26 @@ class NpyReader {
 
   const Shape& shape() const { return shape_; }
 
-  /// The next elements, as many as `shape` holds.
+  ElementType type() const { return type_; }
+  bool is_big_endian() const { return big_endian_; }
+  bool is_in_fortran_order() const { return fortran_order_; }
+
+  /// The next elements in the file, as many as `shape` holds.
   Tensor read(Shape shape);
+
+  /// The whole array, in C order.
+  Tensor read_all();
+
+  /// A stretch of axis 0 of an array in Fortran order, in C order. It is spread over the file, so this reads to the
+  /// end.
+  Tensor read_fortran_rows(std::int64_t first, std::int64_t count);
 
  private:
   std::unique_ptr<ByteStream> stream_;
   ElementType type_;
   Shape shape_;
+  bool big_endian_ = false;
+  bool fortran_order_ = false;
 };
 
 /// What precedes the elements in a file. Its size does not depend on the first dimension, so it can be rewritten

@@ -48,4 +48,10 @@ Tensor load_test_value(const std::filesystem::path& path, const ir::Value& value
   }
 }
 
+std::pair<std::string, Tensor> load_test_tensor(const std::filesystem::path& path) {
+  const auto proto = parse<onnx::TensorProto>(InputFile(path).read_all());
+  if (proto.data_type() == onnx::TensorProto::UNDEFINED) fail_input("expected a serialized tensor");
+  return {proto.name(), read(proto)};
+}
+
 }  // namespace qfuse::io

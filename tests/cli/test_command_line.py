@@ -164,8 +164,6 @@ def test_a_file_that_is_no_model(job, content, message):
         ({"image": IMAGES[..., :2]}, ['Conv "stem"', "a window of 3 does not fit an axis of 2"]),
         ({"image": IMAGES.astype(np.uint8)}, ["float32, found uint8"]),
         ({"image": IMAGES[:0]}, ["at least one sample"]),
-        ({"image": np.asfortranarray(IMAGES)}, ["Fortran order"]),
-        ({"image": IMAGES.astype(">f4")}, ["little-endian"]),
         ({"image": np.array([{}], object)}, ["pickled"]),
         ({"image": np.array(["text"])}, ["numbers or booleans"]),
     ],

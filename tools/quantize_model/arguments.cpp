@@ -1,21 +1,18 @@
 #include "arguments.h"
 
+#include <fmt/format.h>
+
 #include "common_options.h"
+#include "help.h"
 
 namespace qfuse::cli {
 namespace {
 
-constexpr char kOtherCommands[] = R"(Other commands, each with its own --help:
-  quantize-model compare FLOAT QUANTIZED --data PATH   measure what was lost
-  quantize-model run MODEL --data PATH -o OUT.npz      save a model's outputs
-  quantize-model bench MODEL --data PATH               time a model
-  quantize-model convert QUANTIZED -o OUT --format F   rewrite a quantized model
-  quantize-model inspect MODEL                         say what is quantized, and how)";
-
 void add_main_job(CLI::App& app, Arguments& arguments) {
-  app.footer(kOtherCommands);
-  app.set_version_flag("--version", "quantize-model " + std::string(version()));
   add_quantize(app, arguments);
+  app.set_version_flag("--version", fmt::format("quantize-model {} ({})", version(), default_isa()),
+                       "Print the version, and the instruction set in use")
+      ->group("Advanced");
 }
 
 void add_run(CLI::App& app, Arguments& arguments) {
@@ -55,14 +52,63 @@ struct Entry {
   std::string_view word;
   Command command;
   void (*add_options)(CLI::App&, Arguments&);
+  std::string_view examples;
 };
 
-constexpr Entry kMainJob{"", Command::quantize, add_main_job};
-constexpr Entry kCommands[] = {{"compare", Command::compare, add_compare},
-                               {"run", Command::run, add_run},
-                               {"bench", Command::bench, add_bench},
-                               {"convert", Command::convert, add_convert},
-                               {"inspect", Command::inspect, add_inspect}};
+constexpr Entry kMainJob{"", Command::quantize, add_main_job, R"(
+  quantize-model model.onnx --data calib.npz -o int8.onnx
+  quantize-model resnet.onnx --data photos --preprocess imagenet -o int8.onnx
+
+Other commands, each with its own --help:
+  compare  measure what was lost      convert  rewrite a quantized model
+  run      save a model's outputs     inspect  say what is quantized, and how
+  bench    time a model
+)"};
+
+constexpr Entry kCommands[] = {{"compare", Command::compare, add_compare, R"(
+  quantize-model compare model.onnx int8.onnx --data test.npz
+  quantize-model compare resnet.onnx int8.onnx --data photos \
+      --preprocess imagenet --labels labels.csv
+)"},
+                               {"run", Command::run, add_run, R"(
+  quantize-model run int8.onnx --data test.npz -o outputs.npz
+  quantize-model run yolo.onnx --data photos --preprocess yolo -o outputs
+)"},
+                               {"bench", Command::bench, add_bench, R"(
+  quantize-model bench int8.onnx --data test.npz
+  quantize-model bench int8.onnx --data test.npz --threads 1 --profile
+)"},
+                               {"convert", Command::convert, add_convert, R"(
+  quantize-model convert qdq.onnx -o fused.onnx --format qoperator
+)"},
+                               {"inspect", Command::inspect, add_inspect, R"(
+  quantize-model inspect int8.onnx
+  quantize-model inspect int8.onnx --json
+)"}};
+
+/// The main job takes a mistyped command for its model, and then complains of something else.
+std::string unknown_command(const std::string& word) {
+  std::error_code ignored;
+  if (word.empty() || word.find_first_of("-./") != std::string::npos || std::filesystem::exists(word, ignored))
+    return "";
+  if (word == "quantize") return "quantizing needs no command word, so begin with the model";
+  std::vector<std::string> known;
+  for (const Entry& entry : kCommands) known.emplace_back(entry.word);
+  return fmt::format("{:?} is neither a command nor a file{}", word, suggestion(word, known));
+}
+
+/// CLI11 first reports what is missing, which is often just the option that was mistyped.
+std::string unknown_option(const CLI::App& app) {
+  std::vector<std::string> known;
+  for (const CLI::Option* option : app.get_options()) {
+    for (const std::string& name : option->get_lnames()) known.push_back("--" + name);
+  }
+  for (const std::string& word : app.remaining()) {
+    const std::string name = word.substr(0, word.find('='));
+    if (name.starts_with('-') && name != "--") return fmt::format("unknown option {}{}", name, suggestion(name, known));
+  }
+  return "";
+}
 
 }  // namespace
 
@@ -75,15 +121,18 @@ std::optional<Arguments> parse_arguments(int count, char** words) {
 
   Arguments arguments{.command = entry.command};
   CLI::App app("", name);
-  app.get_formatter()->enable_footer_formatting(false);
   entry.add_options(app, arguments);
+  add_help(app, fmt::format("Examples:{}", entry.examples));
   try {
     app.parse(count - skipped, words + skipped);
   } catch (const CLI::Success& answer) {
     app.exit(answer);
     return std::nullopt;
   } catch (const CLI::ParseError& error) {
-    throw InputError(std::string(error.what()) + "; see " + name + " --help");
+    std::string message = skipped == 0 && count > 1 ? unknown_command(words[1]) : "";
+    if (message.empty()) message = unknown_option(app);
+    if (message.empty()) message = error.what();
+    throw InputError(message.ends_with('?') ? message : fmt::format("{}; see {} --help", message, name));
   }
   return arguments;
 }

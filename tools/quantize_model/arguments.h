@@ -11,6 +11,7 @@ struct Arguments {
   Command command = Command::quantize;
   std::filesystem::path model;
   std::filesystem::path data;
+  DataOptions data_options;
   std::filesystem::path output;
   QuantizeArguments quantize;
   CompareArguments compare;

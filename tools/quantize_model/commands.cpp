@@ -9,26 +9,24 @@
 namespace qfuse::cli {
 namespace {
 
-namespace fs = std::filesystem;
-
 /// Runs it once, which checks it and packs the weights.
-Sample first_sample(Session& session, const fs::path& path) {
-  const auto data = open_data(path);
-  const std::optional<Sample> sample = data->next();
+Sample first_sample(Session& session, DataSource& data) {
+  const std::optional<Sample> sample = data.next();
   try {
     if (!sample) throw InputError("expected at least one sample, found none");
     session.run(*sample);
     return *sample;
   } catch (const InputError& error) {
-    throw InputError(fmt::format("{}: {}", data->name(), error.what()));
+    throw InputError(fmt::format("{}: {}", data.name(), error.what()));
   }
 }
 
 }  // namespace
 
 RunOutcome run_command(const Arguments& arguments) {
-  Session session(Model::load(arguments.model), arguments.run);
-  const auto data = open_data(arguments.data);
+  const Model model = Model::load(arguments.model);
+  Session session(model, arguments.run);
+  const auto data = open_samples(arguments, model);
   check_output(arguments);
   return {arguments.output.string(), session.run(*data, *create_data(arguments.output), progress_for(arguments))};
 }
@@ -49,8 +47,9 @@ InspectOutcome inspect_command(const Arguments& arguments) {
 BenchOutcome bench_command(const Arguments& arguments) {
   using Clock = std::chrono::steady_clock;
   constexpr std::size_t kFewestRuns = 3;
-  Session session(Model::load(arguments.model), arguments.run);
-  const Sample sample = first_sample(session, arguments.data);
+  const Model model = Model::load(arguments.model);
+  Session session(model, arguments.run);
+  const Sample sample = first_sample(session, *open_samples(arguments, model));
   session.run(sample);
 
   std::vector<NodeTime> profile = arguments.profile ? session.node_times() : std::vector<NodeTime>{};

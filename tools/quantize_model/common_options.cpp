@@ -2,6 +2,14 @@
 
 namespace qfuse::cli {
 
+CLI::Validator one_of(const std::vector<std::string>& names) {
+  const auto check = [names](const std::string& word) -> std::string {
+    if (std::ranges::count(names, word) > 0) return "";
+    return "expected one of " + CLI::detail::join(names, ", ") + ", found \"" + word + '"' + suggestion(word, names);
+  };
+  return {check, ""};
+}
+
 void add_model(CLI::App& app, const std::string& name, std::filesystem::path& path, const std::string& description) {
   app.add_option(name, path, description)->required()->option_text(" ");
 }
@@ -21,16 +29,15 @@ void add_model_output(CLI::App& app, Arguments& arguments) {
   app.add_option("-o,--output", arguments.output, "Where to write the quantized model")
       ->required()
       ->option_text("FILE");
-  app.add_flag("--external-data", arguments.save.external_data, "Put the weights in a second file");
+  app.add_flag("--external-data", arguments.save.external_data, "Put the weights in a second file")->group("Advanced");
 }
 
 void add_common(CLI::App& app, Arguments& arguments) {
-  app.add_option("--data", arguments.data, "Samples: an .npz or .npy file, or a folder of them")
-      ->required()
-      ->option_text("PATH");
+  add_data(app, arguments);
   app.add_option("--threads", arguments.run.threads, "Default: one per core")->option_text("N");
   app.add_option("--isa", arguments.run.isa, "auto, scalar, avx2, avx-vnni, avx512bw or avx512-vnni")
-      ->option_text("NAME");
+      ->option_text("NAME")
+      ->group("Advanced");
   add_printing(app, arguments);
 }
 

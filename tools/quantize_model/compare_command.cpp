@@ -11,16 +11,15 @@ void add_compare(CLI::App& app, Arguments& arguments) {
   add_model(app, "FLOAT", arguments.model, "The reference");
   add_model(app, "QUANTIZED", arguments.compare.candidate, "The model to judge");
   add_common(app, arguments);
-  app.add_option("--labels", arguments.compare.labels, "One class index per line; adds both accuracies")
-      ->option_text("FILE");
+  add_labels(app, arguments);
 }
 
 ExitStatus compare_command(const Arguments& arguments) {
   const Model reference = Model::load(arguments.model), candidate = Model::load(arguments.compare.candidate);
   CompareOptions options{.run = arguments.run, .progress = progress_for(arguments)};
-  if (!arguments.compare.labels.empty()) options.labels = read_labels(arguments.compare.labels);
+  options.labels = labels_for(arguments, reference);
   print(CompareOutcome{arguments.model.string(), arguments.compare.candidate.string(),
-                       compare(reference, candidate, *open_data(arguments.data), options)},
+                       compare(reference, candidate, *open_samples(arguments, reference), options)},
         arguments);
   return ExitStatus::done;
 }

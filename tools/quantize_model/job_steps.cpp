@@ -3,18 +3,43 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <set>
+
 #include "progress_bar.h"
 
 namespace qfuse::cli {
+namespace {
 
 namespace fs = std::filesystem;
+
+DataOptions data_options(const Arguments& arguments) {
+  if (arguments.data.empty()) throw InputError("--data is required");
+  DataOptions options = arguments.data_options;
+  // In a measurement, the repeats that fill a batch would count twice.
+  options.fill_last_batch = arguments.command != Command::compare && options.labels.empty();
+  options.note = [](const std::string& sentence) {
+    static std::set<std::string> printed;
+    if (printed.insert(sentence).second) print_note(sentence);
+  };
+  return options;
+}
+
+}  // namespace
+
+std::unique_ptr<DataSource> open_samples(const Arguments& arguments, const Model& model) {
+  return open_data(arguments.data, model, data_options(arguments));
+}
+
+std::vector<std::int64_t> labels_for(const Arguments& arguments, const Model& model) {
+  return labels_of(arguments.data, model, data_options(arguments));
+}
 
 Progress progress_for(const Arguments& arguments) { return arguments.quiet ? Progress{} : make_progress_bar(); }
 
 void check_output(const Arguments& arguments) {
   const fs::path& path = arguments.output;
   std::error_code error;
-  for (const fs::path& input : {arguments.model, arguments.data}) {
+  for (const fs::path& input : {arguments.model, arguments.data, arguments.data_options.labels}) {
     if (fs::equivalent(path, input, error))
       throw InputError(fmt::format("{}: the output would replace an input", path.string()));
   }

@@ -1,5 +1,3 @@
-#include <iostream>
-
 #include "commands.h"
 #include "job_steps.h"
 
@@ -19,7 +17,7 @@ ExitStatus execute(const Arguments& arguments) {
 }
 
 int fail(ExitStatus status, std::string_view kind, std::string_view message) {
-  std::cerr << "quantize-model: " << kind << ": " << message << '\n';
+  print_error(kind, message);
   return static_cast<int>(status);
 }
 

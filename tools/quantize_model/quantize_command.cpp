@@ -39,7 +39,7 @@ void add_quantize(CLI::App& app, Arguments& arguments) {
 
 ExitStatus quantize_command(const Arguments& arguments) {
   const Model model = Model::load(arguments.model);
-  const auto data = open_data(arguments.data);
+  const auto data = open_samples(arguments, model);
   check_output(arguments);
   QuantizeOptions options = arguments.quantize.options;
   options.run = arguments.run;

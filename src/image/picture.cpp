@@ -1,0 +1,27 @@
+#include "image/picture.h"
+
+#include "core/error.h"
+
+namespace qfuse::image {
+
+Picture::Picture(std::int64_t rows, std::int64_t columns, std::int64_t depth)
+    : height(rows), width(columns), channels(depth) {
+  constexpr std::int64_t kMostPixels = std::int64_t{1} << 28;
+  if (width < 1 || height < 1 || height > kMostPixels / width)
+    fail_input("expected a picture of 1 to {} pixels, found one of {}x{}", kMostPixels, height, width);
+  pixels.resize(height * width * channels);
+}
+
+Picture to_grey(Picture picture) {
+  if (picture.channels == 1) return picture;
+  constexpr int kRed = 19595, kGreen = 38470, kBlue = 7471, kBits = 16;
+  Picture grey(picture.height, picture.width, 1);
+  const std::uint8_t* rgb = picture.at(0);
+  for (std::uint8_t& pixel : grey.pixels) {
+    pixel = (kRed * rgb[0] + kGreen * rgb[1] + kBlue * rgb[2] + (1 << (kBits - 1))) >> kBits;
+    rgb += 3;
+  }
+  return grey;
+}
+
+}  // namespace qfuse::image

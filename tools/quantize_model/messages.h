@@ -1,0 +1,15 @@
+// Lines on standard error. Their first word has a colour where that is a terminal, unless NO_COLOR is set.
+#pragma once
+
+#include <string_view>
+
+namespace qfuse::cli {
+
+/// Whether standard error understands colours and cursor movement.
+bool has_terminal();
+
+void print_note(std::string_view message);
+void print_warning(std::string_view message);
+void print_error(std::string_view kind, std::string_view message);
+
+}  // namespace qfuse::cli
