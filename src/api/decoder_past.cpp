@@ -14,7 +14,9 @@ bool is_among(const ir::Node& node, std::initializer_list<std::string_view> ops)
 }
 
 bool keeps_axes(const ir::Node& node) {
-  return is_among(node, {"Identity", "Cast", "QuantizeLinear", "DequantizeLinear"});
+  const bool joins_nothing =
+      node.is("Concat") && node.inputs().size() == 1;  // as PyTorch writes a cache's first update
+  return joins_nothing || is_among(node, {"Identity", "Cast", "QuantizeLinear", "DequantizeLinear"});
 }
 
 /// Some exporters stack keys and values in one tensor, or store them transposed.

@@ -70,11 +70,19 @@ class LabelTable {
     auto first = std::ranges::find_if(records_, [&](const Row& row) { return is_record(row); });
     // pandas heads columns that have no names with their numbers.
     if (first != records_.end() && first->cells == std::vector<std::string>{"", "0"}) ++first;
+    // What follows the headings is a record, however little it looks like one.
+    const auto headings = std::find_if(std::make_reverse_iterator(first), records_.rend(), [&](const Row& row) {
+      return row.cells.size() >= usual_width_ && std::ranges::any_of(row.cells, heads_labels);
+    });
+    if (headings != records_.rend()) first = headings.base();
+    if (records_.empty() || (first == records_.end() && records_.size() == 1))
+      fail_input("expected rows of class indexes, found none");
     if (first == records_.end())
       fail_input("expected class indexes, whole numbers from 0, found none; class names need converting to indexes");
     if (first != records_.begin()) headings_ = *(first - 1);
     records_.erase(records_.begin(), first);
     std::erase_if(records_, [&](const Row& row) { return is_comment(row) || row.cells == headings_.cells; });
+    if (records_.empty()) fail_input("expected rows of class indexes, found only headings");
     for (const Row& row : records_) width_ = std::max(width_, row.cells.size());
   }
 
@@ -180,6 +188,19 @@ std::optional<Column> file_column(const LabelTable& table, const DataListing& li
   return best_score.first || !table.column_like_files() ? best : table.column_like_files();
 }
 
+/// A row that names no file is often the missing one, misspelt.
+[[noreturn]] void fail_unnamed(const std::string& file, const Row* unused, Column files) {
+  if (!unused) fail_input("no row names {:?}", file);
+  const auto is_ascii = [](std::string_view name) {
+    return std::ranges::all_of(name, [](unsigned char letter) { return letter < 128; });
+  };
+  const std::string_view cell = unused->cell(files);
+  fail_input("no row names {:?}, and line {} names {:?}, which is not in the data{}", file, unused->line, cell,
+             is_ascii(file) || is_ascii(cell)
+                 ? ""
+                 : "; names that look alike can differ in how accents are stored, so bring both to UTF-8 in form NFC");
+}
+
 std::vector<std::int64_t> labels_by_name(const LabelTable& table, Column files, Column labels,
                                          const DataListing& listing, const DataOptions& options) {
   const std::vector<Row>& records = table.records();
@@ -193,22 +214,22 @@ std::vector<std::int64_t> labels_by_name(const LabelTable& table, Column files, 
                  records[record].cell(files), listing.files[earlier->second].string(), listing.files[i].string());
     }
   }
+  std::size_t unused = 0;
+  while (files_by_record.contains(unused)) ++unused;
   std::vector<std::int64_t> classes;
   for (const std::size_t i : listing.chosen) {
     const std::string file = listing.files[i].string();
     const std::vector<std::size_t> found = index.find(file);
-    if (found.empty()) fail_input("no row names {:?}; the first names {:?}", file, records[0].cell(files));
+    if (found.empty()) fail_unnamed(file, unused < records.size() ? &records[unused] : nullptr, files);
     classes.push_back(label_in(records[found[0]], labels));
     for (const std::size_t other : found) {
       if (label_in(records[other], labels) == classes.back()) continue;
       fail_input("lines {} and {} give {:?} different labels", records[found[0]].line, records[other].line, file);
     }
   }
-  if (const std::size_t unused = records.size() - files_by_record.size(); unused > 0) {
-    std::size_t first = 0;
-    while (files_by_record.contains(first)) ++first;
-    options.note(text("{}: line {}{} names no file of the data.", options.labels.string(), records[first].line,
-                      unused > 1 ? text(", like {} more,", unused - 1) : ""));
+  if (const std::size_t count = records.size() - files_by_record.size(); count > 0) {
+    options.note(text("{}: line {}{} names no file of the data.", options.labels.string(), records[unused].line,
+                      count > 1 ? text(", like {} more,", count - 1) : ""));
   }
   return classes;
 }
@@ -227,8 +248,8 @@ Labels parse_label_table(std::string content, const DataListing& listing, const 
   const std::optional<Column> files = file_column(table, listing, named);
   const Column labels = named ? *named : table.inferred_label_column(files);
   if (files) return {labels_by_name(table, *files, labels, listing, options), true};
-  if (table.column_like_files())
-    options.note(text("{}: the samples have no file names, so the rows go by their order.", options.labels.string()));
+  if (table.column_like_files() || !listing.files.empty())
+    options.note(text("{}: no column names the samples, so the rows go by their order.", options.labels.string()));
   Labels result;
   for (const Row& row : table.records()) result.classes.push_back(label_in(row, labels));
   return result;

@@ -84,7 +84,8 @@ std::vector<std::int64_t> labels_from_folders(const DataListing& listing, const 
     if (!file.has_parent_path()) return no_labels(text("\"{}\" is in none of them", file.string()));
     indexes[file.begin()->string()] = 0;
   }
-  const bool numbered = std::ranges::all_of(indexes, [](const auto& each) { return number_in(each.first, "").has_value(); });
+  const bool numbered =
+      std::ranges::all_of(indexes, [](const auto& each) { return number_in(each.first, "").has_value(); });
   if (!numbered && std::ssize(indexes) != classes) {
     return no_labels(classes ? text("there are {} of them and the model has {} classes", indexes.size(), *classes)
                              : "the model does not declare a number of classes");

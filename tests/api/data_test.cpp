@@ -25,7 +25,8 @@ TEST_CASE("the audit warns of few, identical and non-finite samples") {
   const std::vector<float> varied = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9};
   CHECK(audit_of({varied}).empty());
   CHECK_THAT(audit_of({{1}, {2, 3}}), ContainsSubstring("only 3 samples"));
-  CHECK_THAT(audit_of(std::vector(20, std::vector{1.0f})), ContainsSubstring("All 20 calibration samples are identical"));
+  CHECK_THAT(audit_of(std::vector(20, std::vector{1.0f})),
+             ContainsSubstring("All 20 calibration samples are identical"));
   CHECK_THAT(audit_of(std::vector(20, std::vector{1.0f, 2.0f})), ContainsSubstring("Only 2 of the 40"));
   CHECK_THAT(audit_of({varied, {std::numeric_limits<float>::infinity()}}),
              ContainsSubstring("\"x\" held NaN or infinity in file 1"));

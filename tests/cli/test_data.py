@@ -122,10 +122,12 @@ def test_samples_that_cannot_share_a_batch(tmp_path):
 
 DECODER = """g (float[B,T,8] x, float[B,P,8] memo, float[8,8] w) => (float[B,T,Q] y, float[B,Q,8] kept) {
   fresh = MatMul(x, w)
-  kept = Concat <axis = -2> (memo, fresh)
+  same = Concat <axis = -2> (memo)
+  kept = Concat <axis = -2> (same, fresh)
   keys = Transpose <perm = [0,2,1]> (kept)
   y = MatMul(x, keys) }"""
-STACKED = """g (float[B,T,8] x, float[1,C,P,8] memo, float[8,8] w) => (float[B,Q,8] y, float[1,B,Q,8] kept) <int64[1] a = {0}> {
+STACKED = """g (float[B,T,8] x, float[1,C,P,8] memo, float[8,8] w) => (float[B,Q,8] y, float[1,B,Q,8] kept)
+  <int64[1] a = {0}> {
   fresh = MatMul(x, w)
   keys = Squeeze(memo, a)
   y = Concat <axis = 1> (keys, fresh)

@@ -61,7 +61,9 @@ def test_the_version_names_the_instruction_set():
 def on_terminal(*words, **environment):
     ours, theirs = pty.openpty()
     environment = os.environ | {"TERM": "xterm", "NO_COLOR": ""} | environment
-    subprocess.run([PROGRAM, *words], stdout=subprocess.DEVNULL, stderr=theirs, env=environment, check=False, timeout=60)
+    subprocess.run(
+        [PROGRAM, *words], stdout=subprocess.DEVNULL, stderr=theirs, env=environment, check=False, timeout=60
+    )
     os.close(theirs)
     shown = os.read(ours, 65536).decode()
     os.close(ours)

@@ -61,7 +61,9 @@ def test_tables_as_people_save_them(tmp_path, labels, limit):
     assert top1(compare(tmp_path, "--samples", limit, labels=labels)) == 100
 
 
-@pytest.mark.parametrize("array", [np.int32([2, 0, 1, 11]), np.float64([[2], [0], [1], [11]]), np.eye(12)[[2, 0, 1, 11]]])
+@pytest.mark.parametrize(
+    "array", [np.int32([2, 0, 1, 11]), np.float64([[2], [0], [1], [11]]), np.eye(12)[[2, 0, 1, 11]]]
+)
 def test_arrays_even_among_the_samples(tmp_path, array):
     save_samples(tmp_path, CLASSES)
     assert top1(compare(tmp_path, "--samples", 3, labels=npy(array), name="data/b.npy")) == 100
@@ -79,6 +81,8 @@ def test_arrays_even_among_the_samples(tmp_path, array):
         ("file,label\na.npy,cat\n", '"cat"'),
         ("file,label\nx.jpg,2\ny.jpg,0\nz.jpg,1\nw.jpg,11\n", "no row names"),
         ("file,old,new\na.npy,1,2\ne.npy,0,11\n", "--label-column"),
+        ("text,label\nsome,n/a\nmore,0\nwords,1\n", "line 2: expected a class index"),
+        (TABLE.replace("é", "e\u0301"), "how accents are stored"),
         ("cat\ndog\n", "class names"),
         ("", "found none"),
     ],
@@ -110,7 +114,9 @@ def test_one_name_in_two_folders_needs_its_path(tmp_path):
 
 
 def test_class_folders_go_by_name_and_a_limit_reaches_them_all(tmp_path):
-    save_samples(tmp_path, {f"{name}/{i}.npy": label for label, name in enumerate(["Z", "a", "a-b"]) for i in range(4)}, 3)
+    save_samples(
+        tmp_path, {f"{name}/{i}.npy": label for label, name in enumerate(["Z", "a", "a-b"]) for i in range(4)}, 3
+    )
     assert top1(compare(tmp_path, "--samples", 5, declaration="float[1,3]")) == 100
     words = ("--data", tmp_path / "data", "--samples", 3, "-o", tmp_path / "out.npz")
     assert call("run", tmp_path / "identity.onnx", *words).returncode == 0

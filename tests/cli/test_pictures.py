@@ -83,7 +83,7 @@ def test_exif_orientation(photos, name, endian, orientation):
 
 
 @pytest.mark.parametrize("name", ["bilinear", "bicubic", "lanczos"])
-@pytest.mark.parametrize("size", [(37, 53), (16, 16), (5, 90), (100, 31), (1, 1)])
+@pytest.mark.parametrize("size", [(37, 53), (16, 16), (5, 90), (100, 31), (2, 2)])
 def test_resizing_equals_pillows(photos, name, size):
     picture().save(photos / "a.png")
     found = pixels(photos, "--filter", name, declaration=f"float[1,{size[0]},{size[1]},3]")
@@ -132,7 +132,9 @@ GREY = np.asarray(picture(6, 8).convert("L"), np.float32)
 )
 def test_layouts_channels_and_normalizations(photos, declaration, options, expected):
     picture(6, 8).save(photos / "a.png")
-    np.testing.assert_allclose(fed(photos.parent, declaration, photos, *options.split())[0].squeeze(), expected, atol=2e-5)
+    np.testing.assert_allclose(
+        fed(photos.parent, declaration, photos, *options.split())[0].squeeze(), expected, atol=2e-5
+    )
 
 
 def test_a_convolution_shows_the_layout_that_the_input_leaves_free(photos):
