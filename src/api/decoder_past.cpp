@@ -147,11 +147,12 @@ class Past {
 std::map<std::string, std::int64_t> known_sizes(const ir::Graph& graph, const Sample& sample, const Past& past) {
   std::map<std::string, std::int64_t> sizes;
   for (const ir::Value* input : graph.inputs()) {
-    if (!sample.contains(input->name()) || !input->type.shape || input == past.merge_switch) continue;
+    const std::vector<ir::Dim> dims = input->type.shape.value_or(std::vector<ir::Dim>{});
+    if (!sample.contains(input->name()) || dims.empty() || input == past.merge_switch) continue;
     const Shape shape = fitted_shape(input->type, sample.at(input->name()).shape()).value_or(Shape{});
     if (shape.size() > 1 && !past.covers(input)) sizes.emplace("", shape[0]);
     for (std::size_t i = 0; i < shape.size(); ++i) {
-      if (const std::string& symbol = (*input->type.shape)[i].symbol; !symbol.empty()) sizes.emplace(symbol, shape[i]);
+      if (const std::string& symbol = dims[i].symbol; !symbol.empty()) sizes.emplace(symbol, shape[i]);
     }
   }
   sizes.emplace("", 1);
