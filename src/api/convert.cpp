@@ -3,10 +3,14 @@
 #include "api/steps.h"
 #include "graph/half_precision.h"
 #include "io/onnx_file.h"
+#include "qdq/blocked.h"
 #include "qdq/describe.h"
+#include "qdq/embeddings.h"
 #include "qdq/fusion.h"
 #include "qdq/import.h"
 #include "qdq/quantizer_nodes.h"
+#include "qdq/shields.h"
+#include "qdq/stored_once.h"
 #include "qfuse/qfuse.h"
 #include "runtime/fold_constants.h"
 #include "runtime/lowering.h"
@@ -33,6 +37,22 @@ ir::Model normalized(const Model& source) {
   return model;
 }
 
+/// Blocked weights and tables have a standard form, and a packed one for ONNX Runtime.
+void restate_blocks(ir::Model& model, Format format) {
+  if (format == Format::qoperator) {
+    ir::rewrite(model, {qdq::pack_weight});
+    return;
+  }
+  bool packed = false;
+  ir::for_each_node(model.graph(), [&](const ir::Node& node) {
+    packed = packed || std::holds_alternative<ir::Patch>(qdq::unpack_weight(node)) ||
+             std::holds_alternative<ir::Patch>(qdq::unpack_table(node));
+  });
+  if (!packed) return;
+  if (model.opset() < qdq::kFirstBlockedOpset) model = io::raise_opset(model, qdq::kFirstBlockedOpset);
+  ir::rewrite(model, {qdq::unpack_weight, qdq::unpack_table});
+}
+
 }  // namespace
 
 Model convert(const Model& model, Format format) {
@@ -40,8 +60,15 @@ Model convert(const Model& model, Format format) {
     fail_input("{}: expected a quantized model, found a float one; quantizing it needs data", ModelAccess::name(model));
   }
   ir::Model result = normalized(model);
+  try {
+    restate_blocks(result, format);
+  } catch (...) {
+    rethrow_in(ModelAccess::name(model));
+  }
+  ir::rewrite(result, {qdq::untranspose_weight, qdq::shield_weight_only_result});
   apply_format(result, format, result.opset());
   if (const auto half = ir::stored_half_type(ModelAccess::ir(model))) ir::narrow_constants(result, *half);
+  qdq::store_constants_once(result);
   return ModelAccess::wrap(std::move(result), ModelAccess::name(model) + ", converted");
 }
 

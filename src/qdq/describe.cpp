@@ -3,6 +3,7 @@
 #include <set>
 
 #include "core/convert.h"
+#include "core/element_type.h"
 #include "graph/op_facts.h"
 #include "qdq/fusion.h"
 #include "qdq/op_table.h"
@@ -21,7 +22,7 @@ struct IntegerProduct {
 constexpr IntegerProduct kIntegerProducts[] = {
     {"MatMulInteger", "dynamic"},          {"ConvInteger", "dynamic"},        {"DynamicQuantizeMatMul", "dynamic"},
     {"QLinearConv", "qoperator", 3},       {"QLinearMatMul", "qoperator", 3}, {"QGemm", "qoperator", 3},
-    {"MatMulIntegerToFloat", "qoperator"}, {"MatMulNBits", "weight-only"},
+    {"MatMulIntegerToFloat", "qoperator"}, {"MatMulNBits", "weight-only"},    {"DynamicQuantizeLSTM", "dynamic"},
 };
 
 const IntegerProduct* find_integer_product(const ir::Node& node) {
@@ -57,16 +58,39 @@ ProductDescription describe_float_op(const ir::Node& node) {
           .reason = declined ? declined->reason : std::string(fuses ? "" : "its input is not quantized")};
 }
 
+/// Whether each row of the value was divided by something computed from that row's greatest magnitude.
+bool is_normalized_by_row(const ir::Value& value) {
+  const ir::Node* divide = value.produced_by("Div");
+  const ir::Node* floor = divide ? divide->input(1)->produced_by("Max") : nullptr;
+  return floor && floor->input(0)->produced_by("ReduceMax");
+}
+
+std::string describe_integer_input(const ir::Value* input) {
+  const ir::Node* quantize = input ? input->produced_by("DynamicQuantizeLinear") : nullptr;
+  if (!quantize) return type_name(input);
+  return text("uint8 per {} at run time", is_normalized_by_row(*quantize->input(0)) ? "token" : "tensor");
+}
+
 ProductDescription describe_integer_op(const ir::Node& node, const IntegerProduct& kind) {
   const bool packed = kind.form == "weight-only";
   return {.name = node.display_name(),
           .op = node.op(),
-          .input = type_name(node.input(0)),
+          .input = describe_integer_input(node.input(0)),
           .weight = packed ? text("uint{} in blocks of {}", node.integer("bits", 4), node.integer("block_size", 0))
                            : type_name(node.input(kind.weight)),
           .bias = "unknown",
           .fuses = !packed,
           .reason = packed ? "only its weight is quantized" : ""};
+}
+
+/// Whether the node takes rows from 8-bit integers that become floats afterwards.
+bool reads_quantized_table(const ir::Node& node) {
+  if (node.is("GatherBlockQuantized", ir::kMicrosoft)) return true;
+  const Tensor* table = node.is("Gather") ? node.constant_input(0) : nullptr;
+  const ir::Node* reader = table && table->rank() > 1 ? node.output()->sole_consumer() : nullptr;
+  if (!reader || !is_8_bit(table->type())) return false;
+  const ir::Node* scaling = reader->is("Cast") ? reader->output()->sole_consumer() : nullptr;
+  return is_dequantize(*reader) || (scaling && scaling->is("Mul"));
 }
 
 /// As in "uint8", or "uint8 limited to 0..127" where a Clip narrows it.
@@ -85,9 +109,10 @@ std::string describe_quantizer(const ir::Node& quantize) {
 
 std::vector<std::string> forms_in(const ir::Graph& graph) {
   std::set<std::string> forms;
-  bool converts = false;
+  bool converts = false, has_tables = false;
   ir::for_each_node(graph, [&](const ir::Node& node) {
     converts |= is_quantize(node) || is_dequantize(node);
+    has_tables |= reads_quantized_table(node);
     if (const IntegerProduct* product = find_integer_product(node)) forms.emplace(product->form);
     if (node.op().starts_with("QLinear")) forms.emplace("qoperator");
     if (node.is("DynamicQuantizeLinear")) forms.emplace("dynamic");
@@ -101,7 +126,7 @@ std::vector<std::string> forms_in(const ir::Graph& graph) {
                       (rounding->constant_input(0) || rounding->input(0)->produced_by("Constant"));
     forms.emplace(fake ? "fake-quant" : dequantize_of(node.input(0)) ? "qdq" : "weight-only");
   });
-  if (forms.empty()) forms.emplace(converts ? "qdq" : "float");
+  if (forms.empty()) forms.emplace(has_tables ? "weight-only" : converts ? "qdq" : "float");
   return {forms.begin(), forms.end()};
 }
 

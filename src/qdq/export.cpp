@@ -1,5 +1,9 @@
 #include "qdq/export.h"
 
+#include "core/block_params.h"
+#include "core/element_type.h"
+#include "core/narrow_types.h"
+#include "graph/op_facts.h"
 #include "graph/tidy.h"
 #include "qdq/quantizer_nodes.h"
 
@@ -23,11 +27,31 @@ QuantParams port_params(const ir::Value& port, const ir::Node* conversion) {
   return *params;
 }
 
+ir::Outcome fake_quantize_blocks(const ir::Node& dequantize, const Tensor& integers) {
+  const Tensor *scales = ir::float_constant(dequantize, 1), *zero_points = dequantize.constant_input(2);
+  if (!scales || (dequantize.input(2) && !zero_points)) return ir::Declined{"its parameters are not constant"};
+  if (is_floating(integers.type()) || is_narrow_float(integers.type()) || integers.type() == ElementType::int32)
+    return ir::Declined{"its type is not one that weights are rounded to"};
+  const std::int64_t axis = dequantize.integer("axis", 1), block_size = dequantize.integer("block_size", 0);
+  Tensor real(ElementType::float32, integers.shape());
+  dequantize_into(integers, read_block_params(*scales, zero_points, integers.type(), axis, real.shape(), block_size),
+                  block_size, real);
+  ir::Patch patch;
+  const ir::Value& stored = *dequantize.input(0);
+  ir::NodeSpec quantize{.op = "QuantizeLinear", .attributes = {{"axis", axis}, {"block_size", block_size}}};
+  quantize.inputs = {
+      patch.constant(stored.name() + "_float", std::move(real)), dequantize.input(1),
+      zero_points ? dequantize.input(2) : patch.constant("zero_point", Tensor(integers.type(), scales->shape()))};
+  patch.set_input(dequantize, 0, patch.compute(stored.name(), std::move(quantize), stored.type));
+  return patch;
+}
+
 }  // namespace
 
 ir::Outcome fake_quantize_constant(const ir::Node& dequantize) {
   const Tensor* integers = is_dequantize(dequantize) ? dequantize.constant_input(0) : nullptr;
   if (!integers) return ir::no_match;
+  if (dequantize.integer("block_size", 0) != 0) return fake_quantize_blocks(dequantize, *integers);
   const std::optional<QuantParams> params = constant_params(dequantize);
   if (!params) return ir::Declined{"its parameters are not constant"};
   ir::Patch patch;

@@ -1,5 +1,7 @@
 #include "qdq/shields.h"
 
+#include "core/shape.h"
+#include "qdq/matrix_product.h"
 #include "qdq/op_table.h"
 #include "qdq/quantizer_nodes.h"
 
@@ -28,6 +30,31 @@ const ir::Node* product_before_bias(const ir::Node* node) {
   return nullptr;
 }
 
+/// The DQ of the weight, if the node is a MatMul or Gemm whose input is not quantized.
+const ir::Node* weight_only_dequantize(const ir::Node* node) {
+  return node && is_matrix_product(*node) && !dequantize_of(node->input(0)) ? dequantize_of(node->input(1)) : nullptr;
+}
+
+/// A constant is saved in the one graph that uses it, or else in the main graph.
+bool lies_in(const ir::Value& value, const ir::Graph& graph) {
+  if (value.producer()) return &value.producer()->graph() == &graph;
+  return std::ranges::all_of(value.uses(), [&](const ir::Use& use) { return &use.node->graph() == &graph; });
+}
+
+void localize_operand(ir::Model& model, const ir::Node& dequantize, std::size_t index) {
+  const ir::Value* outer = dequantize.input(index);
+  const std::optional<std::size_t> rank = outer ? outer->rank() : std::nullopt;
+  if (!rank || lies_in(*outer, dequantize.graph())) return;
+  ir::Patch patch;
+  const ir::NodeSpec transpose{.op = "Transpose", .inputs = {outer}, .attributes = {{"perm", all_axes(*rank)}}};
+  if (*rank > 0) {
+    patch.set_input(dequantize, index, patch.compute(outer->name(), transpose, outer->type));
+  } else if (outer->constant()) {
+    patch.set_input(dequantize, index, patch.constant(outer->name(), *outer->constant()));
+  }
+  std::move(patch).apply(model, dequantize);
+}
+
 }  // namespace
 
 ir::Outcome shield_float_pool(const ir::Node& pool) {
@@ -53,6 +80,28 @@ ir::Outcome shield_float_result(const ir::Node& reader) {
     if (gives_floats_from_integers(product) && !product->input(2)) return sum_before(reader, index);
   }
   return ir::no_match;
+}
+
+ir::Outcome shield_weight_only_result(const ir::Node& add) {
+  if (!add.is("Add")) return ir::no_match;
+  for (const std::size_t index : {0, 1}) {
+    const ir::Node* product = add.input(index)->producer();
+    if (weight_only_dequantize(product) && !product->input(2) && add.input(1 - index)->rank() == 2)
+      return sum_before(add, index);
+  }
+  return ir::no_match;
+}
+
+void shield_outer_weights(ir::Model& model) {
+  std::vector<const ir::Node*> weights;
+  ir::for_each_node(model.graph(), [&](const ir::Node& node) {
+    const ir::Node* dequantize = weight_only_dequantize(&node);
+    if (dequantize && &dequantize->graph() != &model.graph()) weights.push_back(dequantize);
+  });
+  for (const ir::Node* dequantize : weights) {
+    for (std::size_t index = 0; index < dequantize->inputs().size(); ++index)
+      localize_operand(model, *dequantize, index);
+  }
 }
 
 }  // namespace qfuse::qdq

@@ -16,4 +16,12 @@ ir::Outcome shield_float_clamp(const ir::Node& clamp);
 /// Gemm that has no integer form.
 ir::Outcome shield_float_result(const ir::Node& reader);
 
+/// It merges a product of a float input and a quantized weight with an Add of a matrix, into a Gemm for which it
+/// dequantizes the weight on every run.
+ir::Outcome shield_weight_only_result(const ir::Node& add);
+
+/// It cannot load a subgraph in which such a product's weight comes from a graph around it. A Transpose that moves
+/// nothing, which it folds into a constant of the subgraph, stands between. Tidying would fold it too.
+void shield_outer_weights(ir::Model& model);
+
 }  // namespace qfuse::qdq

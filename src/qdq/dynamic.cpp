@@ -1,0 +1,208 @@
+#include "qdq/dynamic.h"
+
+#include "core/convert.h"
+#include "core/element_type.h"
+#include "core/shape.h"
+#include "core/strided.h"
+#include "graph/op_facts.h"
+#include "qdq/matrix_product.h"
+#include "qdq/quantizer_nodes.h"
+
+namespace qfuse::qdq {
+namespace {
+
+constexpr std::int64_t kFirstOpsetWithAxesInput = 18;
+
+bool same_operand(const ir::Value* left, const ir::Value* right) {
+  if (left == right) return true;
+  const Tensor *a = left ? left->constant() : nullptr, *b = right ? right->constant() : nullptr;
+  return a && b && a->shape() == b->shape() && a->size() == 1 && to_scalar<double>(*a) == to_scalar<double>(*b);
+}
+
+/// Adds the steps that prepare a product's input, unless its graph has them already.
+class InputSteps {
+ public:
+  InputSteps(const ir::Node& product, ir::Patch& patch) : product_(product), patch_(patch) {}
+
+  /// Each row's greatest magnitude, which is never zero, on an axis of length 1.
+  const ir::Value* row_peaks(const ir::Value* input, std::int64_t opset) {
+    ir::NodeSpec reduce{.op = "ReduceMax", .inputs = {compute("_magnitudes", {.op = "Abs", .inputs = {input}})}};
+    if (opset < kFirstOpsetWithAxesInput) {
+      reduce.attributes["axes"] = Shape{-1};
+    } else {
+      reduce.inputs.push_back(constant("last_axis", vector_tensor(Shape{-1})));
+    }
+    const ir::Value* peaks = compute("_peaks", std::move(reduce));
+    return compute("_divisors",
+                   {.op = "Max", .inputs = {peaks, constant("least_peak", scalar_tensor(kSmallestScale))}});
+  }
+
+  const ir::Value* compute(const char* suffix, ir::NodeSpec step) {
+    return outputs(std::move(step), {{suffix, ElementType::float32}})[0];
+  }
+
+  /// The integers, their scale and their zero point.
+  ir::Values quantize(const ir::Value* input) {
+    return outputs(
+        {.op = "DynamicQuantizeLinear", .inputs = {input}},
+        {{"_quantized", ElementType::uint8}, {"_scale", ElementType::float32}, {"_zero_point", ElementType::uint8}});
+  }
+
+ private:
+  struct Output {
+    const char* suffix;
+    ElementType type;
+  };
+
+  const ir::Value* constant(const char* name, Tensor tensor) { return patch_.constant(name, std::move(tensor)); }
+
+  ir::Values outputs(ir::NodeSpec step, std::initializer_list<Output> wanted) {
+    if (const ir::Node* twin = find_twin(step, wanted.size())) {
+      if (comes_before_product(*twin)) return twin->outputs();
+      step.outputs = twin->outputs();  // taking them over moves the step up to here
+    } else {
+      for (const auto [suffix, type] : wanted)
+        step.outputs.push_back(patch_.value(product_.input(0)->name() + suffix, {type}));
+    }
+    patch_.add(step);
+    return step.outputs;
+  }
+
+  const ir::Node* find_twin(const ir::NodeSpec& step, std::size_t output_count) const {
+    const Shape* axes = ir::find_attribute<Shape>(step.attributes, "axes");
+    for (const auto [node, index] : step.inputs[0]->uses()) {
+      if (!node->is(step.op) || &node->graph() != &product_.graph()) continue;
+      if (node->outputs().size() != output_count || std::ranges::count(node->outputs(), nullptr) > 0) continue;
+      if (node->spec().attributes.size() != step.attributes.size()) continue;
+      if (axes && node->attribute("axes", Shape{}) != *axes) continue;
+      if (std::ranges::equal(node->inputs(), step.inputs, same_operand)) return node;
+    }
+    return nullptr;
+  }
+
+  bool comes_before_product(const ir::Node& node) const {
+    return std::any_of(ir::Model::position_of(node), node.graph().nodes().end(),
+                       [&](const ir::Node& later) { return &later == &product_; });
+  }
+
+  const ir::Node& product_;
+  ir::Patch& patch_;
+};
+
+const char* weight_obstacle(const ir::Node& product, const Tensor& integers, const QuantParams& params) {
+  if (!is_8_bit(params.type)) return "its weight does not have 8 bits";
+  if (product.is("Gemm") ? integers.rank() != 2 : integers.rank() < 2) return "its weight is no matrix";
+  if (params.per_tensor()) return nullptr;
+  if (integers.rank() > 2) return "a batch of weights needs a single scale";
+  const bool by_channel = resolve_axis(params.axis, 2) == channel_axis(product);
+  return by_channel ? nullptr : "the weight's scales do not follow its output channels";
+}
+
+/// As MatMulInteger takes it: the matrix with its channels last, its scales, and zero points unless all are 0.
+std::array<const ir::Value*, 3> weight_operands(const ir::Node& product, const QuantParams& params, ir::Patch& patch) {
+  const ir::Node& dequantize = *product.input(1)->producer();
+  const ir::Value *matrix = dequantize.input(0), *scales = dequantize.input(1);
+  if (channel_axis(product) == 0) matrix = patch.constant(matrix->name(), transposed(*matrix->constant(), {1, 0}));
+  if (params.per_tensor()) scales = patch.constant(scales->name(), scale_tensor(params));
+  const bool symmetric = std::ranges::all_of(params.zero_points, [](std::int32_t value) { return value == 0; });
+  return {matrix, scales,
+          symmetric ? nullptr : patch.constant(matrix->name() + "_zero_point", zero_point_tensor(params))};
+}
+
+/// ONNX Runtime takes any constant row that is added to the result for a bias, and then rejects or mishandles one
+/// that enlarges the result.
+bool meets_false_bias(const ir::Node& product, std::int64_t channels) {
+  const ir::Node* add = product.input(2) ? nullptr : product.output()->sole_consumer();
+  if (!add || !add->is("Add")) return false;
+  const ir::Value& addend = *add->input(add->input(0) == product.output() ? 1 : 0);
+  if (!addend.constant() || addend.constant()->size() == 1) return false;
+  const bool is_row = addend.constant()->shape().back() == static_cast<std::int64_t>(addend.constant()->size());
+  return is_row && (addend.constant()->shape().back() != channels ||
+                    addend.constant()->rank() > product.output()->rank().value_or(1));
+}
+
+}  // namespace
+
+ir::Outcome dynamic_product(const ir::Node& product, Granularity granularity, std::int64_t opset) {
+  const ir::Node* dequantize = is_matrix_product(product) ? dequantize_of(product.input(1)) : nullptr;
+  const Tensor* integers = dequantize ? dequantize->constant_input(0) : nullptr;
+  if (!integers) return ir::no_match;
+  const std::optional<QuantParams> params = constant_params(*dequantize);
+  if (!params) return ir::Declined{"its weight has no constant scale per channel"};
+  if (const char* obstacle = weight_obstacle(product, *integers, *params)) return ir::Declined{obstacle};
+  if (const char* obstacle = factor_obstacle(product)) return ir::Declined{obstacle};
+  if (granularity == Granularity::per_token && integers->rank() > 2 && product.input(0)->rank().value_or(1) == 1)
+    return ir::Declined{"its input may be a vector, which has no rows"};
+
+  ir::Patch patch;
+  InputSteps steps(product, patch);
+  const ir::Value* input = left_operand(product, patch);
+  const ir::Value* peaks = granularity == Granularity::per_token ? steps.row_peaks(input, opset) : nullptr;
+  if (peaks) input = steps.compute("_normalized", {.op = "Div", .inputs = {input, peaks}});
+  const ir::Values quantized = steps.quantize(input);
+  const auto [matrix, scales, zero_points] = weight_operands(product, *params, patch);
+
+  const auto step = [&](const char* suffix, ir::NodeSpec spec, ElementType type = ElementType::float32) {
+    return patch.compute(product.output()->name() + suffix, std::move(spec), {type});
+  };
+  const ir::Value* sums = step("_int32",
+                               {.op = "MatMulInteger",
+                                .inputs = {quantized[0], matrix, quantized[2], zero_points},
+                                .name = product.name(),
+                                .extras = product.spec().extras},
+                               ElementType::int32);
+  const auto to_float = static_cast<std::int64_t>(ElementType::float32);
+  ir::NodeSpec result{.op = "Mul",
+                      .inputs = {step("_unscaled", {.op = "Cast", .inputs = {sums}, .attributes = {{"to", to_float}}}),
+                                 step("_scales", {.op = "Mul", .inputs = {quantized[1], scales}})}};
+  if (peaks) {
+    result = {.op = "Mul", .inputs = {step("_normalized", result), peaks}};
+  } else if (meets_false_bias(product, integers->shape()[integers->rank() - 2 + channel_axis(product)])) {
+    result = {.op = "Sum", .inputs = {step("_shielded", result)}};
+  }
+  finish_product(product, std::move(result), product.input(2), patch);
+  return patch;
+}
+
+bool make_dynamic(ir::Model& model, const ir::Node& product, Granularity granularity) {
+  ir::Outcome outcome = dynamic_product(product, granularity, model.opset());
+  auto* patch = std::get_if<ir::Patch>(&outcome);
+  if (patch) std::move(*patch).apply(model, product);
+  return patch != nullptr;
+}
+
+const char* dynamic_lstm_obstacle(const ir::Node& lstm) {
+  if (lstm.integer("layout", 0) != 0) return "its batch axis comes first";
+  for (const std::size_t index : {1, 2}) {
+    const Tensor* weight = ir::float_constant(lstm, index);
+    if (!weight || weight->rank() != 3 || weight->size() == 0) return "its weights are not float32 constants";
+    if (!all_finite(*weight)) return "its weights hold NaN or infinity";
+  }
+  return nullptr;
+}
+
+void make_dynamic_lstm(ir::Model& model, const ir::Node& lstm, const QuantizedConstant& input_weights,
+                       const QuantizedConstant& recurrence) {
+  constexpr std::size_t kFloatInputs = 8;
+  ensure(lstm.is("LSTM") && !dynamic_lstm_obstacle(lstm), "the LSTM has a dynamic form");
+  ir::Patch patch;
+  ir::NodeSpec spec = lstm.spec();
+  spec.op = "DynamicQuantizeLSTM";
+  spec.domain = ir::kMicrosoft;
+  spec.attributes.erase("layout");
+  spec.attributes.try_emplace("hidden_size", lstm.constant_input(2)->shape()[2]);
+  spec.inputs.resize(kFloatInputs);
+  for (const std::size_t index : {1, 2}) {
+    const auto& [integers, params] = index == 1 ? input_weights : recurrence;
+    const std::string& name = lstm.input(index)->name();
+    const Shape& shape = lstm.constant_input(index)->shape();
+    const Shape gates{shape[0], shape[1]};
+    spec.inputs[index] = patch.constant(name + "_quantized", transposed(integers.reshaped(shape), {0, 2, 1}));
+    spec.inputs.push_back(patch.constant(name + "_scale", scale_tensor(params).reshaped(gates)));
+    spec.inputs.push_back(patch.constant(name + "_zero_point", zero_point_tensor(params).reshaped(gates)));
+  }
+  patch.add(std::move(spec));
+  std::move(patch).apply(model, lstm);
+}
+
+}  // namespace qfuse::qdq

@@ -1,0 +1,32 @@
+// Integer products whose input is quantized at run time, so that they need no calibration.
+#pragma once
+
+#include "graph/rewrite.h"
+#include "qdq/plan.h"
+
+namespace qfuse::qdq {
+
+enum class Granularity { per_tensor, per_token };
+
+/// Rewrites a MatMul or Gemm of a float input by DQ(8-bit matrix), whose scales follow the output channels.
+///
+/// Per tensor: DynamicQuantizeLinear, MatMulInteger, Cast, Mul, which ONNX Runtime fuses with the bias into one op.
+/// Per token: the same, but each row is divided by its greatest magnitude first, and multiplied by it afterwards.
+/// Every row then spans at least half of the 256 levels, and nearly all where the input is one-sided, as after Gelu.
+///
+/// Products that read one input share its quantization, in whatever order they are rewritten.
+ir::Outcome dynamic_product(const ir::Node& product, Granularity granularity, std::int64_t opset);
+
+/// Applies dynamic_product(), and says whether it matched. The product stays in its graph's list until
+/// Model::compact(), and its output keeps its identity.
+bool make_dynamic(ir::Model& model, const ir::Node& product, Granularity granularity);
+
+/// Why the LSTM cannot become ONNX Runtime's DynamicQuantizeLSTM, or null.
+const char* dynamic_lstm_obstacle(const ir::Node& lstm);
+
+/// `input_weights` and `recurrence` are W and R as int8 matrices with a scale per row, the rows of all directions in
+/// turn. The kernel pairs neighbours (2i, 2i + 1) within a row.
+void make_dynamic_lstm(ir::Model& model, const ir::Node& lstm, const QuantizedConstant& input_weights,
+                       const QuantizedConstant& recurrence);
+
+}  // namespace qfuse::qdq

@@ -1,0 +1,177 @@
+#include "qdq/blocked.h"
+
+#include "calibrate/block_scales.h"
+#include "calibrate/row_scales.h"
+#include "core/strided.h"
+#include "qdq/embeddings.h"
+#include "qdq/export.h"
+#include "qdq/matrix_product.h"
+#include "qdq/stored_once.h"
+#include "runtime/fold_constants.h"
+#include "support/catch.h"
+#include "support/graphs.h"
+
+namespace qfuse::qdq {
+
+using namespace testing;
+
+namespace {
+
+BlockedWeight encoded(const Tensor& matrix, std::size_t axis, BlockFormat format) {
+  return calibrate::encode_blocks(kernels::Context(kernels::find_isa("auto")), matrix, axis, format);
+}
+
+/// A copy in which the constant has other values.
+ir::Model with_constant(const ir::Model& model, const std::string& name, const Tensor& tensor) {
+  ir::Model copy = model.clone();
+  copy.make_constant(*copy.find_value(name), tensor);
+  return copy;
+}
+
+std::size_t constant_bytes(const ir::Model& model) {
+  std::size_t bytes = 0;
+  for (const ir::Value* constant : constants_in(model.graph())) bytes += constant->constant()->byte_size();
+  return bytes;
+}
+
+/// `body` computes y from the table e, with ids i.
+ir::Model with_table(const std::string& body, const std::string& shape = "100,48") {
+  ir::Model model = parse_graph(text(R"(
+    g (int64[2,2] i, float[{}] e) => (float[] y) <int64[1] from = {{3}}, int64[1] to = {{7}}, int64[1] one = {{1}}> {{ {} }})",
+                                     shape, body),
+                                {"e"}, 21);
+  model.prune();
+  return model;
+}
+
+double distance_on_ids(const ir::Model& left, const ir::Model& right) {
+  const Sample ids{{"i", Tensor::of<std::int64_t>({2, 2}, {0, 99, -2, 17})}};
+  return distance(run_literally(left, ids), run_literally(right, ids));
+}
+
+constexpr std::size_t kSmall = 1000;
+
+}  // namespace
+
+TEST_CASE("every form of a blocked weight computes the product of its rounded values") {
+  const auto [op, shape, call] = GENERATE(table<std::string, std::string, std::string>({
+      {"MatMul", "71,5", "MatMul(x, w)"},
+      {"Gemm", "71,5", "Gemm(x, w, b)"},
+      {"Gemm", "5,71", "Gemm <transB = 1> (x, w, c)"},
+  }));
+  const BlockFormat format{GENERATE(4, 8), GENERATE(16, 32), GENERATE(true, false)};
+  CAPTURE(call, format.bits, format.block_size, format.zero_points);
+  const ir::Model original = parse_graph(
+      text("g (float[3,71] x, float[{}] w, float[5] b, float[3,5] c) => (float[3,5] y) {{ y = {} }}", shape, call),
+      {"w", "b", "c"}, 21);
+  const std::size_t axis = channel_axis(first_node(original, op));
+  const BlockedWeight weight = encoded(*original.find_value("w")->constant(), axis, format);
+  const ir::Model expected =
+      with_constant(original, "w", axis == 0 ? weight.dequantized() : transposed(weight.dequantized(), {1, 0}));
+
+  ir::Model blocked = original.clone(), packed = original.clone();
+  insert_blocked(blocked, first_node(blocked, op), weight);
+  insert_packed(packed, first_node(packed, op), weight);
+  packed.compact();
+  CHECK(ops_of(blocked) == "DequantizeLinear " + op);
+  CHECK(distance(expected, blocked) < 1e-5);
+  CHECK(distance(expected, packed) < 1e-5);
+
+  const ir::Model repacked = rewritten(blocked, {pack_weight}), unpacked = rewritten(packed, {unpack_weight});
+  CHECK(ops_of(repacked) == ops_of(packed));
+  CHECK(same_tensor(*first_node(repacked, "MatMulNBits").constant_input(1), weight.codes()));
+  CHECK(ops_of(unpacked).starts_with("DequantizeLinear MatMul"));
+  CHECK(distance(expected, repacked) < 1e-5);
+  CHECK(distance(expected, unpacked) < 1e-5);
+  CHECK(distance(expected, rewritten(blocked, {fake_quantize_constant})) < 1e-5);
+}
+
+TEST_CASE("blocks that MatMulNBits cannot hold stay behind their DQ") {
+  const auto reason = [](const char* attributes) {
+    return refusal(parse_graph(text(R"(
+      g (float[3,2] x) => (float[3,2] y) <int8[2,2] q = {{1, 2, 3, 4}}, float[1,2] s = {{1, 2}}> {{
+        w = DequantizeLinear <{}> (q, s)  y = MatMul(x, w)
+      }})",
+                                    attributes),
+                               {}, 21),
+                   pack_weight);
+  };
+  CHECK(reason("axis = 0, block_size = 2") == "its block size is not a power of two from 16 to 256");
+  CHECK(reason("axis = 1, block_size = 16") == "its blocks run across the output channels");
+  CHECK_FAILS(BlockedWeight(4, 4, {.block_size = 24}), InputError, "blocks of 24");
+}
+
+TEST_CASE("a table's rows are taken before they are scaled") {
+  const auto [shape, body, ops] = GENERATE(table<std::string, std::string, std::string>({
+      {"100,48", "y = Gather(e, i)", "Gather Gather Cast Mul"},
+      {"1,100,48", "y = Gather <axis = 1> (e, i)", "Gather Gather Cast Mul"},
+      {"1,100,48", "y = Slice(e, from, to, one)", "Slice Slice Cast Mul"},
+      {"1,100,48", "y = Add(e, e)", "DequantizeLinear DequantizeLinear Add"},
+  }));
+  CAPTURE(body);
+  const ir::Model original = with_table(body, shape);
+  ir::Model model = original.clone();
+  const std::vector<Table> tables = find_tables(model.graph(), kSmall);
+  REQUIRE(tables.size() == 1);
+  insert_table(model, *tables[0].value, calibrate::encode_rows(tables[0].matrix(), calibrate::RowUse::gathered));
+  model.compact();
+  CHECK(ops_of(model) == ops);
+  CHECK(constant_bytes(model) < constant_bytes(original) * 0.3);
+  CHECK(distance_on_ids(original, model) < 0.012);
+}
+
+TEST_CASE("constants that are small, read by column, or needed as floats are no tables") {
+  CHECK(find_tables(with_table("y = Gather(e, i)").graph()).empty());
+  CHECK(find_tables(with_table("y = Gather <axis = 1> (e, i)").graph(), kSmall).empty());
+  CHECK(find_tables(with_table("y = Gather(e, i)", "1000,4").graph(), kSmall).empty());
+  CHECK(find_tables(with_table("g = Gather(e, i)  m = ReduceMax(e)  y = Add(g, m)").graph(), kSmall).empty());
+}
+
+TEST_CASE("a smoothed head's integers serve as its table, and are stored once") {
+  const auto [op, head] = GENERATE(table<std::string, std::string>({
+      {"MatMul", "t = Transpose(e)  y = MatMul(h, t)"},
+      {"Gemm", "f = Flatten <axis = 2> (h)  y = Gemm <transB = 1> (f, e)"},
+  }));
+  ir::Model original = with_table("h = Gather(e, i) " + head);
+  runtime::tidy(original);
+  ir::Model model = original.clone();
+  const std::vector<Table> tables = find_tables(model.graph(), kSmall);
+  REQUIRE(tables.size() == 1);
+  const ir::Node& product = first_node(model, op);
+  REQUIRE(tables[0].heads == std::vector{&product});
+
+  // The head's weight is doubled, so the table must halve it again.
+  QuantizedConstant weight = calibrate::encode_rows(tables[0].matrix(), calibrate::RowUse::paired);
+  for (float& scale : weight.params.scales) scale *= 2;
+  if (op == "MatMul") weight.integers = transposed(weight.integers, {1, 0});
+  insert_table(model, *tables[0].value, rows_of_head(product, weight), std::vector(48, 0.5F));
+  for (float& scale : weight.params.scales) scale /= 2;
+  ir::Patch patch;
+  const ir::NodeSpec dequantize{
+      .op = "DequantizeLinear",
+      .inputs = {patch.constant("q", weight.integers), patch.constant("s", scale_tensor(weight.params))},
+      .attributes = {{"axis", static_cast<std::int64_t>(channel_axis(product))}}};
+  patch.set_input(product, 1, patch.compute("w", dequantize));
+  std::move(patch).apply(model, product);
+  ir::rewrite(model, {untranspose_weight});
+  store_constants_once(model);
+  CHECK(ops_of(model).starts_with("Transpose Gather"));
+  CHECK(constant_bytes(model) < 100 * 48 * 1.25);
+  CHECK(distance_on_ids(original, model) < 0.05);
+}
+
+TEST_CASE("a blocked table has a standard form with the same values") {
+  const BlockFormat format{GENERATE(4, 8), 16, GENERATE(true, false)};
+  const ir::Model original = with_table("y = Gather(e, i)");
+  ir::Model model = original.clone();
+  const ir::Value& table = *model.find_value("e");
+  CHECK(!takes_blocks(table, 32));
+  REQUIRE(takes_blocks(table, 16));
+  const BlockedWeight rows = encoded(*table.constant(), 0, format);
+  insert_table(model, table, rows);
+  model.compact();
+  CHECK(ops_of(model) == "GatherBlockQuantized");
+  CHECK(distance_on_ids(with_constant(original, "e", rows.dequantized()), rewritten(model, {unpack_table})) == 0);
+}
+
+}  // namespace qfuse::qdq
