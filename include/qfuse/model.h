@@ -13,7 +13,8 @@ struct SaveOptions {
 /// An ONNX model. It never changes, so copies are cheap and threads may share it.
 class Model {
  public:
-  /// Throws InputError for a file that is missing or malformed.
+  /// Throws InputError for a file that is missing or malformed. External data is mapped into memory, so while
+  /// the model or anything made from it lives, that file may be replaced or deleted, but not changed in place.
   static Model load(const std::filesystem::path& path);
 
   /// Replaces the file whole or not at all.

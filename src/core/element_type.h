@@ -20,6 +20,8 @@ bool is_floating(ElementType type);
 
 inline bool is_8_bit(ElementType type) { return type == ElementType::uint8 || type == ElementType::int8; }
 
+inline bool is_half(ElementType type) { return type == ElementType::float16 || type == ElementType::bfloat16; }
+
 /// Throws UnsupportedError.
 [[noreturn]] void fail_element_type(ElementType type);
 

@@ -2,10 +2,22 @@
 
 #include <cstddef>
 #include <memory>
+#include <span>
+
+#include "qfuse/tensor.h"
 
 namespace qfuse {
 
 /// Zeroed bytes that start on a cache line. Never null, even for a size of 0.
 std::shared_ptr<std::byte> allocate_bytes(std::size_t size);
+
+/// The first `size` bytes of an open file, read-only. They take memory only once they are read, and the file must
+/// not be changed in place while they live. Null if the file cannot be mapped.
+std::shared_ptr<std::byte> map_bytes(int descriptor, std::size_t size);
+
+/// Gives back the memory that reading mapped bytes took. They stay valid, and come from the file again when they are
+/// next read. Does nothing to bytes that are not mapped, so it is safe for any tensor.
+void release_pages(std::span<const std::byte> bytes);
+void release_pages(const Tensor& tensor);
 
 }  // namespace qfuse

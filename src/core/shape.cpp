@@ -76,4 +76,11 @@ Shape broadcast_strides(const Shape& from, const Shape& to) {
   return strides;
 }
 
+Shape even_parts(std::int64_t length, std::int64_t count) {
+  const std::int64_t even = divide_up(length, count);
+  Shape parts(count);
+  for (std::int64_t i = 0; i < count; ++i) parts[i] = std::clamp<std::int64_t>(length - i * even, 0, even);
+  return parts;
+}
+
 }  // namespace qfuse

@@ -34,6 +34,9 @@ Shape broadcast_shape(const Shape& left, const Shape& right);
 /// Strides that read a tensor of shape `from` as if it had the shape `to`.
 Shape broadcast_strides(const Shape& from, const Shape& to);
 
+/// `length` in `count` parts as Split cuts it without sizes: equal parts, with what is missing taken from the last.
+Shape even_parts(std::int64_t length, std::int64_t count);
+
 constexpr std::int64_t divide_up(std::int64_t value, std::int64_t divisor) { return (value + divisor - 1) / divisor; }
 
 constexpr std::int64_t round_up(std::int64_t value, std::int64_t multiple) {

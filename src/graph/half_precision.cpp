@@ -1,11 +1,11 @@
 #include "graph/half_precision.h"
 
 #include "core/convert.h"
+#include "core/element_type.h"
+#include "core/memory.h"
 
 namespace qfuse::ir {
 namespace {
-
-bool is_half(ElementType type) { return type == ElementType::float16 || type == ElementType::bfloat16; }
 
 NodeSpec cast(const Value* from, const Value* to) {
   return {.op = "Cast",
@@ -68,7 +68,11 @@ void widen_to_float32(Model& model) {
   const auto widen = [&](const Values& values) {
     for (const Value* value : values) {
       if (!value || !is_half(value->type.element)) continue;
-      if (value->constant()) model.make_constant(*value, converted(*value->constant(), ElementType::float32));
+      if (value->constant()) {
+        const Tensor narrow = *value->constant();
+        model.make_constant(*value, converted(narrow, ElementType::float32));
+        release_pages(narrow);
+      }
       model.edit(*value).type.element = ElementType::float32;
     }
   };

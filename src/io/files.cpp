@@ -25,6 +25,22 @@ fs::path replaceable(const fs::path& path) {
   return path;
 }
 
+std::string path_of_descriptor(int descriptor) { return text("/proc/self/fd/{}", descriptor); }
+
+/// A file in the folder of `path` that can be given a name later, or null where the system has no such files.
+std::FILE* open_unnamed([[maybe_unused]] const fs::path& path) {
+#ifdef O_TMPFILE
+  const fs::path folder = path.has_parent_path() ? path.parent_path() : ".";
+  const int descriptor = open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+  if (descriptor < 0) return nullptr;
+  std::FILE* file = access(path_of_descriptor(descriptor).c_str(), F_OK) == 0 ? fdopen(descriptor, "wb") : nullptr;
+  if (!file) close(descriptor);
+  return file;
+#else
+  return nullptr;
+#endif
+}
+
 }  // namespace
 
 InputFile::InputFile(const fs::path& path) {
@@ -50,6 +66,8 @@ std::string InputFile::read_all() {
 void InputFile::seek(std::uint64_t offset) {
   if (fseeko(file_.get(), static_cast<off_t>(offset), SEEK_SET) != 0) fail_input("cannot be read: {}", last_error());
 }
+
+int InputFile::descriptor() const { return fileno(file_.get()); }
 
 StagedPath::StagedPath(const fs::path& target) : target_(target) {
   std::error_code error;
@@ -77,8 +95,9 @@ void StagedPath::commit() {
   if (error) fail_write(target_, error.message());
 }
 
-OutputFile::OutputFile(const fs::path& path)
-    : staged_(replaceable(path)), file_(std::fopen(staged_.path().c_str(), "wbx")) {
+OutputFile::OutputFile(const fs::path& path) : staged_(replaceable(path)), file_(open_unnamed(staged_.path())) {
+  has_name_ = !file_;
+  if (has_name_) file_.reset(std::fopen(staged_.path().c_str(), "wbx"));
   if (!file_) fail_write(path, last_error());
 }
 
@@ -88,7 +107,17 @@ void OutputFile::write(const void* bytes, std::size_t size) {
 
 const fs::path& OutputFile::flush() {
   if (std::fflush(file_.get()) != 0) fail_write(staged_.target(), last_error());
+  if (!has_name_) {
+    const std::string source = path_of_descriptor(fileno(file_.get()));
+    has_name_ = linkat(AT_FDCWD, source.c_str(), AT_FDCWD, staged_.path().c_str(), AT_SYMLINK_FOLLOW) == 0;
+    if (!has_name_) fail_write(staged_.target(), last_error());
+  }
   return staged_.path();
+}
+
+void OutputFile::sync() {
+  if (std::fflush(file_.get()) != 0 || (fsync(fileno(file_.get())) != 0 && errno != EINVAL))
+    fail_write(staged_.target(), last_error());
 }
 
 void OutputFile::rewind() {
@@ -96,6 +125,7 @@ void OutputFile::rewind() {
 }
 
 void OutputFile::commit() {
+  sync();
   flush();
   staged_.commit();
 }

@@ -32,6 +32,9 @@ class InputFile : public ByteStream {
   std::string read_all();
   void seek(std::uint64_t offset);
 
+  /// For code that reads or maps the file by itself.
+  int descriptor() const;
+
  private:
   std::unique_ptr<std::FILE, FileCloser> file_;
   std::uint64_t size_ = 0;
@@ -55,7 +58,8 @@ class StagedPath {
   std::filesystem::path staged_;
 };
 
-/// A file that appears at its path only on commit().
+/// A file that appears at its path only on commit(). Where the file system allows, it has no name at all until then,
+/// so that even a process that is killed leaves nothing behind.
 class OutputFile {
  public:
   explicit OutputFile(const std::filesystem::path& path);
@@ -65,12 +69,16 @@ class OutputFile {
   void rewind();
   void commit();
 
+  /// Waits until the bytes are on the disk. Files that belong together do this before the first of them commits.
+  void sync();
+
   /// Makes what was written readable at the returned path, for as long as this object lives.
   const std::filesystem::path& flush();
 
  private:
   StagedPath staged_;
   std::unique_ptr<std::FILE, FileCloser> file_;
+  bool has_name_ = false;
 };
 
 /// Throws InputError unless a regular file could be put there. Lets a long job fail before it starts.

@@ -10,7 +10,7 @@ std::string default_as_empty(const std::string& domain) { return domain == "ai.o
 class Importer {
  public:
   Importer(ir::Model& model, const std::filesystem::path& folder, const ir::Model* original)
-      : model_(model), folder_(folder), original_(original) {}
+      : model_(model), tensors_(folder), original_(original) {}
 
   void import_graph(onnx::GraphProto& proto, const ir::Graph& graph) {
     scopes_.emplace_back();
@@ -75,10 +75,9 @@ class Importer {
     google::protobuf::RepeatedPtrField<onnx::TensorProto> initializers;
     initializers.Swap(proto.mutable_initializer());
     for (onnx::TensorProto& initializer : initializers) {
-      const onnx::TensorProto owned = std::move(initializer);
+      onnx::TensorProto owned = std::move(initializer);
       try {
-        define(owned.name(),
-               is_numeric(owned) ? model_.add_constant(owned.name(), read_tensor(owned, folder_)) : nullptr);
+        define(owned.name(), is_numeric(owned) ? model_.add_constant(owned.name(), tensors_.read(owned)) : nullptr);
       } catch (...) {
         rethrow_in(text("initializer \"{}\"", owned.name()));
       }
@@ -87,7 +86,7 @@ class Importer {
     for (const auto& sparse : proto.sparse_initializer()) define(sparse.values().name());
   }
 
-  ir::Attribute read_attribute(const onnx::AttributeProto& proto) const {
+  ir::Attribute read_attribute(onnx::AttributeProto& proto) {
     using Kind = onnx::AttributeProto;
     switch (proto.type()) {
       case Kind::INT: return proto.i();
@@ -99,7 +98,7 @@ class Importer {
       case Kind::GRAPHS: fail_unsupported("the attribute {} is a list of graphs", proto.name());
       default: break;
     }
-    if (proto.type() == Kind::TENSOR && is_numeric(proto.t())) return read_tensor(proto.t(), folder_);
+    if (proto.type() == Kind::TENSOR && is_numeric(proto.t())) return tensors_.read(*proto.mutable_t());
     return ir::Opaque{proto.SerializeAsString()};
   }
 
@@ -121,11 +120,11 @@ class Importer {
     }
   }
 
-  ir::NodeSpec read_node(const onnx::NodeProto& proto) const {
+  ir::NodeSpec read_node(onnx::NodeProto& proto) {
     check_against_schema(proto);
     ir::NodeSpec spec{.op = proto.op_type(), .domain = proto.domain(), .name = proto.name()};
     for (const std::string& name : proto.input()) spec.inputs.push_back(name.empty() ? nullptr : resolve(name));
-    for (const auto& attribute : proto.attribute()) {
+    for (auto& attribute : *proto.mutable_attribute()) {
       if (!attribute.has_g()) spec.attributes[attribute.name()] = read_attribute(attribute);
     }
     onnx::NodeProto extras;
@@ -156,7 +155,7 @@ class Importer {
   }
 
   ir::Model& model_;
-  const std::filesystem::path& folder_;
+  TensorReader tensors_;
   const ir::Model* original_;
   std::vector<std::unordered_map<std::string, const ir::Value*>> scopes_;
 };

@@ -88,9 +88,7 @@ void add_implied_operands(ir::Model& model, const ir::Node& node, ir::NodeSpec& 
   const std::optional<std::int64_t> length =
       shape ? (*shape)[resolve_axis(node.integer("axis", 0), shape->size())].size : std::nullopt;
   if (!length) fail_unsupported("the length of its axis would have to be known");
-  const std::int64_t count = std::ssize(node.outputs()), even = divide_up(*length, count);
-  Shape sizes(count);
-  for (std::int64_t i = 0; i < count; ++i) sizes[i] = std::clamp<std::int64_t>(*length - i * even, 0, even);
+  const Shape sizes = even_parts(*length, std::ssize(node.outputs()));
   spec.inputs = {node.input(0), model.add_constant("split", vector_tensor(sizes))};
 }
 

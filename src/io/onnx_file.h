@@ -10,7 +10,7 @@ namespace qfuse::io {
 /// Per-axis QuantizeLinear came with this opset, and the executor knows the ops as they are from here on.
 inline constexpr std::int64_t kOldestWorkingOpset = 13;
 
-/// Reads the file and its external data, checks the standard nodes against their schemas, inlines local functions,
+/// Reads the file and maps its external data, checks the standard nodes against their schemas, inlines local functions,
 /// raises the opset to kOldestWorkingOpset if it is lower, writes out ONNX Runtime's fused ops, and infers types.
 ir::Model load_model(const std::filesystem::path& path);
 

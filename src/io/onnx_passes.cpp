@@ -1,6 +1,7 @@
 // The onnx library's own passes, applied to the IR through an outline.
 #include <onnx/shape_inference/implementation.h>
 
+#include "core/element_type.h"
 #include "graph/old_defaults.h"
 #include "io/onnx_file.h"
 #include "io/proto.h"
@@ -30,8 +31,7 @@ void copy_types(const onnx::GraphProto& graph, ir::Model& model) {
 void widen_items(onnx::TypeProto& type) {
   if (type.has_sequence_type()) widen_items(*type.mutable_sequence_type()->mutable_elem_type());
   if (type.has_optional_type()) widen_items(*type.mutable_optional_type()->mutable_elem_type());
-  const int element = type.tensor_type().elem_type();
-  if (element == onnx::TensorProto::FLOAT16 || element == onnx::TensorProto::BFLOAT16) {
+  if (is_half(static_cast<ElementType>(type.tensor_type().elem_type()))) {
     type.mutable_tensor_type()->set_elem_type(onnx::TensorProto::FLOAT);
   }
 }
@@ -53,9 +53,7 @@ std::string_view cause_of(const std::exception& error) {
   return at == std::string_view::npos ? message : message.substr(at + marker.size());
 }
 
-}  // namespace
-
-void infer_types(ir::Model& model) {
+void run_inference(ir::Model& model) {
   onnx::ModelProto outline = export_outline(model);
   try {
     onnx::shape_inference::InferShapes(outline);
@@ -64,6 +62,36 @@ void infer_types(ir::Model& model) {
     // checks the real ones, so what was inferred up to the conflict is enough.
   }
   copy_types(outline.graph(), model);
+}
+
+/// The rank that a node gives its output whatever its input's shape is.
+std::optional<std::int64_t> stated_rank(const ir::Node& node) {
+  if (node.is("Transpose") && node.spec().attributes.contains("perm")) return node.attribute("perm", Shape{}).size();
+  if (!node.is("Reshape") || !node.input(1)) return std::nullopt;
+  constexpr std::int64_t kMostAxes = 64;
+  const auto& shape = node.input(1)->type.shape;
+  return shape && shape->size() == 1 && shape->front().size <= kMostAxes ? shape->front().size : std::nullopt;
+}
+
+/// ONNX's inference loses the rank at a Reshape to a computed shape, which is how exporters split attention heads.
+bool add_stated_ranks(ir::Model& model) {
+  bool added = false;
+  ir::for_each_node(model.graph(), [&](const ir::Node& node) {
+    const ir::Value* output = node.output();
+    if (!output || output->type.shape || output->type.element == ElementType::undefined) return;
+    if (const std::optional<std::int64_t> rank = stated_rank(node)) {
+      model.edit(*output).type.shape.emplace(*rank);
+      added = true;
+    }
+  });
+  return added;
+}
+
+}  // namespace
+
+void infer_types(ir::Model& model) {
+  run_inference(model);
+  if (add_stated_ranks(model)) run_inference(model);
 }
 
 void widen_declarations(ir::Model& model) {

@@ -4,13 +4,36 @@
 #include <onnx/onnx_pb.h>
 
 #include <filesystem>
+#include <limits>
 
 #include "graph/ir.h"
 
 namespace qfuse::io {
 
-/// `folder` is where external data is looked for.
-Tensor read_tensor(const onnx::TensorProto& proto, const std::filesystem::path& folder);
+/// Makes tensors of protos. External data is mapped, each file once, and the tensors share the mapping.
+class TensorReader {
+ public:
+  /// `folder` is where external data is looked for.
+  explicit TensorReader(std::filesystem::path folder) : folder_(std::move(folder)) {}
+
+  /// May take the proto's elements away, to spare a copy.
+  Tensor read(onnx::TensorProto& proto);
+
+ private:
+  Tensor read_external(const onnx::TensorProto& proto, ElementType type, const Shape& shape);
+
+  std::filesystem::path folder_;
+  std::map<std::filesystem::path, std::pair<std::shared_ptr<std::byte>, std::uint64_t>> mapped_;  // with their sizes
+};
+
+inline Tensor read_tensor(onnx::TensorProto proto, const std::filesystem::path& folder) {
+  return TensorReader(folder).read(proto);
+}
+
+inline constexpr std::uint64_t kLargestProto = std::numeric_limits<int>::max();
+
+/// Smaller constants stay in the model, where shape inference can read them, and are simply copied.
+inline constexpr std::size_t kSmallestExternalBytes = 1024;
 
 /// Whether a Tensor can hold it: strings and unknown types stay serialized.
 bool is_numeric(const onnx::TensorProto& proto);

@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "core/element_type.h"
+#include "core/memory.h"
 #include "core/shape.h"
 #include "io/files.h"
 #include "io/proto.h"
@@ -25,32 +26,6 @@ std::uint64_t parse_count(const onnx::StringStringEntryProto& entry) {
   return count;
 }
 
-Tensor read_external(const onnx::TensorProto& proto, ElementType type, const Shape& shape, const fs::path& folder) {
-  fs::path location;
-  std::uint64_t offset = 0;
-  const std::uint64_t size = byte_size_of(type, element_count(shape));
-  for (const auto& entry : proto.external_data()) {
-    if (entry.key() == "location") location = fs::path(entry.value()).lexically_normal();
-    if (entry.key() == "offset") offset = parse_count(entry);
-    if (entry.key() == "length") expect_bytes(type, shape, parse_count(entry));
-  }
-  if (location.empty() || location.has_root_path() || *location.begin() == "..") {
-    fail_input("its external data must lie in the model's folder, not at \"{}\"", location.string());
-  }
-  try {
-    InputFile file(folder / location);
-    if (offset > file.size() || size > file.size() - offset) {
-      fail_input("expected {} bytes at offset {}, but the file has {}", size, offset, file.size());
-    }
-    Tensor tensor(type, shape);
-    file.seek(offset);
-    file.read(tensor.bytes(), size);
-    return tensor;
-  } catch (...) {
-    rethrow_in(text("external data {}", (folder / location).string()));
-  }
-}
-
 /// Each number of the field holds `size` bytes of the tensor in its low end.
 template <class Field>
 Tensor read_field(const Field& field, std::size_t size, ElementType type, const Shape& shape) {
@@ -64,12 +39,47 @@ Tensor read_field(const Field& field, std::size_t size, ElementType type, const 
 
 bool is_numeric(const onnx::TensorProto& proto) { return bits_of(static_cast<ElementType>(proto.data_type())) != 0; }
 
-Tensor read_tensor(const onnx::TensorProto& proto, const fs::path& folder) {
+Tensor TensorReader::read_external(const onnx::TensorProto& proto, ElementType type, const Shape& shape) {
+  fs::path location;
+  std::uint64_t offset = 0;
+  const std::uint64_t size = byte_size_of(type, element_count(shape));
+  for (const auto& entry : proto.external_data()) {
+    if (entry.key() == "location") location = fs::path(entry.value()).lexically_normal();
+    if (entry.key() == "offset") offset = parse_count(entry);
+    if (entry.key() == "length") expect_bytes(type, shape, parse_count(entry));
+  }
+  if (location.empty() || location.has_root_path() || *location.begin() == "..") {
+    fail_input("its external data must lie in the model's folder, not at \"{}\"", location.string());
+  }
+  try {
+    InputFile file(folder_ / location);
+    if (offset > file.size() || size > file.size() - offset) {
+      fail_input("expected {} bytes at offset {}, but the file has {}", size, offset, file.size());
+    }
+    if (size >= kSmallestExternalBytes && offset % byte_size_of(type, 1) == 0) {
+      auto& [bytes, mapped_size] = mapped_[location];
+      if (!bytes || mapped_size != file.size()) bytes = map_bytes(file.descriptor(), mapped_size = file.size());
+      if (bytes) return {type, shape, {bytes, bytes.get() + offset}};
+    }
+    Tensor tensor(type, shape);
+    file.seek(offset);
+    file.read(tensor.bytes(), size);
+    return tensor;
+  } catch (...) {
+    rethrow_in(text("external data {}", (folder_ / location).string()));
+  }
+}
+
+Tensor TensorReader::read(onnx::TensorProto& proto) {
   const auto type = static_cast<ElementType>(proto.data_type());
   const Shape shape(proto.dims().begin(), proto.dims().end());
-  if (proto.data_location() == onnx::TensorProto::EXTERNAL) return read_external(proto, type, shape, folder);
+  if (proto.data_location() == onnx::TensorProto::EXTERNAL) return read_external(proto, type, shape);
   if (proto.has_raw_data()) {
     expect_bytes(type, shape, proto.raw_data().size());
+    if (proto.raw_data().size() >= kSmallestExternalBytes) {
+      const std::shared_ptr<std::string> owner(proto.release_raw_data());
+      return {type, shape, {owner, reinterpret_cast<std::byte*>(owner->data())}};
+    }
     Tensor tensor(type, shape);
     std::memcpy(tensor.bytes(), proto.raw_data().data(), tensor.byte_size());
     return tensor;

@@ -1,6 +1,7 @@
 #include "runtime/fold_constants.h"
 
 #include "core/element_type.h"
+#include "core/memory.h"
 #include "graph/tidy.h"
 #include "qdq/quantizer_nodes.h"
 #include "runtime/registry.h"
@@ -24,6 +25,9 @@ ir::Outcome fold_constants(const ir::Node& node) {
   } catch (const Error& error) {
     // Left for the executor to report, since the node may lie in a branch that never runs.
     return ir::Declined{error.what()};
+  }
+  for (const Tensor* input : inputs) {
+    if (input) release_pages(*input);
   }
   ir::Patch patch;
   for (std::size_t i = 0; i < results.size(); ++i) {

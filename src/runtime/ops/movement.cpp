@@ -81,10 +81,8 @@ Operator split(Setup& setup) {
     const Tensor& input = call.input(0);
     const std::size_t axis = resolve_axis(given_axis, input.rank());
     const auto count = static_cast<std::int64_t>(call.output_count());
-    const std::int64_t length = input.shape()[axis], even = divide_up(length, count);
-    Shape lengths;
-    for (std::int64_t i = 0; i < count; ++i) lengths.push_back(std::clamp<std::int64_t>(length - i * even, 0, even));
-    if (call.optional_input(1)) lengths = to_vector<std::int64_t>(call.input(1));
+    const std::int64_t length = input.shape()[axis];
+    const Shape lengths = call.optional_input(1) ? to_vector<std::int64_t>(call.input(1)) : even_parts(length, count);
     const bool in_range = std::ranges::all_of(lengths, [&](std::int64_t part) { return part >= 0 && part <= length; });
     if (std::ssize(lengths) != count || !in_range || std::reduce(lengths.begin(), lengths.end()) != length) {
       fail_input("the lengths {} do not cut an axis of {} into {} parts", shape_text(lengths), length, count);
