@@ -15,21 +15,27 @@ constexpr std::ptrdiff_t kSumsRowBytes = std::ptrdiff_t{kSumsStride} * 4;
 /// a panel at a time.
 constexpr std::size_t kResidentFilterBytes = std::size_t{512} * 1024;
 
+/// Beyond this, a matrix comes from far memory again for each panel, so several panels take each slice of it in turn.
+constexpr std::int64_t kResidentInputBytes = std::int64_t{3} << 20;
+constexpr std::int64_t kPanelsTogether = 8;
+
 struct alignas(64) Sums {
   std::byte bytes[kMaxBlockRows * kSumsRowBytes];
 };
 
-/// The product of an image with a filter, as tasks of one block of windows by one panel.
+/// The product of an image with a filter, as tasks of one block of windows by one panel, or by a few.
 class Product {
  public:
-  using Finish = FunctionRef<void(const SumsBlock&, std::int64_t first_channel)>;
+  using Finish = FunctionRef<void(const SumsBlock&, std::int64_t first_window, std::int64_t first_channel)>;
 
   Product(Context& context, const Window& window, const PaddedImage::Source& source, const PackedFilter& filter)
       : context_(context),
         filter_(filter),
         image_(context, window, source),
         pixels_(window.output_pixels()),
-        blocks_(divide_up(pixels_, kMaxBlockRows)) {
+        blocks_(divide_up(pixels_, kMaxBlockRows)),
+        input_streams_(filter.shape.groups == 1 && filter.shape.taps == 1 &&
+                       pixels_ * source.pixel_bytes > kResidentInputBytes) {
     ensure(window.taps() == filter.shape.taps, "the window matches the filter");
     const std::vector<std::ptrdiff_t> taps = image_.tap_offsets();
     spans_.reserve(filter.runs.size());
@@ -42,53 +48,65 @@ class Product {
            Finish finish) const {
     const std::int64_t panels = std::ssize(filter_.panels), stride = filter_.shape.output_channels() * output_size;
     const bool panels_inside = filter_.weight_bytes <= kResidentFilterBytes || asymmetric;
-    const std::int64_t cost = pixels_ / blocks_ * (static_cast<std::int64_t>(filter_.weight_bytes) / panels / 64 + 32);
-    context_.parallel_for(blocks_ * panels, cost, [&](std::int64_t begin, std::int64_t end) {
-      Sums sums, row_sums;
+    const std::int64_t together = input_streams_ && !panels_inside ? kPanelsTogether : 1,
+                       teams = divide_up(panels, together);
+    const std::int64_t cost = pixels_ / blocks_ * (static_cast<std::int64_t>(filter_.weight_bytes) / teams / 64 + 32);
+    context_.parallel_for(blocks_ * teams, cost, [&](std::int64_t begin, std::int64_t end) {
+      Sums sums[kPanelsTogether], row_sums;
       const std::byte* rows[kMaxBlockRows];
       std::int64_t located_block = -1;
       std::ptrdiff_t summed_input = -1;
       for (std::int64_t task = begin; task < end; ++task) {
-        const std::int64_t block = panels_inside ? task / panels : task % blocks_;
-        const PackedFilter::Panel& panel = filter_.panels[panels_inside ? task % panels : task / blocks_];
+        const std::int64_t block = panels_inside ? task / teams : task % blocks_;
+        const std::int64_t lead = (panels_inside ? task % teams : task / blocks_) * together;
+        const Panels team = std::span(filter_.panels).subspan(lead, std::min(together, panels - lead));
         const std::int64_t first = pixels_ * block / blocks_;
         const auto count = static_cast<int>(pixels_ * (block + 1) / blocks_ - first);
         if (std::exchange(located_block, block) != block) {
           image_.locate(first, count, rows);
           summed_input = -1;
         }
-        TileBlock tiles{.rows = rows, .row_count = count, .input_offset = panel.input_offset};
-        multiply(tiles, filter_.weights.get() + panel.weight_offset, panel.vectors,
-                 static_cast<const std::byte*>(initial) + panel.first_channel * 4, sums);
+        const TileBlock tiles{.rows = rows, .row_count = count, .input_offset = team[0].input_offset};
+        multiply(tiles, team, filter_.weights.get(), initial, sums);
         if (asymmetric) {
           static constexpr std::byte kZeros[kSumsRowBytes] = {};
-          if (std::exchange(summed_input, panel.input_offset) != panel.input_offset) {
-            multiply(tiles, asymmetric->row_summer.get(), 1, kZeros, row_sums);
-          }
-          context_.vectors().subtract_zero_points(sums.bytes, count, panel.columns, row_sums.bytes,
-                                                  &asymmetric->zero_points[panel.first_channel]);
+          static constexpr PackedFilter::Panel kOnes[] = {{.vectors = 1}};
+          if (std::exchange(summed_input, tiles.input_offset) != tiles.input_offset)
+            multiply(tiles, kOnes, asymmetric->row_summer.get(), kZeros, &row_sums);
+          context_.vectors().subtract_zero_points(sums[0].bytes, count, team[0].columns, row_sums.bytes,
+                                                  &asymmetric->zero_points[team[0].first_channel]);
         }
-        finish({sums.bytes, count, panel.columns, output + first * stride + panel.first_channel * output_size, stride},
-               panel.first_channel);
+        for (std::size_t i = 0; i < team.size(); ++i) {
+          const std::int64_t channel = team[i].first_channel;
+          finish({sums[i].bytes, count, team[i].columns, output + first * stride + channel * output_size, stride},
+                 first, channel);
+        }
       }
     });
   }
 
  private:
-  void multiply(TileBlock block, const std::byte* weights, int vectors, const std::byte* initial, Sums& sums) const {
+  using Panels = std::span<const PackedFilter::Panel>;
+
+  /// Fills one of `sums` for each panel.
+  void multiply(TileBlock block, Panels panels, const std::byte* weights, const void* initial, Sums* sums) const {
     block.spans = spans_.data();
-    block.weights = weights;
-    block.vectors = vectors;
-    block.initial = initial;
-    block.sums = sums.bytes;
+    std::size_t steps_done = 0;
     for (const PackedFilter::Slice& slice : filter_.slices) {
       block.span_count = slice.runs;
-      block.weight_bytes = std::size_t{4} * slice.steps * vectors * filter_.kernel.lanes;
-      filter_.kernel.multiply(block);
+      block.initial_stride = steps_done == 0 ? 0 : kSumsRowBytes;
+      for (std::size_t i = 0; i < panels.size(); ++i) {
+        const std::size_t step_bytes = std::size_t{4} * panels[i].vectors * filter_.kernel.lanes;
+        block.vectors = panels[i].vectors;
+        block.weights = weights + panels[i].weight_offset + steps_done * step_bytes;
+        block.weight_bytes = slice.steps * step_bytes;
+        block.sums = sums[i].bytes;
+        block.initial =
+            steps_done == 0 ? static_cast<const std::byte*>(initial) + panels[i].first_channel * 4 : block.sums;
+        filter_.kernel.multiply(block);
+      }
       block.spans += slice.runs;
-      block.weights += block.weight_bytes;
-      block.initial = sums.bytes;
-      block.initial_stride = kSumsRowBytes;
+      steps_done += slice.steps;
     }
   }
 
@@ -97,6 +115,7 @@ class Product {
   PaddedImage image_;
   std::int64_t pixels_;
   std::int64_t blocks_;
+  bool input_streams_;
   std::vector<Span> spans_;
 };
 
@@ -128,7 +147,7 @@ void convolve(Context& context, const Window& window, const float* input, const 
                                    .overread = filter.packed.overreads};
   Product(context, window, source, filter.packed)
       .run(per_channel(epilogue.bias, shape).data(), nullptr, reinterpret_cast<std::byte*>(output), 4,
-           [&](const SumsBlock& block, std::int64_t) {
+           [&](const SumsBlock& block, std::int64_t, std::int64_t) {
              context.vectors().clamp_sums(block, epilogue.min, epilogue.max);
            });
 }
@@ -145,6 +164,8 @@ void convolve(Context& context, const Window& window, const ByteInput& input, co
     initial[channel] = static_cast<std::int32_t>(initial[channel] - zero_point * filter.sums[channel]);
   }
   const std::vector<float> multipliers = per_channel(epilogue.multipliers, shape);
+  const std::vector<float> float_bias =
+      epilogue.output == Output::floats ? per_channel(epilogue.float_bias, shape) : std::vector<float>();
   const PaddedImage::Source source{.pixels = input.values,
                                    .pixel_bytes = shape.groups * shape.inputs,
                                    .fill = zero_point * 0x01010101,
@@ -152,11 +173,15 @@ void convolve(Context& context, const Window& window, const ByteInput& input, co
                                    .overread = filter.packed.overreads};
   Product(context, window, source, filter.packed)
       .run(initial.data(), filter.zero_points.empty() ? nullptr : &filter, output,
-           epilogue.output == Output::bytes ? 1 : 4, [&](const SumsBlock& block, std::int64_t channel) {
+           epilogue.output == Output::bytes ? 1 : 4,
+           [&](const SumsBlock& block, std::int64_t first, std::int64_t channel) {
              switch (epilogue.output) {
                case Output::bytes:
                  return context.vectors().requantize_sums(block, &multipliers[channel], epilogue.rounding);
-               case Output::floats: return context.vectors().scale_sums(block, &multipliers[channel]);
+               case Output::floats:
+                 return context.vectors().scale_sums(
+                     block, epilogue.row_factors.empty() ? nullptr : &epilogue.row_factors[first],
+                     &multipliers[channel], &float_bias[channel]);
                case Output::sums: return copy_sums(block);
              }
            });

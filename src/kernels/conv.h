@@ -23,7 +23,7 @@ void convolve(Context& context, const Window& window, const float* input, const 
 struct IntegerEpilogue {
   enum class Output {
     bytes,   // round(float(sum + bias) * multiplier), by `rounding`
-    floats,  // float(sum + bias) * multiplier
+    floats,  // float(sum + bias) * (row factor * multiplier) + float bias
     sums,    // sum + bias, as int32
   };
 
@@ -31,6 +31,8 @@ struct IntegerEpilogue {
   std::span<const std::int32_t> bias;  // empty, or one per output channel
   std::span<const float> multipliers;  // one, or one per output channel; none for sums
   ByteRounding rounding{};
+  std::span<const float> row_factors;  // for floats: empty, or one per window
+  std::span<const float> float_bias;   // for floats: empty, or one per output channel
 };
 
 /// The input's scale is not used: it is part of the multipliers. Padding has the value of its zero point.

@@ -79,21 +79,40 @@ void cut_panels(PackedFilter& filter, std::int64_t steps, std::int64_t input_siz
   }
 }
 
-/// Lays the filter out and stores `weight(channel, slot)` at each of `slot_count` positions of each column.
-template <class Weight>
-void fill_panels(PackedFilter& filter, std::int64_t input_size, std::size_t slot_count, Weight weight) {
-  using Element = decltype(weight(0, 0));
-  constexpr std::size_t kPerStep = 4 / sizeof(Element);
+/// Lays the filter out, and calls `fill(panel, its weights)` for each panel.
+template <class Element, class Fill>
+void fill_panels(PackedFilter& filter, std::int64_t input_size, Fill fill) {
   cut_panels(filter, cut_slices(filter), input_size);
   filter.weights = allocate_bytes(filter.weight_bytes);
-  for (const PackedFilter::Panel& panel : filter.panels) {
-    auto* out = reinterpret_cast<Element*>(filter.weights.get() + panel.weight_offset);
-    for (std::size_t slot = 0; slot < slot_count;
-         slot += kPerStep, out += kPerStep * panel.vectors * filter.kernel.lanes) {
-      for (int column = 0; column < panel.columns; ++column) {
-        for (std::size_t i = 0; i < kPerStep; ++i)
-          out[column * kPerStep + i] = weight(panel.first_channel + column, slot + i);
-      }
+  for (const PackedFilter::Panel& panel : filter.panels)
+    fill(panel, reinterpret_cast<Element*>(filter.weights.get() + panel.weight_offset));
+}
+
+/// Copies a panel's weights of `Element` into [slot / PerStep][column][slot % PerStep]. Padding stays zero.
+template <std::size_t PerStep, class Element>
+void gather_panel(const PackedFilter& filter, const PackedFilter::Panel& panel, const Slots& slots,
+                  const Element* weights, std::int64_t channel_stride, Element* out) {
+  const std::int64_t columns = panel.columns, step_size = PerStep * panel.vectors * filter.kernel.lanes;
+  weights += panel.first_channel * channel_stride;
+  const auto place = [&](std::size_t slot) { return out + slot / PerStep * step_size + slot % PerStep; };
+  if (channel_stride == 1) {
+    for (std::size_t slot = 0; slot < slots.size(); ++slot) {
+      if (slots[slot] == kPadding) continue;
+      const Element* from = weights + slots[slot];
+      Element* to = place(slot);
+      for (std::int64_t column = 0; column < columns; ++column) to[column * PerStep] = from[column];
+    }
+    return;
+  }
+  // A few channels at a time, since channels a power of two apart evict each other.
+  constexpr std::int64_t kColumns = 8;
+  for (std::int64_t left = 0; left < columns; left += kColumns) {
+    const std::int64_t count = std::min(kColumns, columns - left);
+    for (std::size_t slot = 0; slot < slots.size(); ++slot) {
+      if (slots[slot] == kPadding) continue;
+      const Element* from = weights + left * channel_stride + slots[slot];
+      Element* to = place(slot) + left * PerStep;
+      for (std::int64_t column = 0; column < count; ++column) to[column * PerStep] = from[column * channel_stride];
     }
   }
 }
@@ -122,13 +141,73 @@ class SignedWeights {
   int shift_;
 };
 
-bool can_saturate(const SignedWeights& weights, std::int64_t channels, const Slots& slots) {
-  for (std::int64_t channel = 0; channel < channels; ++channel) {
-    for (std::size_t i = 0; i < slots.size(); i += 2) {
-      if (!obeys_pair_rule(weights.at(channel, slots[i]), weights.at(channel, slots[i + 1]))) return true;
-    }
+/// Visits each panel of a dense integer filter as int8 [step][column][4], with the size of a step.
+template <class Visit>
+void for_each_byte_panel(const PackedFilter& filter, Visit visit) {
+  for (const PackedFilter::Panel& panel : filter.panels) {
+    visit(panel, reinterpret_cast<std::int8_t*>(filter.weights.get() + panel.weight_offset),
+          std::size_t{4} * panel.vectors * filter.kernel.lanes);
   }
-  return false;
+}
+
+/// Turns packed uint8 weights into int8, and leaves the padding zero.
+void flip_signs(const PackedFilter& filter, const Slots& slots) {
+  for_each_byte_panel(filter, [&](const PackedFilter::Panel& panel, std::int8_t* weights, std::size_t step_size) {
+    for (std::size_t slot = 0; slot < slots.size(); ++slot) {
+      std::int8_t* first = weights + slot / 4 * step_size + slot % 4;
+      const std::ptrdiff_t columns = slots[slot] == kPadding ? 0 : panel.columns;
+      for (std::ptrdiff_t column = 0; column < columns; ++column) first[4 * column] ^= -128;
+    }
+  });
+}
+
+void add_column_sums(IntegerFilter& filter, std::size_t steps) {
+  for_each_byte_panel(filter.packed,
+                      [&](const PackedFilter::Panel& panel, const std::int8_t* weights, std::size_t step_size) {
+                        std::uint32_t sums[4 * kSumsStride] = {};  // unsigned, to wrap as the tiles do
+                        for (std::size_t step = 0; step < steps; ++step, weights += step_size) {
+                          for (std::size_t i = 0; i < step_size; ++i)
+                            sums[i] += static_cast<std::uint32_t>(int{weights[i]});
+                        }
+                        for (int i = 0; i < 4 * panel.columns; ++i) {
+                          std::int32_t& sum = filter.sums[panel.first_channel + i / 4];
+                          sum = static_cast<std::int32_t>(sum + sums[i]);
+                        }
+                      });
+}
+
+bool can_saturate(const PackedFilter& filter) {
+  const auto* weights = reinterpret_cast<const std::int8_t*>(filter.weights.get());
+  int broken = 0;
+  for (std::size_t i = 0; i < filter.weight_bytes; i += 2)
+    broken |= obeys_pair_rule(weights[i], weights[i + 1]) ? 0 : 1;
+  return broken != 0;
+}
+
+/// `empty` has the runs of `whole` twice, and gets half of each weight in either.
+PackedFilter halved(const PackedFilter& whole, PackedFilter empty, std::size_t steps) {
+  auto source = whole.panels.begin();
+  fill_panels<std::int8_t>(empty, 1, [&](const PackedFilter::Panel& panel, std::int8_t* out) {
+    const auto* weights = reinterpret_cast<const std::int8_t*>(whole.weights.get() + (source++)->weight_offset);
+    const std::size_t size = steps * 4 * panel.vectors * whole.kernel.lanes;
+    for (std::size_t i = 0; i < size; ++i) {
+      out[i] = static_cast<std::int8_t>(weights[i] - weights[i] / 2);
+      out[size + i] = static_cast<std::int8_t>(weights[i] / 2);
+    }
+  });
+  return empty;
+}
+
+void pack_depthwise(IntegerFilter& filter, const SignedWeights& source, const Slots& slots) {
+  fill_panels<std::int32_t>(filter.packed, 1, [&](const PackedFilter::Panel& panel, std::int32_t* out) {
+    for (const std::int64_t slot : slots) {
+      for (std::int64_t column = 0, channel = panel.first_channel; column < panel.columns; ++column, ++channel) {
+        out[column] = source.at(channel, slot) - source.zero_point(channel);
+        filter.sums[channel] += source.at(channel, slot);
+      }
+      out += std::ptrdiff_t{panel.vectors} * filter.packed.kernel.lanes;
+    }
+  });
 }
 
 void keep_zero_points(IntegerFilter& filter, const SignedWeights& weights, const Slots& slots) {
@@ -149,8 +228,9 @@ void keep_zero_points(IntegerFilter& filter, const SignedWeights& weights, const
 FloatFilter pack_filter(const Isa& isa, const FilterShape& shape, const float* weights, WeightStrides strides) {
   PackedFilter filter = empty_filter(shape, isa.vectors->float_dense, isa.vectors->float_depthwise);
   const Slots slots = add_runs(filter, strides, 1);
-  fill_panels(filter, sizeof(float), slots.size(),
-              [&](std::int64_t channel, std::size_t slot) { return weights[channel * strides.output + slots[slot]]; });
+  fill_panels<float>(filter, sizeof(float), [&](const PackedFilter::Panel& panel, float* out) {
+    gather_panel<1>(filter, panel, slots, weights, strides.output, out);
+  });
   return {std::move(filter)};
 }
 
@@ -158,28 +238,24 @@ IntegerFilter pack_filter(const Isa& isa, const FilterShape& shape, const ByteWe
   const SignedWeights source(weights);
   IntegerFilter filter{.packed = empty_filter(shape, isa.tiles->dense, isa.tiles->depthwise)};
   const Slots slots = add_runs(filter.packed, weights.strides, shape.depthwise() ? 1 : kStepBytes);
-  for (std::int64_t channel = 0; channel < shape.output_channels(); ++channel) {
-    std::int64_t sum = -shape.depth() * source.zero_point(channel);
-    for (const std::int64_t slot : slots) sum += source.at(channel, slot);
-    filter.sums.push_back(static_cast<std::int32_t>(sum));
-  }
-
+  for (std::int64_t channel = 0; channel < shape.output_channels(); ++channel)
+    filter.sums.push_back(static_cast<std::int32_t>(-shape.depth() * source.zero_point(channel)));
   if (shape.depthwise()) {
-    fill_panels(filter.packed, 1, slots.size(), [&](std::int64_t channel, std::size_t slot) -> std::int32_t {
-      return source.at(channel, slots[slot]) - source.zero_point(channel);
-    });
+    pack_depthwise(filter, source, slots);
     return filter;
   }
 
-  filter.split = filter.packed.kernel.saturates && can_saturate(source, shape.output_channels(), slots);
-  if (filter.split) add_runs(filter.packed, weights.strides, kStepBytes);
-  const std::size_t count = slots.size();
-  fill_panels(filter.packed, 1, filter.split ? 2 * count : count,
-              [&, split = filter.split](std::int64_t channel, std::size_t slot) {
-                const bool second_half = slot >= count;
-                const int weight = source.at(channel, slots[second_half ? slot - count : slot]);
-                return static_cast<std::int8_t>(second_half ? weight / 2 : weight - (split ? weight / 2 : 0));
-              });
+  PackedFilter twice = filter.packed;
+  fill_panels<std::byte>(filter.packed, 1, [&](const PackedFilter::Panel& panel, std::byte* out) {
+    gather_panel<kStepBytes>(filter.packed, panel, slots, weights.values, weights.strides.output, out);
+  });
+  if (!weights.is_signed) flip_signs(filter.packed, slots);
+  add_column_sums(filter, slots.size() / kStepBytes);
+  filter.split = filter.packed.kernel.saturates && can_saturate(filter.packed);
+  if (filter.split) {
+    add_runs(twice, weights.strides, kStepBytes);
+    filter.packed = halved(filter.packed, std::move(twice), slots.size() / kStepBytes);
+  }
   keep_zero_points(filter, source, slots);
   return filter;
 }

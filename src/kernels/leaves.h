@@ -100,14 +100,89 @@ struct BytePair {
   std::byte* output;
 };
 
-enum class FloatFunction { exp, sigmoid, tanh, erf };
+enum class FloatFunction { exp, sigmoid, tanh, erf, gelu, gelu_tanh, silu };
+
+enum class FloatOperation { add, subtract, multiply, divide };
+
+/// An operand that is `single` has one value, which stands for all.
+struct FloatPair {
+  const float* a;
+  bool a_is_single;
+  const float* b;
+  bool b_is_single;
+  std::size_t count;
+  float* output;
+};
+
+struct RowMoments {
+  float mean;
+  float inverse_deviation;
+};
+
+/// (x - mean) / sqrt(variance + epsilon) * gain + shift. Unless `centres` is set the mean counts as 0, as in RMSNorm.
+struct NormTerms {
+  const float* gains;
+  const float* shifts;  // may be null
+  float epsilon;
+  bool centres;
+};
+
+/// The leaves that take one row of floats, which is not empty. The output may be the input.
+struct RowKernels {
+  void (*combine)(FloatOperation, const FloatPair&);
+  /// Softmax of `input * scale + mask`; the mask may be null. Returns false if the results are NaN.
+  bool (*softmax)(const float* input, std::size_t count, float scale, const float* mask, float* output);
+  RowMoments (*normalize)(const float* input, std::size_t count, const NormTerms&, float* output);
+  /// Both are NaN if any value is.
+  void (*extremes)(const float* input, std::size_t count, float* min, float* max);
+};
+
+/// Weights of 2, 4 or 8 bits that share a scale and zero point per column, as [word][column]. Word w of a column holds
+/// the unsigned codes from step `w * 32 / bits` on, and the one of step s at bit `s % 4 * 8 + s / 4 * bits`, so that
+/// a shift and a mask give the four bytes that an integer tile takes.
+struct CodeBlock {
+  const std::uint32_t* words;
+  int bits;
+  int steps;
+  int columns;  // a multiple of 16
+  const float* scales;
+  const float* zero_points;
+};
+
+/// totals[r][c] += (sums[r][c] - input_sums[r] * zero point of c) * (input_scales[r] * scale of c)
+struct BlockSums {
+  const std::int32_t* sums;  // rows of kSumsStride, as are the totals
+  int rows;
+  const float* input_scales;
+  const float* input_sums;
+  float* totals;
+};
+
+/// A block of inputs below this counts as zeros, since the reciprocal of its step could overflow.
+inline constexpr float kSmallestBlockPeak = 1e-36F;
+
+struct CodeKernels {
+  /// Writes (code - zero point) * scale as [step][column].
+  void (*dequantize)(const CodeBlock&, float* weights);
+  /// Adds one row's products with those weights to `sums`, exactly as the float tile would. The block is as wide as it.
+  void (*multiply_row)(const CodeBlock&, const float* input, float* sums);
+  /// Writes the codes as an integer tile's weights, and -128 times each column's sum of them. 8-bit codes are moved
+  /// down by 128, and if `split` is set written as two halves, one after the other, that obey the pair rule.
+  void (*widen)(const CodeBlock&, bool split, std::byte* weights, std::int32_t* initial);
+  /// Takes the 128 into account that `widen` took off 8-bit codes.
+  void (*add_sums)(const CodeBlock&, const BlockSums&);
+  /// Rounds finite values to 128 + (-127 to 127), and gives their step and the sum of the integers without the 128.
+  /// Any other value makes the step NaN. `count` is a multiple of 16.
+  void (*quantize_block)(const float* input, int count, std::byte* output, float* scale, float* sum);
+};
 
 struct VectorKernels {
   TileKernel float_dense;
   TileKernel float_depthwise;
 
   void (*requantize_sums)(const SumsBlock&, const float* multipliers, ByteRounding);
-  void (*scale_sums)(const SumsBlock&, const float* multipliers);
+  /// float(sum) * (row_factors[r] * multipliers[c]) + bias[c]; without row factors, they are 1
+  void (*scale_sums)(const SumsBlock&, const float* row_factors, const float* multipliers, const float* bias);
   void (*clamp_sums)(const SumsBlock&, float min, float max);
   /// sums[r][c] -= row_sums[r][0] * zero_points[c]
   void (*subtract_zero_points)(std::byte* sums, int rows, int columns, const std::byte* row_sums,
@@ -129,6 +204,9 @@ struct VectorKernels {
   void (*average_pool_bytes)(const PoolBlock&, bool is_signed, std::int32_t offset, const float* multipliers,
                              ByteRounding);
   void (*average_pool_floats)(const PoolBlock&, const float* multipliers);
+
+  RowKernels rows;
+  CodeKernels codes;
 };
 
 extern const IntegerTiles kScalarTiles, kAvx2Tiles, kAvxVnniTiles, kAvx512bwTiles, kAvx512VnniTiles;

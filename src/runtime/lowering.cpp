@@ -5,8 +5,11 @@
 #include "graph/op_facts.h"
 #include "qdq/fusion.h"
 #include "qdq/quantizer_nodes.h"
+#include "runtime/fold_constants.h"
 #include "runtime/integer_groups.h"
+#include "runtime/product_steps.h"
 #include "runtime/registry.h"
+#include "runtime/transformer_steps.h"
 
 namespace qfuse::runtime {
 namespace {
@@ -107,9 +110,12 @@ ir::Outcome fuse_clamp_into_conv(const ir::Node& clamp) {
 
 void lower(ir::Model& model) {
   ir::rewrite(model, {qdq::drop_redundant_clamp, move_clamp_behind_quantize, qdq::cancel_requantize});
+  ir::rewrite(model, {fuse_decomposed_norm, fuse_decomposed_activation});
   ir::rewrite(model, {qdq::fuse_group, fuse_private_group});
-  ir::rewrite(model, {tabulate, fuse_clamp_into_conv});
+  ir::rewrite(model, {tabulate, fuse_clamp_into_conv, keep_weights_packed, fuse_row_peaks, fuse_scales});
+  ir::rewrite(model, {fold_dequantize, fold_constants, fuse_bias, absorb_quantizer});
   keep_channels_last(model);
+  ir::rewrite(model, {fuse_attention});
 }
 
 }  // namespace qfuse::runtime

@@ -1,5 +1,5 @@
 // The rewrites between a model and the executor's steps. After the shared fusion they are private: they use ops
-// and attributes that no file has, and only those in integer_groups.h can change an integer result.
+// and attributes that no file has, and only those in integer_groups.h change integer arithmetic.
 #pragma once
 
 #include "graph/rewrite.h"
@@ -33,7 +33,8 @@ bool is_pointwise(const ir::Node& node);
 Shape to_channels_last(std::size_t rank);
 Shape to_channels_first(std::size_t rank);
 
-/// All of the above, around qdq::fuse_group and fuse_private_group.
+/// All of the above, around qdq::fuse_group, fuse_private_group, and the rules of product_steps.h and
+/// transformer_steps.h.
 void lower(ir::Model& model);
 
 }  // namespace qfuse::runtime

@@ -1,22 +1,21 @@
 #include "runtime/registry.h"
 
 #include "core/convert.h"
+#include "core/element_type.h"
 
 namespace qfuse::runtime {
 namespace {
 
-bool is_half(const Tensor* tensor) {
-  return tensor && (tensor->type() == ElementType::float16 || tensor->type() == ElementType::bfloat16);
-}
+bool holds_halves(const Tensor* tensor) { return tensor && is_half(tensor->type()); }
 
 Operator in_float32(Operator run) {
   return [run = std::move(run)](Call& call) {
-    const auto first_half = std::ranges::find_if(call.inputs(), is_half);
+    const auto first_half = std::ranges::find_if(call.inputs(), holds_halves);
     if (first_half == call.inputs().end()) return run(call);
     std::vector<const Tensor*> inputs(call.inputs().begin(), call.inputs().end());
     std::vector<Tensor> widened(inputs.size()), outputs(call.output_count());
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-      if (is_half(inputs[i])) inputs[i] = &(widened[i] = converted(*inputs[i], ElementType::float32));
+      if (holds_halves(inputs[i])) inputs[i] = &(widened[i] = converted(*inputs[i], ElementType::float32));
     }
     Call inner(call.resources(), inputs, outputs);
     run(inner);
@@ -32,14 +31,33 @@ Operator in_float32(Operator run) {
 const std::vector<OpEntry>& all_ops() {
   static const auto entries = [] {
     std::vector<OpEntry> all;
-    for (const auto family : {binary_ops,         control_flow_ops, conv_ops,
-                              conv_transpose_ops, detection_ops,    einsum_ops,
-                              grid_sample_ops,    indexing_ops,     integer_normalization_ops,
-                              matmul_ops,         movement_ops,     normalization_ops,
-                              packed_weights_ops, pool_ops,         quantized_ops,
-                              random_ops,         recurrent_ops,    reduction_ops,
-                              resampling_ops,     sequence_ops,     shape_ops,
-                              signal_ops,         sorting_ops,      unary_ops,
+    for (const auto family : {attention_ops,
+                              binary_ops,
+                              control_flow_ops,
+                              conv_ops,
+                              conv_transpose_ops,
+                              detection_ops,
+                              einsum_ops,
+                              gather_blocks_ops,
+                              grid_sample_ops,
+                              indexing_ops,
+                              integer_normalization_ops,
+                              matmul_ops,
+                              movement_ops,
+                              normalization_ops,
+                              packed_weights_ops,
+                              pool_ops,
+                              quantized_ops,
+                              random_ops,
+                              recurrent_ops,
+                              reduction_ops,
+                              resampling_ops,
+                              scaled_matmul_ops,
+                              sequence_ops,
+                              shape_ops,
+                              signal_ops,
+                              sorting_ops,
+                              unary_ops,
                               window_extras_ops}) {
       std::ranges::copy(family(), std::back_inserter(all));
     }

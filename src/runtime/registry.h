@@ -17,12 +17,14 @@ Operator create_operator(const ir::Node& node, const SubgraphFactory& subgraphs 
 std::vector<Tensor> evaluate(const ir::Node& node, std::span<const Tensor* const> inputs);
 
 // One list per file in ops/.
+std::span<const OpEntry> attention_ops();
 std::span<const OpEntry> binary_ops();
 std::span<const OpEntry> control_flow_ops();
 std::span<const OpEntry> conv_ops();
 std::span<const OpEntry> conv_transpose_ops();
 std::span<const OpEntry> detection_ops();
 std::span<const OpEntry> einsum_ops();
+std::span<const OpEntry> gather_blocks_ops();
 std::span<const OpEntry> grid_sample_ops();
 std::span<const OpEntry> indexing_ops();
 std::span<const OpEntry> integer_normalization_ops();
@@ -36,6 +38,7 @@ std::span<const OpEntry> random_ops();
 std::span<const OpEntry> recurrent_ops();
 std::span<const OpEntry> reduction_ops();
 std::span<const OpEntry> resampling_ops();
+std::span<const OpEntry> scaled_matmul_ops();
 std::span<const OpEntry> sequence_ops();
 std::span<const OpEntry> shape_ops();
 std::span<const OpEntry> signal_ops();

@@ -1,4 +1,5 @@
-#include "kernels/simd/vector_kernels.h"
+#include "kernels/simd/code_kernels.h"
+#include "kernels/simd/row_kernels.h"
 
 namespace qfuse::kernels {
 namespace {
@@ -23,6 +24,6 @@ struct Avx2 {
 
 }  // namespace
 
-constinit const VectorKernels kAvx2Vectors = Simd<Avx2>::kernels();
+constinit const VectorKernels kAvx2Vectors = Simd<Avx2>::kernels(SimdRows<Avx2>::kernels(), SimdCodes<Avx2>::kernels());
 
 }  // namespace qfuse::kernels

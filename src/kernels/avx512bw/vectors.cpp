@@ -1,4 +1,5 @@
-#include "kernels/simd/vector_kernels.h"
+#include "kernels/simd/code_kernels.h"
+#include "kernels/simd/row_kernels.h"
 
 namespace qfuse::kernels {
 namespace {
@@ -22,6 +23,7 @@ struct Avx512bw {
 
 }  // namespace
 
-constinit const VectorKernels kAvx512bwVectors = Simd<Avx512bw>::kernels();
+constinit const VectorKernels kAvx512bwVectors =
+    Simd<Avx512bw>::kernels(SimdRows<Avx512bw>::kernels(), SimdCodes<Avx512bw>::kernels());
 
 }  // namespace qfuse::kernels

@@ -5,6 +5,9 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <numbers>
+
+#include "kernels/scalar/row_leaves.h"
 
 namespace qfuse::kernels {
 namespace {
@@ -85,8 +88,14 @@ void requantize_sums(const SumsBlock& block, const float* multipliers, ByteRound
                             [&](float sum, int column) { return round_to_byte(sum * multipliers[column], rounding); });
 }
 
-void scale_sums(const SumsBlock& block, const float* multipliers) {
-  finish_sums<std::int32_t>(block, [&](float sum, int column) { return sum * multipliers[column]; });
+void scale_sums(const SumsBlock& block, const float* row_factors, const float* multipliers, const float* bias) {
+  for (std::ptrdiff_t row = 0; row < block.rows; ++row) {
+    const float factor = row_factors ? row_factors[row] : 1;
+    for (int column = 0; column < block.columns; ++column) {
+      const auto sum = static_cast<float>(read<std::int32_t>(block.sums, row * kSumsStride + column));
+      write(block.output + row * block.output_stride, column, sum * (multipliers[column] * factor) + bias[column]);
+    }
+  }
 }
 
 void clamp_sums(const SumsBlock& block, float min, float max) {
@@ -133,13 +142,26 @@ void look_up(const std::byte* input, std::size_t count, const std::int32_t* tabl
   for (std::size_t i = 0; i < count; ++i) output[i] = static_cast<std::byte>(table[read_byte(input + i, false)]);
 }
 
+float logistic(float x) { return 1 / (1 + std::exp(-x)); }
+
+float gelu(float x) { return static_cast<float>(0.5 * x * std::erfc(-x / std::numbers::sqrt2)); }
+
+/// (1 + tanh(u)) / 2 is the logistic function of 2u.
+float gelu_tanh(float x) {
+  constexpr double kRootOfTwoOverPi = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  return static_cast<float>(x / (1 + std::exp(-2 * kRootOfTwoOverPi * (x + 0.044715 * x * x * x))));
+}
+
 void map_floats(FloatFunction function, const float* input, std::size_t count, float* output) {
   const auto map = [=](auto apply) { std::transform(input, input + count, output, apply); };
   switch (function) {
     case FloatFunction::exp: return map([](float x) { return std::exp(x); });
-    case FloatFunction::sigmoid: return map([](float x) { return 1 / (1 + std::exp(-x)); });
+    case FloatFunction::sigmoid: return map(logistic);
     case FloatFunction::tanh: return map([](float x) { return std::tanh(x); });
     case FloatFunction::erf: return map([](float x) { return std::erf(x); });
+    case FloatFunction::gelu: return map(gelu);
+    case FloatFunction::gelu_tanh: return map(gelu_tanh);
+    case FloatFunction::silu: return map([](float x) { return x * logistic(x); });
   }
 }
 
@@ -209,6 +231,8 @@ constinit const VectorKernels kScalarVectors{kTile<dense_floats>,
                                              max_pool_bytes,
                                              max_pool_floats,
                                              average_pool_bytes,
-                                             average_pool_floats};
+                                             average_pool_floats,
+                                             scalar::kRows,
+                                             scalar::kCodes};
 
 }  // namespace qfuse::kernels

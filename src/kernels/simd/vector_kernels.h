@@ -7,6 +7,7 @@
 
 #include <xsimd/xsimd.hpp>
 
+#include "kernels/simd/curves.h"
 #include "kernels/simd/tile.h"
 
 namespace qfuse::kernels {
@@ -108,13 +109,17 @@ struct Simd {
     });
   }
 
-  [[gnu::flatten]] static void scale_sums(const SumsBlock& block, const float* multipliers) {
-    finish_sums<4>(block, [=](std::size_t column) {
-      return
-          [multiplier = load<Floats>(multipliers + column)](const std::byte* sums, std::byte* out, std::size_t lanes) {
-            store(xsimd::to_float(load<Ints>(sums)) * multiplier, out, lanes);
-          };
-    });
+  [[gnu::flatten]] static void scale_sums(const SumsBlock& given, const float* row_factors, const float* multipliers,
+                                          const float* bias) {
+    const SumsBlock block = given;
+    for (std::ptrdiff_t row = 0; row < block.rows; ++row) {
+      const float factor = row_factors ? row_factors[row] : 1;
+      by_vectors(block.columns, [=](std::size_t column, std::size_t lanes) {
+        const Floats sums = xsimd::to_float(load<Ints>(block.sums + row * kSumsRowBytes + column * 4));
+        store(sums * (load<Floats>(multipliers + column) * factor) + load<Floats>(bias + column),
+              block.output + row * block.output_stride + column * 4, lanes);
+      });
+    }
   }
 
   [[gnu::flatten]] static void clamp_sums(const SumsBlock& block, float min, float max) {
@@ -191,6 +196,9 @@ struct Simd {
       case FloatFunction::sigmoid: return map([](Floats x) { return 1.0F / (1.0F + xsimd::exp(-x)); });
       case FloatFunction::tanh: return map([](Floats x) { return xsimd::tanh(x); });
       case FloatFunction::erf: return map([](Floats x) { return xsimd::erf(x); });
+      case FloatFunction::gelu: return map([](Floats x) { return gelu(x); });
+      case FloatFunction::gelu_tanh: return map([](Floats x) { return gelu_tanh(x); });
+      case FloatFunction::silu: return map([](Floats x) { return x * logistic(x); });
     }
   }
 
@@ -252,7 +260,7 @@ struct Simd {
         });
   }
 
-  static constexpr VectorKernels kernels() {
+  static constexpr VectorKernels kernels(RowKernels rows, CodeKernels codes) {
     return {.float_dense = tile_kernel<FloatDense>(),
             .float_depthwise = tile_kernel<FloatDepthwise>(),
             .requantize_sums = requantize_sums,
@@ -269,7 +277,9 @@ struct Simd {
             .max_pool_bytes = max_pool_bytes,
             .max_pool_floats = max_pool_floats,
             .average_pool_bytes = average_pool_bytes,
-            .average_pool_floats = average_pool_floats};
+            .average_pool_floats = average_pool_floats,
+            .rows = rows,
+            .codes = codes};
   }
 };
 

@@ -6,6 +6,7 @@
 #include "core/element_type.h"
 #include "core/shape.h"
 #include "core/strided.h"
+#include "runtime/ops/float_arithmetic.h"
 #include "runtime/registry.h"
 
 namespace qfuse::runtime {
@@ -44,6 +45,19 @@ void fold_operands(Call& call) {
     visit_number(result.type(), [&]<class T>() { result = combine<T, T>(call, result, call.input(i), Function{}); });
   }
   call.set_output(result);
+}
+
+/// Floats take the SIMD kernel, unless their rows are too short to fill a vector.
+template <class Function, kernels::FloatOperation Operation>
+void arithmetic(Call& call) {
+  constexpr std::int64_t kShortestRow = 16;
+  const Tensor &left = call.input(0), &right = call.input(1);
+  const auto has_long_rows = [](const Tensor& tensor) {
+    return tensor.rank() > 0 && tensor.shape().back() >= kShortestRow;
+  };
+  if (left.type() != ElementType::float32 || !(has_long_rows(left) || has_long_rows(right)))
+    return fold_operands<Function>(call);
+  call.set_output(combine_floats(call, Operation, left, right));
 }
 
 /// Integers wrap around, as they do in other runtimes, where signed overflow in C++ is undefined.
@@ -182,7 +196,7 @@ void power(Call& call) {
       return integer_power(x, y, is_signed && y < 0);
     });
   } else if (is_floating(base) && base != ElementType::float64) {
-    combine_as<float>(call, [](float x, float y) { return y == 2 ? x * x : std::pow(x, y); });
+    combine_as<float>(call, [](float x, float y) { return y == 2 ? x * x : y == 3 ? x * x * x : std::pow(x, y); });
   } else {
     combine_as<double>(call, [](double x, double y) { return std::pow(x, y); });
   }
@@ -209,11 +223,11 @@ void where(Call& call) {
 }
 
 constexpr OpEntry kOps[] = {
-    {"Add", stateless<fold_operands<Wrapping<std::plus<>>>>},
+    {"Add", stateless<arithmetic<Wrapping<std::plus<>>, kernels::FloatOperation::add>>},
     {"Sum", stateless<fold_operands<Wrapping<std::plus<>>>>},
-    {"Sub", stateless<fold_operands<Wrapping<std::minus<>>>>},
-    {"Mul", stateless<fold_operands<Wrapping<std::multiplies<>>>>},
-    {"Div", stateless<fold_operands<Divide>>},
+    {"Sub", stateless<arithmetic<Wrapping<std::minus<>>, kernels::FloatOperation::subtract>>},
+    {"Mul", stateless<arithmetic<Wrapping<std::multiplies<>>, kernels::FloatOperation::multiply>>},
+    {"Div", stateless<arithmetic<Divide, kernels::FloatOperation::divide>>},
     {"Min", stateless<fold_operands<Extreme<std::less<>>>>},
     {"Max", stateless<fold_operands<Extreme<std::greater<>>>>},
     {"PRelu", stateless<fold_operands<ParametricRelu>>},

@@ -1,4 +1,6 @@
 // ConvTranspose: one matrix product gives each input pixel's contribution at every tap, and those are added up.
+// In float, a layer with enough channels to fill the vectors runs as ordinary convolutions instead.
+#include "kernels/conv_transpose.h"
 #include "core/shape.h"
 #include "core/strided.h"
 #include "kernels/rounding.h"
@@ -124,11 +126,38 @@ class TransposedConvolution {
 
 class ConvTranspose : TransposedConvolution {
  public:
-  explicit ConvTranspose(Setup& setup) : TransposedConvolution(setup), filter_(setup.are_constant({1})) {}
+  explicit ConvTranspose(Setup& setup)
+      : TransposedConvolution(setup), filter_(setup.are_constant({1})), phases_(setup.are_constant({1})) {}
 
   void operator()(Call& call) {
     const float* input = call.floats(0).data();
     const Geometry shape = geometry(call.input(0).shape(), call.input(1).shape());
+    suits_phases(shape) && call.input(0).size() > 0 ? convolve_phases(call, shape, input) : scatter(call, shape, input);
+    call.resources().work.floating += shape.multiply_adds(call.input(0));
+  }
+
+ private:
+  static bool suits_phases(const Geometry& shape) {
+    constexpr std::int64_t kFewestOutputs = 4;
+    const bool plain = std::ranges::all_of(shape.window.axes, [](const kernels::WindowAxis& axis) {
+      return axis.pad_begin >= 0 && axis.output > 0 && axis.stride <= axis.output;
+    });
+    const bool depthwise = shape.groups > 1 && shape.inputs == 1 && shape.outputs == 1;
+    return plain && (depthwise || shape.outputs >= std::clamp<std::int64_t>(shape.inputs / 4, kFewestOutputs, 16));
+  }
+
+  void convolve_phases(Call& call, const Geometry& shape, const float* input) {
+    const auto& filter = phases_.get([&] {
+      return pack_transposed(call.kernels().isa(), shape.window,
+                             {shape.groups, shape.outputs, shape.inputs, shape.window.taps()}, call.floats(1).data());
+    });
+    Tensor workspace = call.temporary(ElementType::float32, {transposed_workspace(shape.window, filter)});
+    convolve_transposed(call.kernels(), shape.window, input, filter, bias_operand<float>(call, 2, shape.channels()),
+                        workspace.values<float>().data(),
+                        call.output(ElementType::float32, shape.output()).values<float>().data());
+  }
+
+  void scatter(Call& call, const Geometry& shape, const float* input) {
     const auto& filter = filter_.get([&] {
       return pack_filter(call.kernels().isa(), shape.filter(), shape.by_column(call.input(1)).values<float>().data(),
                          shape.strides());
@@ -139,11 +168,10 @@ class ConvTranspose : TransposedConvolution {
     add_products(call, shape, sums, [&](const kernels::Window& rows, std::int64_t first, Tensor& products) {
       convolve(call.kernels(), rows, input + first, filter, {}, products.values<float>().data());
     });
-    call.resources().work.floating += shape.multiply_adds(call.input(0));
   }
 
- private:
   Derived<kernels::FloatFilter> filter_;
+  Derived<kernels::TransposedFilter> phases_;
 };
 
 /// Takes QLinearConv's inputs, but with a float bias. Scales per channel follow axis 1 of the weight, so the

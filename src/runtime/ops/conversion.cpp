@@ -46,15 +46,15 @@ struct Conversion {
 
 /// real / scale, divided in a type other than float32. The result is float32, and rounds to the same integers.
 Tensor quotients(const Tensor& real, const QuantParams& params, std::int64_t block_size, ElementType precision) {
-  const bool is_half = precision == float16 || precision == bfloat16;
-  if (!is_half && precision != float64 && precision != int32)
+  const bool half = is_half(precision);
+  if (!half && precision != float64 && precision != int32)
     fail_unsupported("a division in {} is not supported", precision);
-  const auto rounded = [&](const Tensor& tensor) { return is_half ? converted(tensor, precision) : tensor; };
+  const auto rounded = [&](const Tensor& tensor) { return half ? converted(tensor, precision) : tensor; };
   const std::vector<double> scales = to_vector<double>(rounded(vector_tensor(params.scales)));
   std::vector<double> values = to_vector<double>(rounded(real));
   for_each_scale(real.shape(), params, block_size, [&](std::int64_t index, std::int64_t begin, std::int64_t end) {
     for (auto i = begin; i < end; ++i)
-      values[i] = is_half ? values[i] / scales[index] : std::nearbyint(values[i] / scales[index]);
+      values[i] = half ? values[i] / scales[index] : std::nearbyint(values[i] / scales[index]);
   });
   return converted(rounded(Tensor::of(real.shape(), values)), float32);
 }
@@ -89,34 +89,35 @@ Operator quantize_linear(Setup& setup) {
 }
 
 Operator dequantize_linear(Setup& setup) {
-  const bool constant = setup.are_constant({0, 1, 2});
-  return [=, conversion = Conversion(setup), kept = Derived<Tensor>(true)](Call& call) mutable {
+  return [conversion = Conversion(setup)](Call& call) {
     const Tensor& integers = call.input(0);
-    const auto dequantize = [&] {
-      const QuantParams params = conversion.params(call, integers.type());
-      Tensor real = constant ? Tensor(float32, integers.shape()) : call.temporary(float32, integers.shape());
-      if (Conversion::has_kernel(params)) {
-        kernels::dequantize(call.kernels(), {integers.bytes(), single_params(params)}, count_of(real),
-                            real.values<float>().data());
-      } else {
-        dequantize_into(integers, params, conversion.block_size, real);
-      }
-      return converted(real, requested_or(conversion.requested, arithmetic_type(call.input(1))));
-    };
-    call.set_output(constant ? kept.get(dequantize) : dequantize());
+    const QuantParams params = conversion.params(call, integers.type());
+    Tensor real = call.temporary(float32, integers.shape());
+    if (Conversion::has_kernel(params)) {
+      kernels::dequantize(call.kernels(), {integers.bytes(), single_params(params)}, count_of(real),
+                          real.values<float>().data());
+    } else {
+      dequantize_into(integers, params, conversion.block_size, real);
+    }
+    call.set_output(converted(real, requested_or(conversion.requested, arithmetic_type(call.input(1)))));
   };
 }
 
-void dynamic_quantize_linear(Call& call) {
-  const std::span<const float> real = call.floats(0);
-  const Range bounds = kernels::finite_bounds(call.kernels(), real.data(), std::ssize(real));
+kernels::ByteParams quantize_dynamically(const kernels::Context& context, std::span<const float> real,
+                                         std::byte* output) {
+  const Range bounds = kernels::finite_bounds(context, real.data(), std::ssize(real));
   const float low = std::min(bounds.min, 0.0F), step = (std::max(bounds.max, 0.0F) - low) / 255;
   const float scale = step > 0 ? step : 1;
-  const std::int32_t zero_point = quantize_value(-low, scale, 0, limits_of(uint8));
-  kernels::quantize(call.kernels(), real.data(), std::ssize(real),
-                    {call.output(uint8, call.input(0).shape()).bytes(), {scale, zero_point}});
-  if (call.output_count() > 1) call.set_output(scalar_tensor(scale), 1);
-  if (call.output_count() > 2) call.set_output(scalar_tensor(static_cast<std::uint8_t>(zero_point)), 2);
+  const kernels::ByteParams params{scale, quantize_value(-low, scale, 0, limits_of(uint8))};
+  kernels::quantize(context, real.data(), std::ssize(real), {output, params});
+  return params;
+}
+
+void dynamic_quantize_linear(Call& call) {
+  const kernels::ByteParams params =
+      quantize_dynamically(call.kernels(), call.floats(0), call.output(uint8, call.input(0).shape()).bytes());
+  if (call.output_count() > 1) call.set_output(scalar_tensor(params.scale), 1);
+  if (call.output_count() > 2) call.set_output(scalar_tensor(static_cast<std::uint8_t>(params.zero_point)), 2);
 }
 
 }  // namespace qfuse::runtime

@@ -1,5 +1,6 @@
 // Matrix products, in float and on integers.
 #include "core/convert.h"
+#include "core/memory.h"
 #include "core/shape.h"
 #include "core/strided.h"
 #include "runtime/ops/conversion.h"
@@ -117,6 +118,7 @@ class FloatProduct {
         packed[i] = pack_filter(call.kernels().isa(), problem.filter(), right + i * problem.depth * problem.columns,
                                 problem.right_strides);
       }
+      release_pages(call.input(1));
       return packed;
     });
     float* out = output.values<float>().data();
@@ -192,13 +194,20 @@ class IntegerProduct {
                                               : kernels::ByteOutput{wide.bytes()};
     if (element_count(problem.output) == 0) return;
     if (problem.depth == 0) fail_unsupported("an integer product over an empty axis is not supported");
-    multiply(call, problem, rounds ? Output::bytes : scaled ? Output::floats : Output::sums, output);
-    if (scaled && !rounds) scale_and_add(call, wide, 1, call.optional_input(at_.float_bias), 1);
+    const Tensor* addend = call.optional_input(at_.float_bias);
+    const bool is_row = addend && addend->shape() == Shape{problem.columns};
+    multiply(call, problem,
+             rounds   ? Output::bytes
+             : scaled ? Output::floats
+                      : Output::sums,
+             is_row ? addend->values<float>() : std::span<const float>(), output);
+    if (addend && !is_row) scale_and_add(call, wide, 1, addend, 1);
     call.resources().work.integer += problem.multiply_adds();
   }
 
  private:
-  void multiply(Call& call, const Problem& problem, Output kind, const kernels::ByteOutput& output) {
+  void multiply(Call& call, const Problem& problem, Output kind, std::span<const float> float_bias,
+                const kernels::ByteOutput& output) {
     Shape rows = problem.left.shape(), columns = problem.right_stack;
     rows.back() = 1;
     columns.insert(columns.end(), {1, problem.columns});
@@ -207,19 +216,21 @@ class IntegerProduct {
     const auto& filters = filters_.get([&] { return pack(call, problem, right); });
     const auto bias = bias_operand<std::int32_t>(call, at_.integer_bias, problem.columns);
 
-    // The kernel takes rows that share their parameters.
-    const std::int64_t together = left.is_uniform() ? problem.rows : 1;
+    // The kernel takes rows that share their zero point, and unless it gives floats, their scale too.
+    const bool scales_rows = kind == Output::floats && left.scales.size() > 1 && left.zero_points.size() == 1;
+    const std::int64_t together = left.is_uniform() || scales_rows ? problem.rows : 1;
     std::byte* out = output.values;
     for (const auto& [matrix, filter] : problem.pairs) {
       const std::span<const float> right_scales = part_of(right.scales, filter, problem.columns);
       const QuantParams weight{.scales = {right_scales.begin(), right_scales.end()}};
       for (std::int64_t row = matrix * problem.rows; row < (matrix + 1) * problem.rows; row += together) {
-        const kernels::ByteParams params{part_of(left.scales, row, 1)[0], part_of(left.zero_points, row, 1)[0],
-                                         left.is_signed};
-        convolve(
-            call.kernels(), {.batch = together}, {problem.left.bytes() + row * problem.depth, params}, filters[filter],
-            {kind, bias, multipliers(alpha_ * params.scale, weight, output.params.scale), output.params.rounding()},
-            out);
+        const kernels::ByteParams params{scales_rows ? 1 : part_of(left.scales, row, 1)[0],
+                                         part_of(left.zero_points, row, 1)[0], left.is_signed};
+        convolve(call.kernels(), {.batch = together}, {problem.left.bytes() + row * problem.depth, params},
+                 filters[filter],
+                 {kind, bias, multipliers(alpha_ * params.scale, weight, output.params.scale), output.params.rounding(),
+                  scales_rows ? part_of(left.scales, matrix, problem.rows) : std::span<const float>(), float_bias},
+                 out);
         out += together * problem.columns * (kind == Output::bytes ? 1 : 4);
       }
     }

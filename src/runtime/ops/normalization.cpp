@@ -111,37 +111,55 @@ Operator local_response_normalization(Setup& setup) {
   };
 }
 
-Operator layer_normalization(Setup& setup) {
-  setup.ignore("stash_type");  // the moments are computed in double, which is at least what it asks for
+/// Calls `work(row)` for each of the rows, in parallel.
+void for_each_row(Call& call, std::int64_t count, std::int64_t length, FunctionRef<void(std::int64_t)> work) {
+  call.kernels().parallel_for(length == 0 ? 0 : count, length + 16, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t row = begin; row < end; ++row) work(row);
+  });
+}
+
+/// LayerNormalization, or else RMSNormalization, to which the executor's own rewrites may give a bias too.
+template <bool Centres>
+Operator row_normalization(Setup& setup) {
+  setup.ignore("stash_type");  // the moments are summed in float32 over short stretches, and in double across them
   return [given_axis = setup.integer("axis", -1), epsilon = setup.real("epsilon", 1e-5F)](Call& call) {
-    const std::span<const float> input = call.floats(0);
+    const float* input = call.floats(0).data();
     const Shape& shape = call.input(0).shape();
     const std::size_t axis = resolve_axis(given_axis, shape.size());
     const Shape row_shape(shape.begin() + static_cast<std::ptrdiff_t>(axis), shape.end());
+    const std::int64_t length = element_count(row_shape);
     const auto spread = [&](const Tensor& operand) {
       return expand(call, operand, operand.rank() > row_shape.size() ? shape : row_shape);
     };
     const Tensor scale = spread(call.input(1)),
-                 bias = spread(call.optional_input(2) ? call.input(2) : Tensor(ElementType::float32, {}));
+                 bias = call.optional_input(2) ? spread(call.input(2)) : Tensor(ElementType::float32, {0});
+    const std::span<const float> gains = scale.values<float>(), shifts = bias.values<float>();
 
     Shape moment_shape = shape;
     std::fill(moment_shape.begin() + static_cast<std::ptrdiff_t>(axis), moment_shape.end(), 1);
     Tensor means = call.temporary(ElementType::float32, moment_shape),
            deviations = call.temporary(ElementType::float32, moment_shape);
     float* output = call.output_like(call.input(0)).values<float>().data();
-    const std::size_t length = element_count(row_shape);
-    for (std::size_t row = 0, start = 0; start < input.size(); ++row, start += length) {
-      const auto [mean, inverse_deviation] = moments_of(input.subspan(start, length), epsilon);
-      const float *gain = &scale.values<float>()[start % scale.size()],
-                  *shift = &bias.values<float>()[start % bias.size()];
-      for (std::size_t i = 0; i < length; ++i)
-        output[start + i] = (input[start + i] - mean) * inverse_deviation * gain[i] + shift[i];
-      means.values<float>()[row] = mean;
-      deviations.values<float>()[row] = inverse_deviation;
-    }
+    for_each_row(call, element_count(moment_shape), length, [&](std::int64_t row) {
+      const std::int64_t start = row * length;
+      const kernels::NormTerms terms{&gains[start % gains.size()],
+                                     shifts.empty() ? nullptr : &shifts[start % shifts.size()], epsilon, Centres};
+      const kernels::RowMoments moments =
+          call.kernels().vectors().rows.normalize(input + start, length, terms, output + start);
+      means.values<float>()[row] = moments.mean;
+      deviations.values<float>()[row] = moments.inverse_deviation;
+    });
     if (call.output_count() > 1) call.set_output(means, 1);
     if (call.output_count() > 2) call.set_output(deviations, 2);
   };
+}
+
+void log_softmax_row(const kernels::VectorKernels& leaves, std::span<const float> x, std::span<float> y) {
+  const float greatest = std::ranges::max(x);
+  std::ranges::transform(x, y.begin(), [=](float value) { return value - greatest; });
+  leaves.map_floats(kernels::FloatFunction::exp, y.data(), y.size(), y.data());
+  const float shift = std::log(static_cast<float>(std::accumulate(y.begin(), y.end(), 0.0)));
+  std::ranges::transform(x, y.begin(), [=](float value) { return value - greatest - shift; });
 }
 
 template <bool Logarithm>
@@ -153,21 +171,17 @@ Operator softmax(Setup& setup) {
     std::swap(swap[axis], swap.back());
     const Tensor rows = axis + 1 == rank ? call.input(0) : transpose(call, call.input(0), swap);
     Tensor result = call.temporary(rows.type(), rows.shape());
-    const std::size_t length = rows.shape().back();
-    for (std::size_t start = 0; start < rows.size(); start += length) {
-      const std::span<const float> x = rows.values<float>().subspan(start, length);
-      const std::span<float> y = result.values<float>().subspan(start, length);
-      const float greatest = std::ranges::max(x);
-      std::ranges::transform(x, y.begin(), [=](float value) { return value - greatest; });
-      kernels::map_floats(call.kernels(), kernels::FloatFunction::exp, y.data(), std::ssize(y), y.data());
-      const auto sum = static_cast<float>(std::accumulate(y.begin(), y.end(), 0.0));
+    const std::int64_t length = rows.shape().back();
+    const kernels::VectorKernels& leaves = call.kernels().vectors();
+    for_each_row(call, element_count(rows.shape()) / length, length, [&](std::int64_t row) {
+      const std::span<const float> x = rows.values<float>().subspan(row * length, length);
+      const std::span<float> y = result.values<float>().subspan(row * length, length);
       if constexpr (Logarithm) {
-        std::ranges::transform(x, y.begin(),
-                               [=, shift = std::log(sum)](float value) { return value - greatest - shift; });
+        log_softmax_row(leaves, x, y);
       } else {
-        for (float& value : y) value /= sum;
+        leaves.rows.softmax(x.data(), length, 1, nullptr, y.data());
       }
-    }
+    });
     call.set_output(axis + 1 == rank ? result : transpose(call, result, swap));
   };
 }
@@ -176,9 +190,10 @@ constexpr OpEntry kOps[] = {
     {"BatchNormalization", batch_normalization},
     {"GroupNormalization", group_normalization},
     {"InstanceNormalization", instance_normalization},
-    {.op = "LayerNormalization", .create = layer_normalization, .max_outputs = 3},
+    {.op = "LayerNormalization", .create = row_normalization<true>, .max_outputs = 3},
     {"LRN", local_response_normalization},
     {"LogSoftmax", softmax<true>},
+    {"RMSNormalization", row_normalization<false>},
     {"Softmax", softmax<false>},
 };
 

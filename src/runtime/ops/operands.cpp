@@ -1,6 +1,7 @@
 #include "runtime/ops/operands.h"
 
 #include "core/element_type.h"
+#include "core/shape.h"
 
 namespace qfuse::runtime {
 
@@ -52,6 +53,14 @@ Tensor zero_point_operand(const Call& call, std::size_t index, const Tensor& val
 kernels::ByteRounding clamped_rounding(kernels::ByteParams output, Range clamp) {
   const auto [zero_point, min, max] = output.rounding();
   return {zero_point, quantize_value(clamp.min, 1, 0, {min, max}), quantize_value(clamp.max, 1, 0, {min, max})};
+}
+
+Shape product_shape(const Tensor& left, std::int64_t depth, std::int64_t columns) {
+  Shape shape = left.shape();
+  if (shape.empty() || shape.back() != depth)
+    fail_input("expected an input whose last axis is {}, found the shape {}", depth, shape_text(shape));
+  shape.back() = columns;
+  return shape;
 }
 
 std::vector<float> multipliers(float input_scale, const QuantParams& weight, float output_scale) {

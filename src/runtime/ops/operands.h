@@ -39,6 +39,9 @@ kernels::ByteRounding clamped_rounding(kernels::ByteParams output, Range clamp);
 /// (input_scale * weight scale) / output_scale in float32, in this order, which is ONNX Runtime's.
 std::vector<float> multipliers(float input_scale, const QuantParams& weight, float output_scale);
 
+/// The shape of `left` times a matrix. Throws InputError unless its last axis has the length `depth`.
+Shape product_shape(const Tensor& left, std::int64_t depth, std::int64_t columns);
+
 /// Empty if that input is absent. Throws InputError unless it has a value per channel.
 template <class T>
 std::span<const T> bias_operand(const Call& call, std::size_t index, std::int64_t channels) {

@@ -3,8 +3,8 @@
 
 #include "core/convert.h"
 #include "core/shape.h"
-#include "kernels/conv.h"
 #include "runtime/ops/gate_activation.h"
+#include "runtime/ops/gate_weights.h"
 #include "runtime/ops/movement.h"
 #include "runtime/registry.h"
 
@@ -14,6 +14,9 @@ namespace {
 enum class Cell { rnn, gru, lstm };
 enum class Direction { forward, reverse, bidirectional };
 enum Input : std::size_t { kX, kW, kR, kBias, kLengths, kInitialHidden, kInitialCell, kPeepholes };
+
+/// DynamicQuantizeLSTM has 8-bit weights, transposed, and these further inputs.
+enum QuantizedInput : std::size_t { kWScales = kPeepholes + 1, kWZeroPoints, kRScales, kRZeroPoints };
 
 std::span<const std::string_view> default_activations(Cell cell) {
   static constexpr std::string_view kOfLstm[] = {"Sigmoid", "Tanh", "Tanh"};
@@ -38,14 +41,8 @@ struct Sizes {
 
 /// Of one direction.
 struct Weights {
-  kernels::FloatFilter input, recurrent, candidate;
+  GateWeights input, recurrent, candidate;
 };
-
-void multiply(Call& call, const float* rows, std::int64_t count, const kernels::FloatFilter& filter,
-              std::span<const float> bias, float* output) {
-  convolve(call.kernels(), {.batch = count}, rows, filter, {.bias = bias}, output);
-  call.resources().work.floating += count * filter.packed.shape.outputs * filter.packed.shape.inputs;
-}
 
 /// The share of `direction` in a tensor whose first axis counts directions; `count` zeros if it is absent.
 std::vector<float> share_of(const Tensor* tensor, std::int64_t direction, std::int64_t count) {
@@ -94,12 +91,12 @@ class Pass {
     std::vector<float> bias(operands_.bias.begin(), operands_.bias.begin() + columns);
     for (std::int64_t i = 0; i < options_.direct_gates() * width_; ++i) bias[i] += operands_.bias[columns + i];
     projected_ = call_.temporary(ElementType::float32, {steps, batch_, columns});
-    multiply(call_, x.values<float>().data(), steps * batch_, operands_.weights.input, bias,
-             projected_.values<float>().data());
+    operands_.weights.input.multiply(call_, x.values<float>().data(), steps * batch_, bias,
+                                     projected_.values<float>().data());
   }
 
   void advance() {
-    multiply(call_, operands_.hidden.data(), batch_, operands_.weights.recurrent, {}, gates_.data());
+    operands_.weights.recurrent.multiply(call_, operands_.hidden.data(), batch_, {}, gates_.data());
     for_each_running([&](std::int64_t row) {
       const std::span<float> gates = gates_of(row);
       std::transform(gates.begin(), gates.end(), projected_of(row), gates.begin(), std::plus());
@@ -124,8 +121,8 @@ class Pass {
       std::ranges::transform(gate(row, 1), row_of(operands_.hidden, row), row_of(reset_hidden_, row).begin(),
                              std::multiplies());
     });
-    multiply(call_, resets_first ? reset_hidden_.data() : operands_.hidden.data(), batch_, operands_.weights.candidate,
-             std::span(operands_.bias).last(width_), candidates_.data());
+    operands_.weights.candidate.multiply(call_, resets_first ? reset_hidden_.data() : operands_.hidden.data(), batch_,
+                                         std::span(operands_.bias).last(width_), candidates_.data());
     for_each_running([&](std::int64_t row) {
       const std::span<float> update = gate(row, 0), reset = gate(row, 1), candidate = row_of(candidates_, row),
                              hidden = row_of(operands_.hidden, row);
@@ -218,8 +215,9 @@ class Recurrent {
         direction_(setup.choice<Direction>("direction", {"forward", "reverse", "bidirectional"})),
         hidden_size_(setup.optional<std::int64_t>("hidden_size")),
         batch_first_(setup.flag("layout")),
+        quantized_(setup.node().domain() == ir::kMicrosoft),
         activations_(read_activations(setup, default_activations(cell), directions())),
-        weights_(setup.are_constant({kW, kR})) {
+        weights_(setup.are_constant({kW, kR, kWScales, kWZeroPoints, kRScales, kRZeroPoints})) {
     if (!(options_.clip > 0)) fail_input("expected a positive clip, found {}", options_.clip);
   }
 
@@ -250,17 +248,17 @@ class Recurrent {
 
   /// Checks the shapes of all inputs.
   Sizes measure(const Call& call) const {
-    for (const Input index : {kX, kW, kR}) call.floats(index);
+    call.floats(kX);
     const Shape &x = call.input(kX).shape(), &r = call.input(kR).shape();
     if (x.size() != 3 || r.size() != 3)
       fail_input("expected X and R of 3 axes, found the shapes {} and {}", shape_text(x), shape_text(r));
-    const Sizes sizes{x[batch_first_ ? 1 : 0], x[batch_first_ ? 0 : 1], x[2], r[2], directions()};
+    const Sizes sizes{x[batch_first_ ? 1 : 0], x[batch_first_ ? 0 : 1], x[2], r[quantized_ ? 1 : 2], directions()};
     if (hidden_size_.value_or(sizes.hidden) != sizes.hidden)
       fail_input("hidden_size is {}, but R has the shape {}", hidden_size_.value_or(0), shape_text(r));
     if (sizes.input == 0 || sizes.hidden == 0) fail_unsupported("an input or hidden size of 0 is not supported");
     const std::int64_t columns = options_.gates() * sizes.hidden;
-    expect_shape(call, kW, {sizes.directions, columns, sizes.input});
-    expect_shape(call, kR, {sizes.directions, columns, sizes.hidden});
+    for (const auto& [index, depth] : {std::pair{kW, sizes.input}, {kR, sizes.hidden}})
+      expect_shape(call, index, {sizes.directions, quantized_ ? depth : columns, quantized_ ? columns : depth});
     expect_shape(call, kBias, {sizes.directions, 2 * columns});
     expect_shape(call, kLengths, {sizes.batch});
     expect_shape(call, kPeepholes, {sizes.directions, 3 * sizes.hidden});
@@ -294,9 +292,8 @@ class Recurrent {
 
   std::vector<Weights> pack(Call& call, const Sizes& sizes) const {
     const auto pack_gates = [&](Input index, std::int64_t first, std::int64_t count) {
-      const std::int64_t depth = call.input(index).shape()[2];
-      return kernels::pack_filter(call.kernels().isa(), {.outputs = count * sizes.hidden, .inputs = depth},
-                                  &call.floats(index)[first * sizes.hidden * depth], {depth, 1, 0});
+      if (quantized_) return GateWeights::of_bytes(call, index, index == kW ? kWScales : kRScales, first / count);
+      return GateWeights::of_floats(call, index, first * sizes.hidden, count * sizes.hidden);
     };
     std::vector<Weights> packed(sizes.directions);
     for (std::int64_t direction = 0; direction < sizes.directions; ++direction) {
@@ -311,7 +308,7 @@ class Recurrent {
   Options options_;
   Direction direction_;
   std::optional<std::int64_t> hidden_size_;
-  bool batch_first_;
+  bool batch_first_, quantized_;
   std::vector<GateActivation> activations_;
   Derived<std::vector<Weights>> weights_;
 };
@@ -322,6 +319,7 @@ Operator recurrent(Setup& setup) {
 }
 
 constexpr OpEntry kOps[] = {
+    {.op = "DynamicQuantizeLSTM", .create = recurrent<Cell::lstm>, .domain = ir::kMicrosoft, .max_outputs = 3},
     {.op = "GRU", .create = recurrent<Cell::gru>, .max_outputs = 2},
     {.op = "LSTM", .create = recurrent<Cell::lstm>, .max_outputs = 3},
     {.op = "RNN", .create = recurrent<Cell::rnn>, .max_outputs = 2},

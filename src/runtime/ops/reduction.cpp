@@ -122,6 +122,12 @@ void fold_into(const Tensor& input, const Shape& kept_shape, Tensor& output) {
   const Shape strides = broadcast_strides(kept_shape, input.shape());
   const T* values = input.values<T>().data();
   for_each_run(input.shape(), {&strides, 1}, [&](const Run& run) {
+    if (run.step[0] == 0) {  // in a register, where the next step need not wait for a store
+      Stored partial = partials[run.offset[0]];
+      for (std::int64_t i = 0; i < run.length; ++i) partial = Fold::template fold<T>(partial, values[run.position + i]);
+      partials[run.offset[0]] = partial;
+      return;
+    }
     for (std::int64_t i = 0; i < run.length; ++i) {
       Stored& partial = partials[run.offset[0] + i * run.step[0]];
       partial = Fold::template fold<T>(partial, values[run.position + i]);

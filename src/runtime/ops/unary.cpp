@@ -1,7 +1,6 @@
 // Pointwise ops: each output element is one function of the same input element.
 #include <cmath>
 #include <limits>
-#include <numbers>
 
 #include "core/convert.h"
 #include "core/element_type.h"
@@ -57,6 +56,7 @@ T negated(T x) {
 
 template <class T>
 T magnitude(T x) {
+  if constexpr (std::is_floating_point_v<T>) return std::abs(x);
   return std::signbit(static_cast<double>(x)) ? negated(x) : x;
 }
 
@@ -90,19 +90,12 @@ void clip(Call& call) {
 
 Operator gelu(Setup& setup) {
   const bool approximate = setup.choice<bool>("approximate", {"none", "tanh"});
-  return [=](Call& call) {
-    constexpr auto kRootOfHalf = std::numbers::sqrt2_v<float> / 2;
-    constexpr auto kRootOfTwoOverPi = std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
-    const Tensor& input = call.input(0);
-    const std::span<const float> x = call.floats(0);
-    const std::span<float> y = call.output_like(input).values<float>();
-    std::ranges::transform(x, y.begin(), [=](float v) {
-      return approximate ? kRootOfTwoOverPi * (v + 0.044715F * v * v * v) : v * kRootOfHalf;
-    });
-    kernels::map_floats(call.kernels(), approximate ? FloatFunction::tanh : FloatFunction::erf, y.data(), std::ssize(y),
-                        y.data());
-    std::ranges::transform(x, y, y.begin(), [](float v, float curve) { return 0.5F * v * (1 + curve); });
-  };
+  return vectorized(approximate ? FloatFunction::gelu_tanh : FloatFunction::gelu,
+                    [](Call& call) { fail_element_type(call.input(0).type()); });
+}
+
+Operator silu(Setup& /*setup*/) {
+  return vectorized(FloatFunction::silu, on_reals([](auto x) { return x / (1 + std::exp(-x)); }));
 }
 
 Operator leaky_relu(Setup& setup) {
@@ -184,6 +177,7 @@ constexpr OpEntry kOps[] = {
     {"IsInf", is_inf},
     {"LeakyRelu", leaky_relu},
     {"Not", stateless<logical_not>},
+    {"Silu", silu, kPrivate},
 };
 // clang-format on
 

@@ -1,0 +1,136 @@
+#include "kernels/attention.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "core/shape.h"
+
+namespace qfuse::kernels {
+namespace {
+
+constexpr std::int64_t kBlockRows = 48, kSliceSteps = 64;
+
+/// The right side of a product, as the float tile's panels, in memory that the caller owns.
+class Panels {
+ public:
+  Panels(const VectorKernels& leaves, std::int64_t depth, std::int64_t columns, float* storage)
+      : leaves_(leaves),
+        lanes_(leaves.float_dense.lanes),
+        width_(lanes_ * leaves.float_dense.max_vectors),
+        depth_(depth),
+        columns_(columns),
+        storage_(storage) {}
+
+  static std::int64_t size(std::int64_t depth, std::int64_t columns) { return depth * round_up(columns, kSumsStride); }
+
+  void pack(const MatrixView& matrix) {
+    float* out = storage_;
+    for (std::int64_t first = 0; first < columns_; first += width_) {
+      const std::int64_t columns = std::min(width_, columns_ - first), padded = round_up(columns, lanes_);
+      for (std::int64_t step = 0; step < depth_; ++step, out += padded) {
+        const float* from = matrix.values + step * matrix.row_stride + first * matrix.column_stride;
+        if (matrix.column_stride == 1) {
+          std::copy_n(from, columns, out);
+        } else {
+          for (std::int64_t column = 0; column < columns; ++column) out[column] = from[column * matrix.column_stride];
+        }
+        std::fill(out + columns, out + padded, 0.0F);
+      }
+    }
+  }
+
+  void multiply(const float* left, std::int64_t left_stride, int count, float* output,
+                std::int64_t output_stride) const {
+    static constexpr float kZeros[kSumsStride] = {};
+    alignas(64) std::byte sums[kBlockRows * kSumsStride * 4];
+    const std::byte* rows[kBlockRows];
+    for (int row = 0; row < count; ++row) rows[row] = reinterpret_cast<const std::byte*>(left + row * left_stride);
+    for (std::int64_t first = 0; first < columns_; first += width_) {
+      const std::int64_t columns = std::min(width_, columns_ - first), vectors = divide_up(columns, lanes_);
+      for (std::int64_t step = 0; step < depth_; step += kSliceSteps) {
+        const Span span{step * kStepBytes, static_cast<int>(std::min(kSliceSteps, depth_ - step))};
+        leaves_.float_dense.multiply(
+            {.rows = rows,
+             .row_count = count,
+             .spans = &span,
+             .span_count = 1,
+             .weights = reinterpret_cast<const std::byte*>(storage_ + first * depth_ + step * vectors * lanes_),
+             .vectors = static_cast<int>(vectors),
+             .initial = step == 0 ? reinterpret_cast<const std::byte*>(kZeros) : sums,
+             .initial_stride = step == 0 ? 0 : kSumsStride * 4,
+             .sums = sums});
+      }
+      leaves_.clamp_sums(
+          {sums, count, static_cast<int>(columns), reinterpret_cast<std::byte*>(output + first), output_stride * 4},
+          -INFINITY, INFINITY);
+    }
+  }
+
+ private:
+  const VectorKernels& leaves_;
+  std::int64_t lanes_, width_, depth_, columns_;
+  float* storage_;
+};
+
+/// One thread's memory, and the head whose keys and values are packed in it.
+class Worker {
+ public:
+  Worker(const VectorKernels& leaves, const Attention& shape, float* storage)
+      : leaves_(leaves),
+        shape_(shape),
+        keys_(leaves, shape.depth, shape.keys, storage),
+        values_(leaves, shape.keys, shape.width, storage + Panels::size(shape.depth, shape.keys)),
+        scores_(storage + size(shape) - kBlockRows * score_stride(shape)) {}
+
+  static std::int64_t size(const Attention& shape) {
+    return Panels::size(shape.depth, shape.keys) + Panels::size(shape.keys, shape.width) +
+           kBlockRows * score_stride(shape);
+  }
+
+  void attend(const AttentionHead& head, std::int64_t first, int count) {
+    if (std::exchange(packed_, &head) != &head) {
+      keys_.pack(head.key);
+      values_.pack(head.value);
+    }
+    const std::int64_t stride = score_stride(shape_);
+    keys_.multiply(head.query.values + first * head.query.row_stride, head.query.row_stride, count, scores_, stride);
+    for (std::int64_t row = 0; row < count; ++row) {
+      float* scores = scores_ + row * stride;
+      const float* mask = head.mask.values ? head.mask.values + (first + row) * head.mask.row_stride : nullptr;
+      if (!leaves_.rows.softmax(scores, shape_.keys, shape_.scale, mask, scores) && shape_.nan_as_zero)
+        std::fill_n(scores, shape_.keys, 0.0F);
+    }
+    values_.multiply(scores_, stride, count, head.output + first * head.output_stride, head.output_stride);
+  }
+
+ private:
+  /// Rows start on a cache line, and an odd number of lines apart, so that they share no cache set.
+  static std::int64_t score_stride(const Attention& shape) { return (divide_up(shape.keys, 16) | 1) * 16; }
+
+  const VectorKernels& leaves_;
+  const Attention& shape_;
+  Panels keys_, values_;
+  float* scores_;
+  const AttentionHead* packed_ = nullptr;
+};
+
+}  // namespace
+
+void attend(Context& context, const Attention& attention, std::span<const AttentionHead> heads) {
+  const std::int64_t queries = attention.queries, blocks = divide_up(queries, kBlockRows);
+  const std::int64_t tasks = std::ssize(heads) * blocks, workers = std::min<std::int64_t>(context.threads(), tasks);
+  if (tasks == 0) return;
+  const std::int64_t size = Worker::size(attention);
+  auto* const storage = reinterpret_cast<float*>(context.scratch(workers * size * sizeof(float)));
+  const std::int64_t task_cost = (queries / blocks / 16 + 1) * attention.keys * (attention.depth + attention.width);
+  context.parallel_for(workers, tasks / workers * task_cost, [&](std::int64_t begin, std::int64_t end) {
+    Worker worker(context.vectors(), attention, storage + begin * size);
+    for (std::int64_t task = tasks * begin / workers; task < tasks * end / workers; ++task) {
+      const std::int64_t block = task % blocks, first = queries * block / blocks;
+      worker.attend(heads[task / blocks], first, static_cast<int>(queries * (block + 1) / blocks - first));
+    }
+  });
+}
+
+}  // namespace qfuse::kernels

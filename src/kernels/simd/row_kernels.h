@@ -1,0 +1,128 @@
+// The leaves on rows of floats, for any target of vector_kernels.h.
+#pragma once
+
+#include "kernels/simd/vector_kernels.h"
+
+namespace qfuse::kernels {
+namespace {
+
+template <class Target>
+struct SimdRows {
+  using Base = Simd<Target>;
+  using Floats = typename Base::Floats;
+  static constexpr std::size_t kWidth = Base::kWidth;
+
+  static Floats load(const float* address, std::size_t lanes = kWidth) {
+    return Base::template load<Floats>(address, lanes);
+  }
+
+  /// The first `lanes` of `values`, and `fill` in the others.
+  static Floats padded(Floats values, std::size_t lanes, float fill) {
+    if (lanes == kWidth) return values;
+    const Floats indices = xsimd::to_float(Base::template load<typename Base::Ints>(Base::kLaneIndices));
+    return xsimd::select(indices < static_cast<float>(lanes), values, Floats(fill));
+  }
+
+  template <class Operation>
+  static void combine_by(const FloatPair pair, Operation operation) {
+    const auto run = [=](auto a, auto b) {
+      Base::by_vectors(pair.count, [=](std::size_t i, std::size_t lanes) {
+        Base::store(operation(a(i, lanes), b(i, lanes)), pair.output + i, lanes);
+      });
+    };
+    const auto single = [](const float* at) {
+      return [value = Floats(*at)](std::size_t, std::size_t) { return value; };
+    };
+    const auto whole = [](const float* at) {
+      return [=](std::size_t i, std::size_t lanes) { return load(at + i, lanes); };
+    };
+    if (pair.a_is_single && pair.b_is_single) return run(single(pair.a), single(pair.b));
+    if (pair.a_is_single) return run(single(pair.a), whole(pair.b));
+    if (pair.b_is_single) return run(whole(pair.a), single(pair.b));
+    run(whole(pair.a), whole(pair.b));
+  }
+
+  [[gnu::flatten]] static void combine(FloatOperation operation, const FloatPair& pair) {
+    switch (operation) {
+      case FloatOperation::add: return combine_by(pair, [](Floats a, Floats b) { return a + b; });
+      case FloatOperation::subtract: return combine_by(pair, [](Floats a, Floats b) { return a - b; });
+      case FloatOperation::multiply: return combine_by(pair, [](Floats a, Floats b) { return a * b; });
+      case FloatOperation::divide: return combine_by(pair, [](Floats a, Floats b) { return a / b; });
+    }
+  }
+
+  /// The last, partial vector stays in a register between the passes, since moving one is slow.
+  [[gnu::flatten]] static bool softmax(const float* input, std::size_t count, float scale, const float* mask,
+                                       float* output) {
+    const std::size_t rest = count % kWidth, whole = count - rest;
+    const auto score = [=](std::size_t i, std::size_t lanes) {
+      const Floats scaled = load(input + i, lanes) * scale;
+      return mask ? scaled + load(mask + i, lanes) : scaled;
+    };
+    Floats last(-Base::kInfinity);
+    if (rest > 0) last = padded(score(whole, rest), rest, -Base::kInfinity);
+    Floats peaks = last;
+    for (std::size_t i = 0; i < whole; i += kWidth) {
+      const Floats scores = score(i, kWidth);
+      scores.store_unaligned(output + i);
+      peaks = xsimd::max(peaks, scores);
+    }
+    const float peak = xsimd::reduce_max(peaks);
+    Floats sums = last = decay(last - peak);
+    for (std::size_t i = 0; i < whole; i += kWidth) {
+      const Floats weights = decay(load(output + i) - peak);
+      weights.store_unaligned(output + i);
+      sums += weights;
+    }
+    const float factor = 1 / xsimd::reduce_add(sums);
+    for (std::size_t i = 0; i < whole; i += kWidth) (load(output + i) * factor).store_unaligned(output + i);
+    if (rest > 0) Base::store(last * factor, output + whole, rest);
+    return !__builtin_isnan(factor);
+  }
+
+  /// Sums in float over short stretches and in double across them, so that a long row loses no precision.
+  template <class Term>
+  static double mean_of(const float* input, std::size_t count, Term term) {
+    constexpr std::size_t kStretch = 1024;
+    double total = 0;
+    for (std::size_t first = 0; first < count; first += kStretch) {
+      Floats sums(0.0F);
+      Base::by_vectors(count - first < kStretch ? count - first : kStretch, [&](std::size_t i, std::size_t lanes) {
+        sums += padded(term(load(input + first + i, lanes)), lanes, 0);
+      });
+      total += xsimd::reduce_add(sums);
+    }
+    return total / static_cast<double>(count);
+  }
+
+  [[gnu::flatten]] static RowMoments normalize(const float* input, std::size_t count, const NormTerms& given,
+                                               float* output) {
+    const NormTerms terms = given;
+    const float mean = terms.centres ? mean_of(input, count, [](Floats x) { return x; }) : 0;
+    const double variance = mean_of(input, count, [=](Floats x) { return (x - mean) * (x - mean); });
+    const auto factor = static_cast<float>(1 / __builtin_sqrt(variance + terms.epsilon));
+    Base::by_vectors(count, [=](std::size_t i, std::size_t lanes) {
+      const Floats scaled = (load(input + i, lanes) - mean) * factor * load(terms.gains + i, lanes);
+      Base::store(terms.shifts ? scaled + load(terms.shifts + i, lanes) : scaled, output + i, lanes);
+    });
+    return {mean, factor};
+  }
+
+  [[gnu::flatten]] static void extremes(const float* input, std::size_t count, float* min, float* max) {
+    Floats low(*input), high(*input);
+    auto has_nan = xsimd::isnan(low);
+    Base::by_vectors(count, [&](std::size_t i, std::size_t lanes) {
+      const Floats values = padded(load(input + i, lanes), lanes, *input);
+      low = xsimd::min(low, values);
+      high = xsimd::max(high, values);
+      has_nan = has_nan | xsimd::isnan(values);
+    });
+    *min = xsimd::any(has_nan) ? __builtin_nanf("") : xsimd::reduce_min(low);
+    *max = xsimd::any(has_nan) ? __builtin_nanf("") : xsimd::reduce_max(high);
+  }
+
+  static constexpr RowKernels kernels() { return {combine, softmax, normalize, extremes}; }
+};
+
+}  // namespace
+}  // namespace qfuse::kernels

@@ -1,0 +1,128 @@
+// The private ops of dynamic quantization: an integer product with all its scaling, and the peaks of rows.
+#include "core/convert.h"
+#include "core/shape.h"
+#include "runtime/ops/conversion.h"
+#include "runtime/ops/float_arithmetic.h"
+#include "runtime/ops/operands.h"
+#include "runtime/product_steps.h"
+#include "runtime/registry.h"
+
+namespace qfuse::runtime {
+namespace {
+
+using kernels::FloatOperation;
+
+/// Each row's largest magnitude, or `least` if that is greater, on an axis of length 1.
+Tensor row_peaks(Call& call, const Tensor& input, float least) {
+  Shape shape = input.shape();
+  const std::int64_t length = std::exchange(shape[resolve_axis(-1, shape.size())], 1);
+  Tensor result = call.temporary(ElementType::float32, shape);
+  const float* values = input.values<float>().data();
+  const std::span<float> peaks = result.values<float>();
+  call.kernels().parallel_for(std::ssize(peaks), length / 4, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t row = begin; row < end; ++row) {
+      float min = 0, max = 0;
+      if (length > 0) call.kernels().vectors().rows.extremes(values + row * length, length, &min, &max);
+      peaks[row] = length > 0 ? std::max(std::max(std::abs(min), std::abs(max)), least) : least;
+    }
+  });
+  return result;
+}
+
+struct LeftSide {
+  Tensor bytes;
+  std::int32_t zero_point;
+  std::vector<Tensor> factors;
+};
+
+LeftSide left_side(Call& call) {
+  Tensor input = call.input(scaled::kLeft);
+  if (input.type() != ElementType::float32)
+    return {input, to_scalar<std::int32_t>(zero_point_operand(call, scaled::kLeftZeroPoint, input))};
+  std::vector<Tensor> factors;
+  if (const Tensor* least = call.optional_input(scaled::kLeastPeak)) {
+    factors.push_back(row_peaks(call, input, to_scalar<float>(*least)));
+    input = combine_floats(call, FloatOperation::divide, input, factors.back());
+  }
+  Tensor bytes = call.temporary(ElementType::uint8, input.shape());
+  const kernels::ByteParams params = quantize_dynamically(call.kernels(), input.values<float>(), bytes.bytes());
+  factors.push_back(scalar_tensor(params.scale));
+  return {bytes, params.zero_point, std::move(factors)};
+}
+
+/// The factors of a result, gathered by how they vary.
+struct Factors {
+  std::vector<float> by_column, by_row;
+  std::vector<Tensor> others;
+
+  Factors(std::span<const Tensor> factors, const Shape& result) : by_column(result.back(), 1.0F) {
+    Shape column = result;
+    column.back() = 1;
+    for (const Tensor& factor : factors) {
+      const std::span<const float> values = factor.values<float>();
+      const bool fits = factor.rank() <= result.size();
+      if (fits && values.size() == 1) {
+        for (float& value : by_column) value *= values[0];
+      } else if (fits && values.size() == by_column.size() && factor.shape().back() == result.back()) {
+        std::ranges::transform(by_column, values, by_column.begin(), std::multiplies());
+      } else if (factor.shape() == column) {
+        by_row.resize(values.size(), 1.0F);
+        std::ranges::transform(by_row, values, by_row.begin(), std::multiplies());
+      } else {
+        others.push_back(factor);
+      }
+    }
+  }
+};
+
+class ScaledMatMul {
+ public:
+  explicit ScaledMatMul(Setup& setup) : filter_(setup.are_constant({scaled::kWeights, scaled::kWeightZeroPoints})) {}
+
+  void operator()(Call& call) {
+    const Shape& matrix = call.input(scaled::kWeights).shape();
+    Shape shape = product_shape(call.input(scaled::kLeft), matrix.at(0), matrix.at(1));
+    LeftSide left = left_side(call);
+    for (std::size_t i = scaled::kFirstFactor; i < call.input_count(); ++i) left.factors.push_back(call.input(i));
+    const Factors factors(left.factors, shape);
+    const Tensor* bias = call.optional_input(scaled::kBias);
+    kernels::IntegerEpilogue epilogue{.output = kernels::IntegerEpilogue::Output::floats,
+                                      .multipliers = factors.by_column,
+                                      .row_factors = factors.by_row};
+    if (factors.others.empty()) epilogue.float_bias = bias_operand<float>(call, scaled::kBias, matrix[1]);
+
+    Tensor result = call.temporary(ElementType::float32, std::move(shape));
+    const kernels::ByteParams params{.zero_point = left.zero_point,
+                                     .is_signed = left.bytes.type() == ElementType::int8};
+    convolve(call.kernels(), {.batch = count_of(left.bytes) / matrix[0]}, {left.bytes.bytes(), params},
+             filter_.get([&] { return pack(call); }), epilogue, result.bytes());
+    for (const Tensor& factor : factors.others) result = combine_floats(call, FloatOperation::multiply, result, factor);
+    if (bias && !factors.others.empty()) result = combine_floats(call, FloatOperation::add, result, *bias);
+    call.set_output(result);
+    call.resources().work.integer += count_of(left.bytes) * matrix[1];
+  }
+
+ private:
+  static kernels::IntegerFilter pack(Call& call) {
+    const Tensor& weights = call.input(scaled::kWeights);
+    const std::int64_t depth = weights.shape()[0], columns = weights.shape()[1];
+    const auto zero_points = to_vector<std::int32_t>(zero_point_operand(call, scaled::kWeightZeroPoints, weights));
+    if (zero_points.size() != 1 && std::ssize(zero_points) != columns)
+      fail_input("expected 1 or {} weight zero points, found {}", columns, zero_points.size());
+    return kernels::pack_filter(call.kernels().isa(), {.outputs = columns, .inputs = depth},
+                                {weights.bytes(), weights.type() == ElementType::int8, {1, columns, 0}, zero_points});
+  }
+
+  Derived<kernels::IntegerFilter> filter_;
+};
+
+void row_peaks_op(Call& call) { call.set_output(row_peaks(call, call.input(0), -INFINITY)); }
+
+constexpr OpEntry kOps[] = {{"RowPeaks", stateless<row_peaks_op>, kPrivate},
+                            {"ScaledMatMul", create<ScaledMatMul>, kPrivate}};
+
+}  // namespace
+
+std::span<const OpEntry> scaled_matmul_ops() { return kOps; }
+
+}  // namespace qfuse::runtime
