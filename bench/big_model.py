@@ -96,9 +96,8 @@ def main() -> None:
             sys.exit("quantize-model failed")
         size, peak = megabytes(folder, "model.*"), usage.ru_maxrss * 1024 / 1e6
         print(f"model {size:.0f} MB, result {megabytes(folder, 'out.*'):.0f} MB")
-        print(
-            f"peak memory {peak:.0f} MB ({peak / size:.2f} of the model), CPU time {usage.ru_utime + usage.ru_stime:.1f} s"
-        )
+        seconds = usage.ru_utime + usage.ru_stime
+        print(f"peak memory {peak:.0f} MB ({peak / size:.2f} of the model), CPU time {seconds:.1f} s")
 
 
 if __name__ == "__main__":

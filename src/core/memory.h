@@ -20,4 +20,9 @@ std::shared_ptr<std::byte> map_bytes(int descriptor, std::size_t size);
 void release_pages(std::span<const std::byte> bytes);
 void release_pages(const Tensor& tensor);
 
+/// For a weight that is computed from another, such as its transpose. Releases the pages of `source`. If that is mapped
+/// from a gigabyte or more, `derived` moves to an unnamed temporary file and is mapped too, so that rewriting every
+/// weight of a big model does not pull it into memory. Without room for the file, `derived` is returned as it is.
+Tensor stored_like(const Tensor& source, Tensor derived);
+
 }  // namespace qfuse

@@ -68,11 +68,8 @@ void widen_to_float32(Model& model) {
   const auto widen = [&](const Values& values) {
     for (const Value* value : values) {
       if (!value || !is_half(value->type.element)) continue;
-      if (value->constant()) {
-        const Tensor narrow = *value->constant();
-        model.make_constant(*value, converted(narrow, ElementType::float32));
-        release_pages(narrow);
-      }
+      if (const Tensor* narrow = value->constant())
+        model.make_constant(*value, stored_like(*narrow, converted(*narrow, ElementType::float32)));
       model.edit(*value).type.element = ElementType::float32;
     }
   };

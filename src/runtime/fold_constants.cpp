@@ -26,18 +26,19 @@ ir::Outcome fold_constants(const ir::Node& node) {
     // Left for the executor to report, since the node may lie in a branch that never runs.
     return ir::Declined{error.what()};
   }
-  for (const Tensor* input : inputs) {
-    if (input) release_pages(*input);
-  }
-  ir::Patch patch;
   for (std::size_t i = 0; i < results.size(); ++i) {
     if (node.output(i) && bits_of(results[i].type()) == 0) return ir::Declined{"its result is no tensor"};
     bytes_after += results[i].byte_size();
-    if (node.output(i)) patch.make_constant(*node.output(i), results[i]);
   }
   // Widening a weight to float32 is let through, since the weight can then be quantized.
   constexpr std::size_t kFreeGrowth = std::size_t{64} * 1024, kWidening = 4;
   if (bytes_after > kWidening * bytes_before + kFreeGrowth) return ir::Declined{"its result would enlarge the model"};
+  ir::Patch patch;
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    if (!node.output(i)) continue;
+    for (const Tensor* input : inputs) results[i] = input ? stored_like(*input, results[i]) : results[i];
+    patch.make_constant(*node.output(i), results[i]);
+  }
   return patch;
 }
 

@@ -52,6 +52,21 @@ TEST_CASE("external weights take memory only between their use and their release
   }
   CHECK(resident_kilobytes("mapped.onnx.data") == -1);
 }
+
+TEST_CASE("what tidying computes from a big model's weights is mapped too") {
+  const ScratchFolder folder;
+  if (std::filesystem::space(std::filesystem::temp_directory_path()).available >> 30 < 9) SKIP("the disk is too full");
+  const ir::Model original = parse_graph(
+      "g (float[1,512] x, float[1024,512] w) => (float[1,1024] y) { t = Transpose(w)  y = MatMul(x, t) }", {"w"});
+  save_model(original, folder / "m.onnx", /*external_data=*/true);
+  const bool big = GENERATE(false, true);
+  if (big) resize_file(folder / "m.onnx.data", 1 << 30);
+  ir::Model model = load_model(folder / "m.onnx");
+  runtime::tidy(model);
+  CHECK(ops_of(model) == "MatMul");
+  CHECK(resident_kilobytes("(deleted)") == (big ? 0 : -1));
+  CHECK(distance(model, original) == 0);
+}
 #endif
 
 TEST_CASE("releasing pages changes no tensor, and a mapped one outlives its file") {
