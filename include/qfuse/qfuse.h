@@ -7,6 +7,7 @@
 #include "qfuse/inspect.h"
 #include "qfuse/model.h"
 #include "qfuse/quantize.h"
+#include "qfuse/report.h"
 #include "qfuse/session.h"
 #include "qfuse/tensor.h"
 

@@ -1,73 +1,211 @@
 #include "qfuse/compare.h"
 
+#include <chrono>
+
+#include "api/compare_studies.h"
 #include "api/model_access.h"
 #include "api/output_errors.h"
 #include "api/samples.h"
+#include "compare/task_scores.h"
+#include "io/onnx_file.h"
 
 namespace qfuse {
 namespace {
 
-class Accuracy {
+/// A model that is ready to run, and names itself in errors.
+class Runner {
  public:
-  explicit Accuracy(std::span<const std::int64_t> labels) : labels_(labels) {}
+  Runner(const Model& model, const RunOptions& options)
+      : session_(model, options), cost_{ModelAccess::name(model), io::saved_size(ModelAccess::ir(model)), INFINITY} {}
 
-  void add(const Tensor& scores) {
-    if (labels_.empty()) return;
-    const std::vector<std::int64_t> predictions = metrics::top_classes(scores);
-    for (const std::int64_t predicted : predictions) {
-      if (rows_ == labels_.size()) fail_input("labels: there are only {}, and more samples than that", labels_.size());
-      const auto classes = static_cast<std::int64_t>(scores.size() / predictions.size());
-      if (labels_[rows_] < 0 || labels_[rows_] >= classes) {
-        fail_input("labels: expected a class from 0 to {}, found {}", classes - 1, labels_[rows_]);
-      }
-      correct_ += predicted == labels_[rows_++] ? 1 : 0;
+  Sample run(const Sample& inputs) {
+    try {
+      return session_.run(inputs);
+    } catch (...) {
+      rethrow_in(cost_.name);
     }
   }
 
-  std::optional<double> percent() const {
-    if (labels_.empty()) return std::nullopt;
-    if (rows_ != labels_.size())
-      fail_input("labels: expected {}, one per row of scores, found {}", rows_, labels_.size());
-    return 100 * static_cast<double>(correct_) / static_cast<double>(rows_);
+  /// Keeps the best time, of the whole and of each node. Returns this run's.
+  double time(const Sample& inputs) {
+    const auto start = std::chrono::steady_clock::now();
+    run(inputs);
+    const std::chrono::duration<double, std::milli> elapsed = std::chrono::steady_clock::now() - start;
+    cost_.milliseconds = std::min(cost_.milliseconds, elapsed.count());
+    std::vector<NodeTime> latest = session_.node_times();
+    for (std::size_t i = 0; i < std::min(latest.size(), cost_.node_times.size()); ++i)
+      latest[i].milliseconds = std::min(latest[i].milliseconds, cost_.node_times[i].milliseconds);
+    cost_.node_times = std::move(latest);
+    return elapsed.count();
+  }
+
+  const ModelCost& cost() const { return cost_; }
+  const Session& session() const { return session_; }
+
+ private:
+  Session session_;
+  ModelCost cost_;
+};
+
+/// One sample, and what the reference makes of it.
+struct Case {
+  const Sample& sample;
+  SampleError identity;
+  std::vector<Tensor> inputs;
+  Sample outputs;
+};
+
+class Candidate {
+ public:
+  Candidate(const Model& reference, CandidateStudies::SharedReference& shared, const Model& model,
+            const CompareOptions& options)
+      : runner(model, options.run),
+        graph_(ModelAccess::ir(reference).graph()),
+        errors_(graph_),
+        scores_(graph_.outputs().size()),
+        accuracy_(options.labels),
+        studies_(reference, shared, model, options) {}
+
+  void add(const Case& given, const std::optional<metrics::TokenInputs>& tokens) {
+    const Sample outputs = runner.run(given.sample);
+    errors_.add(given.outputs, outputs);
+    const std::vector<Tensor> expected = in_order(given.outputs), found = in_order(outputs);
+    for (std::size_t i = 0; i < scores_.size(); ++i) scores_[i].add(expected[i], found[i]);
+    accuracy_.add(expected[0], found[0]);
+    if (tokens) perplexity_.add(*tokens, given.inputs, found[0]);
+    note_sample(given.identity, expected, found);
+    studies_.add(given.inputs, expected, found);
+  }
+
+  /// Completes what is known of the reference.
+  Comparison finish(Comparison comparison) {
+    comparison.outputs = errors_.results();
+    for (std::size_t i = 0; i < scores_.size(); ++i) {
+      comparison.outputs[i].top5_agreement = scores_[i].top5_agreement();
+      comparison.outputs[i].kl_divergence = scores_[i].kl_divergence();
+    }
+    accuracy_.write_to(comparison);
+    comparison.candidate_perplexity = perplexity_.value();
+    comparison.worst_samples = worst_;
+    comparison.candidate = runner.cost();
+    studies_.finish(comparison);
+    return comparison;
+  }
+
+  Runner runner;
+
+ private:
+  std::vector<Tensor> in_order(const Sample& outputs) const {
+    std::vector<Tensor> tensors;
+    for (const ir::Value* output : graph_.outputs()) tensors.push_back(outputs.at(output->name()));
+    return tensors;
+  }
+
+  void note_sample(SampleError sample, std::span<const Tensor> expected, std::span<const Tensor> found) {
+    constexpr std::size_t kMostKept = 10;
+    metrics::OutputDeviation deviation;
+    deviation.add(expected, found);
+    sample.sqnr_db = deviation.sqnr_db();
+    if (sample.sqnr_db == INFINITY) return;
+    worst_.insert(std::ranges::upper_bound(worst_, sample.sqnr_db, {}, &SampleError::sqnr_db), sample);
+    if (worst_.size() > kMostKept) worst_.pop_back();
+  }
+
+  const ir::Graph& graph_;
+  OutputErrors errors_;
+  std::vector<metrics::ScoreAccumulator> scores_;
+  metrics::PairedAccuracy accuracy_;
+  metrics::Perplexity perplexity_;
+  std::vector<SampleError> worst_;
+  CandidateStudies studies_;
+};
+
+class Harness {
+ public:
+  Harness(const Model& reference, std::span<const Model> candidates, const CompareOptions& options)
+      : graph_(ModelAccess::ir(reference).graph()), reference_(reference, options.run) {
+    for (const Model& model : candidates) candidates_.emplace_back(reference, interpreter_, model, options);
+  }
+
+  void add(const Sample& sample, std::string name) {
+    Sample outputs = reference_.run(sample);
+    const Case given{sample, {std::move(name), samples_}, fit_sample(graph_, sample), std::move(outputs)};
+    const Tensor& scores = given.outputs.at(graph_.outputs()[0]->name());
+    if (samples_++ == 0) {
+      for (const auto& [input, tensor] : sample) first_sample_[input] = tensor.clone();
+      tokens_ = metrics::find_token_inputs(graph_, given.inputs, scores,
+                                           [&](const std::vector<Tensor>& inputs) { return first_output(inputs); });
+    }
+    if (tokens_) perplexity_.add(*tokens_, given.inputs, scores);
+    for (Candidate& candidate : candidates_) candidate.add(given, tokens_);
+  }
+
+  std::vector<Comparison> finish() {
+    measure_times();
+    const Comparison common{.samples = samples_,
+                            .reference_perplexity = perplexity_.value(),
+                            .reference = reference_.cost(),
+                            .isa = reference_.session().isa(),
+                            .threads = reference_.session().threads()};
+    std::vector<Comparison> comparisons;
+    for (Candidate& candidate : candidates_) comparisons.push_back(candidate.finish(common));
+    return comparisons;
   }
 
  private:
-  std::span<const std::int64_t> labels_;
-  std::size_t rows_ = 0;
-  std::size_t correct_ = 0;
+  Tensor first_output(const std::vector<Tensor>& inputs) {
+    Sample sample;
+    for (std::size_t i = 0; i < inputs.size(); ++i) sample[graph_.inputs()[i]->name()] = inputs[i];
+    return reference_.run(sample).at(graph_.outputs()[0]->name());
+  }
+
+  /// In turns, so that a busy machine slows all models alike.
+  void measure_times() {
+    constexpr int kFewestRounds = 3, kMostRounds = 100;
+    constexpr double kEnoughMilliseconds = 1000;
+    double spent = 0;
+    for (int round = 0; round < kFewestRounds || (round < kMostRounds && spent < kEnoughMilliseconds); ++round) {
+      spent += reference_.time(first_sample_);
+      for (Candidate& candidate : candidates_) spent += candidate.runner.time(first_sample_);
+    }
+  }
+
+  const ir::Graph& graph_;
+  Runner reference_;
+  CandidateStudies::SharedReference interpreter_;
+  std::list<Candidate> candidates_;
+  std::size_t samples_ = 0;
+  Sample first_sample_;
+  std::optional<metrics::TokenInputs> tokens_;
+  metrics::Perplexity perplexity_;
 };
 
-Sample run_named(Session& session, const Model& model, const Sample& inputs) {
-  try {
-    return session.run(inputs);
-  } catch (...) {
-    rethrow_in(ModelAccess::name(model));
+void expect_outputs(const Model& reference, const Model& candidate) {
+  const ir::Values& wanted = ModelAccess::ir(reference).graph().outputs();
+  if (wanted.empty()) fail_input("{}: it has no outputs to compare", ModelAccess::name(reference));
+  for (const ir::Value* output : wanted) {
+    if (std::ranges::count(ModelAccess::ir(candidate).graph().outputs(), output->name(), &ir::Value::name) == 0)
+      fail_input("{}: expected an output \"{}\", as the reference has", ModelAccess::name(candidate), output->name());
   }
 }
 
 }  // namespace
 
-Comparison compare(const Model& reference, const Model& candidate, DataSource& data, const CompareOptions& options) {
-  const ir::Graph& graph = ModelAccess::ir(reference).graph();
-  if (graph.outputs().empty()) fail_input("{}: it has no outputs to compare", ModelAccess::name(reference));
-  for (const ir::Value* output : graph.outputs()) {
-    const ir::Values& offered = ModelAccess::ir(candidate).graph().outputs();
-    if (std::ranges::count(offered, output->name(), &ir::Value::name) == 0) {
-      fail_input("{}: expected an output \"{}\", as the reference has", ModelAccess::name(candidate), output->name());
-    }
+std::vector<Comparison> compare(const Model& reference, std::span<const Model> candidates, DataSource& data,
+                                const CompareOptions& options) {
+  if (candidates.empty()) fail_input("expected at least one model to compare with {}", ModelAccess::name(reference));
+  if (options.damage_samples && (*options.damage_samples == 0 || *options.damage_samples > options.layer_samples)) {
+    fail_input("damage samples: expected at least 1, and no more than the {} layer samples, found {}",
+               options.layer_samples, *options.damage_samples);
   }
+  for (const Model& candidate : candidates) expect_outputs(reference, candidate);
+  Harness harness(reference, candidates, options);
+  for_each_sample(data, "Comparing", options.progress, [&](const Sample& sample) { harness.add(sample, data.name()); });
+  return harness.finish();
+}
 
-  Session reference_session(reference, options.run), candidate_session(candidate, options.run);
-  OutputErrors errors(graph);
-  Accuracy reference_accuracy(options.labels), candidate_accuracy(options.labels);
-  const std::size_t samples = for_each_sample(data, "Comparing", options.progress, [&](const Sample& inputs) {
-    const Sample expected = run_named(reference_session, reference, inputs),
-                 found = run_named(candidate_session, candidate, inputs);
-    errors.add(expected, found);
-    reference_accuracy.add(expected.at(graph.outputs()[0]->name()));
-    candidate_accuracy.add(found.at(graph.outputs()[0]->name()));
-  });
-  return {samples, errors.results(), reference_accuracy.percent(), candidate_accuracy.percent()};
+Comparison compare(const Model& reference, const Model& candidate, DataSource& data, const CompareOptions& options) {
+  return std::move(compare(reference, std::span(&candidate, 1), data, options)[0]);
 }
 
 }  // namespace qfuse

@@ -20,8 +20,10 @@ void OutputErrors::add(const Sample& reference, const Sample& actual) {
 std::vector<OutputError> OutputErrors::results() const {
   std::vector<OutputError> results;
   results.reserve(outputs_.size());
-  for (const auto& [name, error] : outputs_)
-    results.push_back({name, error.sqnr_db(), error.cosine(), error.top1_agreement(), error.skipped()});
+  for (const auto& [name, error] : outputs_) {
+    results.push_back(
+        {name, error.sqnr_db(), error.cosine(), error.top1_agreement(), error.skipped(), error.max_error()});
+  }
   return results;
 }
 

@@ -1,28 +1,122 @@
 #include "compare_command.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <unistd.h>
+
 #include "common_options.h"
 #include "compare_results.h"
 #include "job_steps.h"
 
 namespace qfuse::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// CLI11's own Range lets a NaN through.
+CLI::Validator within(double low, double high) {
+  const auto check = [=](const std::string& word) {
+    double value = 0;
+    const bool fits = CLI::detail::lexical_cast(word, value) && value >= low && value <= high;
+    return fits ? "" : fmt::format("expected a number from {} to {}, found {:?}", low, high, word);
+  };
+  return {check, ""};
+}
+
+void add_thresholds(CLI::App& app, Thresholds& thresholds) {
+  app.add_option("--min-sqnr", thresholds.min_sqnr_db, "Exit with 3 if an output has less")
+      ->check(within(-1000, 1000))
+      ->option_text("DB");
+  app.add_option("--min-agreement", thresholds.min_top1_agreement, "The same for top-1 agreement")
+      ->check(within(0, 100))
+      ->option_text("PERCENT");
+  app.add_option("--max-drop", thresholds.max_drop, "Exit with 3 if top-1 accuracy falls by more")
+      ->check(within(0, 100))
+      ->option_text("POINTS");
+  app.add_flag("--forbid-saturation", thresholds.forbid_saturation, "Exit with 3 if it can saturate without VNNI");
+}
+
+/// Finds the usual mistakes before the work, and not after it.
+void check_page(const Arguments& arguments) {
+  const fs::path& path = arguments.compare.html;
+  std::vector<fs::path> inputs = arguments.compare.candidates;
+  inputs.insert(inputs.end(), {arguments.model, arguments.data, arguments.compare.labels});
+  std::error_code error;
+  if (std::ranges::any_of(inputs, [&](const fs::path& input) { return fs::equivalent(path, input, error); }))
+    throw InputError(fmt::format("{}: the page would replace an input", path.string()));
+  if (fs::is_directory(path, error))
+    throw InputError(fmt::format("{}: expected a file to write, found a folder", path.string()));
+  if (access(path.has_parent_path() ? path.parent_path().c_str() : ".", W_OK) != 0)
+    throw InputError(fmt::format("{}: cannot be written: {}", path.string(), std::generic_category().message(errno)));
+}
+
+void write_page(const CompareArguments& arguments, const std::vector<Model>& models, const CompareOutcome& outcome) {
+  const Thresholds& bar = arguments.thresholds;
+  const bool has_bar = bar.min_sqnr_db || bar.min_top1_agreement || bar.max_drop || bar.forbid_saturation;
+  std::vector<CandidateReport> reports;
+  for (std::size_t i = 0; i < models.size(); ++i) {
+    const auto& [comparison, misses] = outcome.candidates[i];
+    CandidateReport& report = reports.emplace_back(CandidateReport{comparison, float_products(models[i])});
+    if (!has_bar) continue;
+    report.passed = misses.empty();
+    report.verdict = (misses.empty() ? "Passed. " : fmt::format("Failed: {}. ", fmt::join(misses, "; "))) + verdict(comparison);
+  }
+  write_html(arguments.html, reports);
+}
+
+ExitStatus report_problems(const CompareOutcome& outcome) {
+  ExitStatus status = ExitStatus::done;
+  for (const auto& [comparison, misses] : outcome.candidates) {
+    for (const std::string& warning : comparison.warnings)
+      std::cerr << "warning: " << comparison.candidate.name << ": " << warning << '\n';
+    for (const std::string& miss : misses) std::cerr << "failed: " << comparison.candidate.name << ": " << miss << '\n';
+    if (!misses.empty()) status = ExitStatus::below_bar;
+  }
+  return status;
+}
+
+}  // namespace
 
 void add_compare(CLI::App& app, Arguments& arguments) {
-  app.description("Measures how far a quantized model's outputs are from the float model's.");
+  constexpr double kMostSamples = 1e9;
+  CompareArguments& own = arguments.compare;
+  app.description("Says how much a quantized model has lost, in which layers, and what to do about it.");
   add_model(app, "FLOAT", arguments.model, "The reference");
-  add_model(app, "QUANTIZED", arguments.compare.candidate, "The model to judge");
+  app.add_option("QUANTIZED", own.candidates, "One or more models to judge, from any tool")->required()->option_text("...");
   add_common(app, arguments);
   app.add_option("--labels", arguments.compare.labels, "One class index per line; adds both accuracies")
       ->option_text("FILE");
+  app.add_option("--html", own.html, "Also write the result as a page")->option_text("FILE");
+  app.add_option("--layer-samples", own.layer_samples,
+                 fmt::format("Samples for the layers; 0 skips them. Default: {}", own.layer_samples))
+      ->check(within(0, kMostSamples))
+      ->option_text("N");
+  app.add_option("--damage-samples", own.damage_samples, "Of those, how many to trace to the outputs")
+      ->check(within(1, kMostSamples))
+      ->option_text("N");
+  add_thresholds(app, own.thresholds);
 }
 
 ExitStatus compare_command(const Arguments& arguments) {
-  const Model reference = Model::load(arguments.model), candidate = Model::load(arguments.compare.candidate);
+  const CompareArguments& own = arguments.compare;
+  const Model reference = Model::load(arguments.model);
+  std::vector<Model> candidates;
+  std::ranges::transform(own.candidates, std::back_inserter(candidates), Model::load);
+  if (!own.html.empty()) check_page(arguments);
   CompareOptions options{.run = arguments.run, .progress = progress_for(arguments)};
+  options.layer_samples = own.layer_samples;
+  options.damage_samples = own.damage_samples;
+
+  const auto data = open_data(arguments.data);
   if (!arguments.compare.labels.empty()) options.labels = read_labels(arguments.compare.labels);
-  print(CompareOutcome{arguments.model.string(), arguments.compare.candidate.string(),
-                       compare(reference, candidate, *open_data(arguments.data), options)},
-        arguments);
-  return ExitStatus::done;
+  if (own.thresholds.max_drop && options.labels.empty()) throw InputError("--max-drop needs --labels");
+
+  CompareOutcome outcome;
+  for (const Comparison& comparison : compare(reference, candidates, *data, options))
+    outcome.candidates.push_back({comparison, shortfalls(comparison, own.thresholds)});
+  print(outcome, arguments);
+  if (!own.html.empty()) write_page(own, candidates, outcome);
+  return report_problems(outcome);
 }
 
 }  // namespace qfuse::cli

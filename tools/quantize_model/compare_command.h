@@ -12,8 +12,12 @@ namespace qfuse::cli {
 struct Arguments;
 
 struct CompareArguments {
-  std::filesystem::path candidate;
+  std::vector<std::filesystem::path> candidates;
   std::filesystem::path labels;
+  std::filesystem::path html;
+  std::size_t layer_samples = CompareOptions{}.layer_samples;
+  std::optional<std::size_t> damage_samples;
+  Thresholds thresholds;
 };
 
 void add_compare(CLI::App& app, Arguments& arguments);

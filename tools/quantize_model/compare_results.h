@@ -4,10 +4,14 @@
 
 namespace qfuse::cli {
 
-struct CompareOutcome {
-  std::string reference;
-  std::string candidate;
+struct Judgement {
   Comparison comparison;
+  std::vector<std::string> shortfalls;
+};
+
+/// At least one candidate.
+struct CompareOutcome {
+  std::vector<Judgement> candidates;
 };
 
 std::string as_text(const CompareOutcome& outcome);

@@ -22,7 +22,10 @@ Json output_json(const OutputError& output) {
   return {{"name", output.name},
           {"sqnr_db", decibels(output.sqnr_db)},
           {"cosine", output.cosine},
+          {"max_error", output.max_error},
           {"top1_agreement", or_null(output.top1_agreement)},
+          {"top5_agreement", or_null(output.top5_agreement)},
+          {"kl_divergence", or_null(output.kl_divergence)},
           {"skipped_samples", output.skipped_samples}};
 }
 

@@ -1,0 +1,94 @@
+// Judges a comparison, and writes its page.
+#include "qfuse/report.h"
+
+#include <cmath>
+
+#include "compare/page.h"
+#include "core/error.h"
+#include "io/files.h"
+#include "qfuse/inspect.h"
+
+namespace qfuse {
+namespace {
+
+std::string output_verdict(const std::vector<OutputError>& outputs) {
+  constexpr double kCloseDb = 20, kRuinedDb = 10;
+  double worst = INFINITY;
+  for (const OutputError& output : outputs) {
+    if (std::isnan(output.sqnr_db)) return "An output never had the float model's shape.";
+    worst = std::min(worst, output.sqnr_db);
+  }
+  if (std::isinf(worst)) return worst > 0 ? "The outputs equal the float model's." : "The outputs are ruined.";
+  return text("The outputs are {} ({:.1f} dB).",
+              worst >= kCloseDb ? "close to the float model's" : worst >= kRuinedDb ? "damaged" : "ruined", worst);
+}
+
+std::string accuracy_verdict(const AccuracyChange& change) {
+  if (change.lost == change.gained) return "Top-1 accuracy is unchanged.";
+  return text("Top-1 accuracy {} by {:.1f} points, which {}.", change.points < 0 ? "fell" : "rose",
+              std::abs(change.points), change.low > 0 || change.high < 0 ? "is beyond chance" : "may be chance");
+}
+
+void check_output(const OutputError& output, const Thresholds& thresholds, std::vector<std::string>& misses) {
+  if (thresholds.min_sqnr_db && !(output.sqnr_db >= *thresholds.min_sqnr_db)) {
+    misses.push_back(text("output \"{}\" has an SQNR of {:.2f} dB, and needs {}", output.name, output.sqnr_db,
+                          *thresholds.min_sqnr_db));
+  }
+  if (thresholds.min_top1_agreement && output.top1_agreement && *output.top1_agreement < *thresholds.min_top1_agreement) {
+    misses.push_back(text("output \"{}\" has a top-1 agreement of {:.2f}%, and needs {}%", output.name,
+                          *output.top1_agreement, *thresholds.min_top1_agreement));
+  }
+}
+
+}  // namespace
+
+std::vector<std::string> shortfalls(const Comparison& comparison, const Thresholds& thresholds) {
+  std::vector<std::string> misses;
+  for (const OutputError& output : comparison.outputs) check_output(output, thresholds, misses);
+  const auto has_rows = [](const OutputError& output) { return output.top1_agreement.has_value(); };
+  if (thresholds.min_top1_agreement && std::ranges::none_of(comparison.outputs, has_rows))
+    misses.emplace_back("no output has rows of scores, so top-1 agreement was not measured");
+  if (thresholds.max_drop && !comparison.top1_change) {
+    misses.emplace_back("there are no labels, so the drop in accuracy was not measured");
+  } else if (thresholds.max_drop && -comparison.top1_change->points > *thresholds.max_drop) {
+    misses.push_back(text("top-1 accuracy fell by {:.2f} points, and may fall by {}", -comparison.top1_change->points,
+                          *thresholds.max_drop));
+  }
+  if (thresholds.forbid_saturation && !comparison.saturation.checked) {
+    misses.emplace_back("saturation was not measured");
+  } else if (thresholds.forbid_saturation && comparison.saturation.products_at_risk > 0) {
+    misses.push_back(text("{} of its products can saturate without VNNI", comparison.saturation.products_at_risk));
+  }
+  return misses;
+}
+
+std::string verdict(const Comparison& comparison) {
+  constexpr double kNoticeableDb = 1;
+  std::string sentences = output_verdict(comparison.outputs);
+  if (comparison.top1_change) sentences += " " + accuracy_verdict(*comparison.top1_change);
+  const Saturation& saturation = comparison.saturation;
+  if (saturation.sqnr_db && saturation.exact_sqnr_db && *saturation.sqnr_db < *saturation.exact_sqnr_db - kNoticeableDb)
+    sentences += text(" Without VNNI, ONNX Runtime would give {:.1f} dB.", *saturation.sqnr_db);
+  return sentences;
+}
+
+std::vector<FloatNode> float_products(const Model& model) {
+  std::vector<FloatNode> nodes;
+  for (const ProductDescription& product : inspect(model).products) {
+    if (!product.fuses) nodes.push_back({product.name, product.op, product.reason});
+  }
+  return nodes;
+}
+
+void write_html(const std::filesystem::path& path, std::span<const CandidateReport> reports) {
+  if (reports.empty()) fail_input("{}: expected at least one comparison to show", path.string());
+  std::vector<CandidateReport> completed(reports.begin(), reports.end());
+  for (CandidateReport& report : completed) {
+    if (report.verdict.empty()) report.verdict = verdict(report.comparison);
+  }
+  io::OutputFile file(path);
+  file.write(page::render(completed));
+  file.commit();
+}
+
+}  // namespace qfuse
