@@ -8,6 +8,7 @@
 #include "qfuse/inspect.h"
 #include "qfuse/model.h"
 #include "qfuse/quantize.h"
+#include "qfuse/report.h"
 #include "qfuse/session.h"
 #include "qfuse/suggest.h"
 #include "qfuse/tensor.h"
