@@ -53,6 +53,7 @@ void write_single_file(const ir::Model& model, OutputFile& file) {
     initializer_bytes += start.size() + elements.byte_size();
     initializers.emplace_back(std::move(start), elements);
   }
+  // NOLINTNEXTLINE(bugprone-nondeterministic-pointer-iteration-order): each fills its own proto
   for (const auto& [in_subgraph, tensor] : held_back) write_tensor(tensor, *in_subgraph);
   proto.mutable_graph()->clear_initializer();
   const std::string graph = proto.graph().SerializeAsString();

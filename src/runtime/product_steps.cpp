@@ -46,7 +46,7 @@ std::optional<ir::NodeSpec> scaled_product(const ir::Value* value) {
   const ir::Node* cast = sole_source(value, "Cast");
   const bool to_float = cast && static_cast<ElementType>(cast->integer("to", 0)) == ElementType::float32;
   const ir::Node* product = to_float ? sole_source(cast->input(0), "MatMulInteger") : nullptr;
-  if (!product || !constant_matrix(*product, 1)) return std::nullopt;
+  if (!product || !constant_matrix(*product, 1) || is_floating(product->input(0)->type.element)) return std::nullopt;
   const ir::Value *left = product->input(2), *right = product->input(3);
   if (left && !left->produced_by("DynamicQuantizeLinear") && !(left->constant() && left->constant()->size() == 1))
     return std::nullopt;
