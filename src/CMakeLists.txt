@@ -21,7 +21,7 @@ qfuse_module(qdq qfuse::graph)
 qfuse_module(runtime qfuse::qdq qfuse::kernels Eigen3::Eigen)
 qfuse_module(calibrate qfuse::runtime qfuse::kernels)
 qfuse_module(compare qfuse::runtime)
-qfuse_module(api qfuse::io qfuse::image qfuse::calibrate qfuse::compare)
+qfuse_module(api qfuse::io qfuse::image qfuse::calibrate qfuse::compare nlohmann_json::nlohmann_json)
 add_library(qfuse::qfuse ALIAS qfuse_api)
 target_compile_definitions(qfuse_api PRIVATE QFUSE_VERSION="${PROJECT_VERSION}")
 

@@ -1,8 +1,15 @@
 #pragma once
 
-#include "qfuse/compare.h"
+#include "qfuse/outcome.h"
 
 namespace qfuse {
+
+enum class Mode {
+  automatic,   // calibrated with data, and dynamic without
+  calibrated,  // static: activations have fixed 8-bit parameters
+  dynamic,     // the inputs of MatMul, Gemm and LSTM are quantized at run time
+  weights,     // activations stay float
+};
 
 enum class Format {
   qdq,         // float ops between QuantizeLinear and DequantizeLinear, with integer weights
@@ -13,8 +20,16 @@ enum class Format {
 /// How an activation's range is chosen from the values that calibration saw.
 enum class Method { automatic, minmax, mse, entropy, percentile };
 
+enum class Effort {
+  fast,    // one pass, and weights rounded to nearest
+  normal,  // also equalizes channels, and fits weights and biases to the data
+  best,    // also fits on more data, and searches longer
+};
+
 struct QuantizeOptions {
+  Mode mode = Mode::automatic;
   Format format = Format::qdq;
+  Effort effort = Effort::normal;
   Method method = Method::automatic;
   /// For Method::percentile: the share of values that each end of the range must hold.
   double percentile = 99.999;
@@ -24,55 +39,77 @@ struct QuantizeOptions {
   bool symmetric = false;
   /// Keeps activations within 0..127, as PyTorch does for x86. Only for asymmetric uint8.
   bool reduce_range = false;
-  /// int8 (symmetric, and unable to saturate) or uint8 (asymmetric).
+  /// int8 (symmetric, and unable to saturate), uint8 (asymmetric) or int4, which raises the opset to 21.
   ElementType weights = ElementType::int8;
+  /// One scale for a whole weight, and not one for each output channel.
+  bool per_tensor_weights = false;
+  /// Keeps int8 weights within -63..63.
+  bool seven_bit_weights = false;
+  /// For Mode::weights: a matrix has a scale for each block of this many inputs. Without it, int4 takes 32.
+  std::optional<int> block_size;
   /// The newest opset that the result may use; at least 10. Below 13, a weight has one scale for all channels.
   std::optional<int> max_opset;
   /// Makes the graph's float32 inputs and outputs 8-bit. The report has their parameters.
   bool integer_io = false;
+
+  /// If there are any, all other nodes stay float.
+  std::vector<NodeSelector> include;
+  /// Of two that set the same thing, the later wins.
+  std::vector<NodeRule> nodes;
+  std::vector<TensorRule> tensors;
+
+  /// What every output must keep, in dB. Without it the guard aims at 20, and only 10 is required.
+  std::optional<double> min_sqnr;
+  /// The share of the products, from 0 to 1, that the guard must leave on integer kernels.
+  double min_integer = 0.5;
+  /// By what share 4-bit weights may grow, as sensitive layers get 8 bits. Default: 0.07 in Mode::weights, else 0.25.
+  std::optional<double> max_growth;
+  /// How much of the score may be lost. The score is `metric`, or else top-1 accuracy in percent on `labels`.
+  std::optional<double> max_drop;
+  /// The class of each row of the first output, over all samples.
+  std::vector<std::int64_t> labels;
+  /// Higher is better. It is called for the float model, and for each model that the guard tries.
+  std::function<double(const Model&)> metric;
+
   RunOptions run;
   Progress progress;
 };
 
-struct FloatNode {
-  std::string name;
-  std::string op;
-  std::string reason;
-};
+/// Adds the rules in a JSON file to `options`. docs/control.md has the format.
+void read_config(const std::filesystem::path& path, QuantizeOptions& options);
 
-/// An 8-bit graph input or output: real = (integer - zero_point) * scale.
-struct IntegerPort {
-  std::string name;
-  bool is_input = false;
-  ElementType type = ElementType::uint8;
-  float scale = 1;
-  int zero_point = 0;
-};
+/// All that a job decided, which gives the same model again without data. It never changes, so copies are cheap.
+class Plan {
+ public:
+  static Plan load(const std::filesystem::path& path);
 
-struct QuantizeReport {
-  std::size_t samples = 0;
-  std::uint64_t float_bytes = 0;
-  std::uint64_t quantized_bytes = 0;
-  int opset = 0;
-  /// Against the float model, on the first `measured_samples` of the calibration data.
-  std::vector<OutputError> outputs;
-  std::size_t measured_samples = 0;
-  /// The products (Conv, ConvTranspose, Gemm, MatMul) that got 8-bit weights.
-  std::size_t quantized_products = 0;
-  /// The share, from 0 to 1, of their multiply-adds and all others' that ran on integers in qfuse's executor.
-  double integer_share = 0;
-  std::vector<FloatNode> float_nodes;
-  std::vector<IntegerPort> integer_ports;
-  std::vector<std::string> warnings;
+  /// As JSON, which may be edited. Replaces the file whole or not at all.
+  void save(const std::filesystem::path& path) const;
+
+ private:
+  friend struct PlanAccess;
+  struct Contents;
+
+  explicit Plan(std::shared_ptr<const Contents> contents) : contents_(std::move(contents)) {}
+
+  std::shared_ptr<const Contents> contents_;
 };
 
 struct QuantizeResult {
   Model model;
   QuantizeReport report;
+  Plan plan;
 };
 
 /// Calibrates on `data`, which it reads once, in memory that does not grow with the number of samples.
+/// A model that misses the quality bar is returned all the same: see QuantizeReport::acceptable.
 QuantizeResult quantize(const Model& model, DataSource& data, const QuantizeOptions& options = {});
+
+/// Without data: dynamic or weights only, rounded to nearest, and not measured.
+QuantizeResult quantize(const Model& model, const QuantizeOptions& options = {});
+
+/// Throws InputError if the plan was made for another model.
+QuantizeResult apply_plan(const Model& model, const Plan& plan, Format format = Format::qdq);
 
 /// Rewrites a model that any tool has quantized, or trained with fake quantization, in another format. It needs no
 /// data, leaves ops that it does not know as they are, and changes no op's result by more than one step.

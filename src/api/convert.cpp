@@ -9,7 +9,7 @@
 #include "qdq/fusion.h"
 #include "qdq/import.h"
 #include "qdq/quantizer_nodes.h"
-#include "qdq/shields.h"
+
 #include "qdq/stored_once.h"
 #include "qfuse/qfuse.h"
 #include "runtime/fold_constants.h"
@@ -65,7 +65,7 @@ Model convert(const Model& model, Format format) {
   } catch (...) {
     rethrow_in(ModelAccess::name(model));
   }
-  ir::rewrite(result, {qdq::untranspose_weight, qdq::shield_weight_only_result});
+
   apply_format(result, format, result.opset());
   if (const auto half = ir::stored_half_type(ModelAccess::ir(model))) ir::narrow_constants(result, *half);
   qdq::store_constants_once(result);

@@ -21,4 +21,13 @@ struct ModelAccess {
   }
 };
 
+/// For steps whose errors are the model's, and not the data's.
+inline void on_model(const Model& model, FunctionRef<void()> step) {
+  try {
+    step();
+  } catch (...) {
+    rethrow_in(ModelAccess::name(model));
+  }
+}
+
 }  // namespace qfuse

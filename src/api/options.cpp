@@ -2,6 +2,7 @@
 
 #include "core/element_type.h"
 #include "kernels/isa.h"
+#include "qdq/blocked.h"
 
 namespace qfuse {
 
@@ -13,14 +14,83 @@ void check(const RunOptions& options) {
   kernels::find_isa(options.isa);
 }
 
-void check(const QuantizeOptions& options) {
+namespace {
+
+void check_weight_type(ElementType type, const QuantizeOptions& options) {
+  if (!is_8_bit(type) && type != ElementType::int4)
+    fail_unsupported("weights: expected int8, uint8 or int4, found {}", type);
+  if (options.activations == ElementType::int8 && type == ElementType::uint8)
+    fail_input("weights: runtimes have no kernel for uint8 weights with int8 activations");
+  if (type == ElementType::int4 && options.max_opset && *options.max_opset < qdq::kFirstBlockedOpset)
+    fail_input("opset: int4 weights need {} or more", qdq::kFirstBlockedOpset);
+}
+
+void check_weights(const QuantizeOptions& options) {
+  check_weight_type(options.weights, options);
+  for (const NodeRule& rule : options.nodes) check_weight_type(rule.weights.value_or(options.weights), options);
+  if (options.weights == ElementType::int4 && options.mode == Mode::dynamic)
+    fail_input("weights: int4 needs data, or --mode weights");
+  if (options.seven_bit_weights && (options.weights != ElementType::int8 || options.block_size))
+    fail_input("seven-bit-weights: it needs int8 weights without blocks");
+  if (!options.block_size) return;
+  if (options.mode != Mode::weights || options.per_tensor_weights)
+    fail_input("block-size: it needs --mode weights, and no --per-tensor-weights");
+  if (!qdq::is_packable_block_size(*options.block_size))
+    fail_input("block-size: expected 16, 32, 64, 128 or 256, found {}", *options.block_size);
+  if (options.max_opset && *options.max_opset < qdq::kFirstBlockedOpset)
+    fail_input("opset: blocks need {} or more", qdq::kFirstBlockedOpset);
+}
+
+void check_mode(const QuantizeOptions& options, bool has_data) {
+  if (options.mode == Mode::calibrated) {
+    if (!has_data) fail_input("mode: static needs data");
+    return;
+  }
+  for (const auto& [name, is_set] : {std::pair{"method", options.method != Method::automatic},
+                                     {"activations", options.activations != ElementType::uint8},
+                                     {"symmetric", options.symmetric},
+                                     {"reduce-range", options.reduce_range},
+                                     {"integer-io", options.integer_io},
+                                     {"tensors", !options.tensors.empty()}}) {
+    if (is_set) fail_input("{}: it needs static mode, with data", name);
+  }
+  if (options.mode != Mode::dynamic) return;
+  if (options.format == Format::fake_quant) fail_input("format: dynamic quantization has no fake-quant form");
+  if (options.max_opset == 10) fail_input("opset: dynamic quantization needs 11 or more");
+}
+
+void check_guard(const QuantizeOptions& options, bool has_data) {
+  for (const auto& [name, is_set] : {std::pair{"min-sqnr", options.min_sqnr.has_value()},
+                                     {"max-drop", options.max_drop.has_value()},
+                                     {"min-integer", options.min_integer != QuantizeOptions{}.min_integer},
+                                     {"max-growth", options.max_growth.has_value()},
+                                     {"effort best", options.effort == Effort::best}}) {
+    if (is_set && !has_data) fail_input("{}: it needs data", name);
+  }
+  if (!std::isfinite(options.min_sqnr.value_or(0))) fail_input("min-sqnr: expected a finite number");
+  if (!(options.min_integer >= 0 && options.min_integer <= 1))
+    fail_input("min-integer: expected a share from 0 to 1, found {}", options.min_integer);
+  if (!(options.max_growth.value_or(0) >= 0)) fail_input("max-growth: expected a share of 0 or more");
+  if (options.max_growth && options.weights != ElementType::int4) fail_input("max-growth: it needs int4 weights");
+  if (!(options.max_drop.value_or(0) >= 0)) fail_input("max-drop: expected a number of 0 or more");
+  const int scores = (options.labels.empty() ? 0 : 1) + (options.metric ? 1 : 0);
+  if (options.max_drop && scores != 1) fail_input("max-drop: it needs either labels or a metric");
+  if (!options.max_drop && scores > 0) fail_input("labels and a metric serve only max-drop, which is not set");
+  for (const TensorRule& rule : options.tensors) {
+    if (!(rule.min < rule.max && std::isfinite(rule.max - rule.min)))
+      fail_input("tensor \"{}\": expected a finite min under its max", rule.name);
+  }
+}
+
+}  // namespace
+
+void check(const QuantizeOptions& options, bool has_data) {
   check(options.run);
+  check_mode(options, has_data);
+  check_weights(options);
+  check_guard(options, has_data);
   if (!is_8_bit(options.activations))
     fail_unsupported("activations: expected uint8 or int8, found {}", options.activations);
-  if (!is_8_bit(options.weights)) fail_unsupported("weights: expected int8 or uint8, found {}", options.weights);
-  if (options.activations == ElementType::int8 && options.weights == ElementType::uint8) {
-    fail_input("weights: runtimes have no kernel for uint8 weights with int8 activations");
-  }
   if (options.reduce_range && (options.symmetric || options.activations != ElementType::uint8 || options.integer_io)) {
     fail_input("reduce-range: it needs asymmetric uint8 activations, and float inputs and outputs");
   }

@@ -6,6 +6,8 @@
 namespace qfuse {
 
 void check(const RunOptions& options);
-void check(const QuantizeOptions& options);
+
+/// The mode must be settled.
+void check(const QuantizeOptions& options, bool has_data);
 
 }  // namespace qfuse

@@ -2,6 +2,7 @@
 
 #include "io/functions.h"
 #include "io/onnx_file.h"
+#include "qdq/blocked.h"
 #include "qdq/export.h"
 #include "qdq/fusion.h"
 #include "qdq/shields.h"
@@ -33,8 +34,11 @@ void apply_format(ir::Model& model, Format format, std::int64_t opset) {
   constexpr std::int64_t kFirstOpsetWithIntegerMaxPool = 12;
   if (format == Format::qoperator)
     ir::rewrite(model, {opset < kFirstOpsetWithIntegerMaxPool ? fuse_except_max_pool : qdq::fuse_group});
+  if (format == Format::qoperator) ir::rewrite(model, {qdq::pack_weight});
+  ir::rewrite(model, {qdq::untranspose_weight, qdq::shield_weight_only_result});
   if (format == Format::fake_quant) ir::rewrite(model, {qdq::fake_quantize_constant});
-  ir::rewrite(model, {qdq::shield_float_pool, qdq::shield_float_clamp, qdq::shield_float_result});
+  ir::rewrite(model,
+              {qdq::shield_float_pool, qdq::shield_float_clamp, qdq::shield_float_result, qdq::shield_float_weight});
 }
 
 }  // namespace qfuse

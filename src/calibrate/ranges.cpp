@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "calibrate/tune.h"
+
 namespace qfuse::calibrate {
 namespace {
 
@@ -57,6 +59,41 @@ std::vector<double> clipping_errors(Bins first, const Bins& last) {
   return errors;
 }
 
+/// The best window that lies within `whole` and holds `kept`.
+Window least_error_window(std::span<const double> bins, Window whole, Window kept, Scheme scheme,
+                          double clipping_weight) {
+  const std::vector<double> below = clipping_errors(bins.begin(), bins.end()),
+                            above = clipping_errors(bins.rbegin(), bins.rend());
+  const double count = std::reduce(bins.begin(), bins.end());
+  Window best = whole;
+  double least = std::numeric_limits<double>::infinity();
+  const auto consider = [&](Window window) {
+    const double step = step_of(window, scheme);
+    const double error =
+        count * step * step / 12 + clipping_weight * (below[window.begin] + above[Statistics::kBins - window.end]);
+    if (window.begin == window.end || window.begin > kept.begin || window.end < kept.end || error >= least) return;
+    least = error;
+    best = window;
+  };
+  for (int reach = reach_of(whole); reach > 0; --reach) consider(within(whole, reach));
+  // The two ends hardly affect each other, so a few rounds of moving one at a time find the minimum.
+  for (int round = 0; round < 3 && !scheme.symmetric; ++round) {
+    for (int begin = whole.begin; begin <= kZeroEdge; ++begin) consider({begin, best.end});
+    for (int end = whole.end; end >= kZeroEdge; --end) consider({best.begin, end});
+  }
+  return best;
+}
+
+/// As the pixels of an 8-bit picture have: many values, in at most 256 places that lie apart.
+bool has_few_levels(const Statistics& statistics) {
+  const auto bins = statistics.bins();
+  const auto levels =
+      static_cast<std::uint64_t>(std::ranges::count_if(bins, [](std::uint64_t count) { return count > 0; }));
+  const auto neighbours =
+      std::ranges::adjacent_find(bins, [](std::uint64_t a, std::uint64_t b) { return a > 0 && b > 0; });
+  return levels <= 256 && neighbours == bins.end() && std::reduce(bins.begin(), bins.end()) > 16 * levels;
+}
+
 double divergence(std::span<const std::uint64_t> bins, Window window, double step) {
   std::vector<double> clipped(bins.begin() + window.begin, bins.begin() + window.end);
   const double inside = std::reduce(clipped.begin(), clipped.end());
@@ -101,29 +138,43 @@ Range percentile_range(const Statistics& statistics, double percentile) {
   return range_of(statistics, window.begin == window.end ? whole : window);
 }
 
-Range least_error_range(const Statistics& statistics, Scheme scheme, double clipping_weight) {
-  const auto bins = statistics.bins();
-  const std::vector<double> below = clipping_errors(bins.begin(), bins.end()),
-                            above = clipping_errors(bins.rbegin(), bins.rend());
-  const auto count = static_cast<double>(std::reduce(bins.begin(), bins.end()));
-  const Window whole = occupied(statistics);
-  Window best = whole;
-  double least = std::numeric_limits<double>::infinity();
-  const auto consider = [&](Window window) {
-    const double step = step_of(window, scheme);
-    const double error =
-        count * step * step / 12 + clipping_weight * (below[window.begin] + above[Statistics::kBins - window.end]);
-    if (window.begin == window.end || error >= least) return;
-    least = error;
-    best = window;
-  };
-  for (int reach = reach_of(whole); reach > 0; --reach) consider(within(whole, reach));
-  // The two ends hardly affect each other, so a few rounds of moving one at a time find the minimum.
-  for (int round = 0; round < 3 && !scheme.symmetric; ++round) {
-    for (int begin = whole.begin; begin <= kZeroEdge; ++begin) consider({begin, best.end});
-    for (int end = whole.end; end >= kZeroEdge; --end) consider({best.begin, end});
+Range least_error_range(const Statistics& statistics, Scheme scheme) {
+  const std::vector<double> bins(statistics.bins().begin(), statistics.bins().end());
+  return range_of(statistics, least_error_window(bins, occupied(statistics), {kZeroEdge, kZeroEdge}, scheme, 1));
+}
+
+Range least_damage_range(const Statistics& statistics, Scheme scheme, const Stakes& stakes) {
+  const Range bounds = statistics.bounds();
+  const Range relevant{std::max(bounds.min, std::min(stakes.relevant.min, 0.0F)),
+                       std::min(bounds.max, std::max(stakes.relevant.max, 0.0F))};
+  if (has_few_levels(statistics) && relevant == bounds) return bounds;
+  const double width = statistics.edge(kZeroEdge + 1);
+  Window whole = occupied(statistics);
+  whole.begin = std::clamp(kZeroEdge + static_cast<int>(std::floor(relevant.min / width)), whole.begin, kZeroEdge);
+  whole.end = std::clamp(kZeroEdge + static_cast<int>(std::ceil(relevant.max / width)), kZeroEdge, whole.end);
+  std::vector<double> bins = stakes.bins;
+  std::fill(bins.begin(), bins.begin() + whole.begin, 0);
+  std::fill(bins.begin() + whole.end, bins.end(), 0);
+  const Window kept{stakes.keep_bottom ? whole.begin : kZeroEdge, stakes.keep_top ? whole.end : kZeroEdge};
+  // Rounding errors average out in the next layer. Clipping errors all point one way, and come in patches.
+  static const double kClippingWeight = tune("ACLIP", 4);
+  const Range range = range_of(statistics, least_error_window(bins, whole, kept, scheme, kClippingWeight));
+  return {std::max(range.min, relevant.min), std::min(range.max, relevant.max)};
+}
+
+double damage_of(const Statistics& statistics, const QuantParams& params, const Stakes& stakes) {
+  const double step = params.scale(), width = statistics.edge(kZeroEdge + 1);
+  const bool few_levels = has_few_levels(statistics);
+  double damage = 0;
+  for (int bin = 0; bin < Statistics::kBins; ++bin) {
+    const auto value = static_cast<float>(statistics.centre(bin));
+    if (stakes.bins[bin] == 0 || value < stakes.relevant.min || value > stakes.relevant.max) continue;
+    const double miss = std::abs(value - (params.quantize(value) - params.zero_point()) * step);
+    const double error = few_levels ? std::max(miss - width / 2, 0.0) : miss;
+    // A bin that is about as wide as a step cannot tell where its values lie.
+    damage += stakes.bins[bin] * (step < 4 * width && miss <= step ? step * step / 12 : error * error);
   }
-  return range_of(statistics, best);
+  return damage;
 }
 
 Range entropy_range(const Statistics& statistics, Scheme scheme) {

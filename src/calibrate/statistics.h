@@ -1,6 +1,7 @@
 #pragma once
 
 #include <limits>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -31,6 +32,7 @@ class Statistics {
 
   /// Where a bin starts.
   double edge(int bin) const;
+  double centre(int bin) const { return (edge(bin) + edge(bin + 1)) / 2; }
 
   bool operator==(const Statistics&) const = default;
 

@@ -1,6 +1,9 @@
 #include "calibrate/weights.h"
 
+#include "calibrate/block_scales.h"
+#include "calibrate/tune.h"
 #include "core/convert.h"
+#include "core/element_type.h"
 #include "core/pair_rule.h"
 #include "core/shape.h"
 #include "core/strided.h"
@@ -11,48 +14,35 @@ namespace {
 /// Half of int32's range. The other half is left for the sum of products that is added to the bias.
 constexpr double kLargestBias = 1 << 30;
 
-/// The weight as one row per channel, each in the order in which ONNX Runtime's kernels walk it.
-struct Filters {
-  Tensor rows;
-  /// Neighbours (2i, 2i + 1) within each stretch of this length are added in 16 bits. 1 where none are.
+/// The weights that share a scale.
+struct Channel {
+  std::span<const float> weights;
+  std::span<const float> importances;  // empty if all are equal
   std::int64_t paired_length;
+  IntegerRange limits;
+
+  float importance(std::size_t index) const { return importances.empty() ? 1 : importances[index]; }
+
+  template <class Visit>
+  void for_each_pair(Visit visit) const {
+    for (std::int64_t start = 0; paired_length > 1 && start < std::ssize(weights); start += paired_length) {
+      for (std::int64_t i = start; i + 1 < start + paired_length; i += 2) visit(weights[i], weights[i + 1], i);
+    }
+  }
 };
 
-Filters filters_of(const qdq::Product& product) {
-  const Tensor& weight = product.weight();
-  const Shape& shape = weight.shape();
-  const auto axis = static_cast<std::int64_t>(product.layout.axis);
-  Shape order = all_axes(weight.rank());
-  std::rotate(order.begin(), order.begin() + axis, order.begin() + axis + 1);
-  std::int64_t paired_length = 1;  // a ConvTranspose runs in float there
-  if (product.node->is("Conv")) {
-    std::rotate(order.begin() + 1, order.begin() + 2, order.end());
-    const bool depthwise = shape[1] == 1 && shape[0] > 1 && shape[0] == product.node->integer("group", 1);
-    paired_length = depthwise ? 1 : element_count(shape, 1, shape.size());
-  } else if (!product.node->is("ConvTranspose")) {
-    paired_length = shape[order.back()];
-  }
-  return {transposed(weight, order), paired_length};
-}
-
-template <class Visit>
-void for_each_pair(std::span<const float> weights, std::int64_t paired_length, Visit visit) {
-  for (std::int64_t start = 0; start < std::ssize(weights); start += paired_length) {
-    for (std::int64_t i = start; i + 1 < start + paired_length; i += 2) visit(weights[i], weights[i + 1]);
-  }
-}
-
-float symmetric_scale(std::span<const float> weights, std::int64_t paired_length, float least) {
-  const auto [low, high] = std::ranges::minmax(weights);
-  float scale = std::max(least, std::max(-low, high) / 127);
-  for_each_pair(weights, paired_length, [&](float a, float b) {
+float safe_scale(const Channel& channel, float least) {
+  const auto [low, high] = std::ranges::minmax(channel.weights);
+  float scale =
+      std::max({least, low / static_cast<float>(channel.limits.min), high / static_cast<float>(channel.limits.max)});
+  channel.for_each_pair([&](float a, float b, std::int64_t) {
     scale = std::max(scale, std::abs(a / kLargestPairSum + b / kLargestPairSum));
   });
   // Two near-ties can both round up, and pass the limit together.
   for (bool safe = false; !safe;) {
     safe = true;
     const auto rounded = [&](float weight) { return quantize_value(weight, scale, 0, {-128, 127}); };
-    for_each_pair(weights, paired_length, [&](float a, float b) {
+    channel.for_each_pair([&](float a, float b, std::int64_t) {
       if (std::abs(a + b) > scale * (kLargestPairSum - 1)) safe = safe && obeys_pair_rule(rounded(a), rounded(b));
     });
     if (!safe) scale *= 1.0001F;
@@ -60,55 +50,124 @@ float symmetric_scale(std::span<const float> weights, std::int64_t paired_length
   return scale;
 }
 
-void add_channel(QuantParams& params, std::span<const float> weights, std::int64_t paired_length, float least_scale) {
+/// The scale, from `least` to `safe`, with the least expected error of rounding and clipping.
+float clipping_scale(const Channel& channel, float least, float safe) {
+  /// A weight or a pair, which clips at any scale under `scale` by `steps` times the difference.
+  struct Limit {
+    double scale;
+    double cost;  // importance times steps squared
+  };
+  least = std::max(least, safe * (channel.limits.max > 7 ? 0.5F : 0.2F));
+  std::vector<Limit> limits;
+  const auto add = [&](float magnitude, int steps, float importance) {
+    const float scale = magnitude / static_cast<float>(steps);
+    if (scale > least) limits.push_back({scale, static_cast<double>(importance) * steps * steps});
+  };
+  double total = 0;
+  for (std::size_t i = 0; i < channel.weights.size(); ++i) {
+    total += channel.importance(i);
+    add(channel.weights[i], channel.weights[i] < 0 ? channel.limits.min : channel.limits.max, channel.importance(i));
+  }
+  channel.for_each_pair([&](float a, float b, std::int64_t i) {
+    add(std::abs(a + b), kLargestPairSum, std::min(channel.importance(i), channel.importance(i + 1)));
+  });
+  // The error is a quadratic between neighbouring limits, so going down them finds its minimum.
+  std::ranges::sort(limits, std::greater(), &Limit::scale);
+  static const double gamma = tune("WCLIP", 1);
+  double pull = 0, stiffness = total / 12 / gamma, best = safe;
+  for (const Limit& limit : limits) {
+    if (pull >= limit.scale * stiffness && pull > 0) break;
+    pull += limit.cost * limit.scale;
+    stiffness += limit.cost;
+    if (stiffness > 0) best = pull / stiffness;
+  }
+  return std::clamp(static_cast<float>(best), std::min(least, safe), safe);
+}
+
+void add_channel(QuantParams& params, const Channel& channel, float least_scale) {
   // With neither weights nor a bias any scale is exact. An ordinary one is kinder to other tools.
-  const bool empty = least_scale == 0 && std::ranges::all_of(weights, [](float weight) { return weight == 0; });
+  const bool empty = least_scale == 0 && std::ranges::all_of(channel.weights, [](float weight) { return weight == 0; });
   least_scale = empty ? 1 : std::max(least_scale, kSmallestScale);
-  if (params.type == ElementType::int8) {
-    params.scales.push_back(symmetric_scale(weights, paired_length, least_scale));
+  if (params.type != ElementType::uint8) {
+    const float safe = safe_scale(channel, least_scale);
+    const bool may_clip = !channel.importances.empty() || params.type == ElementType::int4;
+    params.scales.push_back(may_clip ? clipping_scale(channel, least_scale, safe) : safe);
     params.zero_points.push_back(0);
     return;
   }
-  const auto [low, high] = std::ranges::minmax(weights);
+  const auto [low, high] = std::ranges::minmax(channel.weights);
   const float floor = std::min(low, 0.0F);
-  const QuantParams channel = params_for_range({floor, std::max(high, floor + least_scale * 255)}, {params.type});
-  params.scales.push_back(channel.scale());
-  params.zero_points.push_back(channel.zero_point());
+  const QuantParams range = params_for_range({floor, std::max(high, floor + least_scale * 255)}, {params.type});
+  params.scales.push_back(range.scale());
+  params.zero_points.push_back(range.zero_point());
 }
 
 }  // namespace
 
-qdq::ProductPlan quantize_product(const qdq::Product& product, float input_scale, WeightScheme scheme) {
+IntegerRange WeightScheme::limits() const {
+  if (type != ElementType::int8) return limits_of(type);
+  return seven_bits ? IntegerRange{-63, 63} : IntegerRange{-127, 127};
+}
+
+qdq::BlockFormat WeightScheme::block_format() const {
+  return {.bits = bits_of(type), .block_size = block_size, .zero_points = type != ElementType::int8};
+}
+
+Filters::Filters(const qdq::Product& product) : order_(all_axes(product.weight().rank())) {
+  const Shape& shape = product.weight().shape();
+  const auto axis = static_cast<std::int64_t>(product.layout.axis);
+  std::rotate(order_.begin(), order_.begin() + axis, order_.begin() + axis + 1);
+  if (product.node->is("Conv")) {
+    std::rotate(order_.begin() + 1, order_.begin() + 2, order_.end());
+    const bool depthwise = shape[1] == 1 && shape[0] > 1 && shape[0] == product.groups();
+    paired_length_ = depthwise ? 1 : element_count(shape, 1, shape.size());
+  } else if (product.is_matrix()) {  // a ConvTranspose runs in float there
+    paired_length_ = shape[order_.back()];
+  }
+  rows_ = transposed(product.weight(), order_);
+}
+
+Tensor Filters::restored(const Tensor& rows) const {
+  Shape inverse(order_.size());
+  for (std::int64_t axis = 0; axis < std::ssize(order_); ++axis) inverse[order_[axis]] = axis;
+  return transposed(rows.reshaped(rows_.shape()), inverse);
+}
+
+QuantParams weight_grid(const qdq::Product& product, const Filters& filters, WeightScheme scheme,
+                        std::span<const float> importances) {
+  const std::optional<float> input_scale = qdq::input_scale_of(product);
   const Tensor& weight = product.weight();
-  const Tensor* bias = product.bias ? product.bias->node->constant_input(product.bias->index) : nullptr;
   // Runtimes take a vector of scales only for a single matrix.
   const bool per_channel = scheme.per_channel && !(product.node->is("MatMul") && weight.rank() > 2);
-  const std::size_t count = per_channel ? weight.shape()[product.layout.axis] : 1;
+  const std::size_t count = per_channel ? weight.shape()[product.layout.axis] : 1, length = weight.size() / count;
 
   // The groups of a ConvTranspose share their scales, so output channel c has scale c % count.
   std::vector<float> least_scales(count);
-  for (std::size_t channel = 0; bias && channel < bias->size(); ++channel) {
-    const double needed = std::abs(bias->values<float>()[channel]) / (input_scale * kLargestBias);
+  const Tensor* bias = product.bias_values();
+  for (std::size_t channel = 0; input_scale && bias && channel < bias->size(); ++channel) {
+    const double needed = std::abs(bias->values<float>()[channel]) / (*input_scale * kLargestBias);
     least_scales[channel % count] = std::max(least_scales[channel % count], static_cast<float>(needed));
   }
 
-  const Filters filters = filters_of(product);
-  const std::size_t length = weight.size() / count;
   QuantParams params{.type = scheme.type, .axis = count > 1 ? static_cast<std::int64_t>(product.layout.axis) : 0};
+  const bool paired = scheme.type == ElementType::int8 && tune("PAIRS", 1) > 0;
   for (std::size_t i = 0; i < count; ++i) {
-    add_channel(params, filters.rows.values<float>().subspan(i * length, length), filters.paired_length,
-                least_scales[i]);
+    Channel channel{filters.rows().values<float>().subspan(i * length, length),
+                    {},
+                    paired ? filters.paired_length() : 1,
+                    scheme.limits()};
+    if (per_channel && !importances.empty())
+      channel.importances = importances.subspan(i / (count / product.groups()) * length, length);
+    add_channel(params, channel, least_scales[i]);
   }
-  qdq::ProductPlan plan{.weight = {quantized(weight, params), params}};
-  if (!bias) return plan;
+  return params;
+}
 
-  QuantParams bias_params{.type = ElementType::int32};
-  for (std::size_t channel = 0; channel < (count > 1 ? bias->size() : 1); ++channel) {
-    bias_params.scales.push_back(input_scale * params.scale(channel % count));
-    bias_params.zero_points.push_back(0);
-  }
-  plan.bias = {quantized(*bias, bias_params), bias_params};
-  return plan;
+qdq::ProductPlan round_to_nearest(const kernels::Context& context, const qdq::Product& product, WeightScheme scheme) {
+  if (scheme.block_size > 0)
+    return {encode_blocks(context, product.weight(), product.layout.axis, scheme.block_format())};
+  const QuantParams params = weight_grid(product, Filters(product), scheme);
+  return {qdq::QuantizedConstant{quantized(product.weight(), params), params}};
 }
 
 }  // namespace qfuse::calibrate

@@ -29,39 +29,10 @@ const char* constant_obstacle(const Tensor& constant) {
   return ordinary ? nullptr : "a constant is as large as a mask";
 }
 
-/// A MatMul on more than two axes has no Gemm form, so its bias stays in an Add.
-std::optional<ir::Use> bias_add_of(const ir::Node& product, const ir::WeightLayout& layout) {
-  const ir::Node* add = product.is("MatMul") ? product.output()->sole_consumer() : nullptr;
-  if (!add || !add->is("Add")) return std::nullopt;
-  const std::size_t index = add->input(0) == product.output() ? 1 : 0;
-  const Tensor* bias = ir::float_constant(*add, index);
-  if (!bias || bias->shape() != Shape{layout.channels} || !all_finite(*bias)) return std::nullopt;
-  return ir::Use{add, index};
-}
-
-/// The product, or why it stays float.
-std::variant<Product, std::string> match_product(const ir::Node& node) {
-  const Tensor* weight = node.constant_input(1);
-  if (dequantize_of(node.input(1))) return "its second operand is quantized already, but its first is not";
-  if (!weight)
-    return node.constant_input(0) ? "its constant is on the left of an operand of unknown rank"
-                                  : "it has no constant weight";
-  if (weight->type() != ElementType::float32) return text("its weight is {}, not float32", weight->type());
-  if (weight->size() == 0) return "its weight is empty";
-  const std::optional<ir::WeightLayout> layout = ir::weight_layout(node, weight->shape());
-  if (!layout) return "its weight has no axis of output channels";
-  if (!all_finite(*weight))
-    fail_input("{}: its weight \"{}\" holds NaN or infinity", node.label(), node.input(1)->name());
-  if (!node.input(2)) return Product{&node, *layout, bias_add_of(node, *layout)};
-  const Tensor* bias = ir::float_constant(node, 2);
-  if (!bias || bias->shape() != Shape{layout->channels}) return "its bias is not a constant with one value per channel";
-  if (!all_finite(*bias)) return "its bias is not finite";
-  return Product{&node, *layout, ir::Use{&node, 2}};
-}
-
 class Placer {
  public:
-  Placer(const ir::Graph& graph, bool integer_io) : graph_(graph), integer_io_(integer_io) {}
+  Placer(const ir::Graph& graph, bool integer_io, const Choices& choices)
+      : graph_(graph), integer_io_(integer_io), choices_(choices) {}
 
   Placement run() && {
     ir::for_each_node(graph_, [&](const ir::Node& node) { find_candidate(node); });
@@ -98,10 +69,13 @@ class Placer {
       already_quantized_.insert(&node);
     } else if (const char* obstacle = spec->obstacle_for(node)) {
       reasons_[&node] = obstacle;
-    } else if (spec->role == Role::bridge) {
-      bridges_.push_back(&node);
     } else if (spec->role == Role::product) {
       add_product(node, *spec);
+    } else if (const NodeChoice choice = choice_for(choices_, node.display_name());
+               choice.treatment != Treatment::integer) {
+      reasons_[&node] = choice.reason;
+    } else if (spec->role == Role::bridge) {
+      bridges_.push_back(&node);
     } else {
       const auto inputs = spec->inputs_of(node);
       Candidate& candidate = candidates_.emplace_back(Candidate{&node, spec, {inputs.begin(), inputs.end()}});
@@ -122,7 +96,18 @@ class Placer {
       reasons_[&node] = std::move(*reason);
       return;
     }
-    const Product& product = placement_.products.emplace_back(std::get<Product>(match));
+    Product& product = std::get<Product>(match);
+    const NodeChoice choice = choice_for(choices_, node.display_name());
+    product.treatment = choice.treatment;
+    if (choice.treatment != Treatment::excluded) placement_.products.push_back(product);
+    if (is_dynamic(choice.treatment)) {
+      already_quantized_.insert(&node);
+      if (product.bias) already_quantized_.insert(product.bias->node);
+    }
+    if (choice.treatment != Treatment::integer) {
+      reasons_[&node] = choice.reason;
+      return;
+    }
     candidates_.push_back({&node, &spec, {&product.input()}, {&product.output()}});
     if (product.bias) placement_.integer_nodes.insert(product.bias->node);
     available_.insert(&product.input());
@@ -274,6 +259,7 @@ class Placer {
 
   const ir::Graph& graph_;
   bool integer_io_;
+  const Choices& choices_;
   Placement placement_;
   std::vector<Candidate> candidates_;
   std::vector<const ir::Node*> bridges_;
@@ -295,21 +281,8 @@ std::vector<std::string> Placement::observed_values() const {
   return names;
 }
 
-void Placement::leave_in_float(FunctionRef<bool(const ir::Graph&)> chosen, const ir::Graph& main,
-                               const std::string& reason) {
-  std::unordered_set<const ir::Value*> inside;
-  ir::for_each_node(main, [&](const ir::Node& node) {
-    for (const auto& [name, subgraph] : node.subgraphs()) {
-      if (chosen(*subgraph)) inside.insert(subgraph->inputs().begin(), subgraph->inputs().end());
-    }
-    if (!chosen(node.graph())) return;
-    inside.insert(node.outputs().begin(), node.outputs().end());
-    if (integer_nodes.erase(&node) > 0) float_nodes.push_back({&node, reason});
-  });
-  std::erase_if(products, [&](const Product& product) { return chosen(product.node->graph()); });
-  std::erase_if(quantizers, [&](const Quantizer& quantizer) { return inside.contains(quantizer.value); });
+Placement place_quantizers(const ir::Graph& graph, bool integer_io, const Choices& choices) {
+  return Placer(graph, integer_io, choices).run();
 }
-
-Placement place_quantizers(const ir::Graph& graph, bool integer_io) { return Placer(graph, integer_io).run(); }
 
 }  // namespace qfuse::qdq

@@ -1,25 +1,15 @@
 // Decides which nodes run on integers and which values are quantized. It sees structure only, no data.
 //
-// Every product with a constant weight is quantized. Another op with a table row joins in when its inputs are 8-bit
-// anyway and its result flows into a product; anywhere else, rounding it would cost accuracy and gain nothing.
+// Unless it is chosen otherwise, every product with a constant weight is quantized. Another op with a table row joins
+// in when its inputs are 8-bit anyway and its result flows into a product; anywhere else, rounding it would cost
+// accuracy and gain nothing.
 #pragma once
 
 #include <unordered_set>
 
-#include "graph/op_facts.h"
+#include "qdq/product.h"
 
 namespace qfuse::qdq {
-
-struct Product {
-  const ir::Node* node;
-  ir::WeightLayout layout;
-  /// Where the bias is read, if there is one: the product's input 2, or an input of the Add after a MatMul.
-  std::optional<ir::Use> bias;
-
-  const ir::Value& input() const { return *node->input(0); }
-  const Tensor& weight() const { return *node->constant_input(1); }
-  const ir::Value& output() const { return *(bias ? bias->node : node)->output(); }
-};
 
 /// Values that must share parameters, because only data movement and clamps lie between them.
 struct ParamGroup {
@@ -63,12 +53,9 @@ struct Placement {
 
   /// The names of the values whose ranges must be calibrated, in the order of their groups.
   std::vector<std::string> observed_values() const;
-
-  /// Takes back all that was placed in some subgraphs. The groups stay, so statistics still line up with them.
-  void leave_in_float(FunctionRef<bool(const ir::Graph&)> chosen, const ir::Graph& main, const std::string& reason);
 };
 
 /// With `integer_io`, the float32 data that enters and leaves the graph is quantized too.
-Placement place_quantizers(const ir::Graph& graph, bool integer_io);
+Placement place_quantizers(const ir::Graph& graph, bool integer_io, const Choices& choices = {});
 
 }  // namespace qfuse::qdq

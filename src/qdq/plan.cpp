@@ -3,6 +3,8 @@
 #include <cstring>
 
 #include "core/convert.h"
+#include "qdq/blocked.h"
+#include "qdq/dynamic.h"
 #include "qdq/import.h"
 #include "qdq/op_table.h"
 #include "qdq/quantizer_nodes.h"
@@ -15,19 +17,34 @@ bool same(const QuantizedConstant& left, const QuantizedConstant& right) {
          std::memcmp(left.integers.bytes(), right.integers.bytes(), left.integers.byte_size()) == 0;
 }
 
-class Inserter {
- public:
-  Inserter(ir::Model& model, const Placement& placement, const Plan& plan)
-      : model_(model), placement_(placement), plan_(plan), group_operands_(plan.groups.size()) {}
+/// The scale and the zero point. An int32 zero point can only be 0, and is left out to save its bytes.
+ir::Values add_operands(ir::Model& model, const std::string& name, const QuantParams& params) {
+  const bool implied = params.type == ElementType::int32;
+  return {model.add_constant(name + "_scale", scale_tensor(params)),
+          implied ? nullptr : model.add_constant(name + "_zero_point", zero_point_tensor(params))};
+}
 
-  void insert_product(const Product& product, const ProductPlan& plan) {
-    model_.set_input(*product.node, 1, shared_constant(*product.node->input(1), plan.weight, *product.node));
-    if (!product.bias || !plan.bias) return;
-    const auto [reader, index] = *product.bias;
-    model_.set_input(*reader, index, shared_constant(*reader->input(index), *plan.bias, *reader));
+ir::NodeSpec conversion(std::string op, const ir::Value* from, const ir::Values& operands, const ir::Value* to) {
+  return {.op = std::move(op), .inputs = {from, operands[0], operands[1]}, .outputs = {to}};
+}
+
+/// The groups of a ConvTranspose share their scales, so output channel c has scale c % count.
+QuantizedConstant integer_bias(const Tensor& bias, float input_scale, const QuantParams& weight) {
+  QuantParams params{.type = ElementType::int32};
+  for (std::size_t channel = 0; channel < (weight.per_tensor() ? 1 : bias.size()); ++channel) {
+    params.scales.push_back(input_scale * weight.scale(channel % weight.scales.size()));
+    params.zero_points.push_back(0);
   }
+  return {quantized(bias, params), params};
+}
 
-  void insert_quantizer(const Quantizer& quantizer) {
+class QuantizerInserter {
+ public:
+  QuantizerInserter(ir::Model& model, const Placement& placement, const ActivationPlan& plan,
+                    std::optional<std::uint8_t> limit)
+      : model_(model), placement_(placement), plan_(plan), limit_(limit), group_operands_(placement.groups.size()) {}
+
+  void insert(const Quantizer& quantizer) {
     const ir::Value& value = *quantizer.value;
     if (quantizer.readers == Quantizer::Readers::none) return;
     if (quantizer.readers == Quantizer::Readers::all && value.producer()) {
@@ -50,76 +67,94 @@ class Inserter {
   }
 
  private:
-  /// The scale and the zero point. An int32 zero point can only be 0, and is left out to save its bytes.
-  ir::Values add_operands(const std::string& name, const QuantParams& params) {
-    const bool implied = params.type == ElementType::int32;
-    return {model_.add_constant(name + "_scale", scale_tensor(params)),
-            implied ? nullptr : model_.add_constant(name + "_zero_point", zero_point_tensor(params))};
-  }
-
-  static ir::NodeSpec conversion(std::string op, const ir::Value* from, const ir::Values& operands,
-                                 const ir::Value* to) {
-    return {.op = std::move(op), .inputs = {from, operands[0], operands[1]}, .outputs = {to}};
-  }
-
   void insert_pair(const Quantizer& quantizer, const ir::Value& from, const ir::Value& to) {
-    const QuantParams& params = plan_.groups[quantizer.group];
+    const ParamGroup& group = placement_.groups[quantizer.group];
+    const QuantParams& params = plan_.at(group.measured->name());
     const std::string& name = quantizer.value->name();
     ir::Values& operands = group_operands_[quantizer.group];
-    if (operands.empty()) operands = add_operands(name, params);
+    if (operands.empty()) operands = add_operands(model_, name, params);
     const ir::Value* integers = from.constant()
                                     ? model_.add_constant(name + "_quantized", quantized(*from.constant(), params))
                                     : model_.add_value(name + "_quantized", {params.type, from.type.shape});
     const ir::Node& dequantize =
         model_.insert_after_definition(from, conversion("DequantizeLinear", integers, operands, &to));
     if (from.constant()) return;
-    if (!plan_.activation_limit || placement_.groups[quantizer.group].existing) {
+    if (!limit_ || group.existing) {
       model_.insert_before(dequantize, conversion("QuantizeLinear", &from, operands, integers));
       return;
     }
     const ir::Value* unlimited = model_.add_value(name + "_unlimited", integers->type);
-    if (!limit_) limit_ = model_.add_constant("activation_limit", scalar_tensor(*plan_.activation_limit));
+    if (!limit_value_) limit_value_ = model_.add_constant("activation_limit", scalar_tensor(*limit_));
     model_.insert_before(dequantize, conversion("QuantizeLinear", &from, operands, unlimited));
-    model_.insert_before(dequantize, {.op = "Clip", .inputs = {unlimited, nullptr, limit_}, .outputs = {integers}});
-  }
-
-  /// Products that share a float constant share the integers too, where they come out the same.
-  const ir::Value* shared_constant(const ir::Value& original, const QuantizedConstant& constant,
-                                   const ir::Node& reader) {
-    auto& versions = versions_[&original];
-    const ir::Value* real = model_.add_value(original.name() + "_dequantized", original.type);
-    const auto found =
-        std::ranges::find_if(versions, [&](const auto& version) { return same(*version.first, constant); });
-    ir::NodeSpec spec =
-        found != versions.end()
-            ? found->second->spec()
-            : conversion("DequantizeLinear", model_.add_constant(original.name() + "_quantized", constant.integers),
-                         add_operands(original.name(), constant.params), nullptr);
-    spec.outputs = {real};
-    if (!constant.params.per_tensor()) spec.attributes["axis"] = constant.params.axis;
-    const ir::Node& dequantize = model_.insert_before(reader, std::move(spec));
-    if (found == versions.end()) versions.emplace_back(&constant, &dequantize);
-    return real;
+    model_.insert_before(dequantize,
+                         {.op = "Clip", .inputs = {unlimited, nullptr, limit_value_}, .outputs = {integers}});
   }
 
   ir::Model& model_;
   const Placement& placement_;
-  const Plan& plan_;
+  const ActivationPlan& plan_;
+  std::optional<std::uint8_t> limit_;
   std::vector<ir::Values> group_operands_;
-  const ir::Value* limit_ = nullptr;
-  std::unordered_map<const ir::Value*, std::vector<std::pair<const QuantizedConstant*, const ir::Node*>>> versions_;
+  const ir::Value* limit_value_ = nullptr;
 };
 
 }  // namespace
 
-void insert_qdq(ir::Model& model, const Placement& placement, const Plan& plan) {
-  ensure(plan.groups.size() == placement.groups.size() && plan.products.size() == placement.products.size(),
-         "the plan belongs to the placement");
-  Inserter inserter(model, placement, plan);
-  for (std::size_t i = 0; i < plan.products.size(); ++i)
-    inserter.insert_product(placement.products[i], plan.products[i]);
-  for (const Quantizer& quantizer : placement.quantizers) inserter.insert_quantizer(quantizer);
+void insert_quantizers(ir::Model& model, const Placement& placement, const ActivationPlan& plan,
+                       std::optional<std::uint8_t> limit) {
+  QuantizerInserter inserter(model, placement, plan, limit);
+  for (const Quantizer& quantizer : placement.quantizers) inserter.insert(quantizer);
   ir::rewrite(model, {drop_redundant_clamp, cancel_requantize, localize_dequantize});
+}
+
+std::optional<float> input_scale_of(const Product& product) {
+  const std::optional<QuantParams> params = activation_params(dequantize_of(&product.input()));
+  return params && product.treatment == Treatment::integer ? std::optional(params->scale()) : std::nullopt;
+}
+
+bool WeightInserter::insert(const Product& product, const ProductPlan& plan) {
+  insert_bias(product, plan);
+  if (const auto* blocks = std::get_if<BlockedWeight>(&plan.weight)) {
+    insert_blocked(model_, *product.node, *blocks);
+  } else {
+    const auto& weight = std::get<QuantizedConstant>(plan.weight);
+    model_.set_input(*product.node, 1, shared_constant(*product.node->input(1), weight, *product.node));
+  }
+  const Granularity granularity =
+      product.treatment == Treatment::per_token ? Granularity::per_token : Granularity::per_tensor;
+  return !is_dynamic(product.treatment) || make_dynamic(model_, *product.node, granularity);
+}
+
+void WeightInserter::insert_bias(const Product& product, const ProductPlan& plan) {
+  const auto [reader, index] = product.bias.value_or(ir::Use{product.node, 2});
+  if (plan.bias) {
+    const ir::Value* old = reader->input(index);
+    const std::string name = old ? old->name() + "_fitted" : product.node->input(1)->name() + "_bias";
+    model_.set_input(*reader, index, model_.add_constant(name, *plan.bias));
+  }
+  const ir::Value* bias = reader->input(index);
+  const std::optional<float> input_scale = input_scale_of(product);
+  if (!bias || !input_scale) return;
+  const QuantParams& weight = std::get<QuantizedConstant>(plan.weight).params;
+  model_.set_input(*reader, index,
+                   shared_constant(*bias, integer_bias(*bias->constant(), *input_scale, weight), *reader));
+}
+
+/// Products that share a float constant share the integers too, where they come out the same.
+const ir::Value* WeightInserter::shared_constant(const ir::Value& original, const QuantizedConstant& constant,
+                                                 const ir::Node& reader) {
+  auto& versions = versions_[&original];
+  auto found = std::ranges::find_if(versions, [&](const auto& version) { return same(version.first, constant); });
+  if (found == versions.end()) {
+    ir::NodeSpec spec =
+        conversion("DequantizeLinear", model_.add_constant(original.name() + "_quantized", constant.integers),
+                   add_operands(model_, original.name(), constant.params), nullptr);
+    if (!constant.params.per_tensor()) spec.attributes["axis"] = constant.params.axis;
+    found = versions.emplace(versions.end(), constant, std::move(spec));
+  }
+  ir::NodeSpec spec = found->second;
+  spec.outputs = {model_.add_value(original.name() + "_dequantized", original.type)};
+  return model_.insert_before(reader, std::move(spec)).output();
 }
 
 }  // namespace qfuse::qdq

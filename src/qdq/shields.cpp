@@ -63,6 +63,13 @@ ir::Outcome shield_float_pool(const ir::Node& pool) {
   return sum_before(pool);
 }
 
+ir::Outcome shield_float_weight(const ir::Node& product) {
+  const bool matches =
+      (product.is("Conv") || product.is("ConvTranspose") || product.is("Gemm")) && product.constant_input(1);
+  if (!matches || !dequantize_of(product.input(0))) return ir::no_match;
+  return sum_before(product);
+}
+
 ir::Outcome shield_float_clamp(const ir::Node& clamp) {
   if (!clamp.is("Relu") && !clamp.is("Clip")) return ir::no_match;
   const ir::Node* before = clamp.input(0)->producer();

@@ -8,6 +8,9 @@ namespace qfuse::qdq {
 /// It fuses any AveragePool between a DQ and a Q, even one that its integer kernel cannot load or gets wrong.
 ir::Outcome shield_float_pool(const ir::Node& pool);
 
+/// Between a DQ and a Q, it quantizes a product's float weight by itself, with one scale and no regard for saturation.
+ir::Outcome shield_float_weight(const ir::Node& product);
+
 /// It takes a Relu or Clip after a product for part of that product's group, and then leaves the product in float
 /// if no Q follows.
 ir::Outcome shield_float_clamp(const ir::Node& clamp);

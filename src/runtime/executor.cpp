@@ -33,8 +33,8 @@ void add_observers(ir::Model& model, const std::vector<std::string>& names) {
 
 ir::Model lowered(const ir::Model& original, const std::vector<std::string>& observed) {
   ir::Model model = original.clone();
-  ir::spell_out_old_defaults(model);
   add_observers(model, observed);
+  ir::spell_out_old_defaults(model);
   tidy(model);
   expect_known_ops(model.graph());
   lower(model);

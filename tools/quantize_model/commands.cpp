@@ -27,13 +27,13 @@ RunOutcome run_command(const Arguments& arguments) {
   const Model model = Model::load(arguments.model);
   Session session(model, arguments.run);
   const auto data = open_samples(arguments, model);
-  check_output(arguments);
+  check_output(arguments, arguments.output);
   return {arguments.output.string(), session.run(*data, *create_data(arguments.output), progress_for(arguments))};
 }
 
 InspectOutcome convert_command(const Arguments& arguments) {
   const Model model = Model::load(arguments.model);
-  check_output(arguments);
+  check_output(arguments, arguments.output);
   const Model result = convert(model, arguments.format);
   InspectOutcome outcome{arguments.output.string(), inspect(result)};
   result.save(arguments.output, arguments.save);

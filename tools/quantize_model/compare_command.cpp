@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <unistd.h>
 
 #include "common_options.h"
 #include "compare_results.h"
@@ -10,8 +9,6 @@
 
 namespace qfuse::cli {
 namespace {
-
-namespace fs = std::filesystem;
 
 /// CLI11's own Range lets a NaN through.
 CLI::Validator within(double low, double high) {
@@ -36,20 +33,6 @@ void add_thresholds(CLI::App& app, Thresholds& thresholds) {
   app.add_flag("--forbid-saturation", thresholds.forbid_saturation, "Exit with 3 if it can saturate without VNNI");
 }
 
-/// Finds the usual mistakes before the work, and not after it.
-void check_page(const Arguments& arguments) {
-  const fs::path& path = arguments.compare.html;
-  std::vector<fs::path> inputs = arguments.compare.candidates;
-  inputs.insert(inputs.end(), {arguments.model, arguments.data, arguments.data_options.labels});
-  std::error_code error;
-  if (std::ranges::any_of(inputs, [&](const fs::path& input) { return fs::equivalent(path, input, error); }))
-    throw InputError(fmt::format("{}: the page would replace an input", path.string()));
-  if (fs::is_directory(path, error))
-    throw InputError(fmt::format("{}: expected a file to write, found a folder", path.string()));
-  if (access(path.has_parent_path() ? path.parent_path().c_str() : ".", W_OK) != 0)
-    throw InputError(fmt::format("{}: cannot be written: {}", path.string(), std::generic_category().message(errno)));
-}
-
 void write_page(const CompareArguments& arguments, const std::vector<Model>& models, const CompareOutcome& outcome) {
   const Thresholds& bar = arguments.thresholds;
   const bool has_bar = bar.min_sqnr_db || bar.min_top1_agreement || bar.max_drop || bar.forbid_saturation;
@@ -59,7 +42,8 @@ void write_page(const CompareArguments& arguments, const std::vector<Model>& mod
     CandidateReport& report = reports.emplace_back(CandidateReport{comparison, float_products(models[i])});
     if (!has_bar) continue;
     report.passed = misses.empty();
-    report.verdict = (misses.empty() ? "Passed. " : fmt::format("Failed: {}. ", fmt::join(misses, "; "))) + verdict(comparison);
+    report.verdict =
+        (misses.empty() ? "Passed. " : fmt::format("Failed: {}. ", fmt::join(misses, "; "))) + verdict(comparison);
   }
   write_html(arguments.html, reports);
 }
@@ -67,8 +51,7 @@ void write_page(const CompareArguments& arguments, const std::vector<Model>& mod
 ExitStatus report_problems(const CompareOutcome& outcome) {
   ExitStatus status = ExitStatus::done;
   for (const auto& [comparison, misses] : outcome.candidates) {
-    for (const std::string& warning : comparison.warnings)
-      print_warning(comparison.candidate.name + ": " + warning);
+    for (const std::string& warning : comparison.warnings) print_warning(comparison.candidate.name + ": " + warning);
     for (const std::string& miss : misses) std::cerr << "failed: " << comparison.candidate.name << ": " << miss << '\n';
     if (!misses.empty()) status = ExitStatus::below_bar;
   }
@@ -82,7 +65,9 @@ void add_compare(CLI::App& app, Arguments& arguments) {
   CompareArguments& own = arguments.compare;
   app.description("Says how much a quantized model has lost, in which layers, and what to do about it.");
   add_model(app, "FLOAT", arguments.model, "The reference");
-  app.add_option("QUANTIZED", own.candidates, "One or more models to judge, from any tool")->required()->option_text("...");
+  app.add_option("QUANTIZED", own.candidates, "One or more models to judge, from any tool")
+      ->required()
+      ->option_text("...");
   add_common(app, arguments);
   add_labels(app, arguments);
   app.add_option("--html", own.html, "Also write the result as a page")->option_text("FILE");
@@ -101,7 +86,7 @@ ExitStatus compare_command(const Arguments& arguments) {
   const Model reference = Model::load(arguments.model);
   std::vector<Model> candidates;
   std::ranges::transform(own.candidates, std::back_inserter(candidates), Model::load);
-  if (!own.html.empty()) check_page(arguments);
+  if (!own.html.empty()) check_output(arguments, own.html, own.candidates);
   CompareOptions options{.run = arguments.run, .progress = progress_for(arguments)};
   options.layer_samples = own.layer_samples;
   options.damage_samples = own.damage_samples;

@@ -36,12 +36,13 @@ std::vector<std::int64_t> labels_for(const Arguments& arguments, const Model& mo
 
 Progress progress_for(const Arguments& arguments) { return arguments.quiet ? Progress{} : make_progress_bar(); }
 
-void check_output(const Arguments& arguments) {
-  const fs::path& path = arguments.output;
+void check_output(const Arguments& arguments, const fs::path& path, std::vector<fs::path> taken) {
   std::error_code error;
-  for (const fs::path& input : {arguments.model, arguments.data, arguments.data_options.labels}) {
-    if (fs::equivalent(path, input, error))
-      throw InputError(fmt::format("{}: the output would replace an input", path.string()));
+  taken.insert(taken.end(), {arguments.model, arguments.data, arguments.data_options.labels});
+  for (const fs::path& other : taken) {
+    if (fs::equivalent(path, other, error) ||
+        (!other.empty() && fs::absolute(path).lexically_normal() == fs::absolute(other).lexically_normal()))
+      throw InputError(fmt::format("{}: the output would replace an input, or another output", path.string()));
   }
   if (arguments.command == Command::run) return;
   if (fs::is_directory(path, error))

@@ -17,7 +17,8 @@ std::unique_ptr<DataSource> open_samples(const Arguments& arguments, const Model
 std::vector<std::int64_t> labels_for(const Arguments& arguments, const Model& model);
 
 /// Finds the usual mistakes before the work, and not after it.
-void check_output(const Arguments& arguments);
+void check_output(const Arguments& arguments, const std::filesystem::path& path,
+                  std::vector<std::filesystem::path> taken = {});
 
 template <class Outcome>
 void print(const Outcome& outcome, const Arguments& arguments) {

@@ -1,54 +1,70 @@
 #include "quantize_command.h"
 
-#include "common_options.h"
+#include <fmt/format.h>
+
 #include "job_steps.h"
 #include "quantize_results.h"
 
 namespace qfuse::cli {
+namespace {
 
-void add_quantize(CLI::App& app, Arguments& arguments) {
-  QuantizeOptions& options = arguments.quantize.options;
-  app.description(
-      "Quantizes a float ONNX model to 8 bits, and reports what that cost. Of several choices, the first is the "
-      "default.");
-  add_model(app, "MODEL", arguments.model, "The float model");
-  add_model_output(app, arguments);
-  add_common(app, arguments);
-  add_format(app, options.format);
-  add_choice<Method>(app, "--method", options.method,
-                     {{"auto", Method::automatic},
-                      {"minmax", Method::minmax},
-                      {"mse", Method::mse},
-                      {"entropy", Method::entropy},
-                      {"percentile", Method::percentile}},
-                     "How activation ranges are chosen");
-  app.add_option("--percentile", options.percentile, "For --method percentile. Default: 99.999")->option_text("P");
-  add_choice<ElementType>(app, "--activations", options.activations,
-                          {{"uint8", ElementType::uint8}, {"int8", ElementType::int8}}, "");
-  app.add_flag("--symmetric", options.symmetric, "Centre activation ranges on zero");
-  app.add_flag("--reduce-range", options.reduce_range, "Keep activations within 0..127");
-  add_choice<ElementType>(app, "--weights", options.weights,
-                          {{"int8", ElementType::int8}, {"uint8", ElementType::uint8}}, "");
-  app.add_option("--opset", options.max_opset, "The newest opset that the result may use")->option_text("N");
-  app.add_flag("--integer-io", options.integer_io, "Make the graph's inputs and outputs 8-bit");
-  app.callback([&] {
-    if (app.count("--percentile") > 0 && options.method != Method::percentile)
-      throw InputError("--percentile needs --method percentile");
-  });
+void check_outputs(const Arguments& arguments) {
+  const QuantizeArguments& own = arguments.quantize;
+  std::vector<std::filesystem::path> taken{own.config, own.plan};
+  for (const std::filesystem::path& path : {arguments.output, own.plan_output, own.html}) {
+    if (path.empty()) continue;
+    check_output(arguments, path, taken);
+    taken.push_back(path);
+  }
 }
 
-ExitStatus quantize_command(const Arguments& arguments) {
-  const Model model = Model::load(arguments.model);
-  const auto data = open_samples(arguments, model);
-  check_output(arguments);
-  QuantizeOptions options = arguments.quantize.options;
+QuantizeResult run_job(const Arguments& arguments, const Model& model) {
+  const QuantizeArguments& own = arguments.quantize;
+  if (!own.plan.empty()) return apply_plan(model, Plan::load(own.plan), own.options.format);
+  QuantizeOptions options = own.options;
+  // The command line wins over the file.
+  options.nodes.clear();
+  if (!own.config.empty()) read_config(own.config, options);
+  options.nodes.insert(options.nodes.end(), own.options.nodes.begin(), own.options.nodes.end());
   options.run = arguments.run;
   options.progress = progress_for(arguments);
-  const QuantizeResult result = quantize(model, *data, options);
+  if (arguments.data.empty()) return quantize(model, options);
+  if (!options.max_drop && !arguments.data_options.labels.empty() && own.html.empty())
+    throw InputError("--labels needs --max-drop or --html");
+  if (options.max_drop) options.labels = labels_for(arguments, model);
+  return quantize(model, *open_samples(arguments, model), options);
+}
+
+void write_page(const Arguments& arguments, const Model& model, const QuantizeResult& result) {
+  CompareOptions options{
+      .labels = labels_for(arguments, model), .run = arguments.run, .progress = progress_for(arguments)};
+  CandidateReport page{.comparison = compare(model, result.model, *open_samples(arguments, model), options),
+                       .float_nodes = result.report.float_nodes,
+                       .warnings = result.report.warnings};
+  page.comparison.candidate.name = arguments.output.string();
+  if (!result.report.acceptable || arguments.quantize.options.min_sqnr || arguments.quantize.options.max_drop)
+    page.passed = result.report.acceptable;
+  page.warnings.emplace_back(
+      "These samples also served to calibrate. Run compare on others for a figure that you can rely on.");
+  write_html(arguments.quantize.html, {&page, 1});
+}
+
+}  // namespace
+
+ExitStatus quantize_command(const Arguments& arguments) {
+  const QuantizeArguments& own = arguments.quantize;
+  if (!own.html.empty() && own.options.integer_io) throw InputError("--html cannot be used with --integer-io");
+  const Model model = Model::load(arguments.model);
+  check_outputs(arguments);
+  const QuantizeResult result = run_job(arguments, model);
   result.model.save(arguments.output, arguments.save);
+  if (!own.plan_output.empty()) result.plan.save(own.plan_output);
   print(QuantizeOutcome{arguments.output.string(), result.report}, arguments);
-  for (const std::string& warning : result.report.warnings) std::cerr << "warning: " << warning << '\n';
-  return ExitStatus::done;
+  for (const std::string& warning : result.report.warnings) print_warning(warning);
+  if (!own.html.empty()) write_page(arguments, model, result);
+  if (result.report.acceptable) return ExitStatus::done;
+  std::cerr << fmt::format("failed: {} was written, but misses the quality bar\n", arguments.output.string());
+  return ExitStatus::below_bar;
 }
 
 }  // namespace qfuse::cli

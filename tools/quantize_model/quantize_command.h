@@ -13,6 +13,10 @@ struct Arguments;
 
 struct QuantizeArguments {
   QuantizeOptions options;
+  std::filesystem::path config;
+  std::filesystem::path plan;
+  std::filesystem::path plan_output;
+  std::filesystem::path html;
 };
 
 void add_quantize(CLI::App& app, Arguments& arguments);

@@ -8,11 +8,85 @@
 namespace qfuse::cli {
 namespace {
 
-std::string float_node_lines(const std::vector<FloatNode>& nodes) {
-  if (nodes.empty()) return "Left in float: nothing\n";
+/// Without the relaxed nodes, which have their own lines.
+std::string float_node_lines(const QuantizeReport& report) {
   NodeGroups groups;
-  for (const FloatNode& node : nodes) groups[{node.op, node.reason}].push_back(node.name);
+  for (const FloatNode& node : report.float_nodes) {
+    if (std::ranges::count(report.relaxed_nodes, node.name, &RelaxedNode::name) == 0)
+      groups[{node.op, node.reason}].push_back(node.name);
+  }
+  if (groups.empty()) return report.relaxed_nodes.empty() ? "Left in float: nothing\n" : "";
   return "Left in float:\n" + group_lines(groups);
+}
+
+/// A name in a model may hold control characters.
+std::string printable(std::string words) {
+  std::ranges::replace_if(words, [](unsigned char letter) { return letter < ' '; }, '?');
+  return words;
+}
+
+std::string remedy_text(const RelaxedNode& node) {
+  if (node.weights) return fmt::format("{} weights", name_of(*node.weights));
+  switch (node.treatment) {
+    case Treatment::dynamic: return "a scale for each sample";
+    case Treatment::per_token: return "a scale for each token";
+    case Treatment::excluded: return "float weights and activations";
+    default: return "float activations";
+  }
+}
+
+std::string relaxed_lines(const std::vector<RelaxedNode>& nodes) {
+  std::string lines = nodes.empty() ? "" : "Relaxed for accuracy, with each one's estimated gain:\n";
+  for (const RelaxedNode& node : nodes)
+    lines += fmt::format("  {} {:?}: {}, {:+.2f} dB\n", node.op, node.name, remedy_text(node), node.gain_db);
+  return lines;
+}
+
+std::string error_lines(const QuantizeReport& report) {
+  if (report.measured_samples == 0)
+    return "Error: not measured, for want of data. Check it with quantize-model compare\n";
+  const std::size_t fitted = report.measured_samples - report.held_out_samples;
+  std::string lines =
+      fitted > 0 && report.held_out_samples > 0
+          ? fmt::format("Error, the worse of {} held out and {} fitted to:\n", report.held_out_samples, fitted)
+          : fmt::format("Error, on {} of those{}:\n", report.measured_samples,
+                        fitted > 0 ? ", which it was fitted to" : "");
+  for (const OutputError& output : report.outputs) {
+    lines += output_lines({output});
+    for (const JudgedPart& part : report.parts) {
+      // Another view is worth a line if it tells something else.
+      if (part.output != output.name || part.view.empty() ||
+          (!part.divergence && std::abs(part.sqnr_db - output.sqnr_db) < 1))
+        continue;
+      lines += part.divergence ? fmt::format("    {}: divergence {:.4f}, which counts as {:.1f} dB\n", part.view,
+                                             *part.divergence, part.sqnr_db)
+                               : fmt::format("    {}: {:.1f} dB\n", printable(part.view), part.sqnr_db);
+    }
+  }
+  return report.drop ? lines + fmt::format("Top-1 accuracy: {:+.1f} points\n", 0.0 - *report.drop) : lines;
+}
+
+std::string work_line(const QuantizeReport& report) {
+  std::string line = "Quantized: the weights of " + counted(report.quantized_products, "product");
+  if (report.quantized_tables > 0) line += " and " + counted(report.quantized_tables, "table");
+  if (report.integer_share)
+    line += fmt::format("; {:.1f}% of the multiply-adds run on integers", 100 * *report.integer_share);
+  return line + '\n';
+}
+
+Json part_json(const JudgedPart& part) {
+  return {{"output", part.output},
+          {"view", part.view},
+          {"sqnr_db", decibels(part.sqnr_db)},
+          {"divergence", or_null(part.divergence)}};
+}
+
+Json relaxed_json(const RelaxedNode& node) {
+  return {{"name", node.name},
+          {"op", node.op},
+          {"treatment", name_of(node.treatment)},
+          {"weights", node.weights ? Json(name_of(*node.weights)) : Json()},
+          {"gain_db", node.gain_db}};
 }
 
 Json float_node_json(const FloatNode& node) { return {{"name", node.name}, {"op", node.op}, {"reason", node.reason}}; }
@@ -29,15 +103,12 @@ Json port_json(const IntegerPort& port) {
 
 std::string as_text(const QuantizeOutcome& outcome) {
   const QuantizeReport& report = outcome.report;
-  std::string text = fmt::format("Wrote {} (opset {}), calibrated on {}\n", outcome.path, report.opset,
-                                 counted(report.samples, "sample"));
+  std::string text = fmt::format("Wrote {} (opset {}){}\n", outcome.path, report.opset,
+                                 report.samples > 0 ? ", calibrated on " + counted(report.samples, "sample") : "");
   text += fmt::format("Size: {} -> {} ({:.2f} of float)\n", size_text(report.float_bytes),
                       size_text(report.quantized_bytes),
                       static_cast<double>(report.quantized_bytes) / static_cast<double>(report.float_bytes));
-  text += fmt::format("Error, on {} of those:\n{}", report.measured_samples, output_lines(report.outputs));
-  text += fmt::format("On integers: {:.1f}% of the multiply-adds; {} with 8-bit weights\n", 100 * report.integer_share,
-                      counted(report.quantized_products, "product"));
-  text += float_node_lines(report.float_nodes);
+  text += error_lines(report) + work_line(report) + relaxed_lines(report.relaxed_nodes) + float_node_lines(report);
   for (const IntegerPort& port : report.integer_ports) {
     text += fmt::format("{} {:?}: {}, scale {}, zero point {}\n", port.is_input ? "Input" : "Output", port.name,
                         name_of(port.type), port.scale, port.zero_point);
@@ -54,8 +125,15 @@ std::string as_json(const QuantizeOutcome& outcome) {
                    {"quantized_bytes", report.quantized_bytes},
                    {"measured_samples", report.measured_samples},
                    {"outputs", array_of(report.outputs, output_json)},
+                   {"parts", array_of(report.parts, part_json)},
+                   {"held_out_samples", report.held_out_samples},
+                   {"drop", or_null(report.drop)},
+                   {"acceptable", report.acceptable},
                    {"quantized_products", report.quantized_products},
-                   {"integer_share", report.integer_share},
+                   {"quantized_tables", report.quantized_tables},
+                   {"integer_share", or_null(report.integer_share)},
+                   {"speedup", or_null(report.speedup)},
+                   {"relaxed_nodes", array_of(report.relaxed_nodes, relaxed_json)},
                    {"float_nodes", array_of(report.float_nodes, float_node_json)},
                    {"integer_ports", array_of(report.integer_ports, port_json)},
                    {"warnings", report.warnings}});

@@ -1,0 +1,77 @@
+// What the main job did, and what that cost.
+#pragma once
+
+#include "qfuse/compare.h"
+#include "qfuse/rules.h"
+
+namespace qfuse {
+
+struct FloatNode {
+  std::string name;
+  std::string op;
+  std::string reason;
+};
+
+/// A node that was given more precision than the others, for the sake of accuracy.
+struct RelaxedNode {
+  std::string name;
+  std::string op;
+  Treatment treatment = Treatment::relaxed;
+  /// The type of its weights, where they were widened.
+  std::optional<ElementType> weights;
+  /// Its estimated share of what relaxing gained.
+  double gain_db = 0;
+};
+
+/// One of the things that the guard judges: an output, a part of one, or another view of one.
+struct JudgedPart {
+  std::string output;
+  /// Empty for the whole output as it is.
+  std::string view;
+  /// For the logits of a language model, 20 dB stands for a divergence of 0.02, and each 10 dB more for a tenth of it.
+  double sqnr_db = 0;
+  /// The mean Kullback-Leibler divergence of a language model's predictions, in nats.
+  std::optional<double> divergence;
+};
+
+/// An 8-bit graph input or output: real = (integer - zero_point) * scale.
+struct IntegerPort {
+  std::string name;
+  bool is_input = false;
+  ElementType type = ElementType::uint8;
+  float scale = 1;
+  int zero_point = 0;
+};
+
+struct QuantizeReport {
+  std::size_t samples = 0;
+  std::uint64_t float_bytes = 0;
+  std::uint64_t quantized_bytes = 0;
+  int opset = 0;
+
+  /// Against the float model, on `measured_samples` of the data. Both lists are empty without data.
+  std::vector<OutputError> outputs;
+  std::vector<JudgedPart> parts;
+  std::size_t measured_samples = 0;
+  /// Those of them that no weight was fitted to. Each figure is the worse of theirs and the others'.
+  std::size_t held_out_samples = 0;
+  /// What the score lost, if QuantizeOptions::max_drop was set.
+  std::optional<double> drop;
+  /// False if a part is under QuantizeOptions::min_sqnr or, without that, under 10 dB; or if the score lost too much.
+  bool acceptable = true;
+
+  /// The products (Conv, ConvTranspose, Gemm, MatMul, LSTM) and the embedding tables whose weights were quantized.
+  std::size_t quantized_products = 0;
+  std::size_t quantized_tables = 0;
+  /// The share, from 0 to 1, of all multiply-adds that ran on integers in qfuse's executor. Empty without data.
+  std::optional<double> integer_share;
+  /// The float model's time over the quantized one's, in qfuse's executor. Empty without data.
+  std::optional<double> speedup;
+
+  std::vector<RelaxedNode> relaxed_nodes;
+  std::vector<FloatNode> float_nodes;
+  std::vector<IntegerPort> integer_ports;
+  std::vector<std::string> warnings;
+};
+
+}  // namespace qfuse

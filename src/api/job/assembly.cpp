@@ -1,0 +1,127 @@
+#include "api/job/assembly.h"
+
+#include "calibrate/activations.h"
+#include "calibrate/block_scales.h"
+#include "calibrate/row_scales.h"
+#include "core/memory.h"
+#include "qdq/dynamic.h"
+#include "qdq/embeddings.h"
+#include "qdq/matrix_product.h"
+
+namespace qfuse::job {
+namespace {
+
+/// Whether stored weights are still what the product is to have. Editing a plan may have changed that.
+bool fits(const qdq::ProductPlan& plan, const qdq::Product& product, calibrate::WeightScheme scheme) {
+  if (plan.bias && (!product.can_have_bias() || plan.bias->shape() != Shape{product.layout.channels}))
+    fail_input("{}: the plan's bias does not fit", product.node->label());
+  if (const auto* blocks = std::get_if<qdq::BlockedWeight>(&plan.weight)) {
+    if (blocks->channels() != product.layout.channels || blocks->depth() != product.input_channels())
+      fail_input("{}: the plan's weight does not fit", product.node->label());
+    return scheme.block_size == blocks->format().block_size && scheme.block_format().bits == blocks->format().bits;
+  }
+  const auto& [integers, params] = std::get<qdq::QuantizedConstant>(plan.weight);
+  const bool by_channel = std::cmp_equal(params.axis, product.layout.axis) &&
+                          std::ssize(params.scales) == product.weight().shape()[product.layout.axis];
+  if (integers.shape() != product.weight().shape() || !(params.per_tensor() || by_channel))
+    fail_input("{}: the plan's weight does not fit", product.node->label());
+  return scheme.block_size == 0 && params.type == scheme.type;
+}
+
+/// What undoes the equalization of a product's input channels. Empty if there was none.
+std::vector<float> column_factors(const Recipe& recipe, const std::string& product) {
+  const auto input =
+      std::ranges::find_if(recipe.equalization, [&](const auto& value) { return value.takers.contains(product); });
+  std::vector<float> factors = input == recipe.equalization.end() ? std::vector<float>{} : input->scales;
+  for (float& factor : factors) factor = 1 / factor;
+  return factors;
+}
+
+}  // namespace
+
+Assembly::Assembly(const FloatModel& source, const Settings& settings, const Recipe& recipe)
+    : model(source.model.clone()),
+      settings_(settings),
+      recipe_(recipe),
+      context_(kernels::find_isa(settings.run.isa), settings.run.threads) {
+  const qdq::Placement placement = qdq::place_quantizers(model.graph(), settings.integer_io, recipe.choices);
+  for (const auto& [node, reason] : placement.float_nodes) {
+    if (!node->is("LSTM") || !qdq::is_dynamic(qdq::choice_for(recipe.choices, node->display_name()).treatment) ||
+        qdq::dynamic_lstm_obstacle(*node))
+      float_nodes.push_back({node->display_name(), node->op(), reason});
+  }
+  products_ = placement.products;
+  quantized_products = products_.size();
+  qdq::insert_quantizers(model, placement, recipe.activations,
+                         settings.reduce_range ? std::optional(calibrate::kReducedLimit) : std::nullopt);
+  for (const TableName& table : source.tables) insert_table(table);
+  insert_lstms();
+}
+
+void Assembly::insert_table(const TableName& name) {
+  const ir::Value* value = model.find_value(name.value);
+  if (!value || !value->constant()) return;
+  std::set<std::string> readers;
+  for (const ir::Use& use : value->uses()) {
+    if (qdq::is_matrix_product(*use.node)) continue;
+    if (qdq::choice_for(recipe_.choices, use.node->display_name()).treatment == Treatment::excluded) return;
+    readers.insert(use.node->display_name());
+  }
+  if (readers.empty()) return;
+  std::erase_if(float_nodes, [&](const FloatNode& node) { return node.op == "Gather" && readers.contains(node.name); });
+  ++quantized_tables;
+
+  const Tensor matrix = qdq::Table{value}.matrix();
+  const auto head = std::ranges::find(products_, name.head, &qdq::Product::name);
+  const calibrate::WeightScheme scheme =
+      head != products_.end() ? settings_.scheme_for(*head, recipe_.choices) : calibrate::WeightScheme{};
+  const bool same_rows = head != products_.end() && std::ranges::count(recipe_.equalization, head->output().name(),
+                                                                       &calibrate::ScaledValue::name) == 0;
+  const std::int64_t block_size = settings_.block_size.value_or(qdq::BlockFormat{}.block_size);
+  if (same_rows && scheme.type == ElementType::int8 && scheme.block_size == 0 && scheme.per_channel &&
+      !scheme.seven_bits) {
+    const qdq::ProductPlan& plan = heads_[name.head] = round_to_nearest(context_, *head, scheme);
+    const qdq::QuantizedConstant rows = qdq::rows_of_head(*head->node, std::get<qdq::QuantizedConstant>(plan.weight));
+    qdq::insert_table(model, *value, rows, column_factors(recipe_, name.head));
+  } else if (settings_.weights == ElementType::int4 && settings_.format == Format::qoperator &&
+             qdq::takes_blocks(*value, block_size)) {
+    qdq::insert_table(model, *value, calibrate::encode_blocks(context_, matrix, 0, {.block_size = block_size}));
+  } else {
+    qdq::insert_table(model, *value, calibrate::encode_rows(matrix, calibrate::RowUse::gathered));
+  }
+  release_pages(matrix);
+}
+
+void Assembly::insert_lstms() {
+  std::vector<const ir::Node*> lstms;
+  ir::for_each_node(model.graph(), [&](const ir::Node& node) {
+    if (node.is("LSTM") && qdq::is_dynamic(qdq::choice_for(recipe_.choices, node.display_name()).treatment) &&
+        !qdq::dynamic_lstm_obstacle(node))
+      lstms.push_back(&node);
+  });
+  for (const ir::Node* lstm : lstms) {
+    const auto rows = [&](std::size_t index) {
+      return calibrate::encode_rows(*lstm->constant_input(index), calibrate::RowUse::paired);
+    };
+    qdq::make_dynamic_lstm(model, *lstm, rows(1), rows(2));
+  }
+  quantized_products += lstms.size();
+}
+
+void Assembly::insert_weights(qdq::WeightPlan& weights) {
+  qdq::WeightInserter inserter(model);
+  for (const auto& [name, plan] : heads_) weights.insert_or_assign(name, plan);
+  for (const qdq::Product& product : std::exchange(products_, {})) {
+    const std::string name = product.name(), op = product.node->op();
+    const calibrate::WeightScheme scheme = settings_.scheme_for(product, recipe_.choices);
+    auto plan = weights.find(name);
+    if (plan == weights.end() || !fits(plan->second, product, scheme))
+      plan = weights.insert_or_assign(name, round_to_nearest(context_, product, scheme)).first;
+    release_pages(product.weight());
+    if (!inserter.insert(product, plan->second))
+      float_nodes.push_back({name, op, "it has no dynamic form, so only its weights are quantized"});
+  }
+  model.compact();
+}
+
+}  // namespace qfuse::job

@@ -1,0 +1,278 @@
+#include "api/job/calibrated_job.h"
+
+#include <chrono>
+#include "api/job/assembly.h"
+#include "api/job/guard.h"
+#include "api/job/judge.h"
+#include "api/job/node_rules.h"
+#include "api/job/survey.h"
+#include "api/job/warnings.h"
+#include "api/model_access.h"
+#include "calibrate/equalize/equalize.h"
+#include "calibrate/fit/fit.h"
+#include "calibrate/ranges.h"
+#include "calibrate/tune.h"
+
+namespace qfuse::job {
+namespace {
+
+constexpr std::size_t kSpoolMemory = std::size_t{96} << 20;
+void lap(const char* what) {
+  static auto last = std::chrono::steady_clock::now();
+  auto now = std::chrono::steady_clock::now();
+  if (tune("DEBUG", 0)) std::fprintf(stderr, "  %s %.2f s\n", what, std::chrono::duration<double>(now - last).count());
+  last = now;
+}
+
+std::function<Range(const calibrate::Statistics&)> range_selector(const Settings& settings, Scheme scheme) {
+  using calibrate::Statistics;
+  switch (settings.method) {
+    case Method::minmax: return [](const Statistics& each) { return each.bounds(); };
+    case Method::mse: return [scheme](const Statistics& each) { return least_error_range(each, scheme); };
+    case Method::entropy: return [scheme](const Statistics& each) { return entropy_range(each, scheme); };
+    case Method::percentile:
+      return [share = settings.percentile](const Statistics& each) { return percentile_range(each, share); };
+    case Method::automatic: break;
+  }
+  return {};
+}
+
+struct Trial {
+  Recipe recipe;
+  WeightNoise weight_noise;
+  Verdict verdict;
+};
+
+class CalibratedJob {
+ public:
+  CalibratedJob(FloatModel& source, const Model& original, const Settings& settings)
+      : source_(source),
+        original_(original),
+        settings_(settings),
+        spool_(kSpoolMemory),
+        survey_(source, settings, spool_) {}
+
+  Outcome run(DataSource& data) && {
+    std::optional<calibrate::Equalizer> equalizer;
+    qdq::Placement placement;
+    on_model(original_, [&] {
+      base_.choices = initial_choices(source_, settings_);
+      placement = place(base_.choices);
+      choose_activation_options(placement);
+      if (settings_.effort != Effort::fast) equalizer.emplace(source_.model.graph(), placement, kept_values());
+    });
+    lap("start");
+    survey_.read(data, placement, equalizer ? equalizer->watches() : std::vector<calibrate::Watch>{});
+    lap("read");
+    Trial chosen;
+    on_model(original_, [&] {
+      exclude_unreached();
+      // The reference comes first: equalizing may lower the ceiling of a Clip.
+      judge_.emplace(source_.model, original_, survey_.parts(), survey_.samples(), fitted_checks(), spool_, settings_);
+      lap("judge");
+      if (equalizer) {
+        equalize(*equalizer, placement);
+        record_targets();
+        lap("record");
+        take_cheap_remedies();
+        lap("cheap");
+      }
+      chosen = guard(attempt(base_.choices));
+    });
+    return finish(std::move(chosen));
+  }
+
+ private:
+  qdq::Placement place(const qdq::Choices& choices) const {
+    return qdq::place_quantizers(source_.model.graph(), settings_.integer_io, choices);
+  }
+
+  void choose_activation_options(const qdq::Placement& placement) {
+    // A fused op has one type on both sides, so the quantizers that the model has already decide.
+    const auto kept =
+        std::ranges::find_if(placement.groups, [](const qdq::ParamGroup& group) { return group.existing.has_value(); });
+    const Scheme scheme{kept != placement.groups.end() && kept->existing ? kept->existing->type : settings_.activations,
+                        settings_.symmetric};
+    if (scheme.type != settings_.activations) {
+      if (scheme.type == ElementType::int8 && (settings_.reduce_range || settings_.weights == ElementType::uint8))
+        fail_input("it has int8 activations already, which suit neither uint8 weights nor a reduced range");
+      report_.warnings.push_back(
+          text("Activations are {}, like those that the model had quantized already.", scheme.type));
+    }
+    activation_options_ = {scheme, settings_.reduce_range, range_selector(settings_, scheme),
+                           given_ranges(source_.model, placement, settings_, scheme)};
+  }
+
+  /// What is judged, and what the user gave a range, must keep its values.
+  std::set<std::string> kept_values() const {
+    std::set<std::string> names;
+    for (const metrics::Part& part : survey_.parts()) names.insert(part.values.begin(), part.values.end());
+    for (const auto& [name, params] : activation_options_.given) names.insert(name);
+    return names;
+  }
+
+  /// Beside the held-out samples.
+  std::size_t fitted_checks() const {
+    const double least = survey_.samples().held_out().empty() ? 8 : 0;
+    const double work = settings_.effort == Effort::fast ? 1e10 : 1e11;
+    return static_cast<std::size_t>(std::clamp(survey_.runs_for(work) - 8, least, 128.0));
+  }
+
+  void exclude_unreached() {
+    if (settings_.mode != Mode::calibrated) return;
+    ir::for_each_node(source_.model.graph(), [&](const ir::Node& node) {
+      const ir::Values& outputs = node.graph().outputs();
+      if (!outputs.empty() && survey_.unreached_subgraphs().contains(outputs[0]->name()))
+        base_.choices[node.display_name()] = {Treatment::excluded, {}, "no sample reached its subgraph", true};
+    });
+  }
+
+  void weigh() {
+    survey_.weigh(place(base_.choices), [](const ir::Value&) { return std::nullopt; });
+  }
+
+  /// `placement` is the one that the equalizer was made for, and is spent afterwards.
+  void equalize(const calibrate::Equalizer& equalizer, const qdq::Placement& placement) {
+    survey_.weigh(placement, [&](const ir::Value& value) { return equalizer.trailing_axes_of(value); });
+    lap("weigh");
+    if (tune("EQUALIZE", 1) == 0) return;
+    base_.equalization = equalizer.choose(
+        survey_.observations().sensitivities,
+        {.scheme_of = [&](const qdq::Product& product) { return settings_.scheme_for(product, base_.choices); },
+         .comfortable = damage_at(settings_.bar_db() + Settings::kComfortDb),
+         .tolerable = damage_at(settings_.bar_db() + tune("TOLERABLE", 4)),
+         .may_add_nodes = !settings_.integer_io && tune("NODES", 1) > 0});
+    lap("balance");
+    if (base_.equalization.empty()) return;
+    std::set<std::string> changed;
+    apply_equalization(source_, base_, &changed);
+    survey_.forget(changed);
+    weigh();
+    lap("weigh");
+  }
+
+  void record_targets() {
+    const qdq::Placement placement = place(base_.choices);
+    const ir::Model model = survey_.as_run(source_.model);
+    std::vector<qdq::Product> products = qdq::find_products(model.graph());
+    std::erase_if(products, [&](const qdq::Product& product) {
+      return &product.node->graph() != &model.graph() || source_.is_tied_head(product) || tune("FIT", 1) == 0 ||
+             qdq::choice_for(base_.choices, product.name()).treatment == Treatment::excluded;
+    });
+    fit_.emplace(spool_, survey_.samples().for_fitting(), survey_.engine(), settings_.effort == Effort::best);
+    survey_.complete(placement, fit_->samples(), fit_->record(products));
+  }
+
+  Recipe recipe_for(const qdq::Choices& choices, const qdq::Placement& placement) {
+    survey_.complete(placement);
+    return {base_.equalization, choices,
+            plan_activations(source_.model.graph(), placement, survey_.observations(), activation_options_)};
+  }
+
+  void take_cheap_remedies() {
+    const qdq::Placement placement = place(base_.choices);
+    const Recipe recipe = recipe_for(base_.choices, placement);
+    const Remedies remedies = find_remedies({settings_, placement, recipe, survey_.observations(), {}}, true);
+    const std::size_t count = count_worthwhile(remedies, settings_);
+    if (tune("DEBUG", 0))
+      std::fprintf(stderr, "estimated %.1f dB, cheap %zu of %zu\n", -10 * std::log10(remedies.damage), count,
+                   remedies.steps.size());
+    for (const Remedy& remedy : std::span(remedies.steps).first(count)) remedy.apply(base_.choices);
+    list_relaxed(remedies, count, {}, report_.relaxed_nodes);
+  }
+
+  Trial attempt(const qdq::Choices& choices) {
+    const qdq::Placement placement = place(choices);
+    Trial trial{recipe_for(choices, placement)};
+    Assembly assembly(source_, settings_, trial.recipe);
+    if (fit_) {
+      std::map<std::string, calibrate::Fit::Request> requests;
+      for (const qdq::Product& product : placement.products)
+        requests[product.name()] = {settings_.scheme_for(product, choices), product.treatment};
+      ir::Model model = survey_.as_run(assembly.model);
+      const auto show_progress = [&](std::size_t done) {
+        if (settings_.progress) settings_.progress("Fitting weights", done, requests.size());
+      };
+      for (auto& [name, fitted] : fit_->run(model, requests, show_progress)) {
+        trial.recipe.weights.emplace(name, std::move(fitted.plan));
+        trial.weight_noise.emplace(name, std::move(fitted.noise));
+      }
+    }
+    lap("fit");
+    assembly.insert_weights(trial.recipe.weights);
+    trial.verdict = (*judge_)(assembly.model);
+    lap("measure");
+    return trial;
+  }
+
+  /// By how many dB a model is above the bar. A score's loss counts as if it grew with the size of the error.
+  double margin_of(const Verdict& verdict) const {
+    const double margin = verdict.worst_db() - settings_.bar_db();
+    if (!verdict.drop || !settings_.max_drop || *verdict.drop <= *settings_.max_drop) return margin;
+    return std::min(margin, 20 * std::log10(std::clamp(*settings_.max_drop / *verdict.drop, 0.5, 0.9)));
+  }
+
+  Trial guard(Trial first) {
+    const double margin = margin_of(first.verdict);
+    if (margin >= 0 || tune("GUARD", 1) == 0) return first;
+    if (!fit_ && !settings_.min_sqnr && !settings_.max_drop) return first;  // fast effort is one pass
+    if (!fit_) weigh();
+    const qdq::Placement placement = place(base_.choices);
+    const Remedies remedies =
+        find_remedies({settings_, placement, first.recipe, survey_.observations(), first.weight_noise}, false);
+    if (tune("DEBUG", 0))
+      std::fprintf(stderr, "estimated %.1f dB, measured %.1f\n", -10 * std::log10(remedies.damage),
+                   first.verdict.worst_db());
+    std::map<std::size_t, Trial> trials;
+    trials.emplace(0, std::move(first));
+    const std::size_t count =
+        search_remedies(remedies, margin, settings_.effort == Effort::best ? 8 : 4, [&](std::size_t steps) {
+          qdq::Choices choices = base_.choices;
+          for (const Remedy& remedy : std::span(remedies.steps).first(steps)) remedy.apply(choices);
+          return margin_of((trials[steps] = attempt(choices)).verdict);
+        });
+    list_relaxed(remedies, count, trials.at(count).verdict.worst_db() - trials.at(0).verdict.worst_db(),
+                 report_.relaxed_nodes);
+    return std::move(trials.at(count));
+  }
+
+  Outcome finish(Trial trial) {
+    for (RelaxedNode& node : report_.relaxed_nodes) {
+      node.treatment = trial.recipe.choices.at(node.name).treatment;
+      node.weights = trial.recipe.choices.at(node.name).weights;
+    }
+    std::ranges::stable_sort(report_.relaxed_nodes, std::greater(), &RelaxedNode::gain_db);
+    const Verdict& verdict = trial.verdict;
+    report_.samples = survey_.samples_read();
+    report_.outputs = verdict.outputs;
+    report_.parts = verdict.parts;
+    report_.measured_samples = judge_->samples();
+    report_.held_out_samples = fit_ ? judge_->held_out_samples() : judge_->samples();
+    report_.drop = verdict.drop;
+    report_.acceptable = verdict.worst_db() >= settings_.required_db() && !(verdict.drop > settings_.max_drop);
+    report_.integer_share = verdict.integer_share;
+    report_.speedup = judge_->float_milliseconds() / verdict.milliseconds;
+    std::ranges::copy(survey_.warnings(), std::back_inserter(report_.warnings));
+    warn_of_measurements(report_, settings_, judge_->float_milliseconds());
+    return {std::move(trial.recipe), std::move(report_)};
+  }
+
+  FloatModel& source_;
+  const Model& original_;
+  const Settings& settings_;
+  calibrate::Spool spool_;
+  Survey survey_;
+  calibrate::ActivationOptions activation_options_;
+  Recipe base_;  // what every trial starts from
+  std::optional<Judge> judge_;
+  std::optional<calibrate::Fit> fit_;
+  QuantizeReport report_;
+};
+
+}  // namespace
+
+Outcome calibrate_job(FloatModel& source, const Model& original, DataSource& data, const Settings& settings) {
+  return CalibratedJob(source, original, settings).run(data);
+}
+
+}  // namespace qfuse::job

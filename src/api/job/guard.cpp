@@ -1,0 +1,96 @@
+#include "api/job/guard.h"
+
+#include "calibrate/tune.h"
+
+namespace qfuse::job {
+namespace {
+
+/// Entry n: what the first n remedies are estimated to gain, in dB.
+std::vector<double> estimated_gains(const Remedies& remedies) {
+  std::vector<double> gains{0};
+  double left = remedies.damage;
+  for (const Remedy& step : remedies.steps) {
+    left = std::max(left - step.gain, remedies.damage * 1e-6);
+    gains.push_back(10 * std::log10(remedies.damage / left));
+  }
+  return gains;
+}
+
+/// An infinite margin would spoil the interpolation.
+double bounded(double margin) { return std::clamp(margin, -200.0, 200.0); }
+
+}  // namespace
+
+std::size_t count_worthwhile(const Remedies& remedies, const Settings& settings) {
+  // A percent of the time must buy this much. What adds bytes has a budget of its own.
+  static const double kDbPerEffort = tune("WORTH", 25), kMostEffort = tune("MOSTEFFORT", 0.03);
+  const std::vector<double> gains = estimated_gains(remedies);
+  const double wanted = 10 * std::log10(remedies.damage) + settings.bar_db() + Settings::kComfortDb;
+  double effort = 0;
+  std::size_t count = 0;
+  for (; count < remedies.steps.size() && gains[count] < wanted; ++count) {
+    const Remedy& step = remedies.steps[count];
+    effort += step.bytes > 0 ? 0 : step.effort;
+    if (effort > kMostEffort ||
+        gains[count + 1] - gains[count] < (step.bytes > 0 ? tune("WORTHBYTES", 4) : kDbPerEffort) * step.effort)
+      break;
+  }
+  return count;
+}
+
+std::size_t search_remedies(const Remedies& remedies, double margin, int most_trials,
+                            FunctionRef<double(std::size_t)> measure) {
+  constexpr double kSpare = Settings::kSpareDb, kCloseEnough = 1, kWorthwhileGain = 1;
+  std::vector<double> gains = estimated_gains(remedies);
+  std::map<std::size_t, double> margins{{0, bounded(margin)}};
+  // What the last steps would add together is not worth their price.
+  const std::size_t useful = std::ranges::lower_bound(gains, gains.back() - kWorthwhileGain / 2) - gains.begin();
+  gains.resize(useful + 1);
+  std::size_t failing = 0, holding = gains.size();  // the answer lies above the one, and up to the other
+  for (int trial = 0; trial < most_trials && failing + 1 < holding; ++trial) {
+    const double lacking = kSpare + kCloseEnough / 2 - margins[failing];
+    // Decibels that are measured for each that is estimated.
+    double slope = 1;
+    if (holding < gains.size()) {
+      slope = (margins[holding] - margins[failing]) / (gains[holding] - gains[failing]);
+    } else if (failing > 0) {
+      slope = std::clamp((margins[failing] - margins[0]) / gains[failing], 0.3, 1.0);
+    }
+    const std::size_t enough = std::ranges::lower_bound(gains, gains[failing] + lacking / slope) - gains.begin();
+    // Estimates that are far off would creep up on the answer a step at a time.
+    const std::size_t leeway = holding < gains.size() ? std::max<std::size_t>((holding - failing) / 3, 1) : 1;
+    const std::size_t count = trial + 1 == most_trials && trial > 0 && holding == gains.size()
+                                  ? holding - 1
+                                  : std::clamp(enough, failing + leeway, holding - leeway);
+    margins[count] = bounded(measure(count));
+    if (tune("DEBUG", 0))
+      std::fprintf(stderr, "guard: %zu of %zu: estimated gain %.1f margin %.1f (from %.1f)\n", count, gains.size() - 1,
+                   gains[count], margins[count], margin);
+    (margins[count] >= kSpare ? holding : failing) = count;
+    if (holding == count && margins[count] < kSpare + kCloseEnough) break;
+  }
+  if (holding < gains.size()) return holding;
+  // More float nodes must earn their place.
+  std::size_t best = 0;
+  for (const auto& [count, found] : margins) {
+    if (found > margins[best] + (margins[best] < 0 && found >= 0 ? 0 : kWorthwhileGain / (best == 0 ? 1 : 4)))
+      best = count;
+  }
+  return best;
+}
+
+void list_relaxed(const Remedies& remedies, std::size_t count, std::optional<double> gain_db,
+                  std::vector<RelaxedNode>& nodes) {
+  const std::vector<double> gains = estimated_gains(remedies);
+  const double correction = gain_db && std::isfinite(*gain_db) && gains[count] > 0 ? *gain_db / gains[count] : 1;
+  for (std::size_t i = 0; i < count; ++i) {
+    const std::vector<Remedy::Change>& changes = remedies.steps[i].changes;
+    for (const Remedy::Change& change : changes) {
+      auto node = std::ranges::find(nodes, change.node, &RelaxedNode::name);
+      if (node == nodes.end()) node = nodes.insert(node, {change.node, change.op});
+      node->gain_db += (gains[i + 1] - gains[i]) * correction / static_cast<double>(changes.size());
+    }
+  }
+}
+
+}  // namespace qfuse::job

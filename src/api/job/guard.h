@@ -1,0 +1,20 @@
+// Searches for the fewest remedies with which a model holds its bar.
+#pragma once
+
+#include "api/job/remedies.h"
+
+namespace qfuse::job {
+
+/// How many of the remedies are worth their small price although nothing was measured yet.
+std::size_t count_worthwhile(const Remedies& remedies, const Settings& settings);
+
+/// `measure(n)` builds the model with the first n remedies, and returns by how many dB it is above the bar; `margin` is
+/// that for none. Estimates say where to try, and measurements correct them. Returns the best n that was measured.
+std::size_t search_remedies(const Remedies& remedies, double margin, int most_trials,
+                            FunctionRef<double(std::size_t)> measure);
+
+/// Lists the nodes of the first `count` remedies. They share `gain_db` as the estimates say, or else get those.
+void list_relaxed(const Remedies& remedies, std::size_t count, std::optional<double> gain_db,
+                  std::vector<RelaxedNode>& nodes);
+
+}  // namespace qfuse::job

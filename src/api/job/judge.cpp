@@ -1,0 +1,139 @@
+#include "api/job/judge.h"
+
+#include <chrono>
+
+#include "api/model_access.h"
+#include "api/output_errors.h"
+#include "api/steps.h"
+
+namespace qfuse::job {
+namespace {
+
+/// Lowers `least` to this run's time.
+std::vector<Tensor> timed_run(runtime::Executor& executor, const std::vector<Tensor>& inputs, double& least) {
+  const auto start = std::chrono::steady_clock::now();
+  std::vector<Tensor> outputs = executor.run(inputs);
+  least = std::min(least, std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());
+  return outputs;
+}
+
+Sample named(const std::vector<std::string>& names, const std::vector<Tensor>& tensors) {
+  Sample sample;
+  for (std::size_t i = 0; i < names.size(); ++i) sample[names[i]] = tensors[i];
+  return sample;
+}
+
+void keep_worse(Verdict& verdict, const Verdict& other) {
+  const auto is_worse = [](const auto& left, const auto& right) {
+    return left.sqnr_db < right.sqnr_db || std::isnan(right.sqnr_db);
+  };
+  for (std::size_t i = 0; i < verdict.outputs.size(); ++i) {
+    const std::size_t skipped = verdict.outputs[i].skipped_samples + other.outputs[i].skipped_samples;
+    if (is_worse(other.outputs[i], verdict.outputs[i])) verdict.outputs[i] = other.outputs[i];
+    verdict.outputs[i].skipped_samples = skipped;
+  }
+  for (std::size_t i = 0; i < verdict.parts.size(); ++i) {
+    if (is_worse(other.parts[i], verdict.parts[i])) verdict.parts[i] = other.parts[i];
+  }
+  verdict.milliseconds = std::min(verdict.milliseconds, other.milliseconds);
+}
+
+}  // namespace
+
+double Verdict::worst_db() const {
+  double worst = INFINITY;
+  for (const JudgedPart& part : parts) worst = std::min(worst, part.sqnr_db);  // passes over NaN
+  return worst;
+}
+
+Judge::Judge(const ir::Model& model, const Model& source, std::vector<metrics::Part> parts, const SampleStore& samples,
+             std::size_t fitted, calibrate::Spool& spool, const Settings& settings)
+    : settings_(settings), samples_(samples), parts_(std::move(parts)) {
+  for (const ir::Value* output : model.graph().outputs()) shown_.push_back(output->name());
+  for (const metrics::Part& part : parts_) {
+    std::ranges::copy_if(part.values, std::back_inserter(shown_),
+                         [&](const std::string& name) { return std::ranges::count(shown_, name) == 0; });
+  }
+  runtime::Executor executor = executor_for(model);
+  held_out_ = cases_of(executor, samples.held_out(), spool);
+  const std::vector<calibrate::Spooled> others = samples.for_fitting();
+  fitted_ = cases_of(executor, std::span(others).first(std::min(fitted, others.size())), spool);
+  if (settings.max_drop) float_score_ = settings.metric ? settings.metric(source) : top1(executor);
+}
+
+std::vector<Judge::Case> Judge::cases_of(runtime::Executor& executor, std::span<const calibrate::Spooled> samples,
+                                         calibrate::Spool& spool) {
+  constexpr std::size_t kMostBytes = std::size_t{200} << 20;
+  std::vector<Case> cases;
+  std::size_t bytes = 0;
+  for (const calibrate::Spooled& inputs : samples) {
+    if (bytes >= kMostBytes) break;
+    std::vector<Tensor> outputs = timed_run(executor, get_all(inputs), float_milliseconds_);
+    for (const Tensor& output : outputs) bytes += output.byte_size();
+    cases.push_back({inputs, put_all(spool, std::move(outputs))});
+  }
+  return cases;
+}
+
+runtime::Executor Judge::executor_for(const ir::Model& model) const {
+  ir::Model shown = executable(model);
+  ir::Values outputs;
+  for (const std::string& name : shown_) {
+    outputs.push_back(shown.find_value(name));
+    ensure(outputs.back() != nullptr, "a judged value keeps its name");
+  }
+  shown.set_graph_outputs(shown.graph(), outputs);
+  return {shown, {settings_.run.isa, settings_.run.threads}};
+}
+
+double Judge::top1(runtime::Executor& executor) const {
+  double right = 0, rows = 0;
+  for (const StoredSample& sample : samples_.all()) {
+    const std::vector<std::int64_t> classes = metrics::top_classes(executor.run(get_all(sample.inputs))[0]);
+    for (std::size_t row = 0; row < std::min(sample.labels.size(), classes.size()); ++row)
+      right += classes[row] == sample.labels[row] ? 1 : 0;
+    rows += static_cast<double>(sample.labels.size());
+  }
+  return 100 * right / std::max(rows, 1.0);
+}
+
+Verdict Judge::measure(runtime::Executor& executor, const ir::Graph& graph, std::span<const Case> cases,
+                       std::size_t done) const {
+  OutputErrors errors(graph);
+  std::vector<metrics::PartError> part_errors;
+  part_errors.reserve(parts_.size());
+  for (const metrics::Part& part : parts_) part_errors.emplace_back(part.view);
+  Verdict verdict{.milliseconds = INFINITY};
+  runtime::Work work;
+  for (const Case& check : cases) {
+    const Sample actual = named(shown_, timed_run(executor, get_all(check.inputs), verdict.milliseconds));
+    const Sample expected = named(shown_, get_all(check.outputs));
+    errors.add(expected, actual);
+    for (std::size_t i = 0; i < parts_.size(); ++i) {
+      for (const std::string& name : parts_[i].values) part_errors[i].add(expected.at(name), actual.at(name));
+    }
+    work = {work.integer + executor.resources().work.integer, work.floating + executor.resources().work.floating};
+    if (settings_.progress) settings_.progress("Checking", ++done, samples());
+  }
+  verdict.outputs = errors.results();
+  for (std::size_t i = 0; i < parts_.size(); ++i)
+    verdict.parts.push_back(
+        {parts_[i].output, parts_[i].description, part_errors[i].sqnr_db(), part_errors[i].divergence()});
+  verdict.integer_share =
+      static_cast<double>(work.integer) / static_cast<double>(std::max<std::int64_t>(work.integer + work.floating, 1));
+  return verdict;
+}
+
+Verdict Judge::operator()(const ir::Model& candidate) const {
+  runtime::Executor executor = executor_for(candidate);
+  Verdict verdict = measure(executor, candidate.graph(), held_out_.empty() ? fitted_ : held_out_, 0);
+  if (!held_out_.empty() && !fitted_.empty())
+    keep_worse(verdict, measure(executor, candidate.graph(), fitted_, held_out_.size()));
+  if (settings_.max_drop)
+    verdict.drop =
+        float_score_ -
+        (settings_.metric ? settings_.metric(ModelAccess::wrap(candidate.clone(), "a candidate")) : top1(executor));
+  return verdict;
+}
+
+}  // namespace qfuse::job

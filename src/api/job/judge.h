@@ -1,0 +1,57 @@
+// Measures quantized models against the float one.
+#pragma once
+
+#include "api/job/recipe.h"
+#include "api/job/sample_store.h"
+#include "calibrate/watcher.h"
+#include "compare/parts.h"
+
+namespace qfuse::job {
+
+struct Verdict {
+  std::vector<OutputError> outputs;
+  std::vector<JudgedPart> parts;
+  std::optional<double> drop;
+  double integer_share = 0;
+  double milliseconds = 0;  // the least of a run
+
+  /// Infinite if nothing could be judged.
+  double worst_db() const;
+};
+
+class Judge {
+ public:
+  /// Runs the float model on the held-out samples, and on `fitted` of the others. Where errors are rare and large, a
+  /// few samples show too little, so each figure is the worse of the two sets'.
+  Judge(const ir::Model& model, const Model& source, std::vector<metrics::Part> parts, const SampleStore& samples,
+        std::size_t fitted, calibrate::Spool& spool, const Settings& settings);
+
+  Verdict operator()(const ir::Model& candidate) const;
+
+  std::size_t samples() const { return held_out_.size() + fitted_.size(); }
+  std::size_t held_out_samples() const { return held_out_.size(); }
+  double float_milliseconds() const { return float_milliseconds_; }
+
+ private:
+  struct Case {
+    calibrate::Spooled inputs;
+    calibrate::Spooled outputs;
+  };
+
+  runtime::Executor executor_for(const ir::Model& model) const;
+  std::vector<Case> cases_of(runtime::Executor& executor, std::span<const calibrate::Spooled> samples,
+                             calibrate::Spool& spool);
+  Verdict measure(runtime::Executor& executor, const ir::Graph& graph, std::span<const Case> cases,
+                  std::size_t done) const;
+  double top1(runtime::Executor& executor) const;
+
+  const Settings& settings_;
+  const SampleStore& samples_;
+  std::vector<metrics::Part> parts_;
+  std::vector<std::string> shown_;  // the graph's outputs, and then the other values of the parts
+  std::vector<Case> held_out_, fitted_;
+  double float_milliseconds_ = INFINITY;
+  double float_score_ = 0;
+};
+
+}  // namespace qfuse::job

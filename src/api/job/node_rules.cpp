@@ -1,0 +1,155 @@
+#include "api/job/node_rules.h"
+
+#include "calibrate/activations.h"
+#include "core/suggest.h"
+#include "graph/names.h"
+#include "qdq/dynamic.h"
+#include "qdq/op_table.h"
+
+namespace qfuse::job {
+namespace {
+
+bool matches_pattern(std::string_view pattern, std::string_view name) {
+  std::size_t at = 0, star = std::string_view::npos, retry = 0;
+  for (std::size_t letter = 0; letter < name.size();) {
+    if (at < pattern.size() && pattern[at] == '*') {
+      star = at++;
+      retry = letter;
+    } else if (at < pattern.size() && (pattern[at] == '?' || pattern[at] == name[letter])) {
+      ++at;
+      ++letter;
+    } else if (star != std::string_view::npos) {
+      at = star + 1;
+      letter = ++retry;
+    } else {
+      return false;
+    }
+  }
+  return pattern.find_first_not_of('*', at) == std::string_view::npos;
+}
+
+[[noreturn]] void fail_selector(const FloatModel& source, const NodeSelector& selector) {
+  using By = NodeSelector::By;
+  std::vector<std::string> known;
+  for (const auto& [name, op] : source.source_ops) known.push_back(selector.by == By::op ? op : name);
+  if (std::ranges::count(known, selector.text) > 0) {
+    fail_input("\"{}\" is folded into a constant or a neighbouring node before quantizing; name that node",
+               selector.text);
+  }
+  if (selector.by == By::pattern) fail_input("no node's name matches \"{}\"", selector.text);
+  fail_input("no node {} \"{}\"{}", selector.by == By::op ? "has the op" : "is named", selector.text,
+             suggestion(selector.text, known));
+}
+
+std::vector<const ir::Node*> select(const FloatModel& source, const NodeSelector& selector) {
+  std::vector<const ir::Node*> nodes;
+  ir::for_each_node(source.model.graph(), [&](const ir::Node& node) {
+    const std::string name = node.display_name();
+    // Tidying may have made a Gemm of a MatMul.
+    const auto original = source.source_ops.find(name);
+    const std::string& op = original == source.source_ops.end() ? node.op() : original->second;
+    const bool picked = selector.by == NodeSelector::By::pattern
+                            ? matches_pattern(selector.text, name)
+                            : selector.text == (selector.by == NodeSelector::By::op ? op : name);
+    if (picked) nodes.push_back(&node);
+  });
+  if (nodes.empty()) fail_selector(source, selector);
+  return nodes;
+}
+
+qdq::NodeChoice choice_of_mode(const qdq::Product& product, Mode mode) {
+  if (mode == Mode::weights) return {Treatment::relaxed, {}, "only weights are quantized in this mode"};
+  if (!product.is_matrix())
+    return {Treatment::relaxed, {}, "a dynamic convolution is slower than float, so only its weights are quantized"};
+  // A layer that narrows reads an activation function's outliers, and has few outputs to scale back.
+  return {product.input_channels() > product.layout.channels && product.weight().rank() == 2 ? Treatment::per_token
+                                                                                             : Treatment::dynamic};
+}
+
+qdq::Choices choices_of_mode(const FloatModel& source, const Settings& settings) {
+  qdq::Choices choices;
+  for (const qdq::Product& product : qdq::find_products(source.model.graph())) {
+    if (settings.mode != Mode::calibrated) choices[product.name()] = choice_of_mode(product, settings.mode);
+    // Four bits would be too few for the table that it also is.
+    if (settings.weights == ElementType::int4 && source.is_tied_head(product))
+      choices[product.name()].weights = ElementType::int8;
+  }
+  ir::for_each_node(source.model.graph(), [&](const ir::Node& node) {
+    if (settings.mode == Mode::dynamic && node.is("LSTM") && !qdq::dynamic_lstm_obstacle(node))
+      choices[node.display_name()] = {Treatment::dynamic};
+  });
+  return choices;
+}
+
+bool is_product(const ir::Node& node) {
+  return qdq::find_spec(node) && qdq::find_spec(node)->role == qdq::Role::product;
+}
+
+}  // namespace
+
+qdq::Choices initial_choices(const FloatModel& source, const Settings& settings) {
+  qdq::Choices choices = choices_of_mode(source, settings);
+  std::unordered_set<const ir::Node*> included;
+  for (const NodeSelector& selector : settings.include)
+    std::ranges::copy(select(source, selector), std::inserter(included, included.end()));
+  ir::for_each_node(source.model.graph(), [&](const ir::Node& node) {
+    if (!included.empty() && !included.contains(&node))
+      choices[node.display_name()] = {Treatment::excluded, {}, "it is not among the included nodes", true};
+  });
+  for (const NodeRule& rule : settings.nodes) {
+    const std::vector<const ir::Node*> nodes = select(source, rule.nodes);
+    if (rule.weights && std::ranges::none_of(nodes, [](const ir::Node* node) { return is_product(*node); }))
+      fail_input("\"{}\" picks no node with a weight", rule.nodes.text);
+    for (const ir::Node* node : nodes) {
+      qdq::NodeChoice& choice = choices[node->display_name()];
+      choice.pinned = true;
+      if (rule.weights && is_product(*node)) choice.weights = rule.weights;
+      if (!rule.treatment) continue;
+      choice.treatment = *rule.treatment;
+      choice.reason = text("it is {} by request", name_of(*rule.treatment));
+    }
+  }
+  check_choices(source.model.graph(), choices, settings);
+  return choices;
+}
+
+void check_choices(const ir::Graph& graph, const qdq::Choices& choices, const Settings& settings) {
+  const auto nodes = ir::nodes_by_name(graph);
+  for (const auto& [name, choice] : choices) {
+    const auto found = nodes.find(name);
+    if (found == nodes.end()) fail_input("no node is named \"{}\"", name);
+    const ir::Node& node = *found->second;
+    if (!is_product(node)) continue;
+    const bool narrow = choice.weights.value_or(settings.weights) == ElementType::int4;
+    if (qdq::is_dynamic(choice.treatment) &&
+        (narrow || settings.format == Format::fake_quant || !(node.is("MatMul") || node.is("Gemm"))))
+      fail_input("{} cannot be {}: that needs a MatMul or Gemm with 8-bit weights, in another format than fake-quant",
+                 node.label(), name_of(choice.treatment));
+    if (choice.treatment == Treatment::integer && settings.mode != Mode::calibrated && choice.pinned &&
+        node.constant_input(1))
+      fail_input("{} cannot be integer: that needs static mode", node.label());
+  }
+}
+
+qdq::ActivationPlan given_ranges(const ir::Model& model, const qdq::Placement& placement, const Settings& settings,
+                                 Scheme scheme) {
+  qdq::ActivationPlan given;
+  for (const TensorRule& rule : settings.tensors) {
+    const auto group = placement.group_of.find(model.find_value(rule.name));
+    if (group == placement.group_of.end()) {
+      std::vector<std::string> known;
+      known.reserve(placement.quantizers.size());
+      for (const qdq::Quantizer& quantizer : placement.quantizers) known.push_back(quantizer.value->name());
+      fail_input("no quantized activation is named \"{}\"{}", rule.name, suggestion(rule.name, known));
+    }
+    if (placement.groups[group->second].existing) fail_input("the model has quantized \"{}\" already", rule.name);
+    // Every member, since relaxing a node may split the group.
+    for (const qdq::Quantizer& member : placement.quantizers) {
+      if (member.group == group->second)
+        given[member.value->name()] = calibrate::activation_params({rule.min, rule.max}, scheme, settings.reduce_range);
+    }
+  }
+  return given;
+}
+
+}  // namespace qfuse::job

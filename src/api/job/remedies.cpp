@@ -1,0 +1,272 @@
+#include "api/job/remedies.h"
+
+#include <numeric>
+
+#include "api/job/ladder.h"
+#include "calibrate/tune.h"
+#include "core/strided.h"
+#include "qdq/op_table.h"
+
+namespace qfuse::job {
+namespace {
+
+/// A node's levels are its treatments.
+constexpr std::size_t level_of(Treatment treatment) { return static_cast<std::size_t>(treatment); }
+
+/// The time that each treatment adds to a product, as a share of its time on integers; measured in ONNX Runtime.
+constexpr double kAddedTime[] = {0, 0.01, 0.15, 1.5, 3};
+
+/// An op without a weight, against the mean product.
+constexpr double kPlainOpTime = 0.2;
+
+class Doctor {
+ public:
+  Doctor(const Diagnosis& diagnosis, bool cheap_only) : facts_(diagnosis), cheap_only_(cheap_only) {
+    for (const qdq::Product& product : facts_.placement.products) {
+      products_[product.node] = &product;
+      total_work_ += work_of(product);
+      total_bytes_ += static_cast<double>(product.weight().size()) / (is_narrow(product) ? 2 : 1);
+    }
+  }
+
+  Remedies run() && {
+    std::vector<ir::Values> members(facts_.placement.groups.size());
+    for (const qdq::Quantizer& quantizer : facts_.placement.quantizers)
+      members[quantizer.group].push_back(quantizer.value);
+    for (std::size_t group = 0; group < members.size(); ++group)
+      add_group(facts_.placement.groups[group], members[group]);
+    std::unordered_set<const ir::Value*> dynamic_inputs;
+    for (const qdq::Product& product : facts_.placement.products) {
+      if (qdq::is_dynamic(product.treatment) && dynamic_inputs.insert(&product.input()).second)
+        add_dynamic_input(product);
+      add_weight(product);
+    }
+    for (const Step& step : order_steps(ladders_, harms_, budget())) {
+      Remedy& remedy = result_.steps.emplace_back(Remedy{{}, step.gain, step.price.effort, step.price.bytes});
+      for (const auto [ladder, level] : step.rungs) {
+        const auto [node, widens] = subjects_[ladder];
+        remedy.changes.push_back({node->display_name(), node->op(),
+                                  widens ? std::nullopt : std::optional(static_cast<Treatment>(level)),
+                                  widens ? std::optional(ElementType::int8) : std::nullopt});
+      }
+    }
+    return std::move(result_);
+  }
+
+ private:
+  const calibrate::Sensitivity* sensitivity_of(const ir::Value& value) const {
+    const auto found = facts_.observations.sensitivities.find(value.name());
+    return found == facts_.observations.sensitivities.end() || found->second.empty() ? nullptr : &found->second;
+  }
+
+  qdq::NodeChoice choice_of(const ir::Node& node) const {
+    return qdq::choice_for(facts_.recipe.choices, node.display_name());
+  }
+  calibrate::WeightScheme scheme_of(const qdq::Product& product) const {
+    return facts_.settings.scheme_for(product, facts_.recipe.choices);
+  }
+  bool is_narrow(const qdq::Product& product) const { return scheme_of(product).type == ElementType::int4; }
+
+  double work_of(const qdq::Product& product) const {
+    const calibrate::Sensitivity* output = sensitivity_of(product.output());
+    const double pixels = output ? output->elements() / static_cast<double>(product.layout.channels) : 1;
+    return pixels * static_cast<double>(product.weight().size());
+  }
+
+  static bool is_on_integers(const qdq::Product& product) {
+    return product.treatment < Treatment::relaxed &&
+           !product.node->is("ConvTranspose");  // which runtimes keep in float
+  }
+
+  /// Products that share a weight are one layer, applied several times.
+  static double layers_in(const qdq::Product& product) {
+    return 1 / static_cast<double>(product.node->input(1)->uses().size());
+  }
+
+  Price budget() const {
+    constexpr double kSlack = 1e-6;  // for sums of such fractions
+    const std::vector<qdq::Product>& products = facts_.placement.products;
+    double count = 0, on_integers = 0, spent = 0;  // the bytes are those of layers that were widened before
+    for (const qdq::Product& product : products) {
+      count += layers_in(product);
+      on_integers += is_on_integers(product) ? layers_in(product) : 0;
+      const qdq::NodeChoice choice = choice_of(*product.node);
+      if (choice.weights && !choice.pinned) spent += static_cast<double>(product.weight().size()) / 2;
+    }
+    const double bytes = std::max((total_bytes_ - spent) * facts_.settings.growth() - spent, 0.0);
+    if (cheap_only_) return {INFINITY, 0, 0, bytes};
+    return {INFINITY, std::max(on_integers - std::ceil(facts_.settings.min_integer * count - kSlack), 0.0) + kSlack,
+            count / 4, bytes};
+  }
+
+  Ladder treatment_ladder(const ir::Node& node) const {
+    const auto count = static_cast<double>(products_.size());
+    const auto found = products_.find(&node);
+    Ladder ladder;
+    for (std::size_t level = 0; level < std::size(kAddedTime); ++level) {
+      if (found == products_.end()) {
+        ladder.prices.push_back({level == 0 ? 0 : kPlainOpTime / count});
+        continue;
+      }
+      const qdq::Product& product = *found->second;
+      const std::size_t current = level_of(product.treatment);
+      // A layer with little arithmetic still costs its memory traffic.
+      const double share = (work_of(product) / total_work_ + 1 / count) / 2 * (node.is("ConvTranspose") ? 0.1 : 1);
+      const bool floats = level == level_of(Treatment::excluded);
+      const double size = floats ? 3 * static_cast<double>(product.weight().size()) / total_bytes_ : 0;
+      ladder.prices.push_back(
+          {level <= current ? 0 : share * (kAddedTime[level] - kAddedTime[current]) + size,
+           level >= level_of(Treatment::relaxed) && is_on_integers(product) ? layers_in(product) : 0,
+           floats ? layers_in(product) : 0});
+    }
+    return ladder;
+  }
+
+  Rung rung(const ir::Node& node, Treatment treatment) {
+    const auto [entry, is_new] = ladder_of_.try_emplace(&node, ladders_.size());
+    if (is_new) {
+      ladders_.push_back(treatment_ladder(node));
+      subjects_.emplace_back(&node, false);
+    }
+    return {entry->second, level_of(products_.contains(&node) ? treatment : Treatment::relaxed)};
+  }
+
+  void add_harm(double damage, const std::vector<const ir::Node*>& nodes, Treatment treatment) {
+    if (!(damage > 0) || !std::isfinite(damage)) return;
+    result_.damage += damage;
+    if (nodes.empty() || (cheap_only_ && treatment >= Treatment::relaxed) ||
+        std::ranges::any_of(nodes, [&](const ir::Node* node) { return choice_of(*node).pinned; })) {
+      return;
+    }
+    Harm harm{damage};
+    for (const ir::Node* node : nodes) harm.cure.push_back(rung(*node, treatment));
+    harms_.push_back(std::move(harm));
+  }
+
+  /// The nodes that must leave the integers for a group's quantizers to go.
+  std::vector<const ir::Node*> holders_of(const ir::Values& members) const {
+    std::vector<const ir::Node*> nodes;
+    const auto add = [&](const ir::Node* node) {
+      if (placement().integer_nodes.contains(node) && !qdq::find_spec(*node)->keeps_params() &&
+          std::ranges::count(nodes, node) == 0)
+        nodes.push_back(node);
+    };
+    for (const ir::Value* value : members) {
+      const ir::Node* producer = value->producer();
+      if (products_.contains(producer) && !products_.at(producer)->is_matrix()) add(producer);
+      for (const ir::Use& use : value->uses()) add(use.node);
+    }
+    return nodes;
+  }
+
+  const qdq::Placement& placement() const { return facts_.placement; }
+
+  /// Splits the damage into what each further treatment of the nodes would take away.
+  void add_graded(double damage, const ir::Value& value, const std::vector<const ir::Node*>& nodes, Treatment current) {
+    const calibrate::Sensitivity* sensitivity = sensitivity_of(value);
+    const auto may_be_dynamic = [&](const ir::Node* node) {
+      const auto product = products_.find(node);
+      return product != products_.end() && product->second->is_matrix() && product->second->has_plain_channels() &&
+             &product->second->input() == &value && !is_narrow(*product->second);
+    };
+    // A row that is alone in its tensor gains only on the sample's own range, at the price of a fused op.
+    if (sensitivity && facts_.settings.allows_dynamic() && std::ranges::all_of(nodes, may_be_dynamic) &&
+        (!cheap_only_ || (value.rank().value_or(0) > 2 && !placement().integer_nodes.contains(value.producer())))) {
+      for (const Treatment next : {Treatment::dynamic, Treatment::per_token}) {
+        const double left =
+            next == Treatment::dynamic ? sensitivity->dynamic_damage() : sensitivity->per_token_damage();
+        if (next > current && left < damage) add_harm(std::exchange(damage, left) - left, nodes, next);
+      }
+    }
+    add_harm(damage, nodes, Treatment::relaxed);
+  }
+
+  void add_group(const qdq::ParamGroup& group, const ir::Values& members) {
+    const QuantParams& params = facts_.recipe.activations.at(group.measured->name());
+    if (tune("DEBUG", 0) > 1) {
+      auto st = facts_.observations.statistics.find(group.measured->name());
+      Range b = st == facts_.observations.statistics.end() ? Range{} : st->second.bounds();
+      std::fprintf(stderr, "A %.1f %s %s [%.3g %.3g] of [%.3g %.3g]\n",
+                   -10 * std::log10(calibrate::damage_of(group, params, facts_.observations)),
+                   group.measured->producer() ? group.measured->producer()->op().c_str() : "",
+                   group.measured->name().c_str(), -params.zero_point() * params.scale(),
+                   (255 - params.zero_point()) * params.scale(), b.min, b.max);
+    }
+    add_graded(calibrate::damage_of(group, params, facts_.observations), *group.measured, holders_of(members),
+               Treatment::integer);
+  }
+
+  void add_dynamic_input(const qdq::Product& product) {
+    const calibrate::Sensitivity* input = sensitivity_of(product.input());
+    if (!input) return;
+    std::vector<const ir::Node*> readers;
+    for (const ir::Use& use : product.input().uses()) {
+      if (products_.contains(use.node) && qdq::is_dynamic(products_.at(use.node)->treatment))
+        readers.push_back(use.node);
+    }
+    add_graded(product.treatment == Treatment::dynamic ? input->dynamic_damage() : input->per_token_damage(),
+               product.input(), readers, product.treatment);
+  }
+
+  /// For weights that were not fitted: as if they were Gaussian, and all inputs alike.
+  std::vector<double> estimated_noise(const qdq::Product& product) const {
+    const calibrate::WeightScheme scheme = scheme_of(product);
+    const calibrate::Sensitivity* input = sensitivity_of(product.input());
+    const double relative = scheme.type == ElementType::int4 ? 5e-3 : (scheme.seven_bits ? 1e-4 : 2.5e-5);
+    std::vector<double> noise(product.layout.channels);
+    const float* const weights = product.weight().values<float>().data();
+    const double per_square = input ? relative * input->variance() : 0;
+    for_each_channel_run(
+        product.weight().shape(), product.layout.axis, [&](std::int64_t channel, std::int64_t begin, std::int64_t end) {
+          noise[channel] += per_square * std::transform_reduce(weights + begin, weights + end, weights + begin, 0.0);
+        });
+    return noise;
+  }
+
+  void add_weight(const qdq::Product& product) {
+    const calibrate::Sensitivity* output = sensitivity_of(product.output());
+    if (!output) return;
+    const auto fitted = facts_.weight_noise.find(product.name());
+    const std::vector<double> noise = fitted != facts_.weight_noise.end() ? fitted->second : estimated_noise(product),
+                              weights = output->channels();
+    const double damage =
+        noise.size() == weights.size() ? std::transform_reduce(noise.begin(), noise.end(), weights.begin(), 0.0) : 0;
+    if (tune("DEBUG", 0) > 1) std::fprintf(stderr, "W %.1f %s\n", -10 * std::log10(damage), product.name().c_str());
+    if (!is_narrow(product)) return add_harm(damage, {product.node}, Treatment::excluded);
+    if (!std::isfinite(damage)) return;
+    result_.damage += damage;
+    if (choice_of(*product.node).pinned) return;
+    const double bytes = static_cast<double>(product.weight().size()) / 2;
+    harms_.push_back({damage, {{ladders_.size(), 1}}});
+    ladders_.push_back({{{}, {.effort = bytes / total_bytes_, .bytes = bytes}}});
+    subjects_.emplace_back(product.node, true);
+  }
+
+  const Diagnosis& facts_;
+  bool cheap_only_;
+  std::unordered_map<const ir::Node*, const qdq::Product*> products_;
+  double total_work_ = 1;
+  double total_bytes_ = 1;
+  std::vector<Ladder> ladders_;
+  std::vector<std::pair<const ir::Node*, bool>> subjects_;  // of each ladder: its node, and whether it widens weights
+  std::unordered_map<const ir::Node*, std::size_t> ladder_of_;
+  std::vector<Harm> harms_;
+  Remedies result_;
+};
+
+}  // namespace
+
+void Remedy::apply(qdq::Choices& choices) const {
+  for (const Change& change : changes) {
+    qdq::NodeChoice& choice = choices[change.node];
+    if (change.weights) choice.weights = change.weights;
+    if (!change.treatment) continue;
+    choice.treatment = std::max(choice.treatment, *change.treatment);
+    choice.reason = choice.treatment == Treatment::excluded ? "even its weights lose too much accuracy in 8 bits"
+                                                            : "it was relaxed to keep accuracy";
+  }
+}
+
+Remedies find_remedies(const Diagnosis& diagnosis, bool cheap_only) { return Doctor(diagnosis, cheap_only).run(); }
+
+}  // namespace qfuse::job

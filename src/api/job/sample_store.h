@@ -1,0 +1,43 @@
+// The samples that later passes need, since the data is read only once.
+#pragma once
+
+#include "calibrate/spool.h"
+
+namespace qfuse::job {
+
+struct StoredSample {
+  calibrate::Spooled inputs;
+  std::vector<double> powers;        // of each part of the outputs
+  std::vector<std::int64_t> labels;  // of the rows of the first output
+};
+
+/// Keeps an even spread of a stream of unknown length.
+class SampleStore {
+ public:
+  SampleStore(calibrate::Spool& spool, std::size_t capacity, bool holds_out)
+      : spool_(spool), capacity_(capacity), holds_out_(holds_out) {}
+
+  /// Copies the inputs, if it keeps them.
+  void offer(const std::vector<Tensor>& inputs, std::vector<double> powers, std::vector<std::int64_t> labels);
+
+  const std::vector<StoredSample>& all() const { return samples_; }
+
+  /// With few samples, none is held out.
+  std::vector<calibrate::Spooled> for_fitting() const;
+  std::vector<calibrate::Spooled> held_out() const;
+
+  /// For gradients: an even spread, and those in which a part is strongest, as where a detector finds something.
+  std::vector<calibrate::Spooled> most_telling(std::size_t count) const;
+
+ private:
+  bool is_held_out(std::size_t index) const;
+
+  calibrate::Spool& spool_;
+  std::size_t capacity_;
+  bool holds_out_;
+  std::size_t offered_ = 0;
+  std::size_t stride_ = 1;
+  std::vector<StoredSample> samples_;
+};
+
+}  // namespace qfuse::job

@@ -1,0 +1,189 @@
+#include "api/job/survey.h"
+
+#include "api/data_audit.h"
+#include "api/job/unpadder.h"
+#include "api/samples.h"
+#include "api/steps.h"
+#include "calibrate/gradient/backward.h"
+#include "calibrate/tune.h"
+#include "core/noise.h"
+#include "graph/extract.h"
+
+namespace qfuse::job {
+namespace {
+
+/// What handling one element of an activation costs, in multiply-adds.
+constexpr double kElementWork = 200;
+
+std::size_t store_capacity(Effort effort) {
+  if (effort == Effort::fast) return 16;
+  return effort == Effort::best ? 1024 : 256;
+}
+
+/// The nodes that get a product's input rounded, if others get it as it is. Otherwise empty.
+std::set<std::string> rounding_readers(const ir::Value& value, const qdq::Placement& placement,
+                                       const std::unordered_set<const ir::Node*>& products) {
+  const ir::Node* producer = value.producer();
+  std::set<std::string> readers;
+  if (placement.integer_nodes.contains(producer) || products.contains(producer)) return readers;
+  for (const ir::Use& use : value.uses()) {
+    if (placement.integer_nodes.contains(use.node) || products.contains(use.node))
+      readers.insert(use.node->display_name());
+  }
+  return readers;
+}
+
+}  // namespace
+
+Survey::Survey(const FloatModel& source, const Settings& settings, calibrate::Spool& spool)
+    : source_(source),
+      settings_(settings),
+      parts_(metrics::parts_of(source.model.graph())),
+      samples_(spool, store_capacity(settings.effort), settings.effort != Effort::fast),
+      total_powers_(parts_.size()) {}
+
+ir::Model Survey::as_run(const ir::Model& model) const {
+  return executable(ir::inline_taken_branches(model, unreached_));
+}
+
+std::vector<calibrate::Watch> Survey::missing_statistics(const qdq::Placement& placement) {
+  std::vector<calibrate::Watch> watches;
+  for (const std::string& name : placement.observed_values()) {
+    const auto [entry, is_new] = observations_.statistics.try_emplace(name);
+    if (!is_new) continue;
+    watches.push_back({name, {}, [&statistics = entry->second](const kernels::Context& context, const Tensor& values) {
+                         statistics.add(context, values.values<float>());
+                       }});
+  }
+  return watches;
+}
+
+std::vector<std::int64_t> Survey::take_labels(const Tensor& scores, const DataSource& data) {
+  if (settings_.labels.empty()) return {};
+  std::size_t rows = metrics::top_classes(scores).size();
+  if (const std::optional<Batch> batch = data.batch()) rows = rows / batch->size * batch->names.size();
+  if (rows == 0) fail_input("labels need a first output with rows of scores");
+  if (labels_taken_ + rows > settings_.labels.size())
+    fail_input("there are more rows than the {} labels", settings_.labels.size());
+  const auto first =
+      settings_.labels.begin() + static_cast<std::ptrdiff_t>(std::exchange(labels_taken_, labels_taken_ + rows));
+  return {first, first + static_cast<std::ptrdiff_t>(rows)};
+}
+
+void Survey::read(DataSource& data, const qdq::Placement& placement, std::vector<calibrate::Watch> others) {
+  std::vector<calibrate::Watch> watches = missing_statistics(placement);
+  std::ranges::move(others, std::back_inserter(watches));
+  for (const qdq::Product& product : placement.products) {
+    watches.push_back({product.input().name(), {}, [this](const kernels::Context&, const Tensor& values) {
+                         total_work_ += kElementWork * static_cast<double>(values.size());
+                       }});
+  }
+  std::vector<double> powers(parts_.size());
+  for (std::size_t i = 0; i < parts_.size(); ++i) {
+    for (const std::string& name : parts_[i].values) {
+      watches.push_back({name, 0, [&powers, i, view = parts_[i].view](const kernels::Context&, const Tensor& values) {
+                           powers[i] += metrics::signal_power(view, values);
+                         }});
+    }
+  }
+  const ir::Model model = executable(source_.model);
+  calibrate::Watcher watcher(model, std::move(watches), engine());
+  Unpadder unpadded(model, engine());
+  DataAudit audit(model.graph());
+  samples_read_ = for_each_sample(data, "Calibrating", settings_.progress, [&](const Sample& sample) {
+    std::vector<Tensor> inputs = fit_sample(model.graph(), sample);
+    audit.add(inputs, data.name());
+    inputs = unpadded(std::move(inputs));
+    std::ranges::fill(powers, 0);
+    const std::vector<Tensor> outputs = watcher.run(inputs);
+    std::ranges::transform(total_powers_, powers, total_powers_.begin(), std::plus());
+    total_work_ += static_cast<double>(watcher.executor().resources().work.floating);
+    samples_.offer(inputs, powers, take_labels(outputs.at(0), data));
+  });
+  if (labels_taken_ != settings_.labels.size())
+    fail_input("expected {} labels, one for each row of the first output, found {}", labels_taken_,
+               settings_.labels.size());
+  unreached_ = watcher.executor().unreached_subgraphs();
+  warnings_ = audit.warnings();
+  warn_of_non_finite();
+}
+
+void Survey::warn_of_non_finite() {
+  const auto tainted =
+      std::ranges::find_if(observations_.statistics, [](const auto& each) { return each.second.non_finite() > 0; });
+  if (tainted == observations_.statistics.end()) return;
+  warnings_.push_back(
+      text("\"{}\" held NaN or infinity during calibration. Ranges leave those out, and a quantized "
+           "tensor turns them into finite values.",
+           tainted->first));
+}
+
+void Survey::complete(const qdq::Placement& placement, std::span<const calibrate::Spooled> first,
+                      std::vector<calibrate::Watch> others) {
+  const ir::Model model = as_run(source_.model);
+  std::vector<calibrate::Watch> watches = missing_statistics(placement);
+  std::erase_if(watches, [&](const calibrate::Watch& watch) { return !model.find_value(watch.name); });
+  const bool lacks_statistics = !watches.empty();
+  if (!lacks_statistics && others.empty()) return;
+  bool in_first = true;
+  for (calibrate::Watch& other : others) {
+    watches.push_back({other.name, other.trailing_axes, [&](const kernels::Context& context, const Tensor& values) {
+                         if (in_first) other.see(context, values);
+                       }});
+  }
+  std::vector<calibrate::Spooled> order(first.begin(), first.end());
+  if (lacks_statistics && first.empty()) order = samples_.for_fitting();
+  if (lacks_statistics) std::ranges::copy(samples_.held_out(), std::back_inserter(order));
+  calibrate::Watcher watcher(model, std::move(watches), engine());
+  for (std::size_t done = 0; done < order.size(); ++done) {
+    in_first = done < first.size();
+    watcher.run(get_all(order[done]));
+    if (settings_.progress) settings_.progress("Recording", done + 1, order.size());
+  }
+}
+
+void Survey::weigh(const qdq::Placement& placement,
+                   FunctionRef<std::optional<std::size_t>(const ir::Value&)> trailing_axes_of) {
+  observations_.sensitivities.clear();
+  std::vector<calibrate::GradientWatch> watches;
+  std::unordered_set<const ir::Node*> products;
+  for (const qdq::Product& product : placement.products) products.insert({product.node, product.output().producer()});
+  const auto watch = [&](const ir::Value& value, std::optional<std::size_t> trailing_axes) {
+    const auto [entry, is_new] = observations_.sensitivities.try_emplace(value.name(), trailing_axes);
+    if (!is_new) return;
+    watches.push_back({value.name(), rounding_readers(value, placement, products),
+                       [&sensitivity = entry->second](const Tensor& values, const Tensor& gradient) {
+                         sensitivity.add(values, gradient);
+                       }});
+  };
+  for (const qdq::Product& product : placement.products) {
+    watch(product.output(), product.trailing_axes());
+    watch(product.input(), product.trailing_axes());
+  }
+  for (const qdq::ParamGroup& group : placement.groups) watch(*group.measured, trailing_axes_of(*group.measured));
+
+  std::uint64_t probes = 0;
+  std::vector<calibrate::Seed> seeds;
+  for (std::size_t i = 0; i < parts_.size(); ++i) {
+    const double power = total_powers_[i] / static_cast<double>(samples_read_);
+    for (const std::string& name : parts_[i].values)
+      seeds.push_back({name, [&probes, power, view = parts_[i].view](const Tensor& values) {
+                         return metrics::random_probe(view, values, power, ++probes);
+                       }});
+  }
+  const ir::Model model = as_run(source_.model);
+  calibrate::Backward backward(model, std::move(seeds), std::move(watches), engine());
+
+  const double effort = settings_.effort == Effort::best ? 4 : tune("GRADS", 1);
+  const auto samples = samples_.most_telling(static_cast<std::size_t>(effort * std::clamp(runs_for(2e10), 4.0, 32.0)));
+  for (std::size_t done = 0; done < samples.size(); ++done) {
+    backward.run(get_all(samples[done]));
+    if (settings_.progress) settings_.progress("Weighing errors", done + 1, samples.size());
+  }
+}
+
+void Survey::forget(const std::set<std::string>& names) {
+  for (const std::string& name : names) observations_.statistics.erase(name);
+}
+
+}  // namespace qfuse::job

@@ -1,0 +1,66 @@
+#include "api/job/warnings.h"
+
+#include "core/element_type.h"
+#include "io/onnx_file.h"
+
+namespace qfuse::job {
+namespace {
+
+void warn_of_accuracy(QuantizeReport& report, const Settings& settings) {
+  for (const OutputError& output : report.outputs) {
+    if (output.skipped_samples > 0) {
+      report.warnings.push_back(
+          text("Output \"{}\" changed its shape in {} of {} samples, whose error is not measured.", output.name,
+               output.skipped_samples, report.measured_samples));
+    }
+    const JudgedPart* worst = nullptr;
+    for (const JudgedPart& part : report.parts) {
+      if (part.output == output.name && part.sqnr_db < (worst ? worst->sqnr_db : settings.bar_db())) worst = &part;
+    }
+    if (!worst) continue;
+    report.warnings.push_back(
+        text("Output \"{}\"{} keeps only {:.1f} dB, under {} dB. Check the model's accuracy before you use it.",
+             output.name, worst->view.empty() ? "" : " (" + worst->view + ")", worst->sqnr_db, settings.bar_db()));
+  }
+  if (report.drop && settings.max_drop && *report.drop > *settings.max_drop)
+    report.warnings.push_back(
+        text("The score falls by {:.2f}, and may fall by only {}.", *report.drop, *settings.max_drop));
+}
+
+}  // namespace
+
+void warn_of_measurements(QuantizeReport& report, const Settings& settings, double float_milliseconds) {
+  // A shorter run is all overhead and noise, and the first run of a model also packs its weights.
+  constexpr double kShortestMilliseconds = 1;
+  warn_of_accuracy(report, settings);
+  if (settings.mode == Mode::weights || settings.weights == ElementType::int4) return;
+  if (report.integer_share < 0.5) {
+    report.warnings.emplace_back("Most multiply-adds still run in float, so expect little gain in speed.");
+  } else if (report.speedup <= 1 && float_milliseconds >= kShortestMilliseconds && report.measured_samples > 2) {
+    report.warnings.emplace_back("The quantized model ran no faster than the float one. Time both in your runtime.");
+  }
+}
+
+void warn_of_form(QuantizeReport& report, const ir::Graph& graph, const Settings& settings) {
+  std::vector<std::string>& warnings = report.warnings;
+  if (report.quantized_products + report.quantized_tables == 0)
+    warnings.emplace_back("No weight could be quantized, so the model is no smaller or faster.");
+  const auto is_convolution = [](const FloatNode& node) { return node.op == "Conv" || node.op == "ConvTranspose"; };
+  if (settings.mode == Mode::dynamic && std::ranges::any_of(report.float_nodes, is_convolution))
+    warnings.emplace_back(
+        "Convolutions got 8-bit weights only, which saves no time. Static mode, with --data, would do better.");
+  for (const ir::Values* ports : {&graph.inputs(), &graph.outputs()}) {
+    for (const ir::Value* port : *ports) {
+      if (!settings.integer_io || !is_floating(port->type.element)) continue;
+      warnings.push_back(text("\"{}\" stays {}: only float32 data becomes an 8-bit input or output.", port->name(),
+                              port->type.element));
+    }
+  }
+  if (settings.max_opset < io::kOldestWorkingOpset && settings.max_opset)
+    warnings.emplace_back("Below opset 13 a weight has one scale for all its channels, which costs accuracy.");
+  if (settings.activations == ElementType::int8 && settings.format != Format::qoperator)
+    warnings.emplace_back(
+        "On x86, ONNX Runtime leaves the nodes around an int8 activation with several readers in float.");
+}
+
+}  // namespace qfuse::job

@@ -1,0 +1,236 @@
+// A plan as JSON. What people edit comes first, and the arrays last; docs/control.md has the format.
+#include "api/json_fields.h"
+#include "api/plan_access.h"
+#include "core/base64.h"
+#include "core/convert.h"
+#include "core/element_type.h"
+#include "core/shape.h"
+#include "io/files.h"
+
+namespace qfuse {
+namespace {
+
+using Contents = PlanAccess::Contents;
+using enum ElementType;
+
+constexpr int kPlanVersion = 1;
+
+const std::vector<std::string>& mode_words() {
+  static const std::vector<std::string> words{"auto", "static", "dynamic", "weights"};
+  return words;
+}
+
+Json tensor_json(const Tensor& tensor) {
+  return {{"type", name_of(tensor.type())},
+          {"shape", tensor.shape()},
+          {"base64", to_base64({tensor.bytes(), tensor.byte_size()})}};
+}
+
+Tensor read_tensor(const Fields& owner, const std::string& key, std::initializer_list<ElementType> types) {
+  const Fields fields(owner.object(key), key, {"type", "shape", "base64"});
+  const std::optional<ElementType> type = fields.type("type", types);
+  const auto shape = fields.required<Shape>("shape");
+  const auto letters = fields.required<std::string>("base64");
+  if (!type) fields.fail_value("type", "a type");
+  if (base64_length(byte_size_of(*type, element_count(shape))) != letters.size())
+    fields.fail_value("base64", "as many values as the shape holds");
+  Tensor tensor(*type, shape);
+  from_base64(letters, {tensor.bytes(), tensor.byte_size()});
+  if (*type == float32 && !all_finite(tensor)) fields.fail_value("base64", "finite values");
+  return tensor;
+}
+
+std::vector<float> read_scales(const Fields& fields) {
+  std::vector<float> scales = to_vector<float>(read_tensor(fields, "scales", {float32}));
+  if (scales.empty() || std::ranges::min(scales) <= 0) fields.fail_value("scales", "positive values");
+  return scales;
+}
+
+Json settings_json(const job::Settings& settings) {
+  const auto or_null = [](std::optional<int> value) { return value ? Json(*value) : Json(); };
+  return {{"mode", mode_words()[static_cast<std::size_t>(settings.mode)]},
+          {"weights", name_of(settings.weights)},
+          {"per_tensor_weights", settings.per_tensor_weights},
+          {"seven_bit_weights", settings.seven_bit_weights},
+          {"block_size", or_null(settings.block_size)},
+          {"reduce_range", settings.reduce_range},
+          {"integer_io", settings.integer_io},
+          {"opset", or_null(settings.max_opset)}};
+}
+
+job::Settings read_settings(const Json& object) {
+  const Fields fields(object, "settings",
+                      {"mode", "weights", "per_tensor_weights", "seven_bit_weights", "block_size", "reduce_range",
+                       "integer_io", "opset"});
+  const QuantizeOptions options{.mode = static_cast<Mode>(fields.choice("mode", mode_words()).value_or(0)),
+                                .reduce_range = fields.required<bool>("reduce_range"),
+                                .weights = fields.weight_type("weights").value_or(int8),
+                                .per_tensor_weights = fields.required<bool>("per_tensor_weights"),
+                                .seven_bit_weights = fields.required<bool>("seven_bit_weights"),
+                                .block_size = fields.optional<int>("block_size"),
+                                .max_opset = fields.optional<int>("opset"),
+                                .integer_io = fields.required<bool>("integer_io")};
+  return {options, true};
+}
+
+Json nodes_json(const job::Recipe& recipe) {
+  qdq::Choices choices = recipe.choices;
+  for (const auto& [name, weights] : recipe.weights) choices.try_emplace(name);
+  Json nodes = Json::object();
+  for (const auto& [name, choice] : choices) {
+    Json& node = nodes[name] = {{"treatment", name_of(choice.treatment)}};
+    if (choice.weights) node["weights"] = name_of(*choice.weights);
+    if (!choice.reason.empty()) node["reason"] = choice.reason;
+  }
+  return nodes;
+}
+
+qdq::NodeChoice read_node(const Json& object, const std::string& name) {
+  const Fields fields(object, text("node \"{}\"", name), {"treatment", "weights", "reason"});
+  return {fields.treatment("treatment").value_or(Treatment::integer), fields.weight_type("weights"),
+          fields.optional<std::string>("reason").value_or("the plan says so")};
+}
+
+Json activations_json(const Contents& plan) {
+  Json activations = Json::object();
+  for (const auto& [name, params] : plan.recipe.activations) {
+    Json& entry = activations[name] = {
+        {"type", name_of(params.type)}, {"scale", params.scale()}, {"zero_point", params.zero_point()}};
+    if (plan.sharers.contains(name)) entry["shared_with"] = plan.sharers.at(name);
+  }
+  return activations;
+}
+
+void read_activation(const Json& object, const std::string& name, Contents& plan) {
+  const Fields fields(object, text("activation \"{}\"", name), {"type", "scale", "zero_point", "shared_with"});
+  const QuantParams params{fields.type("type", {uint8, int8}).value_or(uint8),
+                           {fields.required<float>("scale")},
+                           {fields.required<int>("zero_point")}};
+  const IntegerRange limits = limits_of(params.type);
+  if (!(params.scale() >= kSmallestScale && std::isfinite(params.scale())))
+    fields.fail_value("scale", "a positive number");
+  if (params.zero_point() < limits.min || params.zero_point() > limits.max)
+    fields.fail_value("zero_point", text("{} to {}", limits.min, limits.max));
+  plan.recipe.activations[name] = params;
+  if (auto sharers = fields.optional<std::vector<std::string>>("shared_with")) plan.sharers[name] = *std::move(sharers);
+}
+
+Json scaled_json(const calibrate::ScaledValue& value) {
+  return {{"tensor", value.name},
+          {"trailing_axes", value.trailing_axes},
+          {"native", value.native},
+          {"new_node", value.needs_new_node},
+          {"takers", value.takers},
+          {"scales", tensor_json(vector_tensor(value.scales))},
+          {"shifts", value.shifts.empty() ? Json() : tensor_json(vector_tensor(value.shifts))}};
+}
+
+calibrate::ScaledValue read_scaled(const Json& object) {
+  const Fields fields(object, "equalization",
+                      {"tensor", "trailing_axes", "native", "new_node", "takers", "scales", "shifts"});
+  calibrate::ScaledValue value{.name = fields.required<std::string>("tensor"),
+                               .trailing_axes = fields.required<std::uint8_t>("trailing_axes"),
+                               .scales = read_scales(fields),
+                               .native = fields.required<bool>("native"),
+                               .needs_new_node = fields.required<bool>("new_node"),
+                               .takers = fields.required<std::set<std::string>>("takers")};
+  if (fields.find("shifts")) value.shifts = to_vector<float>(read_tensor(fields, "shifts", {float32}));
+  if (!value.shifts.empty() && value.shifts.size() != value.scales.size())
+    fields.fail_value("shifts", "one for each scale");
+  return value;
+}
+
+Json weight_json(const qdq::ProductPlan& plan) {
+  Json json;
+  if (const auto* blocks = std::get_if<qdq::BlockedWeight>(&plan.weight)) {
+    json = {{"bits", blocks->format().bits},
+            {"block_size", blocks->format().block_size},
+            {"depth", blocks->depth()},
+            {"integers", tensor_json(blocks->codes())},
+            {"scales", tensor_json(blocks->scales())}};
+    if (blocks->zero_points()) json["zero_points"] = tensor_json(*blocks->zero_points());
+  } else {
+    const auto& [integers, params] = std::get<qdq::QuantizedConstant>(plan.weight);
+    json = {{"axis", params.axis},
+            {"integers", tensor_json(integers)},
+            {"scales", tensor_json(vector_tensor(params.scales))},
+            {"zero_points", tensor_json(vector_tensor(params.zero_points))}};
+  }
+  if (plan.bias) json["bias"] = tensor_json(*plan.bias);
+  return json;
+}
+
+qdq::BlockedWeight read_blocks(const Fields& fields) {
+  const Tensor codes = read_tensor(fields, "integers", {uint8}), scales = read_tensor(fields, "scales", {float32});
+  const Tensor zero_points = fields.find("zero_points") ? read_tensor(fields, "zero_points", {uint8}) : Tensor();
+  const auto blocks = qdq::BlockedWeight::adopt(codes.rank() > 0 ? codes.shape()[0] : 0, fields.required<int>("depth"),
+                                                {fields.required<int>("bits"), fields.required<int>("block_size")},
+                                                codes, scales, fields.find("zero_points") ? &zero_points : nullptr);
+  if (!blocks) fields.fail_value("block_size", "a size that fits the arrays");
+  return *blocks;
+}
+
+qdq::ProductPlan read_weight(const Json& object, const std::string& name) {
+  const Fields fields(object, text("weight of \"{}\"", name),
+                      {"axis", "bits", "block_size", "depth", "integers", "scales", "zero_points", "bias"});
+  qdq::ProductPlan plan;
+  if (fields.find("bias")) plan.bias = read_tensor(fields, "bias", {float32});
+  if (fields.find("block_size")) {
+    plan.weight = read_blocks(fields);
+    return plan;
+  }
+  const Tensor integers = read_tensor(fields, "integers", {int8, uint8, int4});
+  const QuantParams params{integers.type(), read_scales(fields),
+                           to_vector<std::int32_t>(read_tensor(fields, "zero_points", {int32})),
+                           fields.required<int>("axis")};
+  if (params.zero_points.size() != params.scales.size()) fields.fail_value("zero_points", "one for each scale");
+  plan.weight = qdq::QuantizedConstant{integers, params};
+  return plan;
+}
+
+Contents read_plan(const Json& document, const std::string& name) {
+  const Fields top(document, "", {"version", "model", "settings", "nodes", "activations", "equalization", "weights"});
+  top.expect_version(kPlanVersion);
+  Contents plan{name, top.required<std::string>("model"), read_settings(top.object("settings"))};
+  for (const auto& item : top.object("nodes").items())
+    plan.recipe.choices[item.key()] = read_node(item.value(), item.key());
+  for (const auto& item : top.object("activations").items()) read_activation(item.value(), item.key(), plan);
+  for (const Json& item : top.array("equalization")) plan.recipe.equalization.push_back(read_scaled(item));
+  for (const auto& item : top.object("weights").items())
+    plan.recipe.weights.emplace(item.key(), read_weight(item.value(), item.key()));
+  return plan;
+}
+
+}  // namespace
+
+Plan Plan::load(const std::filesystem::path& path) {
+  try {
+    return PlanAccess::wrap(read_plan(read_json(path), path.string()));
+  } catch (...) {
+    rethrow_in(path.string());
+  }
+}
+
+void Plan::save(const std::filesystem::path& path) const {
+  const job::Recipe& recipe = contents_->recipe;
+  Json json{{"version", kPlanVersion},
+            {"model", contents_->fingerprint},
+            {"settings", settings_json(contents_->settings)},
+            {"nodes", nodes_json(recipe)},
+            {"activations", activations_json(*contents_)},
+            {"equalization", Json::array()},
+            {"weights", Json::object()}};
+  for (const calibrate::ScaledValue& value : recipe.equalization) json["equalization"].push_back(scaled_json(value));
+  for (const auto& [name, plan] : recipe.weights) json["weights"][name] = weight_json(plan);
+  std::string content;
+  try {
+    content = json.dump(2) + '\n';
+  } catch (const Json::type_error&) {
+    fail_unsupported("{}: a name in the model is not UTF-8, so JSON cannot hold it", path.string());
+  }
+  io::OutputFile file(path);
+  file.write(content);
+  file.commit();
+}
+
+}  // namespace qfuse

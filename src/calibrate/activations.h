@@ -1,0 +1,36 @@
+// From what calibration saw to the parameters of each activation's quantizer.
+#pragma once
+
+#include <functional>
+
+#include "calibrate/sensitivity.h"
+#include "qdq/plan.h"
+
+namespace qfuse::calibrate {
+
+/// By the name of a value.
+struct Observations {
+  std::map<std::string, Statistics> statistics;
+  std::map<std::string, Sensitivity> sensitivities;  // may lack any value
+};
+
+inline constexpr std::uint8_t kReducedLimit = 127;
+
+struct ActivationOptions {
+  Scheme scheme;
+  bool reduce_range = false;  // uint8 activations use 0..127
+  /// Empty for the automatic method, which weighs each error by its effect.
+  std::function<Range(const Statistics&)> select_range;
+  qdq::ActivationPlan given;  // what the user or a saved plan has decided
+};
+
+QuantParams activation_params(Range range, Scheme scheme, bool reduce_range);
+
+/// Has an entry for each of the placement's groups.
+qdq::ActivationPlan plan_activations(const ir::Graph& graph, const qdq::Placement& placement,
+                                     const Observations& observations, const ActivationOptions& options);
+
+/// The estimated damage of a group's quantizer; see sensitivity.h.
+double damage_of(const qdq::ParamGroup& group, const QuantParams& params, const Observations& observations);
+
+}  // namespace qfuse::calibrate

@@ -1,0 +1,124 @@
+#include "calibrate/equalize/equalize.h"
+
+#include <numeric>
+
+#include "calibrate/equalize/terms.h"
+#include "calibrate/tune.h"
+#include "core/disjoint_sets.h"
+
+namespace qfuse::calibrate {
+namespace {
+
+/// The values that share factors, directly or through others. They are equalized together or not at all.
+struct Region {
+  double untouched = 0;   // the damage as it is
+  double folded = 0;      // with no new node
+  double with_nodes = 0;  // with the new nodes that it needs
+  double new_nodes = 0;
+  bool splits_integers = false;
+  const Balance* chosen = nullptr;
+};
+
+void add_damage(std::map<std::size_t, Region>& regions, DisjointSets& sets, const Balance& result,
+                double Region::* sum) {
+  for (std::size_t factor = 0; factor < result.damage.size(); ++factor)
+    regions[sets.find(factor)].*sum += result.damage[factor];
+}
+
+/// Gives new nodes first to the regions that gain most for them.
+void choose_regions(std::map<std::size_t, Region>& regions, const Balance& folded, const Balance& with_nodes,
+                    const Equalizer::Options& options) {
+  std::vector<Region*> order;
+  double damage = 0;
+  for (auto& [first, region] : regions) {
+    if (region.folded < tune("EQMIN", 0.9) * region.untouched) region.chosen = &folded;
+    if (region.new_nodes > 0 && region.with_nodes < 0.7 * region.folded) order.push_back(&region);
+    damage += region.chosen ? region.folded : region.untouched;
+  }
+  if (tune("DEBUG", 0)) std::fprintf(stderr, "equalize: folded %.1f dB\n", -10 * std::log10(damage));
+  const auto gain = [](const Region* region) { return region->folded - region->with_nodes; };
+  std::ranges::stable_sort(order, std::greater(),
+                           [&](const Region* region) { return gain(region) / region->new_nodes; });
+  for (Region* region : order) {
+    const double share = gain(region) / damage / region->new_nodes;
+    const bool needed = damage > options.tolerable ? share > tune("EQSHARE", 0.003)
+                                                   : damage > options.comfortable && !region->splits_integers &&
+                                                         share > tune("EQSHARE2", 0.02);
+    if (!needed && gain(region) < damage / 2) continue;
+    region->chosen = &with_nodes;
+    damage -= gain(region);
+  }
+  if (tune("DEBUG", 0)) std::fprintf(stderr, "equalize: with nodes %.1f dB\n", -10 * std::log10(damage));
+}
+
+}  // namespace
+
+Equalizer::Equalizer(const ir::Graph& graph, const qdq::Placement& placement, const std::set<std::string>& kept)
+    : placement_(placement), map_(map_channels(graph, placement, kept)) {}
+
+std::vector<Watch> Equalizer::watches() {
+  std::unordered_set<const ir::Value*> rounded;
+  for (const qdq::ParamGroup& group : placement_.groups) rounded.insert(group.measured);
+  for (const qdq::Product& product : placement_.products) rounded.insert(&product.input());
+  std::vector<Watch> watches;
+  for (const MappedValue& mapped : map_.values) {
+    if (!rounded.contains(mapped.value) && !mapped.ceiling) continue;
+    watches.push_back(
+        {mapped.value->name(), mapped.trailing_axes,
+         [&statistics = statistics_[mapped.value]](const kernels::Context& context, const Tensor& values) {
+           statistics.add(context, values);
+         }});
+  }
+  return watches;
+}
+
+std::optional<std::size_t> Equalizer::trailing_axes_of(const ir::Value& value) const {
+  const MappedValue* mapped = map_.find(&value);
+  return mapped ? std::optional(mapped->trailing_axes) : std::nullopt;
+}
+
+std::vector<ScaledValue> Equalizer::choose(const std::map<std::string, Sensitivity>& sensitivities,
+                                           const Options& options) const {
+  constexpr int kIterations = 40;
+  const Evidence evidence{placement_, map_, statistics_, sensitivities};
+  const auto is_free = [](const MappedValue& mapped) { return !mapped.needs_new_node; };
+  const Balance untouched = balance(balance_problem(evidence, options, [](const MappedValue&) { return false; }), 0);
+  const Balance folded = balance(balance_problem(evidence, options, is_free), kIterations);
+  const Balance with_nodes =
+      options.may_add_nodes
+          ? balance(balance_problem(evidence, options, [](const MappedValue&) { return true; }), kIterations)
+          : folded;
+  DisjointSets sets;
+  sets.add(map_.frozen.size());
+  for (const MappedValue& mapped : map_.values) {
+    for (const std::size_t factor : mapped.factors) sets.join(mapped.factors[0], factor);
+  }
+  std::map<std::size_t, Region> regions;
+  add_damage(regions, sets, untouched, &Region::untouched);
+  add_damage(regions, sets, folded, &Region::folded);
+  add_damage(regions, sets, with_nodes, &Region::with_nodes);
+  for (const MappedValue& mapped : map_.values) {
+    Region& region = regions[sets.find(mapped.factors[0])];
+    region.new_nodes += mapped.needs_new_node ? 1 : 0;
+    region.splits_integers |= mapped.splits_integers;
+  }
+  if (tune("DEBUG", 0))
+    std::fprintf(stderr, "equalize: untouched %.1f dB\n",
+                 -10 * std::log10(std::reduce(untouched.damage.begin(), untouched.damage.end())));
+  choose_regions(regions, folded, with_nodes, options);
+
+  std::vector<ScaledValue> result;
+  for (const MappedValue& mapped : map_.values) {
+    const Balance* chosen = regions[sets.find(mapped.factors[0])].chosen;
+    if (!chosen || (chosen == &folded && !is_free(mapped))) continue;
+    ScaledValue scaled = describe(mapped, {}, shifts_of(evidence, mapped));
+    for (const std::size_t factor : mapped.factors)
+      scaled.scales.push_back(static_cast<float>(chosen->factors[factor]));
+    if (scaled.shifts.empty() && std::ranges::all_of(scaled.scales, [](float scale) { return scale == 1; })) continue;
+
+    result.push_back(std::move(scaled));
+  }
+  return result;
+}
+
+}  // namespace qfuse::calibrate

@@ -1,0 +1,107 @@
+#include "calibrate/fit/fit.h"
+
+#include "calibrate/fit/stepper.h"
+#include "calibrate/tune.h"
+#include "core/shape.h"
+#include "graph/names.h"
+#include "qdq/quantizer_nodes.h"
+
+namespace qfuse::calibrate {
+namespace {
+
+/// Several patches for each weight of a channel, as far as a bounded matrix holds them.
+std::int64_t wanted_places(const qdq::Product& product, bool thorough) {
+  const std::int64_t effort = thorough ? 4 : static_cast<std::int64_t>(tune("PLACES", 1)),
+                     channels = product.layout.channels;
+  const std::int64_t length = static_cast<std::int64_t>(product.weight().size()) / channels;
+  const std::int64_t most_elements = effort << 25;
+  return std::min(effort * std::clamp<std::int64_t>(16 * length, 2048, 8192),
+                  most_elements / (length * product.groups() + channels) + 1);
+}
+
+bool same_shape(const ir::Value& left, const ir::Value& right) {
+  const auto same = [](const ir::Dim& a, const ir::Dim& b) { return a.size == b.size; };
+  return left.type.shape && right.type.shape && std::ranges::equal(*left.type.shape, *right.type.shape, same);
+}
+
+/// Where the residual Add after a product reads its other operand, if that is there before the product runs.
+std::optional<ir::Use> earlier_addend(const qdq::Product& product,
+                                      const std::unordered_map<const ir::Node*, std::size_t>& positions) {
+  const ir::Node* add = product.output().sole_consumer();
+  if (!add || !add->is("Add") || add->name().empty() || tune("SKIP", 1) == 0) return std::nullopt;
+  const std::size_t index = add->input(0) == &product.output() ? 1 : 0;
+  const ir::Value& addend = *add->input(index);
+  if (addend.constant() || !same_shape(addend, product.output())) return std::nullopt;
+  if (addend.producer() && positions.at(addend.producer()) > positions.at(product.node)) return std::nullopt;
+  return ir::Use{add, index};
+}
+
+/// Shows a value as the integers behind it, if it has any.
+void compute(Stepper& stepper, const ir::Value& value, FunctionRef<void(std::size_t, const Activation&)> visit) {
+  const ir::Node* dequantize = qdq::dequantize_of(&value);
+  const std::optional<QuantParams> params = qdq::activation_params(dequantize);
+  stepper.compute(params ? *dequantize->input(0) : value,
+                  [&](std::size_t sample, const Tensor& values) { visit(sample, {values, params}); });
+}
+
+}  // namespace
+
+std::vector<Watch> Fit::record(std::span<const qdq::Product> products) {
+  constexpr double kMostElements = 1 << 29;  // of all targets, which go to the spool
+  double elements = 1;
+  for (const qdq::Product& product : products) {
+    if (can_be_fitted(product))
+      elements += static_cast<double>(wanted_places(product, thorough_) * product.layout.channels);
+  }
+  std::vector<Watch> watches;
+  if (products.empty()) return watches;
+  std::unordered_map<const ir::Node*, std::size_t> positions;
+  for (const ir::Node& node : products[0].node->graph().nodes()) positions.emplace(&node, positions.size());
+  for (const qdq::Product& product : products) {
+    if (!can_be_fitted(product)) continue;
+    const double places =
+        static_cast<double>(wanted_places(product, thorough_)) * std::min(1.0, kMostElements / elements);
+    const Targets empty(spool_, divide_up(static_cast<std::int64_t>(places) + 1, std::ssize(samples_)));
+    const std::optional<ir::Use> addend = earlier_addend(product, positions);
+    const Recording recording{empty, addend ? addend->node->name() : "", addend ? addend->index : 0};
+    Targets& targets = recordings_.insert_or_assign(product.name(), recording).first->second.targets;
+    watches.push_back({(addend ? *addend->node->output() : product.output()).name(), product.trailing_axes(),
+                       [&targets](const kernels::Context&, const Tensor& output) { targets.add(output); }});
+  }
+  return watches;
+}
+
+std::map<std::string, FittedProduct> Fit::run(ir::Model& model, const std::map<std::string, Request>& requests,
+                                              FunctionRef<void(std::size_t)> done) const {
+  kernels::Context context(kernels::find_isa(engine_.isa), engine_.threads);
+  Stepper stepper(model, samples_, spool_, engine_);
+  qdq::WeightInserter inserter(model);
+  std::map<std::string, FittedProduct> results;
+  const auto nodes = ir::nodes_by_name(model.graph());
+  std::size_t count = 0;
+  for (qdq::Product& product : qdq::find_products(model.graph())) {
+    const auto request = requests.find(product.name());
+    if (request == requests.end() || &product.node->graph() != &model.graph()) continue;
+    product.treatment = request->second.treatment;
+    std::optional<FittedProduct> fitted;
+    if (const auto found = recordings_.find(product.name()); found != recordings_.end()) {
+      const auto& [targets, add, addend] = found->second;
+      Patches patches(product, targets);
+      compute(stepper, product.input(),
+              [&](std::size_t sample, const Activation& input) { patches.add_input(sample, input); });
+      bool usable = true;
+      if (!add.empty()) {
+        compute(stepper, *nodes.at(add)->input(addend),
+                [&](std::size_t sample, const Activation& values) { usable &= patches.subtract(sample, values); });
+      }
+      patches.finish();
+      if (usable) fitted = fit_product(context, product, patches, request->second.scheme, thorough_);
+    }
+    if (fitted) results.emplace(product.name(), *fitted);
+    inserter.insert(product, fitted ? fitted->plan : round_to_nearest(context, product, request->second.scheme));
+    done(++count);
+  }
+  return results;
+}
+
+}  // namespace qfuse::calibrate

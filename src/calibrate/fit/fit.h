@@ -1,0 +1,46 @@
+// Fits the products one after another, each on what the quantized layers before it give.
+#pragma once
+
+#include "calibrate/fit/fit_product.h"
+
+namespace qfuse::calibrate {
+
+/// The float model's side of the fit, which one recording serves however often the quantizers change.
+class Fit {
+ public:
+  /// `thorough` takes more patches, and searches longer.
+  Fit(Spool& spool, std::vector<Spooled> samples, Engine engine, bool thorough)
+      : spool_(spool), samples_(std::move(samples)), engine_(std::move(engine)), thorough_(thorough) {}
+
+  const std::vector<Spooled>& samples() const { return samples_; }
+
+  /// The watches that record the targets of `products`, which are of one main graph, while the float model runs each of
+  /// samples() in turn.
+  std::vector<Watch> record(std::span<const qdq::Product> products);
+
+  struct Request {
+    WeightScheme scheme;
+    Treatment treatment;
+  };
+
+  /// `model` has its quantizers and float weights, and is spent afterwards. Every requested product of its main graph
+  /// gets integer weights on the way; the result has those that could be fitted. `done` is told of each product.
+  std::map<std::string, FittedProduct> run(ir::Model& model, const std::map<std::string, Request>& requests,
+                                           FunctionRef<void(std::size_t)> done) const;
+
+ private:
+  Spool& spool_;
+  std::vector<Spooled> samples_;
+  Engine engine_;
+  bool thorough_;
+  struct Recording {
+    Targets targets;
+    /// If the product feeds a residual Add, it is fitted to that node's result, and so also mends the other operand.
+    std::string add;
+    std::size_t addend = 0;
+  };
+
+  std::map<std::string, Recording> recordings_;
+};
+
+}  // namespace qfuse::calibrate

@@ -1,0 +1,184 @@
+#include "calibrate/fit/fit_product.h"
+
+#include <numeric>
+
+#include "calibrate/block_scales.h"
+#include "calibrate/fit/rounding.h"
+#include "calibrate/tune.h"
+#include "core/convert.h"
+
+namespace qfuse::calibrate {
+namespace {
+
+/// Takes the means off the rows, and returns their mean squares after that.
+std::vector<float> centre(const kernels::Context& context, Matrix& matrix, std::span<const double> means) {
+  std::vector<float> powers(matrix.rows());
+  context.parallel_for(matrix.rows(), matrix.columns(), [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t i = begin; i < end; ++i) {
+      const std::span<float> row = matrix.row(i);
+      const auto mean = static_cast<float>(means[i]);
+      for (float& value : row) value -= mean;
+      powers[i] = std::transform_reduce(row.begin(), row.end(), row.begin(), 0.0F) / static_cast<float>(row.size());
+    }
+  });
+  return powers;
+}
+
+/// Far beyond real activations, and small enough that no sum of squares overflows.
+bool is_moderate(std::span<const float> powers) {
+  return std::ranges::all_of(powers, [](float power) { return power < 1e24F; });
+}
+
+class Fitter {
+ public:
+  Fitter(const qdq::Product& product, Patches& patches, WeightScheme scheme, bool thorough)
+      : product_(product),
+        patches_(patches),
+        scheme_(scheme),
+        thorough_(thorough),
+        filters_(product),
+        channels_(product.layout.channels),
+        length_(static_cast<std::int64_t>(product.weight().size()) / channels_),
+
+        noise_(channels_) {}
+
+  std::optional<FittedProduct> run(kernels::Context& context) && {
+    if (!take_off_means(context)) return std::nullopt;
+    if (scheme_.block_size > 0) {
+      blocks_ = encode_blocks(context, product_.weight(), product_.layout.axis, scheme_.block_format(), importances());
+    } else {
+      params_ = weight_grid(product_, filters_, scheme_, importances());
+      integers_ = Tensor(ElementType::int16, {channels_, length_});
+    }
+    if (product_.groups() == 1) {
+      fit_group(context, 0);
+    } else {
+      context.parallel_for(product_.groups(), length_ * patches_.inputs.columns(),
+                           [&](std::int64_t begin, std::int64_t end) {
+                             kernels::Context own(context.isa());
+                             for (std::int64_t group = begin; group < end; ++group) fit_group(own, group);
+                           });
+    }
+    qdq::ProductPlan plan;
+    if (blocks_) {
+      plan.weight = *blocks_;
+    } else {
+      plan.weight = qdq::QuantizedConstant{converted(filters_.restored(integers_), scheme_.type), params_};
+    }
+    if (product_.can_have_bias()) plan.bias = vector_tensor(bias_);
+    return FittedProduct{std::move(plan), std::move(noise_)};
+  }
+
+ private:
+  /// The bias takes up the means. Those of a few pixels are mostly chance, so it takes less of them.
+  bool take_off_means(const kernels::Context& context) {
+    const double share = product_.can_have_bias() && tune("BIAS", 1) > 0 ? patches_.pixels / (patches_.pixels + 2) : 0;
+    const Tensor* bias = product_.bias_values();
+    bias_ = bias ? to_vector<float>(*bias) : std::vector<float>(channels_);
+    for (double& mean : patches_.input_means) mean *= share;
+    for (std::int64_t channel = 0; channel < channels_; ++channel)
+      patches_.output_means[channel] =
+          std::lerp(static_cast<double>(bias_[channel]), patches_.output_means[channel], share);
+    input_powers_ = centre(context, patches_.inputs, patches_.input_means);
+    return is_moderate(input_powers_) && is_moderate(centre(context, patches_.outputs, patches_.output_means));
+  }
+
+  /// An input that was quiet in these patches may not always be, so none counts as nothing.
+  std::vector<float> importances() const {
+    std::vector<float> result = input_powers_;
+    for (auto group = result.begin(); group != result.end(); group += length_) {
+      const float floor = std::reduce(group, group + length_) / static_cast<float>(length_) * 0.1F;
+      for (float& importance : std::span(group, length_)) importance = floor > 0 ? importance + floor : 1;
+    }
+    return result;
+  }
+
+  static Lattice lattice_of(const qdq::BlockedWeight& blocks) {
+    const Matrix empty(blocks.blocks(), blocks.channels());
+    Lattice lattice{empty, empty, empty, blocks.format().block_size};
+    for (std::int64_t block = 0; block < blocks.blocks(); ++block) {
+      for (std::int64_t channel = 0; channel < blocks.channels(); ++channel) {
+        const qdq::BlockParams params = blocks.params(channel, block);
+        lattice.step[block][channel] = params.scale;
+        lattice.low[block][channel] = static_cast<float>(-params.zero_point);
+        lattice.high[block][channel] = static_cast<float>(blocks.format().last_code() - params.zero_point);
+      }
+    }
+    return lattice;
+  }
+
+  Lattice lattice_of(std::int64_t first, std::int64_t count) const {
+    if (blocks_) return lattice_of(*blocks_);
+    Lattice lattice{Matrix(1, count), Matrix(1, count), Matrix(1, count), length_,
+                    scheme_.type == ElementType::int8 && filters_.paired_length() > 1 && tune("PAIRS", 1) > 0};
+    for (std::int64_t i = 0; i < count; ++i) {
+      lattice.step[0][i] = params_.scale(first + i);
+      lattice.low[0][i] = static_cast<float>(scheme_.limits().min - params_.zero_point(first + i));
+      lattice.high[0][i] = static_cast<float>(scheme_.limits().max - params_.zero_point(first + i));
+    }
+    return lattice;
+  }
+
+  void fit_group(kernels::Context& context, std::int64_t group) {
+    const std::int64_t count = channels_ / product_.groups(), first = group * count;
+    RoundingProblem problem{.patches = patches_.inputs.view().row_block(group * length_, length_),
+                            .weights = {&filters_.rows().values<float>()[first * length_], count, length_},
+                            .residuals = Matrix(patches_.outputs.view().row_block(first, count)),
+                            .lattice = lattice_of(first, count),
+                            .thorough = thorough_,
+                            .free_steps = params_.scales.size() > 1};
+    problem.residuals.add(multiply(context, problem.weights, problem.patches), -1);
+    if (tune("ABSORB", 1) == 0) problem.residuals = Matrix(count, problem.patches.columns);
+    const Rounded rounded = round_with_feedback(context, std::move(problem));
+    for (std::int64_t i = 0; i < count; ++i) {
+      const std::int64_t channel = first + i;
+      if (params_.scales.size() > 1) params_.scales[channel] = rounded.step[0][i];
+      const double mean = store_row(channel, rounded.integers[i], &patches_.input_means[group * length_]);
+      bias_[channel] = static_cast<float>(patches_.output_means[channel] - mean);
+      noise_[channel] = rounded.noise[i];
+    }
+  }
+
+  /// Returns what the row makes of the inputs' means.
+  double store_row(std::int64_t channel, const float* integers, const double* means) {
+    std::int16_t* const row = blocks_ ? nullptr : &integers_.values<std::int16_t>()[channel * length_];
+    double mean = 0;
+    qdq::BlockParams params =
+        blocks_ ? qdq::BlockParams{} : qdq::BlockParams{params_.scale(channel), params_.zero_point(channel)};
+    for (std::int64_t k = 0; k < length_; ++k) {
+      if (blocks_ && k % scheme_.block_size == 0) params = blocks_->params(channel, k / scheme_.block_size);
+      const std::int32_t code = static_cast<std::int32_t>(integers[k]) + params.zero_point;
+      if (blocks_) {
+        blocks_->set_code(channel, k, code);
+      } else {
+        row[k] = static_cast<std::int16_t>(code);
+      }
+      mean += static_cast<double>(integers[k]) * params.scale * means[k];
+    }
+    return mean;
+  }
+
+  const qdq::Product& product_;
+  Patches& patches_;
+  WeightScheme scheme_;
+  bool thorough_;
+  Filters filters_;
+  std::int64_t channels_;
+  std::int64_t length_;
+  Tensor integers_;
+  std::vector<double> noise_;
+  std::vector<float> bias_;
+  std::vector<float> input_powers_;
+  QuantParams params_;
+  std::optional<qdq::BlockedWeight> blocks_;  // in place of params_ and integers_
+};
+
+}  // namespace
+
+std::optional<FittedProduct> fit_product(kernels::Context& context, const qdq::Product& product, Patches& patches,
+                                         WeightScheme scheme, bool thorough) {
+  if (patches.inputs.columns() == 0) return std::nullopt;
+  return Fitter(product, patches, scheme, thorough).run(context);
+}
+
+}  // namespace qfuse::calibrate

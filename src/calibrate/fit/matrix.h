@@ -1,0 +1,67 @@
+// Dense float matrices, multiplied by our own kernels: Eigen in a portable binary would run at SSE2 speed.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "kernels/context.h"
+
+namespace qfuse::calibrate {
+
+struct MatrixView {
+  const float* data;
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t row_stride = columns;
+  std::int64_t column_stride = 1;
+
+  float operator()(std::int64_t row, std::int64_t column) const {
+    return data[row * row_stride + column * column_stride];
+  }
+  MatrixView transposed() const { return {data, columns, rows, column_stride, row_stride}; }
+  MatrixView block(std::int64_t row, std::int64_t column, std::int64_t height, std::int64_t width) const {
+    return {data + row * row_stride + column * column_stride, height, width, row_stride, column_stride};
+  }
+  MatrixView row_block(std::int64_t row, std::int64_t height) const { return block(row, 0, height, columns); }
+};
+
+/// Row-major. A new one holds zeros.
+class Matrix {
+ public:
+  Matrix() = default;
+  Matrix(std::int64_t rows, std::int64_t columns) : rows_(rows), columns_(columns), values_(rows * columns) {}
+  explicit Matrix(const MatrixView& view);
+
+  std::int64_t rows() const { return rows_; }
+  std::int64_t columns() const { return columns_; }
+  float* operator[](std::int64_t row) { return values_.data() + row * columns_; }
+  const float* operator[](std::int64_t row) const { return values_.data() + row * columns_; }
+  std::span<float> row(std::int64_t index) { return {(*this)[index], static_cast<std::size_t>(columns_)}; }
+  MatrixView view() const { return {values_.data(), rows_, columns_}; }
+
+  /// Adds `factor` times `other` to the block that starts at (row, column).
+  void add(const Matrix& other, float factor, std::int64_t row = 0, std::int64_t column = 0);
+
+  /// Drops the columns from `count` on.
+  void keep_columns(std::int64_t count);
+
+ private:
+  std::int64_t rows_ = 0;
+  std::int64_t columns_ = 0;
+  std::vector<float> values_;
+};
+
+/// `left` is copied unless its rows are contiguous, and `right` is always packed.
+Matrix multiply(kernels::Context& context, const MatrixView& left, const MatrixView& right);
+
+/// The lower triangle of x times its transpose. What lies above the diagonal is not to be read.
+Matrix lower_gram(kernels::Context& context, const MatrixView& x);
+
+/// Replaces the lower triangle of a symmetric matrix by its Cholesky factor L. No pivot is let under `least_pivot`,
+/// so rounding cannot make a damped matrix fail.
+void factorize(kernels::Context& context, Matrix& matrix, float least_pivot);
+
+/// Replaces `right` by the solution of L x = right.
+void solve_lower(kernels::Context& context, const Matrix& factor, Matrix& right);
+
+}  // namespace qfuse::calibrate

@@ -1,0 +1,200 @@
+#include "calibrate/fit/patches.h"
+
+#include <numeric>
+
+#include "calibrate/window_of.h"
+#include "core/element_type.h"
+#include "core/noise.h"
+#include "core/shape.h"
+
+namespace qfuse::calibrate {
+namespace {
+
+/// One of `pixels` from each of `count` equal stretches.
+std::int64_t place_of(std::size_t sample, std::int64_t index, std::int64_t count, std::int64_t pixels) {
+  const std::int64_t begin = pixels * index / count, end = pixels * (index + 1) / count;
+  return begin + static_cast<std::int64_t>(scrambled(sample, index) % (end - begin));
+}
+
+/// Where the patches lie in the input: channel c of a tap is at its offset plus c times the stride.
+struct Offsets {
+  std::vector<std::int64_t> by_tap;  // for each tap, one per place
+  std::int64_t channel_stride = 1;
+};
+
+std::optional<Offsets> find_offsets(const qdq::Product& product, const Shape& input, std::size_t sample,
+                                    std::int64_t count, std::int64_t pixels) {
+  Offsets offsets;
+  if (product.is_matrix()) {
+    if (element_count(input) != pixels * product.input_channels()) return std::nullopt;
+    for (std::int64_t i = 0; i < count; ++i)
+      offsets.by_tap.push_back(place_of(sample, i, count, pixels) * input.back());
+    return offsets;
+  }
+  const Shape& weight = product.weight().shape();
+  const kernels::Window window = window_of(*product.node, input, {weight.begin() + 2, weight.end()});
+  if (window.output_pixels() != pixels) return std::nullopt;
+  offsets.channel_stride = element_count(input, 2, input.size());
+  offsets.by_tap.resize(window.taps() * count);
+  std::vector<std::int64_t> taps;
+  for (std::int64_t i = 0; i < count; ++i) {
+    const std::int64_t place = place_of(sample, i, count, pixels), per_image = pixels / window.batch;
+    find_taps(window, place % per_image, taps);
+    const std::int64_t image = place / per_image * input[1] * offsets.channel_stride;
+    for (std::int64_t tap = 0; tap < std::ssize(taps); ++tap)
+      offsets.by_tap[tap * count + i] = taps[tap] == kInPadding ? kInPadding : image + taps[tap];
+  }
+  return offsets;
+}
+
+/// Calls `visit(elements, read)`, where `read` makes a real number of an element.
+template <class Visit>
+void with_elements(const Activation& activation, Visit visit) {
+  const float scale = activation.params ? activation.params->scale() : 1;
+  const float zero = activation.params ? static_cast<float>(activation.params->zero_point()) : 0;
+  visit_among<float, std::uint8_t, std::int8_t>(activation.values.type(), [&]<class T>() {
+    visit(activation.values.values<T>().data(),
+          [=](T element) { return (static_cast<float>(element) - zero) * scale; });
+  });
+}
+
+}  // namespace
+
+bool can_be_fitted(const qdq::Product& product) {
+  return !product.node->is("ConvTranspose") && product.has_plain_channels() && !product.shares_weight() &&
+         !product.input().constant();
+}
+
+void Targets::add(const Tensor& output) {
+  const std::int64_t channels = output.shape().back(), pixels = element_count(output.shape(), 0, output.rank() - 1);
+  const std::int64_t count = std::min(places_, pixels);
+  Tensor chosen(ElementType::float32, {count + 1, channels});
+  float* const sums = chosen.values<float>().data() + count * channels;
+  const std::span<const float> values = output.values<float>();
+  for (auto pixel = values.begin(); pixel != values.end(); pixel += channels)
+    std::transform(sums, sums + channels, pixel, sums, std::plus());
+  for (std::int64_t i = 0; i < count; ++i) {
+    std::copy_n(&output.values<float>()[place_of(records_.size(), i, count, pixels) * channels], channels,
+                &chosen.values<float>()[i * channels]);
+  }
+  records_.push_back({pixels, count, spool_->put(std::move(chosen))});
+}
+
+Patches::Patches(const qdq::Product& product, const Targets& targets) : product_(product), targets_(targets) {
+  std::int64_t places = 0;
+  for (const Targets::Record& record : targets.records_) places += record.count;
+  const std::int64_t channels = product.layout.channels;
+  inputs = Matrix(static_cast<std::int64_t>(product.weight().size()) / channels * product.groups(), places);
+  outputs = Matrix(channels, places);
+  input_means.resize(inputs.rows());
+  output_means.resize(channels);
+}
+
+std::int64_t Patches::row_of(std::int64_t channel, std::int64_t tap) const {
+  const std::int64_t channels = product_.input_channels(), per_group = channels / product_.groups();
+  return (channel / per_group * (inputs.rows() / channels) + tap) * per_group + channel % per_group;
+}
+
+void Patches::add_input(std::size_t sample, const Activation& input) {
+  const Targets::Record& record = targets_.records_.at(sample);
+  const std::int64_t count = record.count, channels = product_.input_channels(), taps = inputs.rows() / channels;
+  const auto offsets =
+      count > 0 ? find_offsets(product_, input.values.shape(), sample, count, record.pixels) : std::nullopt;
+  if (!offsets) return;
+  const std::int64_t per_group = channels / product_.groups();
+  with_elements(input, [&](const auto* elements, auto read) {
+    for (std::int64_t channel = 0; channel < channels; ++channel) {
+      const auto* plane = elements + channel * offsets->channel_stride;
+      const std::int64_t first_row = taps == 1 ? channel : row_of(channel, 0);
+      for (std::int64_t tap = 0; tap < taps; ++tap) {
+        float* row = inputs[first_row + tap * per_group] + filled_;
+        const std::int64_t* places = &offsets->by_tap[tap * count];
+        for (std::int64_t i = 0; i < count; ++i) row[i] = places[i] == kInPadding ? 0 : read(plane[places[i]]);
+      }
+    }
+  });
+  add_to_total(input);
+  const Tensor chosen = record.outputs.get();
+  const MatrixView by_place{chosen.values<float>().data(), count + 1, outputs.rows()};
+  for (std::int64_t channel = 0; channel < outputs.rows(); ++channel) {
+    for (std::int64_t i = 0; i < count; ++i) outputs[channel][filled_ + i] = by_place(i, channel);
+    output_means[channel] += by_place(count, channel);
+  }
+  first_columns_[sample] = std::exchange(filled_, filled_ + count);
+  pixels += static_cast<double>(record.pixels);
+}
+
+bool Patches::subtract(std::size_t sample, const Activation& addend) {
+  const auto first = first_columns_.find(sample);
+  if (first == first_columns_.end()) return true;
+  const Targets::Record& record = targets_.records_[sample];
+  const Shape& shape = addend.values.shape();
+  const std::int64_t channels = outputs.rows();
+  if (shape.size() <= product_.trailing_axes() || element_count(shape) != record.pixels * channels) return false;
+  const std::int64_t plane = element_count(shape, shape.size() - product_.trailing_axes(), shape.size());
+  with_elements(addend, [&](const auto* elements, auto read) {
+    for (std::int64_t i = 0; i < record.count; ++i) {
+      const std::int64_t place = place_of(sample, i, record.count, record.pixels);
+      const auto* pixel = elements + place / plane * plane * channels + place % plane;
+      for (std::int64_t channel = 0; channel < channels; ++channel)
+        outputs[channel][first->second + i] -= read(pixel[channel * plane]);
+    }
+    for (std::int64_t outer = 0; outer < record.pixels / plane; ++outer) {
+      for (std::int64_t channel = 0; channel < channels; ++channel, elements += plane)
+        output_means[channel] -= std::transform_reduce(elements, elements + plane, 0.0, std::plus(), read);
+    }
+  });
+  return true;
+}
+
+void Patches::add_to_total(const Activation& input) {
+  const Shape shape = product_.is_matrix() ? Shape{product_.input_channels()} : input.values.shape();
+  if (total_.shape() != shape) {
+    flush_total();
+    total_ = Tensor(ElementType::float32, shape);
+  }
+  const std::span<float> total = total_.values<float>();
+  with_elements(input, [&](const auto* elements, auto read) {
+    for (const auto* end = elements + input.values.size(); elements != end; elements += total.size()) {
+      for (std::size_t i = 0; i < total.size(); ++i) total[i] += read(elements[i]);
+    }
+  });
+}
+
+void Patches::flush_total() {
+  if (total_.size() == 0) return;
+  const std::span<const float> total = total_.values<float>();
+  if (product_.is_matrix()) {
+    std::ranges::transform(input_means, total, input_means.begin(), std::plus());
+    return;
+  }
+  const Shape &shape = total_.shape(), &weight = product_.weight().shape();
+  const kernels::Window window = window_of(*product_.node, shape, {weight.begin() + 2, weight.end()});
+  const std::int64_t plane = element_count(shape, 2, shape.size());
+  std::vector<std::vector<std::int64_t>> read_by_tap(window.taps());
+  std::vector<std::int64_t> taps;
+  for (std::int64_t pixel = 0; pixel < window.output_pixels() / window.batch; ++pixel) {
+    find_taps(window, pixel, taps);
+    for (std::size_t tap = 0; tap < taps.size(); ++tap) {
+      if (taps[tap] != kInPadding) read_by_tap[tap].push_back(taps[tap]);
+    }
+  }
+  for (std::int64_t index = 0; index < shape[0] * shape[1]; ++index) {
+    const auto read = [values = &total[index * plane]](std::int64_t offset) -> double { return values[offset]; };
+    for (std::int64_t tap = 0; tap < window.taps(); ++tap)
+      input_means[row_of(index % shape[1], tap)] +=
+          std::transform_reduce(read_by_tap[tap].begin(), read_by_tap[tap].end(), 0.0, std::plus(), read);
+  }
+}
+
+void Patches::finish() {
+  flush_total();
+  total_ = {};
+  inputs.keep_columns(filled_);
+  outputs.keep_columns(filled_);
+  for (std::vector<double>* sums : {&input_means, &output_means}) {
+    for (double& sum : *sums) sum /= std::max(pixels, 1.0);
+  }
+}
+
+}  // namespace qfuse::calibrate

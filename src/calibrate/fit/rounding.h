@@ -1,0 +1,43 @@
+// Rounds weights so that their errors cancel on the inputs that they really get.
+//
+// With H = X Xᵀ + λI = L Lᵀ, the squared error of moving a row of weights by e, on patches X whose outputs lack the
+// residual r, is |Lᵀe - L⁻¹X r|² plus a constant. Rounding the columns from the last to the first lets each take up
+// what the earlier ones missed. That is Babai's nearest-plane method, which GPTQ also amounts to; the residual adds a
+// least-squares fit for the error of the layers before.
+#pragma once
+
+#include "calibrate/fit/matrix.h"
+
+namespace qfuse::calibrate {
+
+/// The values that each weight may take: `step` times an integer from `low` to `high`. Each matrix has a column per
+/// output channel, and a row per block of weights.
+struct Lattice {
+  Matrix step;
+  Matrix low;
+  Matrix high;
+  std::int64_t block_size;
+  bool paired = false;  // weights (2i, 2i + 1) obey the pair rule
+};
+
+struct RoundingProblem {
+  MatrixView patches;  // a row per weight of a channel, and a column per patch
+  MatrixView weights;  // a row per output channel
+  Matrix residuals;    // a row per output channel: what the float weights miss on each patch
+  Lattice lattice;
+  /// Then moves single weights while that lowers the error.
+  bool thorough = false;
+  /// A thorough search may also change each channel's step. Only for a lattice of one block.
+  bool free_steps = false;
+};
+
+struct Rounded {
+  Matrix integers;  // a row per output channel
+  Matrix step;      // the lattice's, unless a better one was found
+  /// Per output channel, the mean square of what rounding added to an output.
+  std::vector<double> noise;
+};
+
+Rounded round_with_feedback(kernels::Context& context, RoundingProblem problem);
+
+}  // namespace qfuse::calibrate

@@ -1,0 +1,81 @@
+#include "calibrate/fit/stepper.h"
+
+#include "graph/extract.h"
+#include "qdq/quantizer_nodes.h"
+
+namespace qfuse::calibrate {
+
+Stepper::Stepper(const ir::Model& model, std::span<const Spooled> samples, Spool& spool, Engine engine)
+    : model_(model), samples_(samples.size()), spool_(spool), engine_(std::move(engine)) {
+  const ir::Values& inputs = model.graph().inputs();
+  for (const Spooled& sample : samples) {
+    for (std::size_t i = 0; i < inputs.size(); ++i) stored_[inputs[i]].push_back(sample[i]);
+  }
+}
+
+Stepper::Stretch Stepper::stretch_before(const ir::Value& value) const {
+  Stretch stretch;
+  std::unordered_set<const ir::Value*> inputs;
+  std::unordered_set<const ir::Node*> entered;
+  // Depth first, without recursion. A null value stands for its node, whose inputs are then complete.
+  std::vector<std::pair<const ir::Value*, const ir::Node*>> pending{{&value, nullptr}};
+  while (!pending.empty()) {
+    const auto [next, complete] = pending.back();
+    pending.pop_back();
+    if (complete) {
+      stretch.nodes.push_back(complete);
+    } else if (stored_.contains(next)) {
+      if (inputs.insert(next).second) stretch.inputs.push_back(next);
+    } else if (next->producer() && entered.insert(next->producer()).second) {
+      pending.emplace_back(nullptr, next->producer());
+      for (const ir::Value* input : ir::variable_inputs(*next->producer())) pending.emplace_back(input, nullptr);
+    }
+  }
+  return stretch;
+}
+
+/// A DQ runs again in each stretch that reads it, so that it fuses there and only its integers are stored.
+bool Stepper::is_awaited(const ir::Value& value) const {
+  return std::ranges::any_of(value.uses(), [&](const ir::Use& use) {
+    return qdq::is_dequantize(*use.node) ? is_awaited(*use.node->output()) : !done_.contains(use.node);
+  });
+}
+
+void Stepper::run(const Stretch& stretch, const ir::Value& wanted, Visit visit) {
+  for (const ir::Node* node : stretch.nodes) {
+    done_.insert(node);
+    for (const auto& [name, subgraph] : node->subgraphs())
+      ir::for_each_node(*subgraph, [&](const ir::Node& inner) { done_.insert(&inner); });
+  }
+  ir::Values outputs{&wanted};
+  for (const ir::Node* node : stretch.nodes) {
+    std::ranges::copy_if(node->outputs(), std::back_inserter(outputs), [&](const ir::Value* output) {
+      return output && output != &wanted && !qdq::is_dequantize(*node) && is_awaited(*output) &&
+             !stored_.contains(output);
+    });
+  }
+  runtime::Executor executor(ir::extract(model_, stretch.nodes, stretch.inputs, outputs),
+                             {engine_.isa, engine_.threads});
+  for (std::size_t sample = 0; sample < samples_; ++sample) {
+    std::vector<Tensor> inputs;
+    for (const ir::Value* input : stretch.inputs) {
+      Spool::Handle& handle = stored_.at(input)[sample];
+      inputs.push_back(handle.get());
+      if (!is_awaited(*input)) handle = {};
+    }
+    std::vector<Tensor> results = executor.run(inputs);
+    visit(sample, results[0]);
+    for (std::size_t i = 0; i < outputs.size(); ++i) stored_[outputs[i]].push_back(spool_.put(std::move(results[i])));
+  }
+  for (const ir::Value* input : stretch.inputs) {
+    if (!is_awaited(*input)) stored_.erase(input);
+  }
+}
+
+void Stepper::compute(const ir::Value& value, Visit visit) {
+  const auto found = stored_.find(&value);
+  if (found == stored_.end()) return run(stretch_before(value), value, visit);
+  for (std::size_t sample = 0; sample < samples_; ++sample) visit(sample, found->second[sample].get());
+}
+
+}  // namespace qfuse::calibrate

@@ -1,0 +1,39 @@
+// Runs a model a stretch at a time on all samples, so that each layer can be changed once its inputs are known.
+#pragma once
+
+#include <unordered_set>
+
+#include "calibrate/spool.h"
+#include "calibrate/watcher.h"
+
+namespace qfuse::calibrate {
+
+class Stepper {
+ public:
+  using Visit = FunctionRef<void(std::size_t sample, const Tensor&)>;
+
+  /// Between calls, the nodes that have not run yet may be edited.
+  Stepper(const ir::Model& model, std::span<const Spooled> samples, Spool& spool, Engine engine);
+
+  /// Runs what a value of the main graph still needs, and shows it for each sample.
+  void compute(const ir::Value& value, Visit visit);
+
+ private:
+  struct Stretch {
+    std::vector<const ir::Node*> nodes;
+    ir::Values inputs;
+  };
+
+  Stretch stretch_before(const ir::Value& value) const;
+  bool is_awaited(const ir::Value& value) const;
+  void run(const Stretch& stretch, const ir::Value& wanted, Visit visit);
+
+  const ir::Model& model_;
+  std::size_t samples_;
+  Spool& spool_;
+  Engine engine_;
+  std::unordered_map<const ir::Value*, Spooled> stored_;  // a tensor per sample
+  std::unordered_set<const ir::Node*> done_;
+};
+
+}  // namespace qfuse::calibrate

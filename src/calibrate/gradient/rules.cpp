@@ -1,0 +1,65 @@
+#include "calibrate/gradient/rules.h"
+
+#include "core/noise.h"
+#include "graph/extract.h"
+#include "runtime/lowering.h"
+
+namespace qfuse::calibrate {
+namespace {
+
+double finite_or_zero(float value) { return std::isfinite(value) ? value : 0; }
+
+bool is_any_of(const ir::Node& node, std::initializer_list<std::string_view> ops) {
+  return std::ranges::any_of(ops, [&](std::string_view op) { return node.is(op); });
+}
+
+}  // namespace
+
+GradientRule rule_for(const ir::Node& node) {
+  const bool has_weight = node.constant_input(1) != nullptr;
+  if (node.is("Conv") && has_weight) return {pull_conv, false};
+  if (node.is("ConvTranspose") && has_weight) return {pull_conv_transpose, false};
+  if (is_any_of(node, {"MatMul", "Gemm"})) return {pull_matrix_product, !has_weight};
+  if (is_any_of(node, {"Add", "Sub", "Sum"})) return {pull_sum, false};
+  if (node.is("Mul")) return {pull_mul, !has_weight && !node.constant_input(0)};
+  if (is_any_of(node, {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout", "Cast"}))
+    return {pull_reshape, false};
+  if (node.is("Transpose")) return {pull_transpose, false};
+  if (node.is("Resize")) return {pull_resize, false};
+  if (is_any_of(node, {"Concat", "DepthToSpace", "Expand", "Gather", "GatherElements", "GatherND", "Pad", "Slice",
+                       "SpaceToDepth", "Split", "Tile", "Trilu", "Where"})) {
+    return {pull_selection, false};
+  }
+  if (is_any_of(node, {"AveragePool", "MaxPool"})) return {pull_pool, node.is("MaxPool")};
+  if (is_any_of(node, {"GlobalAveragePool", "ReduceMean", "ReduceSum"})) return {pull_reduction, false};
+  if (is_any_of(node, {"GlobalMaxPool", "ReduceMax", "ReduceMin"})) return {pull_reduction};
+  if (is_any_of(node, {"Softmax", "LogSoftmax"})) return {pull_softmax};
+  if (is_any_of(node, {"LayerNormalization", "RMSNormalization"})) return {pull_layer_norm};
+  if (runtime::is_pointwise(node) ||
+      is_any_of(node, {"BatchNormalization", "Clip", "Div", "Max", "Min", "Pow", "PRelu"}))
+    return {pull_elementwise};
+  return {pass_relative_error};
+}
+
+void pass_relative_error(const BackStep& step) {
+  double damage = 0;  // of an error as large as the outputs themselves
+  for (std::size_t index = 0; index < step.gradients.size(); ++index) {
+    if (step.gradients[index].type() == ElementType::undefined) continue;
+    const auto gradient = step.gradients[index].values<float>(),
+               output = step.values_of(step.node.output(index)).values<float>();
+    for (std::size_t i = 0; i < output.size(); ++i) damage += std::pow(finite_or_zero(gradient[i] * output[i]), 2);
+  }
+  for (const ir::Value* input : ir::variable_inputs(step.node)) {
+    if (!step.wants(input)) continue;
+    double power = 0;
+    for (const float value : step.values_of(input).values<float>()) power += std::pow(finite_or_zero(value), 2);
+    if (power == 0) continue;
+    Tensor gradient = step.tools.floats(step.shape_of(input));
+    const auto size = static_cast<float>(std::sqrt(damage / power));
+    std::uint64_t index = 0;
+    for (float& element : gradient.values<float>()) element = size * random_sign(0, index++);
+    step.give(input, gradient);
+  }
+}
+
+}  // namespace qfuse::calibrate

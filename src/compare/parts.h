@@ -1,0 +1,50 @@
+// The things that a model is judged by. One figure for a whole output can hide damage: boxes in pixels drown the scores
+// beside them, and a large common offset drowns the differences between logits.
+#pragma once
+
+#include "compare/metrics.h"
+#include "graph/ir.h"
+
+namespace qfuse::metrics {
+
+struct Part {
+  enum class View {
+    plain,
+    centred,     // each row less its mean
+    divergence,  // of the distributions that a language model's logits stand for
+  };
+
+  std::string output;
+  std::string description;  // empty for the whole output as it is
+  View view = View::plain;
+  std::vector<std::string> values;  // pooled; the output itself, or what it is made of
+};
+
+/// An integer output is judged by the floats that decide it.
+std::vector<Part> parts_of(const ir::Graph& graph);
+
+/// The sum of squares that a part's error is compared with.
+double signal_power(Part::View view, const Tensor& values);
+
+/// Random directions, of a size at which the square of their product with an error is its noise-to-signal ratio.
+/// `power` is the part's mean signal_power() per sample.
+Tensor random_probe(Part::View view, const Tensor& values, double power, std::uint64_t seed);
+
+class PartError {
+ public:
+  explicit PartError(Part::View view) : view_(view) {}
+
+  void add(const Tensor& reference, const Tensor& actual);
+
+  /// NaN if nothing could be compared.
+  double sqnr_db() const;
+  std::optional<double> divergence() const;
+
+ private:
+  Part::View view_;
+  ErrorAccumulator error_;
+  double divergence_ = 0;
+  double rows_ = 0;
+};
+
+}  // namespace qfuse::metrics

@@ -1,0 +1,29 @@
+// Departures from the default placement, made by the user, the mode or the guard.
+#pragma once
+
+#include <map>
+
+#include "qfuse/rules.h"
+
+namespace qfuse::qdq {
+
+struct NodeChoice {
+  Treatment treatment = Treatment::integer;
+  std::optional<ElementType> weights;  // in place of the job's type
+  std::string reason;                  // for the report, if it is left in float
+  bool pinned = false;                 // the guard must leave it
+};
+
+/// By Node::display_name(), which ir::name_nodes() has made unique.
+using Choices = std::map<std::string, NodeChoice>;
+
+inline NodeChoice choice_for(const Choices& choices, const std::string& name) {
+  const auto found = choices.find(name);
+  return found == choices.end() ? NodeChoice{} : found->second;
+}
+
+inline bool is_dynamic(Treatment treatment) {
+  return treatment == Treatment::dynamic || treatment == Treatment::per_token;
+}
+
+}  // namespace qfuse::qdq
