@@ -11,7 +11,6 @@
 namespace qfuse {
 namespace {
 
-/// Advice calls a node without a name by its first output, which folding would change.
 ir::Outcome name_node(const ir::Node& node) {
   if (!node.name().empty() || node.display_name().empty() || !node.subgraphs().empty()) return ir::no_match;
   ir::NodeSpec spec = node.spec();
@@ -31,14 +30,13 @@ ir::Values in_order_of(const ir::Values& wanted, const ir::Values& offered) {
 
 /// Tidy, and with the reference's inputs and outputs in the reference's order.
 ir::Model aligned(const Model& source, const Model& reference) {
-  ir::Model model = executable(ModelAccess::ir(source));
+  ir::Model model = executable(ModelAccess::ir(with_node_names(source)));
   const ir::Graph& ports = ModelAccess::ir(reference).graph();
   if (model.graph().inputs().size() != ports.inputs().size()) fail_input("its inputs are not the reference's");
   if (ports.inputs().size() > 1)
     model.set_graph_inputs(model.graph(), in_order_of(ports.inputs(), model.graph().inputs()));
   model.set_graph_outputs(model.graph(), in_order_of(ports.outputs(), model.graph().outputs()));
   ir::spell_out_old_defaults(model);
-  if (&source == &reference) ir::rewrite(model, {name_node});
   runtime::tidy(model);
   return model;
 }
@@ -54,6 +52,12 @@ ir::Model as_float_ops(ir::Model model) {
 }
 
 }  // namespace
+
+Model with_node_names(const Model& model) {
+  ir::Model named = ModelAccess::ir(model).clone();
+  ir::rewrite(named, {name_node});
+  return ModelAccess::wrap(std::move(named), ModelAccess::name(model));
+}
 
 template <class Study, class Action>
 void CandidateStudies::attempt(std::optional<Study>& study, Action action) {

@@ -6,6 +6,9 @@
 
 namespace qfuse {
 
+/// A node without a name goes by its first output's. This makes that its name, which folding and fusion then keep.
+Model with_node_names(const Model& model);
+
 /// One candidate's layers and saturation. A study that the model defeats ends with a warning, since the figures for
 /// the outputs still hold.
 class CandidateStudies {

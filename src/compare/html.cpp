@@ -29,7 +29,9 @@ section { margin-bottom: 12px; padding: 14px 18px; background: var(--card); bord
 .warning { margin: 8px 0 0; padding-left: 8px; border-left: 3px solid var(--amber) }
 .figures { display: flex; flex-wrap: wrap; gap: 8px 36px; margin-top: 12px }
 .figures b { display: block; font-size: 19px; font-weight: 600 }
-pre { margin: 0; padding: 8px 12px; background: var(--page); border-radius: 6px; white-space: pre-wrap; user-select: all }
+pre { margin: 0; padding: 8px 12px; background: var(--page); border-radius: 6px; white-space: pre-wrap; overflow-x: auto;
+  user-select: all }
+pre span { white-space: pre }
 .scroll { max-height: 640px; overflow: auto }
 table { width: 100%; border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: 3px 8px; text-align: left; border-bottom: 1px solid var(--line); white-space: nowrap }
@@ -61,7 +63,7 @@ input { width: min(320px, 100%); margin-bottom: 6px; padding: 4px 8px; font: inh
 .gallery { display: grid; grid-template-columns: repeat(auto-fill, minmax(250px, 1fr)); gap: 14px 22px }
 figure { margin: 0; align-self: end }
 figure .histogram { width: 100%; height: 64px }
-figcaption span { display: block }
+figcaption span { display: block; margin-bottom: 4px; font-size: 12px }
 .limits-text { display: flex; justify-content: space-between; padding: 0 12%; color: var(--soft); font-size: 12px }
 )css";
 

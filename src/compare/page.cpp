@@ -70,10 +70,14 @@ std::string verdict_section(const CandidateReport& report) {
 
 std::string advice_section(const Advice& advice) {
   if (advice.options.empty()) return "";
+  // A line may break between two options only.
+  std::string html = escaped(advice.options);
+  for (std::size_t at = 0; (at = html.find(" --", at)) != std::string::npos; at += std::string_view("</span> ").size())
+    html.replace(at, 1, "</span> <span>");
   return section("What to try",
                  text("Quantize the float model with these options, to spare the layers that do {:.0f}% of the damage.",
                       advice.damage_percent),
-                 "<pre>" + escaped(advice.options) + "</pre>");
+                 "<pre><span>" + html + "</span></pre>");
 }
 
 std::string depth_section(const Comparison& found, std::string_view id_prefix) {

@@ -54,9 +54,9 @@ def test_output_figures_for_several_candidates(job):
     assert found["reference"]["perplexity"] is None
     for path, candidate in zip(paths, found["candidates"], strict=True):
         got = run_ort(path, job.samples)["y"][:, 0].astype(float)
+        assert candidate["outputs"][0].pop("name") == "y"
         assert candidate["outputs"][0] == pytest.approx(
             {
-                "name": "y",
                 "sqnr_db": 10 * np.log10(np.sum(want**2) / np.sum((want - got) ** 2)),
                 "cosine": np.sum(want * got) / np.linalg.norm(want) / np.linalg.norm(got),
                 "max_error": np.abs(want - got).max(),
