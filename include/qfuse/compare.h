@@ -120,7 +120,7 @@ struct CompareOptions {
   /// How many of the first samples also serve for the layers' errors and for saturation.
   std::size_t layer_samples = 16;
   /// How many of those serve for the damage at the outputs, which takes a run for each layer. Without a number, as
-  /// many as fit a fixed amount of work, and at least one.
+  /// many as fit a fixed amount of work, and at least one; the worst fifth of the layers then gets more.
   std::optional<std::size_t> damage_samples;
 };
 
@@ -144,7 +144,9 @@ struct Comparison {
   /// In the order of execution.
   std::vector<LayerError> layers;
   std::size_t layer_samples = 0;
+  /// The samples behind the damage of every layer, and behind that of the worst.
   std::size_t damage_samples = 0;
+  std::size_t worst_damage_samples = 0;
   Advice advice;
   Saturation saturation;
   std::vector<std::string> warnings;

@@ -16,7 +16,8 @@ namespace {
 class Runner {
  public:
   Runner(const Model& model, const RunOptions& options)
-      : session_(with_node_names(model), options), cost_{ModelAccess::name(model), io::saved_size(ModelAccess::ir(model)), INFINITY} {}
+      : session_(with_node_names(model), options),
+        cost_{ModelAccess::name(model), io::saved_size(ModelAccess::ir(model)), INFINITY} {}
 
   Sample run(const Sample& inputs) {
     try {

@@ -20,7 +20,10 @@ std::string output_verdict(const std::vector<OutputError>& outputs) {
   }
   if (std::isinf(worst)) return worst > 0 ? "The outputs equal the float model's." : "The outputs are ruined.";
   return text("The outputs are {} ({:.1f} dB).",
-              worst >= kCloseDb ? "close to the float model's" : worst >= kRuinedDb ? "damaged" : "ruined", worst);
+              worst >= kCloseDb    ? "close to the float model's"
+              : worst >= kRuinedDb ? "damaged"
+                                   : "ruined",
+              worst);
 }
 
 std::string accuracy_verdict(const AccuracyChange& change) {
@@ -34,7 +37,8 @@ void check_output(const OutputError& output, const Thresholds& thresholds, std::
     misses.push_back(text("output \"{}\" has an SQNR of {:.2f} dB, and needs {}", output.name, output.sqnr_db,
                           *thresholds.min_sqnr_db));
   }
-  if (thresholds.min_top1_agreement && output.top1_agreement && *output.top1_agreement < *thresholds.min_top1_agreement) {
+  if (thresholds.min_top1_agreement && output.top1_agreement &&
+      *output.top1_agreement < *thresholds.min_top1_agreement) {
     misses.push_back(text("output \"{}\" has a top-1 agreement of {:.2f}%, and needs {}%", output.name,
                           *output.top1_agreement, *thresholds.min_top1_agreement));
   }

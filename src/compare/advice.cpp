@@ -70,7 +70,7 @@ std::vector<Remedy> remedies_for(const Layer& layer, const Links& links, const L
 }
 
 Advice advise(std::vector<Remedy> remedies) {
-  constexpr std::size_t kEnoughNames = 12;
+  constexpr std::size_t kEnoughNames = 20;
   constexpr double kBarDb = 20, kNegligibleDb = 60;
   std::ranges::stable_sort(remedies, std::greater(), &Remedy::noise);
   double total = 0, passed = 0, removed = 0;

@@ -21,7 +21,9 @@ struct DecibelAxis {
     }
   }
 
-  double y(double sqnr_db) const { return kBottom - (std::clamp(sqnr_db, low, high) - low) / (high - low) * (kBottom - kTop); }
+  double y(double sqnr_db) const {
+    return kBottom - (std::clamp(sqnr_db, low, high) - low) / (high - low) * (kBottom - kTop);
+  }
 
   double low = 20, high = 40;
 };
@@ -36,7 +38,8 @@ std::string grid_line(double y, const std::string& label) {
 std::string depth_chart(const std::vector<LayerError>& layers, std::string_view id_prefix) {
   const DecibelAxis axis(layers);
   const double step = (kRight - kLeft) / static_cast<double>(layers.size());
-  const double most = std::max(1.0, std::ceil(std::ranges::max(layers, {}, &LayerError::damage_percent).damage_percent));
+  const double most =
+      std::max(1.0, std::ceil(std::ranges::max(layers, {}, &LayerError::damage_percent).damage_percent));
   std::string grid = grid_line(kShareTop, text("{}%", most)) + grid_line(kShareBottom, "0%");
   for (int level = static_cast<int>(axis.low); level <= axis.high; level += 10)
     grid += grid_line(axis.y(level), text("{} dB", level));
@@ -57,8 +60,8 @@ std::string depth_chart(const std::vector<LayerError>& layers, std::string_view 
               R"(<path class="local" stroke-width="{:.1f}" d="{}"/><path class="accumulated" d="{}"/>)"
               R"(<path class="share" stroke-width="{:.1f}" d="{}"/><text x="{}" y="266">input</text>)"
               R"(<text x="{}" y="266" text-anchor="end">output</text>{}</svg></div>)",
-              kRight + 4, grid, std::clamp(step, 3.0, 8.0), local, accumulated, std::clamp(step * 0.7, 2.0, 24.0), shares,
-              kLeft, kRight, spots);
+              kRight + 4, grid, std::clamp(step, 3.0, 8.0), local, accumulated, std::clamp(step * 0.7, 2.0, 24.0),
+              shares, kLeft, kRight, spots);
 }
 
 std::string histogram_chart(const TensorRange& range) {
@@ -66,7 +69,8 @@ std::string histogram_chart(const TensorRange& range) {
   if (range.histogram.empty()) return "";
   const auto bins = static_cast<long>(range.histogram.size());
   const auto position = [&](double value) {
-    return std::lround((value - range.histogram_min) / (range.histogram_max - range.histogram_min) * static_cast<double>(bins));
+    return std::lround((value - range.histogram_min) / (range.histogram_max - range.histogram_min) *
+                       static_cast<double>(bins));
   };
   const long first = position(range.min), last = position(range.max);
   const double tallest = std::log(2 + static_cast<double>(std::ranges::max(range.histogram)));
@@ -78,11 +82,12 @@ std::string histogram_chart(const TensorRange& range) {
     }
     return path + text("V{}z", kHeight);
   };
-  return text(R"(<svg class="histogram" viewBox="0 0 {0} {1}" preserveAspectRatio="none"><title>{2:.4g} to {3:.4g}</title>)"
-              R"(<rect x="{4}" width="{5}" height="{1}"/><path class="kept" d="{6}"/><path class="clipped" d="{7}"/>)"
-              R"(<path class="limits" d="M{4} 0v{1}m{5} 0V0"/></svg>)",
-              bins, kHeight, range.min, range.max, first, last - first, outline(first, last),
-              outline(0, first) + outline(last, bins));
+  return text(
+      R"(<svg class="histogram" viewBox="0 0 {0} {1}" preserveAspectRatio="none"><title>{2:.4g} to {3:.4g}</title>)"
+      R"(<rect x="{4}" width="{5}" height="{1}"/><path class="kept" d="{6}"/><path class="clipped" d="{7}"/>)"
+      R"(<path class="limits" d="M{4} 0v{1}m{5} 0V0"/></svg>)",
+      bins, kHeight, range.min, range.max, first, last - first, outline(first, last),
+      outline(0, first) + outline(last, bins));
 }
 
 }  // namespace qfuse::page

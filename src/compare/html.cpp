@@ -130,7 +130,9 @@ void Table::add_row(const std::vector<Cell>& cells, std::string_view id) {
   for (std::size_t i = 0; i < cells.size(); ++i) {
     const auto& [html, key] = cells[i];
     const std::string sorted_by = key ? text(" data-key=\"{:.7g}\"", std::clamp(*key, -1e300, 1e300)) : "";
-    const std::string_view css_class = columns_[i].numeric ? "number" : html.size() > 24 && html[0] != '<' ? "name" : "";
+    const std::string_view css_class = columns_[i].numeric                  ? "number"
+                                       : html.size() > 24 && html[0] != '<' ? "name"
+                                                                            : "";
     body_ += text("<td class=\"{}\"{}>{}</td>", css_class, sorted_by, html);
   }
   body_ += "</tr>\n";

@@ -80,8 +80,8 @@ void warn_of_gaps(const Simulation& candidate, const Links& links, std::vector<s
   if (inner > 0)
     warnings.push_back(text("quantized tensors inside subgraphs ({}) count toward their If, Loop or Scan", inner));
   if (!unmatched.empty()) {
-    warnings.push_back(
-        text("quantized tensors that match none of the reference's ({}) count toward the next layer", unmatched.size()));
+    warnings.push_back(text("quantized tensors that match none of the reference's ({}) count toward the next layer",
+                            unmatched.size()));
   }
 }
 
@@ -151,16 +151,31 @@ void LayerStudy::measure(const std::vector<Tensor>& inputs) {
                                        quantizer->params->scale(), totals_[i].histogram);
   }
   ++samples_;
-  if (wants_damage()) measure_damage(pass);
+  trace_damage(pass);
 }
 
-bool LayerStudy::wants_damage() const {
-  constexpr double kWorkAllowed = 6e11;  // about a quarter of a minute on one core
-  if (wanted_damage_samples_) return damage_samples_ < *wanted_damage_samples_;
-  return damage_samples_ == 0 || damage_work_ + damage_work_ / static_cast<double>(damage_samples_) <= kWorkAllowed;
+double LayerStudy::Totals::noise() const {
+  return noise_ratio(weights_alone.sqnr_db()) + noise_ratio(rounding_alone.sqnr_db());
 }
 
-void LayerStudy::measure_damage(const Pass& pass) {
+bool LayerStudy::Effort::allows_another(double work_allowed) const {
+  return samples == 0 || work + work / static_cast<double>(samples) <= work_allowed;
+}
+
+void LayerStudy::trace_damage(const Pass& pass) {
+  constexpr double kWorkOnAll = 6e11, kWorkOnWorst = 5e11;  // each about a quarter of a minute on one core
+  std::vector<std::size_t> chosen(layers_.size());
+  std::iota(chosen.begin(), chosen.end(), 0);
+  if (wanted_damage_samples_ ? on_all_.samples < *wanted_damage_samples_ : on_all_.allows_another(kWorkOnAll))
+    return measure_damage(pass, chosen, on_all_);
+  if (wanted_damage_samples_ || !on_worst_.allows_another(kWorkOnWorst)) return;
+  // A few samples tell the harmless layers from the others, but not the order of those.
+  std::ranges::stable_sort(chosen, std::greater(), [&](std::size_t i) { return totals_[i].noise(); });
+  chosen.resize((chosen.size() + 4) / 5);
+  measure_damage(pass, chosen, on_worst_);
+}
+
+void LayerStudy::measure_damage(const Pass& pass, std::span<const std::size_t> chosen, Effort& effort) {
   const double work_before = reference_.work();
   const std::vector<Tensor> expected = reference_.outputs(pass.reference);
   const auto inject = [&](const ir::Value& value, const Spared& spared, OutputDeviation& damage) {
@@ -171,14 +186,15 @@ void LayerStudy::measure_damage(const Pass& pass) {
     if (std::equal(own.bytes(), own.bytes() + own.byte_size(), exact.bytes())) return damage.add(expected, expected);
     damage.add(expected, reference_.outputs_with(pass.reference, *link.reference, own.reshaped(exact.shape()), spared));
   };
-  const std::string stage = text("Tracing damage, sample {}", ++damage_samples_);
-  for (std::size_t i = 0; i < layers_.size(); ++i) {
+  const std::string stage = text("Tracing damage, sample {}", samples_);
+  for (std::size_t done = 0; const std::size_t i : chosen) {
     const Layer& layer = layers_[i];
     if (layer.computed) inject(*layer.computed, {}, totals_[i].weights_alone);
     if (layer.quantizer) inject(layer.quantizer->output(), layer.spared, totals_[i].rounding_alone);
-    if (progress_) progress_(stage, i + 1, layers_.size());
+    if (progress_) progress_(stage, ++done, chosen.size());
   }
-  damage_work_ += reference_.work() - work_before;
+  ++effort.samples;
+  effort.work += reference_.work() - work_before;
 }
 
 LayerError LayerStudy::describe(const Layer& layer, const Totals& totals) {
@@ -191,7 +207,6 @@ LayerError LayerStudy::describe(const Layer& layer, const Totals& totals) {
                    .accumulated_sqnr_db = totals.accumulated.sqnr_db(),
                    .repeats = layer.repeats,
                    .rescaled = !link.map.is_identity()};
-  double noise = 0;
   if (layer.computed) {
     const Origin& origin = links_.at(layer.computed).origin;
     const auto is_rescaled = [&](const ir::Value* source) { return !links_.at(source).map.is_identity(); };
@@ -199,15 +214,16 @@ LayerError LayerStudy::describe(const Layer& layer, const Totals& totals) {
       error.weight_sqnr_db = weight_sqnr_db(*layer.node, *origin.weighted, candidate_,
                                             error.rescaled || std::ranges::any_of(origin.sources, is_rescaled));
     }
-    noise += noise_ratio(error.weights_alone_sqnr_db.emplace(totals.weights_alone.sqnr_db()));
+    error.weights_alone_sqnr_db = totals.weights_alone.sqnr_db();
   }
-  if (layer.quantizer) noise += noise_ratio(error.rounding_alone_sqnr_db.emplace(totals.rounding_alone.sqnr_db()));
-  error.alone_sqnr_db = -10 * std::log10(noise);
+  if (layer.quantizer) error.rounding_alone_sqnr_db = totals.rounding_alone.sqnr_db();
+  error.alone_sqnr_db = -10 * std::log10(totals.noise());
   if (const std::optional<Range> range = layer.quantizer ? layer.quantizer->range : std::nullopt) {
     const double count = std::accumulate(totals.histogram.begin(), totals.histogram.end(), 0.0);
     const double margin = kMarginBins * bin_width(*range);
-    error.range = {range->min,       range->max,          100 * static_cast<double>(totals.clipped) / std::max(count, 1.0),
-                   totals.histogram, range->min - margin, range->max + margin};
+    error.range = {
+        range->min,       range->max,          100 * static_cast<double>(totals.clipped) / std::max(count, 1.0),
+        totals.histogram, range->min - margin, range->max + margin};
   }
   return error;
 }
@@ -226,7 +242,8 @@ void LayerStudy::finish(Comparison& comparison) {
   rank_by_damage(errors);
   comparison.layers = std::move(errors);
   comparison.layer_samples = samples_;
-  comparison.damage_samples = damage_samples_;
+  comparison.damage_samples = on_all_.samples;
+  comparison.worst_damage_samples = on_all_.samples + on_worst_.samples;
   comparison.advice = advise(std::move(remedies));
   warn_of_gaps(candidate_, links_, comparison.warnings);
 }

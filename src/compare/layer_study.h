@@ -27,6 +27,16 @@ class LayerStudy {
     OutputDeviation weights_alone, rounding_alone;
     std::vector<std::uint64_t> histogram;
     std::uint64_t clipped = 0;
+
+    double noise() const;
+  };
+
+  /// What has gone into tracing damage.
+  struct Effort {
+    std::size_t samples = 0;
+    double work = 0;
+
+    bool allows_another(double work_allowed) const;
   };
 
   /// One sample's values: the reference's, and what each of the candidate's nodes makes of exact inputs.
@@ -38,8 +48,8 @@ class LayerStudy {
   void measure(const std::vector<Tensor>& inputs);
   void run_on_exact_inputs(const std::vector<Tensor>& inputs, Pass& pass);
   Tensor local_result(const Layer& layer, const Pass& pass);
-  bool wants_damage() const;
-  void measure_damage(const Pass& pass);
+  void trace_damage(const Pass& pass);
+  void measure_damage(const Pass& pass, std::span<const std::size_t> chosen, Effort& effort);
   LayerError describe(const Layer& layer, const Totals& totals);
 
   Interpreter& reference_;
@@ -54,8 +64,7 @@ class LayerStudy {
   std::vector<Layer> layers_;
   std::vector<Totals> totals_;
   std::size_t samples_ = 0;
-  std::size_t damage_samples_ = 0;
-  double damage_work_ = 0;
+  Effort on_all_, on_worst_;
 };
 
 }  // namespace qfuse::metrics

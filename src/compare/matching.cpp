@@ -3,18 +3,19 @@
 #include <deque>
 
 #include "compare/deviation.h"
+#include "compare/weight_error.h"
 #include "graph/op_facts.h"
 #include "qdq/quantizer_nodes.h"
 
 namespace qfuse::metrics {
 namespace {
 
-constexpr double kExactDb = 80;     // float rounding, and no more
-constexpr double kSureDb = 20;      // below it, a match has to prove itself at the outputs
-constexpr double kLikelyDb = 6;     // below it, only a name can suggest a match
-constexpr double kMapGainDb = 6;    // what a channel map must explain to be considered
-constexpr double kPlainGainDb = 15;  // what no rounding of weights explains
-constexpr double kClearDb = 1;      // a difference at the outputs that is not chance
+constexpr double kExactDb = 80;      // float rounding, and no more
+constexpr double kSureDb = 20;       // below it, a match has to prove itself at the outputs
+constexpr double kLikelyDb = 6;      // below it, only a name can suggest a match
+constexpr double kMapGainDb = 6;     // what a channel map must explain to be considered
+constexpr double kPlainGainDb = 15;  // what the rounding of weights seldom explains
+constexpr double kClearDb = 1;       // a difference at the outputs that is not chance
 
 struct Option {
   const ir::Value* reference;
@@ -38,8 +39,8 @@ const ir::Value* behind_absorbed_clamp(const ir::Value* value, const Quantizer& 
   const std::optional<Range> bounds = reader ? ir::clamp_bounds(*reader) : std::nullopt;
   if (!bounds || !quantizer.range || !quantizer.params) return value;
   const float step = quantizer.params->scale();
-  const bool within = quantizer.range->min >= bounds->min - step &&
-                      (quantizer.range->max <= bounds->max + step || !map.is_identity());
+  const bool within =
+      quantizer.range->min >= bounds->min - step && (quantizer.range->max <= bounds->max + step || !map.is_identity());
   return within ? reader->output() : value;
 }
 
@@ -186,10 +187,12 @@ class Matcher {
       // An integer product's sums are a multiple of its result, but another one for each sample.
       if (origin.dynamic && option.reference->name() != value.name()) continue;
       const std::vector<TensorPair> tensors = pairs(option, value);
-      const std::optional<ChannelMap> map = fit_channel_map(tensors);
-      if (!map) continue;
+      std::optional<ChannelMap> map = fit_channel_map(tensors);
+      if (!map || sqnr_under(*map, tensors) < kSureDb) continue;
+      const ir::Node* node = option.reference->producer();
+      if (node && has_scaled_bias(*node, *value.producer(), map->scales)) std::ranges::fill(map->shifts, 0.0F);
       Match match{option, *map, sqnr_under(*map, tensors)};
-      if (match.sqnr_db >= kSureDb && (!best || match.score() > best->score())) best = std::move(match);
+      if (!best || match.score() > best->score()) best = std::move(match);
     }
     return best;
   }
@@ -200,26 +203,41 @@ class Matcher {
     OutputDeviation deviation;
     for (const Run& run : std::span(runs_).first(std::min(kMostRuns, runs_.size()))) {
       Trace changes;
-      if (match) changes[&value] = Link{match->option.reference, match->map}.exact(run.candidate.at(&value), run.reference);
+      if (match)
+        changes[&value] = Link{match->option.reference, match->map}.exact(run.candidate.at(&value), run.reference);
       deviation.add(reference_.outputs(run.reference),
                     candidate_.finish_without_rounding(*value.producer(), std::move(changes), run.candidate));
     }
     return deviation.sqnr_db();
   }
 
-  /// A badly rounded weight can scale a channel too. What tells the two apart is that later layers undo a deliberate
-  /// map, so that the outputs suffer if the tensor comes without it.
-  bool is_deliberate(const ir::Value& value, const Match& fitted, const Match& known) {
-    const double gain = fitted.sqnr_db - known.sqnr_db;
-    if (gain < kMapGainDb) return false;
-    return outcome_db(value, &fitted) > outcome_db(value, &known) + (gain > kPlainGainDb ? 0 : kClearDb);
+  /// Rounded weights can scale or shift a channel too. But a deliberate map shows in the stored weights, and later
+  /// layers undo it, so that the outputs suffer if the tensor comes without it.
+  bool is_deliberate(const ir::Value& value, const Origin& origin, const Match& fitted, const Match& known) {
+    if (fitted.sqnr_db - known.sqnr_db < kMapGainDb) return false;
+    const ir::Node* node = fitted.option.reference->producer();
+    const std::optional<bool> stored =
+        node && origin.weighted ? is_reparametrized(*node, *origin.weighted, candidate_) : std::nullopt;
+    if (stored == false) return false;
+    // After a rescaled tensor the weights differ in any case, so they prove nothing.
+    const auto is_plain = [&](const ir::Value* source) { return links_.at(source).map.is_identity(); };
+    const bool evident = !origin.lossy || fitted.sqnr_db - known.sqnr_db > kPlainGainDb ||
+                         (stored && std::ranges::all_of(origin.sources, is_plain));
+    return outcome_db(value, &fitted) > outcome_db(value, &known) + (evident ? -kClearDb : kClearDb);
   }
 
-  /// A tensor that is far from its match is the same one, damaged, only if the outputs do not suffer from the swap.
+  bool has_same_weights(const ir::Node* reference, const ir::Node& node) {
+    return reference && reference->op() == node.op() && is_reparametrized(*reference, node, candidate_) == false &&
+           weight_sqnr_db(*reference, node, candidate_, false) > kLikelyDb;
+  }
+
+  /// A tensor that is far from its match is the same one, damaged, if it comes from the same weights, or else if the
+  /// outputs do not suffer from the swap.
   bool is_credible(const ir::Value& value, const Match& match, const Origin& origin) {
     if (match.sqnr_db >= kExactDb) return true;
     const bool hinted = match.option.bonus_db > 0;
     if (match.sqnr_db >= kSureDb && (origin.lossy || match.option.named)) return true;
+    if (has_same_weights(match.option.reference->producer(), *value.producer())) return true;
     if (!match.option.named && !(origin.lossy && hinted) && match.sqnr_db < kLikelyDb) return false;
     return outcome_db(value, &match) >= outcome_db(value, nullptr) - (match.option.named ? kClearDb : 0);
   }
@@ -230,7 +248,7 @@ class Matcher {
     if (options.empty()) return std::nullopt;
     Match match = best_known(options, value, origin);
     const std::optional<Match> fitted = match.sqnr_db < kExactDb ? best_fitted(options, value, origin) : std::nullopt;
-    if (fitted && is_deliberate(value, *fitted, match)) {
+    if (fitted && is_deliberate(value, origin, *fitted, match)) {
       match = *fitted;
     } else if (!is_credible(value, match, origin)) {
       return std::nullopt;

@@ -48,7 +48,8 @@ void take_logarithms(std::vector<float>& probabilities) {
 /// Of equal scores the earlier one comes first, as in top_classes().
 std::size_t place_of(std::size_t index, std::span<const float> row) {
   std::size_t ahead = 0;
-  for (std::size_t i = 0; i < row.size(); ++i) ahead += (i < index ? row[i] < row[index] : row[i] <= row[index]) ? 0 : 1;
+  for (std::size_t i = 0; i < row.size(); ++i)
+    ahead += (i < index ? row[i] < row[index] : row[i] <= row[index]) ? 0 : 1;
   return ahead;
 }
 

@@ -52,7 +52,8 @@ class ErrorAccumulator {
 /// The figures that read an output's rows as scores of classes. They cost more than ErrorAccumulator's.
 class ScoreAccumulator {
  public:
-  /// Passes over integers, and samples whose shapes differ. Rows that sum to 1 count as probabilities, others as logits.
+  /// Passes over integers, and samples whose shapes differ. Rows that sum to 1 count as probabilities, others as
+  /// logits.
   void add(const Tensor& reference, const Tensor& actual);
 
   /// The percentage of rows in which the reference's best class is among the best five. Empty up to five classes.

@@ -26,7 +26,8 @@ std::string size_text(std::uint64_t bytes) {
 std::string samples_text(std::size_t count) { return text("{} sample{}", count, count == 1 ? "" : "s"); }
 
 Cell with_bar(Cell cell, double fraction, std::string_view css_class) {
-  if (fraction > 0) cell.html.insert(0, text(R"(<i class="bar {}" style="width:{:.0f}px"></i>)", css_class, 48 * fraction));
+  if (fraction > 0)
+    cell.html.insert(0, text(R"(<i class="bar {}" style="width:{:.0f}px"></i>)", css_class, 48 * fraction));
   return cell;
 }
 
@@ -35,23 +36,29 @@ double worst_sqnr_db(const Comparison& found) {
 }
 
 std::string figures(const Comparison& found) {
-  std::string html = figure("Output SQNR, dB", decibels(worst_sqnr_db(found)), found.outputs.size() > 1 ? "the worst output" : "");
+  std::string html =
+      figure("Output SQNR, dB", decibels(worst_sqnr_db(found)), found.outputs.size() > 1 ? "the worst output" : "");
   if (found.reference_top1 && found.candidate_top1 && found.top1_change) {
     html += figure("Top-1 accuracy", text("{:.1f}% &rarr; {:.1f}%", *found.reference_top1, *found.candidate_top1),
                    text("95% interval: {:+.1f} to {:+.1f} points", found.top1_change->low, found.top1_change->high));
   }
   if (found.reference_perplexity && found.candidate_perplexity)
-    html += figure("Perplexity", text("{:.2f} &rarr; {:.2f}", *found.reference_perplexity, *found.candidate_perplexity));
+    html +=
+        figure("Perplexity", text("{:.2f} &rarr; {:.2f}", *found.reference_perplexity, *found.candidate_perplexity));
   html += figure("Size", size_text(found.reference.bytes) + " &rarr; " + size_text(found.candidate.bytes));
-  html += figure("Time in qfuse, ms", text("{:.3g} &rarr; {:.3g}", found.reference.milliseconds, found.candidate.milliseconds),
+  html += figure("Time in qfuse, ms",
+                 text("{:.3g} &rarr; {:.3g}", found.reference.milliseconds, found.candidate.milliseconds),
                  text("{}, {} thread{}", escaped(found.isa), found.threads, found.threads == 1 ? "" : "s"));
   const Saturation& saturation = found.saturation;
   if (saturation.checked) {
     const std::size_t hit = saturation.saturated_products.size();
     html += figure("ONNX Runtime without VNNI",
-                   hit > 0 && saturation.sqnr_db ? decibels(*saturation.sqnr_db) + " dB"
-                   : saturation.products_at_risk > 0 ? "may saturate" : "cannot saturate",
-                   saturation.products_at_risk > 0 ? text("products: {} at risk, {} saturated", saturation.products_at_risk, hit) : "");
+                   hit > 0 && saturation.sqnr_db     ? decibels(*saturation.sqnr_db) + " dB"
+                   : saturation.products_at_risk > 0 ? "may saturate"
+                                                     : "cannot saturate",
+                   saturation.products_at_risk > 0
+                       ? text("products: {} at risk, {} saturated", saturation.products_at_risk, hit)
+                       : "");
   }
   return "<div class=\"figures\">" + html + "</div>";
 }
@@ -63,9 +70,11 @@ std::string verdict_section(const CandidateReport& report) {
     for (const std::string& warning : *list) warnings += text("<p class=\"warning\">Warning: {}</p>", escaped(warning));
   }
   return text("<section class=\"verdict {}\"><h1>{}</h1><p class=\"note\">{} against {}, on {}</p>{}{}</section>\n",
-              !report.passed ? "" : *report.passed ? "passed" : "failed", escaped(report.verdict),
-              escaped(found.candidate.name), escaped(found.reference.name), samples_text(found.samples), figures(found),
-              warnings);
+              !report.passed   ? ""
+              : *report.passed ? "passed"
+                               : "failed",
+              escaped(report.verdict), escaped(found.candidate.name), escaped(found.reference.name),
+              samples_text(found.samples), figures(found), warnings);
 }
 
 std::string advice_section(const Advice& advice) {
@@ -82,11 +91,14 @@ std::string advice_section(const Advice& advice) {
 
 std::string depth_section(const Comparison& found, std::string_view id_prefix) {
   if (found.layers.empty()) return "";
-  return section("Error along the network",
-                 text("The line is the SQNR accumulated up to each layer, and the dots are each layer's own, on {}. "
-                      "The bars are its share of the damage at the outputs, on {}. A click leads to the layer's row.",
-                      samples_text(found.layer_samples), samples_text(found.damage_samples)),
-                 depth_chart(found.layers, id_prefix));
+  return section(
+      "Error along the network",
+      text("The line is the SQNR accumulated up to each layer, and the dots are each layer's own, on {}. "
+           "The bars are its share of the damage at the outputs, on {}{}. A click leads to the layer's row.",
+           samples_text(found.layer_samples), samples_text(found.damage_samples),
+           found.worst_damage_samples > found.damage_samples ? text(" ({} for the worst)", found.worst_damage_samples)
+                                                             : ""),
+      depth_chart(found.layers, id_prefix));
 }
 
 std::string ranges_section(const std::vector<LayerError>& layers) {
@@ -104,9 +116,10 @@ std::string ranges_section(const std::vector<LayerError>& layers) {
   std::string html;
   for (const auto& [rank, picture] : by_rank) html += picture;
   if (html.empty()) return "";
-  return section("The worst ranges",
-                 "The float model's values, counted on a logarithmic scale. The chosen range is shaded, and what it clips is red.",
-                 "<div class=\"gallery\">" + html + "</div>");
+  return section(
+      "The worst ranges",
+      "The float model's values, counted on a logarithmic scale. The chosen range is shaded, and what it clips is red.",
+      "<div class=\"gallery\">" + html + "</div>");
 }
 
 std::string layers_section(const std::vector<LayerError>& layers, std::string_view id_prefix) {
@@ -128,23 +141,37 @@ std::string layers_section(const std::vector<LayerError>& layers, std::string_vi
   const double most = std::ranges::max(layers, {}, &LayerError::damage_percent).damage_percent;
   for (const auto& [rank, i] : by_rank) {
     const LayerError& layer = layers[i];
-    table.add_row({number_cell(rank, 0), number_cell(i + 1, 0),
-                   {escaped(layer.name) + (layer.rescaled ? " <small>rescaled</small>" : "")}, text_cell(layer.op),
-                   layer.repeats ? Cell{"<small>repeat</small>"}
-                                 : with_bar(number_cell(layer.damage_percent, 1, "%"), layer.damage_percent / most, "damage"),
-                   decibel_cell(layer.alone_sqnr_db), decibel_cell(layer.local_sqnr_db),
-                   decibel_cell(layer.accumulated_sqnr_db), decibel_cell(layer.weight_sqnr_db),
-                   layer.range ? number_cell(layer.range->clipped_percent, 2, "%") : Cell{},
-                   {layer.range ? histogram_chart(*layer.range) : ""}, number_cell(layer.milliseconds, 3)},
-                  text("{}{}", id_prefix, i));
+    table.add_row(
+        {number_cell(rank, 0),
+         number_cell(i + 1, 0),
+         {escaped(layer.name) + (layer.rescaled ? " <small>rescaled</small>" : "")},
+         text_cell(layer.op),
+         layer.repeats ? Cell{"<small>repeat</small>"}
+                       : with_bar(number_cell(layer.damage_percent, 1, "%"), layer.damage_percent / most, "damage"),
+         decibel_cell(layer.alone_sqnr_db),
+         decibel_cell(layer.local_sqnr_db),
+         decibel_cell(layer.accumulated_sqnr_db),
+         decibel_cell(layer.weight_sqnr_db),
+         layer.range ? number_cell(layer.range->clipped_percent, 2, "%") : Cell{},
+         {layer.range ? histogram_chart(*layer.range) : ""},
+         number_cell(layer.milliseconds, 3)},
+        text("{}{}", id_prefix, i));
   }
-  return section("Layers", "SQNR in dB; higher is better. <i>Alone</i> is the SQNR at the outputs if only that layer were quantized. "
-                 "A click on a heading sorts.", table.html("layers"));
+  return section(
+      "Layers",
+      "SQNR in dB; higher is better. <i>Alone</i> is the SQNR at the outputs if only that layer were quantized. "
+      "A click on a heading sorts.",
+      table.html("layers"));
 }
 
 std::string outputs_section(const std::vector<OutputError>& outputs) {
-  Table table({{"Output", "", false}, {"SQNR, dB"}, {"Cosine"}, {"Largest error"}, {"Top-1 agreement"},
-               {"Top-5 agreement", "The float model's best class is among the best five"}, {"KL, nats"},
+  Table table({{"Output", "", false},
+               {"SQNR, dB"},
+               {"Cosine"},
+               {"Largest error"},
+               {"Top-1 agreement"},
+               {"Top-5 agreement", "The float model's best class is among the best five"},
+               {"KL, nats"},
                {"Left out", "Samples in which the shapes differed"}});
   const auto brief = [](std::optional<double> value) { return Cell{value ? text("{:.3g}", *value) : "", value}; };
   for (const OutputError& output : outputs) {
@@ -172,9 +199,11 @@ std::string times_section(std::vector<NodeTime> times) {
   Table table({{"Node", "In the quantized model", false}, {"Runs as", "", false}, {"ms"}, {"Share"}});
   for (const NodeTime& time : times) {
     table.add_row({text_cell(time.name), text_cell(time.op), number_cell(time.milliseconds, 3),
-                   with_bar(number_cell(100 * time.milliseconds / total, 1, "%"), time.milliseconds / times[0].milliseconds, "")});
+                   with_bar(number_cell(100 * time.milliseconds / total, 1, "%"),
+                            time.milliseconds / times[0].milliseconds, "")});
   }
-  return section("Time per layer", "The steps of qfuse's executor, after fusion, on the first sample.", table.html("times"));
+  return section("Time per layer", "The steps of qfuse's executor, after fusion, on the first sample.",
+                 table.html("times"));
 }
 
 std::string float_section(const std::vector<FloatNode>& nodes) {
@@ -188,9 +217,12 @@ std::string overview(std::span<const CandidateReport> reports) {
   Table table({{"Candidate", "", false}, {"Verdict", "", false}, {"SQNR, dB"}, {"Top-1"}, {"Size"}, {"ms"}});
   for (std::size_t i = 0; i < reports.size(); ++i) {
     const Comparison& found = reports[i].comparison;
-    table.add_row({{text("<a href=\"#model{}\">{}</a>", i, escaped(found.candidate.name))}, text_cell(reports[i].verdict),
-                   decibel_cell(worst_sqnr_db(found)), number_cell(found.candidate_top1, 1, "%"),
-                   {size_text(found.candidate.bytes), found.candidate.bytes}, number_cell(found.candidate.milliseconds, 3)});
+    table.add_row({{text("<a href=\"#model{}\">{}</a>", i, escaped(found.candidate.name))},
+                   text_cell(reports[i].verdict),
+                   decibel_cell(worst_sqnr_db(found)),
+                   number_cell(found.candidate_top1, 1, "%"),
+                   {size_text(found.candidate.bytes), found.candidate.bytes},
+                   number_cell(found.candidate.milliseconds, 3)});
   }
   return section("Candidates", "Against " + escaped(reports[0].comparison.reference.name), table.html("candidates"));
 }

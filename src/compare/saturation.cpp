@@ -39,7 +39,8 @@ constexpr Signature kSignatures[] = {{"QLinearConv", 1, 2, 3, 4, 5, 6, 8},
 ValueSet shifted_to_uint8(const ir::Graph& graph) {
   ValueSet shifted;
   for (const ir::Node& node : graph.nodes()) {
-    const ir::Node* reader = !node.removed() && qdq::is_quantize(node) && node.input(2) ? node.output()->sole_consumer() : nullptr;
+    const ir::Node* reader =
+        !node.removed() && qdq::is_quantize(node) && node.input(2) ? node.output()->sole_consumer() : nullptr;
     if (reader && qdq::is_dequantize(*reader) && reader->output()->uses().size() <= 1) shifted.insert(node.output());
   }
   return shifted;
@@ -91,8 +92,13 @@ std::optional<Product> product_at_risk(const ir::Node& node, const Signature& at
 class Expansion {
  public:
   Expansion(ir::Model& model, const ir::Node& node, const Signature& at)
-      : model_(model), node_(node), at_(at), input_(node.input(0)), scale_(node.input(at.scale)),
-        zero_point_(node.input(at.zero_point)), weight_(*node.constant_input(at.weight)) {}
+      : model_(model),
+        node_(node),
+        at_(at),
+        input_(node.input(0)),
+        scale_(node.input(at.scale)),
+        zero_point_(node.input(at.zero_point)),
+        weight_(*node.constant_input(at.weight)) {}
 
   void write(std::int64_t index) {
     if (node_.op() == "DynamicQuantizeMatMul") {
@@ -171,7 +177,8 @@ Tensor stored_bytes(const runtime::Call& call, bool is_conv) {
   constexpr int kShiftToUint8 = 128;
   const Tensor &input = call.input(0), *zero_point = call.optional_input(1);
   const bool is_signed = (is_conv && zero_point ? *zero_point : input).type() == ElementType::int8;
-  const int offset = (is_conv && zero_point ? to_scalar<std::int32_t>(*zero_point) : 0) + (is_signed ? kShiftToUint8 : 0);
+  const int offset =
+      (is_conv && zero_point ? to_scalar<std::int32_t>(*zero_point) : 0) + (is_signed ? kShiftToUint8 : 0);
   const std::int64_t depth = input.shape().back(), rows = element_count(input.shape(), 0, input.rank() - 1);
   Tensor bytes =
       converted(is_conv ? input : transposed(input.reshaped({1, rows, depth}), {0, 2, 1}), ElementType::int16);

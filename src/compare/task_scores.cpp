@@ -71,7 +71,8 @@ void PairedAccuracy::add(const Tensor& reference_scores, const Tensor& candidate
     if (rows_ == labels_.size()) fail_input("labels: there are only {}, and more samples than that", labels_.size());
     const auto classes = static_cast<std::int64_t>(reference_scores.size() / expected.size());
     const std::int64_t label = labels_[rows_++];
-    if (label < 0 || label >= classes) fail_input("labels: expected a class from 0 to {}, found {}", classes - 1, label);
+    if (label < 0 || label >= classes)
+      fail_input("labels: expected a class from 0 to {}, found {}", classes - 1, label);
     if (expected[row] == label) {
       ++(found[row] == label ? both_right_ : lost_);
     } else if (found[row] == label) {
@@ -82,7 +83,8 @@ void PairedAccuracy::add(const Tensor& reference_scores, const Tensor& candidate
 
 void PairedAccuracy::write_to(Comparison& comparison) const {
   if (labels_.empty()) return;
-  if (rows_ != labels_.size()) fail_input("labels: expected {}, one per row of scores, found {}", rows_, labels_.size());
+  if (rows_ != labels_.size())
+    fail_input("labels: expected {}, one per row of scores, found {}", rows_, labels_.size());
   comparison.reference_top1 = 100 * static_cast<double>(both_right_ + lost_) / static_cast<double>(rows_);
   comparison.candidate_top1 = 100 * static_cast<double>(both_right_ + gained_) / static_cast<double>(rows_);
   comparison.top1_change = accuracy_change(rows_, lost_, gained_);

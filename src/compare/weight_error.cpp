@@ -56,7 +56,8 @@ std::optional<TensorPair> packed_rows(const Tensor& exact, const ir::Node& produ
   Trace trace{{product.input(0), units}};
   candidate.interpreter().run(product, trace);
   std::vector<float> found = to_vector<float>(trace.at(product.output()));
-  for (std::int64_t i = 0; i < rows * width; ++i) found[i] -= found[rows * width + i % width];  // the last row is the bias
+  for (std::int64_t i = 0; i < rows * width; ++i)
+    found[i] -= found[rows * width + i % width];  // the last row is the bias
   found.resize(wanted.size());
   return TensorPair{wanted, Tensor::of(wanted.shape(), found)};
 }
@@ -102,6 +103,30 @@ std::optional<double> weight_sqnr_db(const ir::Node& reference, const ir::Node& 
   if (!pair || pair->candidate.type() != ElementType::float32) return std::nullopt;
   const auto& [exact, found] = *pair;
   return sqnr_between(rescaled ? rescaled_toward(exact, found, reference.integer("group", 1)) : exact, found);
+}
+
+std::optional<bool> is_reparametrized(const ir::Node& reference, const ir::Node& rounded, Simulation& candidate) {
+  constexpr double kFactorsGainDb = 3, kRoundingDb = 35, kSameBiasDb = 40;
+  if (!is_product(&reference) || !is_product(&rounded)) return std::nullopt;
+  const std::optional<double> plain = weight_sqnr_db(reference, rounded, candidate, false),
+                              fitted = weight_sqnr_db(reference, rounded, candidate, true);
+  if (!plain || !fitted) return std::nullopt;
+  // Factors can explain all of a very small weight's rounding.
+  if (*plain < kRoundingDb && *fitted > *plain + kFactorsGainDb) return true;
+  const Tensor *bias = reference.constant_input(2), *rounded_bias = rounded.constant_input(2);
+  if (bias && rounded_bias) return sqnr_between(*bias, *rounded_bias) < kSameBiasDb;
+  return reference.input(2) != nullptr || rounded.input(2) != nullptr;
+}
+
+bool has_scaled_bias(const ir::Node& reference, const ir::Node& rounded, const std::vector<float>& factors) {
+  constexpr double kSameBiasDb = 25;  // the factors are estimates
+  if (!is_product(&reference) || !is_product(&rounded)) return false;
+  if (!reference.input(2) && !rounded.input(2)) return true;
+  const Tensor *bias = reference.constant_input(2), *rounded_bias = rounded.constant_input(2);
+  if (!bias || !rounded_bias || bias->size() != factors.size()) return false;
+  std::vector<float> scaled = to_vector<float>(*bias);
+  std::ranges::transform(scaled, factors, scaled.begin(), std::multiplies());
+  return sqnr_between(vector_tensor(scaled), *rounded_bias) > kSameBiasDb;
 }
 
 }  // namespace qfuse::metrics

@@ -1,7 +1,6 @@
 """The figures of `compare` for whole models: against NumPy, on what ONNX Runtime computes."""
 
 import json
-
 import subprocess
 import sys
 

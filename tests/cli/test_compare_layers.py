@@ -210,7 +210,7 @@ def test_a_subgraph_counts_as_one_layer(tmp_path):
     assert "inside subgraphs" in found["warnings"][0]
 
 
-@pytest.mark.parametrize("name", ["", "it's $(a) `b` \"c\" *", "-o", "two\nlines\\'", "名前"])
+@pytest.mark.parametrize("name", ["", 'it\'s $(a) `b` "c" *', "-o", "two\nlines\\'", "名前"])
 def test_advice_survives_a_shell(tmp_path, name):
     model = build(CHAIN % "Relu", CNN_WEIGHTS)
     model.graph.node[0].name = name
@@ -218,7 +218,9 @@ def test_advice_survives_a_shell(tmp_path, name):
     advice = judged(job, edited(job.model, tmp_path / "wrong.onnx", w1=lambda w: np.round(w * 8) / 8))["advice"]
     printed = subprocess.run(["bash", "-c", f"printf '%s\\0' {advice['options']}"], capture_output=True, check=True)
     assert advice["exclude"] == [name or "c"]
-    assert printed.stdout.decode().split("\0")[:-1] == (["--exclude=-o"] if name == "-o" else ["--exclude", name or "c"])
+    assert printed.stdout.decode().split("\0")[:-1] == (
+        ["--exclude=-o"] if name == "-o" else ["--exclude", name or "c"]
+    )
 
 
 def test_removing_the_worst_tenth_repairs_a_model_that_local_sqnr_would_not(tmp_path):

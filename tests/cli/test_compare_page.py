@@ -6,6 +6,7 @@ import subprocess
 from html.parser import HTMLParser
 
 import numpy as np
+import onnx
 import pytest
 from harness import Job, build, report
 from test_compare_layers import CNN, CNN_WEIGHTS, ort_static
@@ -68,7 +69,9 @@ def in_browser(html, folder):
     # Chromium's sandbox cannot start in most containers. The resolver rule keeps its own services off the network.
     flags = ["--headless", "--no-sandbox", "--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
     flags += [f"--user-data-dir={folder / 'profile'}", "--window-size=900,800", "--dump-dom"]
-    done = subprocess.run(["chromium", *flags, (folder / "probed.html").as_uri()], capture_output=True, timeout=240, check=True)
+    done = subprocess.run(
+        ["chromium", *flags, (folder / "probed.html").as_uri()], capture_output=True, timeout=240, check=True
+    )
     return json.loads(Markup(done.stdout.decode()).texts["output"][0])
 
 
@@ -94,16 +97,26 @@ def test_a_browser_shows_odd_names_as_text(tmp_path):
 
 @pytest.mark.full
 def test_2000_layers_can_be_sorted_and_filtered(tmp_path):
-    steps = " ".join(f"[layer{i}] t{i + 1} = MatMul(t{i}, w{i})" for i in range(2000))
-    weights = ", ".join(f"float[8,8] w{i}" for i in range(2000))
+    def chain(step, weight):
+        steps, weights = (
+            f" {joint} ".join(text.format(i=i, j=i + 1) for i in range(2000))
+            for text, joint in [(step, ""), (weight, ",")]
+        )
+        return f"""g (float[4,8] t0, {weights}) => (float[4,8] t2000)
+            <float s = {{0.03}}, uint8 z = {{128}}, float ws = {{0.01}}> {{ {steps} }}"""
+
     rotations = np.linalg.qr(np.random.default_rng(0).normal(size=[2000, 8, 8]))[0].astype(np.float32)
-    graph = f"g (float[4,8] t0, {weights}) => (float[4,8] t2000) {{ {steps} }}"
+    graph = chain("[layer{i}] t{j} = MatMul(t{i}, w{i})", "float[8,8] w{i}")
     job = Job(tmp_path, build(graph, constants={f"w{i}": matrix for i, matrix in enumerate(rotations)}))
-    html = write_page(job, ort_static(job), words=["--layer-samples", 1])
+    step = """d{i} = DequantizeLinear(w{i}, ws)   m{i} = MatMul(t{i}, d{i})
+              q{i} = QuantizeLinear(m{i}, s, z)   t{j} = DequantizeLinear(q{i}, s, z)"""
+    integers = {f"w{i}": np.round(matrix * 100).astype(np.int8) for i, matrix in enumerate(rotations)}
+    onnx.save(build(chain(step, "int8[8,8] w{i}"), constants=integers), tmp_path / "quantized.onnx")
+    html = write_page(job, tmp_path / "quantized.onnx", words=["--layer-samples", 1])
     seen = in_browser(html, tmp_path)
     assert len(html) < 4e6
-    assert seen["ranks"] == [str(rank) for rank in range(1, 2002)]
-    weights_db = sorted(float(cell) for cell in seen["ascending"] if cell)
-    assert [float(cell) for cell in seen["ascending"][:2000]] == weights_db
-    assert [float(cell) for cell in seen["descending"][:2000]] == weights_db[::-1]
+    assert seen["ranks"] == [str(rank) for rank in range(1, 2001)]
+    weights_db = sorted(float(cell) for cell in seen["ascending"])
+    assert [float(cell) for cell in seen["ascending"]] == weights_db
+    assert [float(cell) for cell in seen["descending"]] == weights_db[::-1]
     assert sorted(seen["filtered"]) == ["layer199", *(f"layer199{digit}" for digit in range(10))]

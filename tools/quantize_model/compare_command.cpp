@@ -59,7 +59,8 @@ void write_page(const CompareArguments& arguments, const std::vector<Model>& mod
     CandidateReport& report = reports.emplace_back(CandidateReport{comparison, float_products(models[i])});
     if (!has_bar) continue;
     report.passed = misses.empty();
-    report.verdict = (misses.empty() ? "Passed. " : fmt::format("Failed: {}. ", fmt::join(misses, "; "))) + verdict(comparison);
+    report.verdict =
+        (misses.empty() ? "Passed. " : fmt::format("Failed: {}. ", fmt::join(misses, "; "))) + verdict(comparison);
   }
   write_html(arguments.html, reports);
 }
@@ -82,7 +83,9 @@ void add_compare(CLI::App& app, Arguments& arguments) {
   CompareArguments& own = arguments.compare;
   app.description("Says how much a quantized model has lost, in which layers, and what to do about it.");
   add_model(app, "FLOAT", arguments.model, "The reference");
-  app.add_option("QUANTIZED", own.candidates, "One or more models to judge, from any tool")->required()->option_text("...");
+  app.add_option("QUANTIZED", own.candidates, "One or more models to judge, from any tool")
+      ->required()
+      ->option_text("...");
   add_common(app, arguments);
   app.add_option("--labels", arguments.compare.labels, "One class index per line; adds both accuracies")
       ->option_text("FILE");

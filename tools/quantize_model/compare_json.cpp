@@ -15,7 +15,11 @@ Json model_json(const ModelCost& model, std::optional<double> top1, std::optiona
 }
 
 Json change_json(const AccuracyChange& change) {
-  return {{"points", change.points}, {"low", change.low}, {"high", change.high}, {"lost", change.lost}, {"gained", change.gained}};
+  return {{"points", change.points},
+          {"low", change.low},
+          {"high", change.high},
+          {"lost", change.lost},
+          {"gained", change.gained}};
 }
 
 Json sample_json(const SampleError& sample) {
@@ -46,7 +50,10 @@ Json layer_json(const LayerError& layer) {
 }
 
 Json advice_json(const Advice& advice) {
-  return {{"options", advice.options}, {"relax", advice.relax}, {"exclude", advice.exclude}, {"damage_percent", advice.damage_percent}};
+  return {{"options", advice.options},
+          {"relax", advice.relax},
+          {"exclude", advice.exclude},
+          {"damage_percent", advice.damage_percent}};
 }
 
 Json saturation_json(const Saturation& saturation) {
@@ -72,6 +79,7 @@ Json candidate_json(const Judgement& judgement) {
                    {"advice", advice_json(found.advice)},
                    {"layer_samples", found.layer_samples},
                    {"damage_samples", found.damage_samples},
+                   {"worst_damage_samples", found.worst_damage_samples},
                    {"layers", array_of(found.layers, layer_json)}});
   return json;
 }

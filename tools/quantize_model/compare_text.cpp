@@ -23,8 +23,9 @@ std::string task_lines(const Comparison& found) {
   std::string lines;
   if (found.reference_top1 && found.candidate_top1 && found.top1_change) {
     const AccuracyChange& change = *found.top1_change;
-    lines += fmt::format("Top-1 accuracy: {:.1f}% -> {:.1f}% ({} lost, {} gained; 95% interval {:+.1f} to {:+.1f} points)\n",
-                         *found.reference_top1, *found.candidate_top1, change.lost, change.gained, change.low, change.high);
+    lines +=
+        fmt::format("Top-1 accuracy: {:.1f}% -> {:.1f}% ({} lost, {} gained; 95% interval {:+.1f} to {:+.1f} points)\n",
+                    *found.reference_top1, *found.candidate_top1, change.lost, change.gained, change.low, change.high);
   }
   if (found.reference_perplexity && found.candidate_perplexity)
     lines += fmt::format("Perplexity: {:.2f} -> {:.2f}\n", *found.reference_perplexity, *found.candidate_perplexity);
@@ -32,9 +33,9 @@ std::string task_lines(const Comparison& found) {
 }
 
 std::string cost_lines(const Comparison& found) {
-  return fmt::format("Size: {} -> {}\nTime in qfuse: {:.3f} ms -> {:.3f} ms ({}, {})\n", size_text(found.reference.bytes),
-                     size_text(found.candidate.bytes), found.reference.milliseconds, found.candidate.milliseconds,
-                     found.isa, counted(found.threads, "thread"));
+  return fmt::format("Size: {} -> {}\nTime in qfuse: {:.3f} ms -> {:.3f} ms ({}, {})\n",
+                     size_text(found.reference.bytes), size_text(found.candidate.bytes), found.reference.milliseconds,
+                     found.candidate.milliseconds, found.isa, counted(found.threads, "thread"));
 }
 
 std::string saturation_line(const Saturation& found) {
@@ -43,8 +44,9 @@ std::string saturation_line(const Saturation& found) {
   if (found.products_at_risk == 0) return line + "cannot saturate\n";
   line += counted(found.products_at_risk, "product") + " can saturate";
   if (!found.sqnr_db || !found.exact_sqnr_db) return line + '\n';
-  return line + fmt::format("; on {} {} did, and the SQNR went from {:.1f} to {:.1f} dB\n", counted(found.samples, "sample"),
-                            found.saturated_products.size(), *found.exact_sqnr_db, *found.sqnr_db);
+  return line + fmt::format("; {} did on {}, taking the SQNR from {:.1f} to {:.1f} dB\n",
+                            found.saturated_products.size(), counted(found.samples, "sample"), *found.exact_sqnr_db,
+                            *found.sqnr_db);
 }
 
 std::string sample_lines(const std::vector<SampleError>& samples) {
@@ -71,8 +73,9 @@ std::string layer_lines(const Comparison& found) {
   if (layers.empty()) return "";
   std::ranges::sort(layers, {}, &LayerError::rank);
   layers.resize(std::min(kMostShown, layers.size()));
-  std::string lines = fmt::format("\nWorst of {}, in dB (on {}; damage on {}):\n", counted(found.layers.size(), "layer"),
-                                  counted(found.layer_samples, "sample"), found.damage_samples);
+  std::string lines =
+      fmt::format("\nWorst of {}, in dB (on {}; damage on {}):\n", counted(found.layers.size(), "layer"),
+                  counted(found.layer_samples, "sample"), found.worst_damage_samples);
   lines += fmt::format(kRow, "damage", "alone", "local", "accum.", "weight", "clipped", "node");
   for (const LayerError* layer : layers) {
     lines += fmt::format(kRow, fmt::format("{:.1f}%", layer->damage_percent), decibel_text(layer->alone_sqnr_db),
