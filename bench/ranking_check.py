@@ -1,4 +1,4 @@
-"""Check the ranking that `compare` gives: put the worst tenth of the tensors back in float, and measure in ONNX Runtime.
+"""Check the ranking from `compare`: put the worst tenth of the tensors back in float, and measure in ONNX Runtime.
 
 usage: ranking_check.py QUANTIZE_MODEL FLOAT.onnx QDQ.onnx RANK_ON.npz MEASURE_ON.npz [OPTION_OF_COMPARE...]
 

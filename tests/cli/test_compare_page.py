@@ -17,7 +17,8 @@ NAMES = ["<script>document.title='run'</script>", '"><img src=x onerror=alert(1)
 PROBE = """<script>
 const table = document.querySelector("table.layers"), seen = {title: document.title};
 const headings = [...table.tHead.rows[0].cells], position = name => headings.findIndex(h => h.textContent === name);
-const column = name => [...table.tBodies[0].rows].filter(row => !row.hidden).map(row => row.cells[position(name)].textContent);
+const column = name => [...table.tBodies[0].rows].filter(row => !row.hidden)
+  .map(row => row.cells[position(name)].textContent);
 seen.ranks = column("Rank");
 seen.names = column("Node");
 for (const order of ["ascending", "descending"]) {
