@@ -16,7 +16,7 @@ constexpr std::string_view kStyle = R"css(
 * { box-sizing: border-box }
 body { margin: 0 auto; padding: 20px; max-width: 1240px; background: var(--page); color: var(--ink);
   font: 14px/1.45 system-ui, sans-serif; overflow-wrap: anywhere }
-h1 { margin: 0 0 4px; font-size: 20px; line-height: 1.3 }
+h1 { margin: 0 0 4px; font-size: 18px; line-height: 1.3 }
 h2 { margin: 0 0 2px; font-size: 15px }
 p { margin: 0 0 8px }
 a { color: var(--blue) }
@@ -60,11 +60,12 @@ input { width: min(320px, 100%); margin-bottom: 6px; padding: 4px 8px; font: inh
 .histogram .kept { fill: var(--blue) }
 .histogram .clipped { fill: var(--red) }
 .histogram .limits { stroke: var(--ink); vector-effect: non-scaling-stroke }
-.gallery { display: grid; grid-template-columns: repeat(auto-fill, minmax(250px, 1fr)); gap: 14px 22px }
+.gallery { display: grid; grid-template-columns: repeat(auto-fill, minmax(max(180px, 22%), 1fr)); gap: 14px 22px }
 figure { margin: 0; align-self: end }
 figure .histogram { width: 100%; height: 64px }
 figcaption span { display: block; margin-bottom: 4px; font-size: 12px }
-.limits-text { display: flex; justify-content: space-between; padding: 0 12%; color: var(--soft); font-size: 12px }
+.limits-text { display: flex; justify-content: space-between; color: var(--soft); font-size: 12px; text-align: center }
+.limits-text span { width: 33.3% }
 )css";
 
 constexpr std::string_view kScript = R"js(

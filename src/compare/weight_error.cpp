@@ -107,7 +107,11 @@ std::optional<double> weight_sqnr_db(const ir::Node& reference, const ir::Node& 
 
 std::optional<bool> is_reparametrized(const ir::Node& reference, const ir::Node& rounded, Simulation& candidate) {
   constexpr double kFactorsGainDb = 3, kRoundingDb = 35, kSameBiasDb = 40;
-  if (!is_product(&reference) || !is_product(&rounded)) return std::nullopt;
+  if (!is_product(&reference)) {
+    constexpr double kSameOperandDb = 25;  // one scale serves the whole constant
+    return operand_sqnr_db(reference, rounded, candidate) > kSameOperandDb ? std::optional(false) : std::nullopt;
+  }
+  if (!is_product(&rounded)) return std::nullopt;
   const std::optional<double> plain = weight_sqnr_db(reference, rounded, candidate, false),
                               fitted = weight_sqnr_db(reference, rounded, candidate, true);
   if (!plain || !fitted) return std::nullopt;

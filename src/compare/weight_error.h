@@ -9,7 +9,7 @@ namespace qfuse::metrics {
 std::optional<double> weight_sqnr_db(const ir::Node& reference, const ir::Node& rounded, Simulation& candidate,
                                      bool rescaled);
 
-/// Whether a product's weight and bias differ from the reference's by more than rounding: by factors on the channels,
+/// Whether a node's weight and bias differ from the reference's by more than rounding: by factors on the channels,
 /// or by another bias. Empty if they cannot be compared.
 std::optional<bool> is_reparametrized(const ir::Node& reference, const ir::Node& rounded, Simulation& candidate);
 
