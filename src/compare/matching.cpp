@@ -164,19 +164,19 @@ class Matcher {
 
   /// As the tensor is, or under the map of one of its sources, which a Relu or a pool passes on.
   Match best_known(const std::vector<Option>& options, const ir::Value& value, const Origin& origin) const {
-    std::optional<Match> best;
+    Match best{options.front(), {}, -INFINITY};
     for (const Option& option : options) {
       const auto consider = [&](const ChannelMap& map) {
         Match match{option, map, sqnr_under(map, pairs(option, value))};
-        if (!best || match.score() > best->score()) best = std::move(match);
+        if (match.score() > best.score()) best = std::move(match);
       };
       consider({});
       for (const ir::Value* source : origin.sources) {
         if (!links_.at(source).map.is_identity()) consider(links_.at(source).map);
       }
-      if (best && best->sqnr_db >= kExactDb) break;
+      if (best.sqnr_db >= kExactDb) break;
     }
-    return best.value();
+    return best;
   }
 
   std::optional<Match> best_fitted(const std::vector<Option>& options, const ir::Value& value,

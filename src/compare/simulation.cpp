@@ -19,8 +19,8 @@ std::unordered_set<const ir::Value*> dequantize_constants(ir::Model& model) {
     if (node.removed() || node.outputs().size() != 1 || !node.output() || !node.subgraphs().empty()) continue;
     if (!std::ranges::all_of(node.inputs(), is_fixed)) continue;
     if (!qdq::is_dequantize(node) && std::ranges::none_of(node.inputs(), was_made)) continue;
-    std::vector<const Tensor*> inputs;
-    for (std::size_t i = 0; i < node.inputs().size(); ++i) inputs.push_back(node.constant_input(i));
+    std::vector<const Tensor*> inputs(node.inputs().size());
+    for (std::size_t i = 0; i < inputs.size(); ++i) inputs[i] = node.constant_input(i);
     made.insert(node.output());
     model.make_constant(*node.output(), runtime::evaluate(node, inputs)[0]);
   }
