@@ -16,7 +16,7 @@ constexpr std::string_view kStyle = R"css(
 * { box-sizing: border-box }
 body { margin: 0 auto; padding: 20px; max-width: 1240px; background: var(--page); color: var(--ink);
   font: 14px/1.45 system-ui, sans-serif; overflow-wrap: anywhere }
-h1 { margin: 0 0 4px; font-size: 20px; line-height: 1.3 }
+h1 { margin: 0 0 4px; font-size: 18px; line-height: 1.3 }
 h2 { margin: 0 0 2px; font-size: 15px }
 p { margin: 0 0 8px }
 a { color: var(--blue) }
@@ -29,7 +29,9 @@ section { margin-bottom: 12px; padding: 14px 18px; background: var(--card); bord
 .warning { margin: 8px 0 0; padding-left: 8px; border-left: 3px solid var(--amber) }
 .figures { display: flex; flex-wrap: wrap; gap: 8px 36px; margin-top: 12px }
 .figures b { display: block; font-size: 19px; font-weight: 600 }
-pre { margin: 0; padding: 8px 12px; background: var(--page); border-radius: 6px; white-space: pre-wrap; user-select: all }
+pre { margin: 0; padding: 8px 12px; background: var(--page); border-radius: 6px; white-space: pre-wrap; overflow-x: auto;
+  user-select: all }
+pre span { white-space: pre }
 .scroll { max-height: 640px; overflow: auto }
 table { width: 100%; border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: 3px 8px; text-align: left; border-bottom: 1px solid var(--line); white-space: nowrap }
@@ -58,11 +60,12 @@ input { width: min(320px, 100%); margin-bottom: 6px; padding: 4px 8px; font: inh
 .histogram .kept { fill: var(--blue) }
 .histogram .clipped { fill: var(--red) }
 .histogram .limits { stroke: var(--ink); vector-effect: non-scaling-stroke }
-.gallery { display: grid; grid-template-columns: repeat(auto-fill, minmax(250px, 1fr)); gap: 14px 22px }
+.gallery { display: grid; grid-template-columns: repeat(auto-fill, minmax(max(180px, 22%), 1fr)); gap: 14px 22px }
 figure { margin: 0; align-self: end }
 figure .histogram { width: 100%; height: 64px }
-figcaption span { display: block }
-.limits-text { display: flex; justify-content: space-between; padding: 0 12%; color: var(--soft); font-size: 12px }
+figcaption span { display: block; margin-bottom: 4px; font-size: 12px }
+.limits-text { display: flex; justify-content: space-between; color: var(--soft); font-size: 12px; text-align: center }
+.limits-text span { width: 33.3% }
 )css";
 
 constexpr std::string_view kScript = R"js(
@@ -128,7 +131,9 @@ void Table::add_row(const std::vector<Cell>& cells, std::string_view id) {
   for (std::size_t i = 0; i < cells.size(); ++i) {
     const auto& [html, key] = cells[i];
     const std::string sorted_by = key ? text(" data-key=\"{:.7g}\"", std::clamp(*key, -1e300, 1e300)) : "";
-    const std::string_view css_class = columns_[i].numeric ? "number" : html.size() > 24 && html[0] != '<' ? "name" : "";
+    const std::string_view css_class = columns_[i].numeric                  ? "number"
+                                       : html.size() > 24 && html[0] != '<' ? "name"
+                                                                            : "";
     body_ += text("<td class=\"{}\"{}>{}</td>", css_class, sorted_by, html);
   }
   body_ += "</tr>\n";
