@@ -25,6 +25,7 @@ qfuse_module(api qfuse::io qfuse::image qfuse::calibrate qfuse::compare)
 add_library(qfuse::qfuse ALIAS qfuse_api)
 target_compile_definitions(qfuse_api PRIVATE QFUSE_VERSION="${PROJECT_VERSION}")
 
+include("${PROJECT_SOURCE_DIR}/cmake/ArmKernels.cmake")
 if(QFUSE_X86)
   set(avx2 -mavx2 -mfma)
   set(avx512 ${avx2} -mavx512f -mavx512cd -mavx512dq -mavx512bw)

@@ -13,7 +13,8 @@ namespace qfuse {
 struct RunOptions {
   /// 0 means one per core. No result depends on it.
   int threads = 0;
-  /// "auto", "scalar", "avx2", "avx-vnni", "avx512bw" or "avx512-vnni". No integer kernel's result depends on it.
+  /// "auto", "scalar", "avx2", "avx-vnni", "avx512bw" or "avx512-vnni"; on Arm "neon", "neon-dotprod" or "neon-i8mm".
+  /// No integer kernel's result depends on it.
   std::string isa = "auto";
 };
 

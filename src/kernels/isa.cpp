@@ -4,12 +4,40 @@
 #include <vector>
 #include <xsimd/config/xsimd_cpuid.hpp>
 
+#if defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
 #include "core/error.h"
+#include "kernels/neon/leaves.h"
 
 namespace qfuse::kernels {
 namespace {
 
-constexpr std::string_view kNames[] = {"auto", "scalar", "avx2", "avx-vnni", "avx512bw", "avx512-vnni"};
+constexpr std::string_view kNames[] = {"auto",        "scalar", "avx2",         "avx-vnni", "avx512bw",
+                                       "avx512-vnni", "neon",   "neon-dotprod", "neon-i8mm"};
+
+#ifdef __aarch64__
+/// Starts from the scalar table, which so supplies any tile that Arm has no code for.
+template <const TileKernel& Dense>
+Isa neon_isa(std::string_view name) {
+  static const IntegerTiles tiles = [] {
+    IntegerTiles table = kScalarTiles;
+    table.dense = Dense;
+    table.depthwise = kNeonDepthwise;
+    return table;
+  }();
+  return {name, &tiles, &kNeonVectors};
+}
+
+void add_arm_isas(std::vector<Isa>& isas) {
+  isas.push_back(neon_isa<kNeonDense>("neon"));
+#ifdef __linux__
+  if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) isas.push_back(neon_isa<kNeonDotprodDense>("neon-dotprod"));
+  if (getauxval(AT_HWCAP2) & HWCAP2_I8MM) isas.push_back(neon_isa<kNeonI8mmDense>("neon-i8mm"));
+#endif
+}
+#endif
 
 std::vector<Isa> detect() {
   std::vector<Isa> isas{{"scalar", &kScalarTiles, &kScalarVectors}};
@@ -20,6 +48,8 @@ std::vector<Isa> detect() {
   if (avx2 && cpu.avxvnni) isas.push_back({"avx-vnni", &kAvxVnniTiles, &kAvx2Vectors});
   if (avx512) isas.push_back({"avx512bw", &kAvx512bwTiles, &kAvx512bwVectors});
   if (avx512 && cpu.avx512vnni_bw) isas.push_back({"avx512-vnni", &kAvx512VnniTiles, &kAvx512bwVectors});
+#elif defined(__aarch64__)
+  add_arm_isas(isas);
 #endif
   return isas;
 }

@@ -35,7 +35,8 @@ void add_model_output(CLI::App& app, Arguments& arguments) {
 void add_common(CLI::App& app, Arguments& arguments) {
   add_data(app, arguments);
   app.add_option("--threads", arguments.run.threads, "Default: one per core")->option_text("N");
-  app.add_option("--isa", arguments.run.isa, "auto, scalar, avx2, avx-vnni, avx512bw or avx512-vnni")
+  app.add_option("--isa", arguments.run.isa,
+                 "auto, scalar, avx2, avx-vnni, avx512bw, avx512-vnni, neon, neon-dotprod or neon-i8mm")
       ->option_text("NAME")
       ->group("Advanced");
   add_printing(app, arguments);
