@@ -30,6 +30,8 @@ struct JudgedPart {
   std::string view;
   /// For the logits of a language model, 20 dB stands for a divergence of 0.02, and each 10 dB more for a tenth of it.
   double sqnr_db = 0;
+  /// What the guard holds it to.
+  double bar_db = 0;
   /// The mean Kullback-Leibler divergence of a language model's predictions, in nats.
   std::optional<double> divergence;
 };

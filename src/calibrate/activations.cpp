@@ -20,10 +20,20 @@ const Sensitivity* sensitivity_of(const ir::Value& value, const Observations& ob
   return found == observations.sensitivities.end() || found->second.empty() ? nullptr : &found->second;
 }
 
+Range relevant_range(const ir::Value& value, const Observations& observations) {
+  const auto addend = qdq::addend_of(value);
+  const auto other = addend ? observations.statistics.find(addend->first->name()) : observations.statistics.end();
+  if (!addend || other == observations.statistics.end()) return qdq::relevant_range(value);
+  return {addend->second.min - other->second.bounds().max, addend->second.max - other->second.bounds().min};
+}
+
 Stakes stakes_of(const ir::Value& value, const Observations& observations) {
   const Statistics& statistics = observations.statistics.at(value.name());
   const Sensitivity* sensitivity = sensitivity_of(value, observations);
-  return {sensitivity ? sensitivity->weighted_bins(statistics) : relative_bins(statistics), qdq::relevant_range(value)};
+  // A gradient holds for small errors only. A transformer's greatest values have almost none, and yet must not be cut.
+  const double least_weight = qdq::is_score_logit(value) ? 0 : tune("WFLOOR", 0.05);
+  return {sensitivity ? sensitivity->weighted_bins(statistics, least_weight) : relative_bins(statistics),
+          relevant_range(value, observations)};
 }
 
 Range automatic_range(const ir::Value& value, bool near_output, const Observations& observations, Scheme scheme) {

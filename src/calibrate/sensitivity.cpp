@@ -96,14 +96,15 @@ double Sensitivity::weight_near(float value) const {
   return pooled.count > 0 ? pooled.weight / pooled.count : 0;
 }
 
-std::vector<double> Sensitivity::weighted_bins(const Statistics& statistics) const {
+std::vector<double> Sensitivity::weighted_bins(const Statistics& statistics, double least) const {
+  const double floor = least * std::reduce(channels_.begin(), channels_.end()) / elements_;
   const auto counts = statistics.bins();
   const double all = static_cast<double>(std::reduce(counts.begin(), counts.end(), statistics.zeros()));
   std::vector<double> weighted(counts.size());
   for (int bin = 0; bin < Statistics::kBins; ++bin) {
     if (counts[bin] == 0) continue;
     weighted[bin] = static_cast<double>(counts[bin]) / all * elements_ / samples_ *
-                    weight_near(static_cast<float>(statistics.centre(bin)));
+                    std::max(weight_near(static_cast<float>(statistics.centre(bin))), floor);
   }
   return weighted;
 }

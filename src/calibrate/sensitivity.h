@@ -24,8 +24,9 @@ class Sensitivity {
   /// Of the values about their channel's mean.
   double variance() const;
 
-  /// For each bin of `statistics`, the damage of a unit error in the values that fall there.
-  std::vector<double> weighted_bins(const Statistics& statistics) const;
+  /// For each bin of `statistics`, the damage of a unit error in the values that fall there. No value counts for less
+  /// than `least` times the mean.
+  std::vector<double> weighted_bins(const Statistics& statistics, double least) const;
 
   /// The damage of 8-bit parameters that are taken from each sample, and from each row of its last axis.
   /// Measured only where the channels are last.

@@ -31,6 +31,7 @@ class ErrorAccumulator {
   /// place does not count; any other value that is not finite makes it minus infinity.
   double sqnr_db() const;
   double cosine() const;
+  double noise() const { return noise_; }
   double max_error() const;
 
   /// In percent. Empty for an output that has no rows of scores.

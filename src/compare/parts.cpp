@@ -195,6 +195,18 @@ void PartError::add(const Tensor& reference, const Tensor& actual) {
   rows_ += rows_of(reference);
 }
 
+void PartError::end_sample() {
+  const double total = error_.noise() + divergence_;
+  squared_noise_ += std::pow(total - noise_, 2);
+  noise_ = total;
+  ++samples_;
+}
+
+double PartError::uncertainty_db() const {
+  const double variance = squared_noise_ / (noise_ * noise_) - 1 / samples_;
+  return variance > 0 ? 10 * std::log10(1 + 2 * std::sqrt(variance)) : 0;
+}
+
 std::optional<double> PartError::divergence() const {
   return rows_ > 0 ? std::optional(divergence_ / rows_) : std::nullopt;
 }

@@ -35,16 +35,23 @@ class PartError {
   explicit PartError(Part::View view) : view_(view) {}
 
   void add(const Tensor& reference, const Tensor& actual);
+  void end_sample();
 
   /// NaN if nothing could be compared.
   double sqnr_db() const;
   std::optional<double> divergence() const;
+
+  /// What two standard errors of the noise come to. It is large where a few samples hold most of the noise.
+  double uncertainty_db() const;
 
  private:
   Part::View view_;
   ErrorAccumulator error_;
   double divergence_ = 0;
   double rows_ = 0;
+  double samples_ = 0;
+  double noise_ = 0;
+  double squared_noise_ = 0;  // summed over the samples
 };
 
 }  // namespace qfuse::metrics

@@ -42,7 +42,11 @@ class QuantizerInserter {
  public:
   QuantizerInserter(ir::Model& model, const Placement& placement, const ActivationPlan& plan,
                     std::optional<std::uint8_t> limit)
-      : model_(model), placement_(placement), plan_(plan), limit_(limit), group_operands_(placement.groups.size()) {}
+      : model_(model), placement_(placement), plan_(plan), limit_(limit), group_operands_(placement.groups.size()) {
+    for (const Product& product : placement.products) {
+      if (product.bias && product.bias->node != product.node) bias_adds_.insert(product.bias->node);
+    }
+  }
 
   void insert(const Quantizer& quantizer) {
     const ir::Value& value = *quantizer.value;
@@ -59,7 +63,8 @@ class QuantizerInserter {
     const ir::Value* rounded = model_.add_value(value.name() + "_dequantized", value.type);
     insert_pair(quantizer, value, *rounded);
     for (const auto [node, index] : uses) {
-      const OpSpec* spec = placement_.integer_nodes.contains(node) ? find_spec(*node) : nullptr;
+      const OpSpec* spec =
+          placement_.integer_nodes.contains(node) && !bias_adds_.contains(node) ? find_spec(*node) : nullptr;
       if (quantizer.readers == Quantizer::Readers::all || (spec && index < spec->quantized_inputs)) {
         model_.set_input(*node, index, rounded);
       }
@@ -96,6 +101,7 @@ class QuantizerInserter {
   std::optional<std::uint8_t> limit_;
   std::vector<ir::Values> group_operands_;
   const ir::Value* limit_value_ = nullptr;
+  std::unordered_set<const ir::Node*> bias_adds_;  // their constants become int32, whoever else reads them
 };
 
 }  // namespace

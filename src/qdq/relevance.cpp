@@ -23,11 +23,25 @@ Range relevant_to_function(const ir::Node& node) {
 Range relevant_to(const ir::Use& use) {
   const ir::Node& reader = *use.node;
   if (!reader.is("Mul")) return use.index == 0 ? relevant_to_function(reader) : kAllReals;
+  if (const Tensor* factors = ir::float_constant(reader, 1 - use.index); factors && factors->size() > 0) {
+    // As equalization leaves it before a gate. Only one such Mul is followed, which bounds the recursion.
+    const float least = std::ranges::min(factors->values<float>());
+    const auto by_mul = [](const ir::Use& next) {
+      return next.node->is("Mul") && (next.node->constant_input(0) || next.node->constant_input(1));
+    };
+    const Range after =
+        std::ranges::any_of(reader.output()->uses(), by_mul) ? kAllReals : relevant_range(*reader.output());
+    return least > 0 ? Range{std::min(after.min, 0.0F) / least, std::max(after.max, 0.0F) / least} : kAllReals;
+  }
   // In x * gate(x), nothing is left of x where the gate is shut.
   const ir::Node* gate = reader.input(1 - use.index)->producer();
+  if (!gate || !(gate->is("Sigmoid") || gate->is("HardSigmoid"))) return kAllReals;
+  const ir::Value* value = reader.input(use.index);
+  if (gate->input(0) == value) return {relevant_to_function(*gate).min, kAllReals.max};
+  const ir::Node* scaling = gate->input(0)->produced_by("Mul");
   const bool gated =
-      gate && (gate->is("Sigmoid") || gate->is("HardSigmoid")) && gate->input(0) == reader.input(use.index);
-  return gated ? Range{relevant_to_function(*gate).min, kAllReals.max} : kAllReals;
+      scaling && scaling->input(0) == value && scaling->constant_input(1) && gate->input(0)->sole_consumer();
+  return gated ? Range{relevant_to({scaling, 0}).min, kAllReals.max} : kAllReals;
 }
 
 /// Follows the value while a single node moves it.
@@ -50,6 +64,12 @@ Range relevant_range(const ir::Value& value) {
     range = {std::min(range.min, needed.min), std::max(range.max, needed.max)};
   }
   return range;
+}
+
+std::optional<std::pair<const ir::Value*, Range>> addend_of(const ir::Value& value) {
+  const ir::Node* add = value.sole_consumer();
+  if (!add || !add->is("Add")) return std::nullopt;
+  return std::pair(add->input(add->input(0) == &value ? 1 : 0), relevant_range(*add->output()));
 }
 
 std::unordered_set<const ir::Value*> values_near_outputs(const ir::Graph& graph) {

@@ -53,15 +53,16 @@ QuantizeResult quantize_cnn(const QuantizeOptions& options = {}) {
 
 TEST_CASE("the library quantizes from samples of differing shapes, and reports what it measured") {
   std::size_t calibrated = 0;
-  const auto [model, report] =
+  const auto [model, report, plan] =
       quantize_cnn({.progress = [&](std::string_view stage, std::size_t done, std::optional<std::size_t>) {
         if (stage == "Calibrating") calibrated = done;
       }});
-  CHECK((calibrated == 20 && report.samples == 20 && report.measured_samples == 16));
+  CHECK((calibrated == 20 && report.samples == 20 && report.measured_samples == 20 && report.held_out_samples == 5));
   CHECK((report.quantized_products == 3 && report.integer_share == 1 && report.float_nodes.empty() &&
          report.warnings.empty()));
-  Images same_samples(16);
-  CHECK(report.outputs.at(0).sqnr_db == compare(small_cnn(), model, same_samples).outputs.at(0).sqnr_db);
+  Images same_samples(20);
+  const double pooled = compare(small_cnn(), model, same_samples).outputs.at(0).sqnr_db;
+  CHECK((report.outputs.at(0).sqnr_db <= pooled && report.outputs.at(0).sqnr_db > pooled - 3));
   CHECK(report.outputs.at(0).sqnr_db > 35);
 }
 
@@ -80,9 +81,20 @@ TEST_CASE("all formats give the same bits, on every instruction set and thread c
 TEST_CASE("a model that is quantized already is left as it is") {
   const Model once = quantize_cnn().model;
   Images data(3);
-  const auto [twice, report] = quantize(once, data);
+  const auto [twice, report, plan] = quantize(once, data);
   CHECK(ops_of(ModelAccess::ir(twice)) == ops_of(ModelAccess::ir(once)));
   CHECK((report.outputs.at(0).sqnr_db == INFINITY && report.float_nodes.empty()));
+}
+
+TEST_CASE("the guard relaxes until the caller's own metric holds") {
+  const Sample sample{{"x", Random(9).tensor({4, 3, 30, 30})}};
+  const Sample expected = Session(small_cnn()).run(sample);
+  const auto metric = [&](const Model& model) { return -distance(Session(model).run(sample), expected); };
+  const double unguarded = -metric(quantize_cnn().model);
+  const auto [model, report, plan] = quantize_cnn({.min_integer = 0, .max_drop = 0.7 * unguarded, .metric = metric});
+  CHECK((report.acceptable && !report.relaxed_nodes.empty()));
+  CHECK((report.drop == -metric(model) && report.drop <= 0.7 * unguarded));
+  CHECK_FALSE(quantize_cnn({.max_drop = 0, .metric = metric}).report.acceptable);
 }
 
 TEST_CASE("wrong options and empty data are refused") {

@@ -86,6 +86,30 @@ TEST_CASE("the least-error range is as good as a brute-force search on the value
   CHECK(squared_error(values, least_error_range(statistics, scheme), scheme) < 1.02 * best);
 }
 
+TEST_CASE("the automatic range spends no levels where errors do not matter, and keeps what is rare and does") {
+  Random random(4);
+  const Statistics statistics = statistics_of({random.normal(500000, 4), {60, -60}});
+  Stakes stakes{{statistics.bins().begin(), statistics.bins().end()}, {-INFINITY, INFINITY}};
+  CHECK(least_damage_range(statistics, {}, stakes).max < 59);
+  stakes.keep_top = true;
+  stakes.relevant.min = -3;
+  const Range kept = least_damage_range(statistics, {}, stakes);
+  CHECK((kept.min >= -3 && kept.min < -2.5F && kept.max == 60));
+  stakes.keep_top = false;
+  for (int bin = 0; bin < Statistics::kBins; ++bin) stakes.bins[bin] *= statistics.edge(bin) < 5 ? 1 : 0;
+  CHECK(std::abs(least_damage_range(statistics, {}, stakes).max - 5) < 0.2F);
+}
+
+TEST_CASE("the pixels of an 8-bit picture keep their levels, at no damage") {
+  std::vector<float> pixels = Random(5).normal(100000, 20);
+  for (float& pixel : pixels) pixel = std::round(std::abs(pixel));
+  const Statistics statistics = statistics_of({pixels, {255}});
+  const Stakes stakes{{statistics.bins().begin(), statistics.bins().end()}, {-INFINITY, INFINITY}};
+  CHECK(least_damage_range(statistics, {}, stakes) == Range{0, 255});
+  CHECK(damage_of(statistics, params_for_range({0, 255}, {}), stakes) == 0);
+  CHECK(damage_of(statistics, params_for_range({0, 300}, {}), stakes) > 1000);
+}
+
 TEST_CASE("the entropy search drops a far outlier, and keeps a flat distribution whole") {
   Random random(3);
   const Range peaked = entropy_range(statistics_of({random.normal(200000), {60}}), {});

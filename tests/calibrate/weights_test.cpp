@@ -1,6 +1,7 @@
 #include "calibrate/weights.h"
 
 #include "core/convert.h"
+#include "qdq/quantizer_nodes.h"
 #include "support/catch.h"
 #include "support/graphs.h"
 
@@ -10,8 +11,26 @@ using namespace testing;
 
 namespace {
 
-qdq::ProductPlan plan_of(const ir::Model& model, float input_scale = 0.1F, WeightScheme scheme = {}) {
-  return quantize_product(qdq::place_quantizers(model.graph(), false).products.at(0), input_scale, scheme);
+struct Stored {
+  qdq::QuantizedConstant weight;
+  std::optional<qdq::QuantizedConstant> bias;
+};
+
+/// What the model's one product comes to hold.
+Stored plan_of(const ir::Model& original, float input_scale = 0.1F, WeightScheme scheme = {}) {
+  ir::Model model = original.clone();
+  const qdq::Placement placement = qdq::place_quantizers(model.graph(), false);
+  const QuantParams params{.scales = {input_scale}, .zero_points = {0}};
+  qdq::insert_quantizers(model, placement, {{"x", params}, {"y", params}});
+  const qdq::Product& product = placement.products.at(0);
+  qdq::WeightInserter(model).insert(product,
+                                    round_to_nearest(kernels::Context(kernels::find_isa("auto")), product, scheme));
+  const auto stored = [&](std::size_t index) {
+    const ir::Node& dequantize = *product.node->input(index)->producer();
+    return qdq::QuantizedConstant{*dequantize.constant_input(0),
+                                  qdq::constant_params(dequantize).value_or(QuantParams{})};
+  };
+  return {stored(1), product.bias ? std::optional(stored(2)) : std::nullopt};
 }
 
 /// The weight has the given shape and values.
@@ -35,7 +54,7 @@ TEST_CASE("scales lie on the axis of the output channels") {
       }));
   const ir::Model model = parse_graph(
       text("g (float[] x, float[{}] w, float[6] b) => (float[] y) {{ y = {} }}", shape, product), {"w", "b"});
-  const qdq::ProductPlan plan = plan_of(model);
+  const Stored plan = plan_of(model);
   CHECK(plan.weight.params.axis == axis);
   CHECK(plan.weight.params.scales.size() == scales);
   const std::vector<float> bias_scales = plan.bias ? plan.bias->params.scales : std::vector<float>{};
@@ -60,6 +79,16 @@ TEST_CASE("the pair rule narrows exactly the weights that ONNX Runtime adds toge
   CHECK(integers_of("Gemm <transB = 1>", "2,2", "1, 1, 1, 0") == Ints{64, 64, 127, 0});
 }
 
+TEST_CASE("seven-bit weights stay within 63, and four-bit ones clip an outlier for a finer step") {
+  std::string values = "9";
+  for (int i = 0; i < 200; ++i) values += i % 2 == 0 ? ", 1" : ", -1";
+  const ir::Model model =
+      parse_graph(text("g (float[] x) => (float[] y) <float[201,1] w = {{{}}}> {{ y = MatMul(x, w) }}", values));
+  CHECK(to_vector<int>(plan_of(model, 1, {.seven_bits = true}).weight.integers)[0] == 63);
+  const qdq::QuantizedConstant narrow = plan_of(model, 1, {.type = ElementType::int4}).weight;
+  CHECK((narrow.integers.type() == ElementType::int4 && narrow.params.scale() < 0.8F * 9 / 7));
+}
+
 TEST_CASE("rounding cannot push a pair past the limit") {
   for (int thousandths = 1; thousandths < 400; ++thousandths) {
     const float unit = static_cast<float>(thousandths) / 1000;
@@ -71,7 +100,7 @@ TEST_CASE("rounding cannot push a pair past the limit") {
 TEST_CASE("a channel's scale widens until its bias fits, and zero weights keep their bias") {
   const ir::Model model = parse_graph(R"(
     g (float[] x) => (float[] y) <float[1,4] w = {1e-9, 0, 0, 1}, float[4] b = {50, -0.003, 0, 2}> { y = Gemm(x, w, b) })");
-  const qdq::ProductPlan plan = plan_of(model, 1e-3F, {.type = GENERATE(ElementType::int8, ElementType::uint8)});
+  const Stored plan = plan_of(model, 1e-3F, {.type = GENERATE(ElementType::int8, ElementType::uint8)});
   const qdq::QuantizedConstant bias = plan.bias.value_or(qdq::QuantizedConstant{});
   const std::vector<float> restored = to_vector<float>(dequantized(bias.integers, bias.params)),
                            original{50, -0.003F, 0, 2};

@@ -10,7 +10,7 @@ import pytest
 from harness import EXAMPLE, PROGRAM, Job, build, call, report, run_ort, sqnr_db
 
 GRAPH = "g (float[N,3,H,W] image, float[4,3,3,3] w) => (float[N,4,H2,W2] y) { [stem] c = Conv(image, w)  y = Tanh(c) }"
-IMAGES = np.random.default_rng(0).normal(size=(5, 1, 3, 8, 8)).astype(np.float32)
+IMAGES = np.random.default_rng(0).normal(size=(12, 1, 3, 8, 8)).astype(np.float32)
 
 
 @pytest.fixture
@@ -74,8 +74,8 @@ def test_every_way_to_store_the_samples_gives_the_same_model(job):
     np.save(job.folder / "plain.npy", IMAGES)
     np.savez_compressed(job.folder / "without batch é.npz", image=IMAGES[:, 0])
     (job.folder / "files").mkdir()
-    for index, image in enumerate(IMAGES[::-1]):
-        np.save(job.folder / f"files/{index}.npy", image)
+    for index, image in enumerate(IMAGES):
+        np.save(job.folder / f"files/{index:02}.npy", image)
     for name in ("plain.npy", "without batch é.npz", "files"):
         job.data = job.folder / name
         assert job.quantize("--threads", 3).read_bytes() == expected

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from harness import FLOAT_PRODUCTS, Job, build, ops_in, ops_in_ort, random_samples, report, run_ort, sqnr_db
+from harness import FLOAT_PRODUCTS, Job, build, call, ops_in, ops_in_ort, random_samples, report, run_ort, sqnr_db
 from test_convert import convert
 
 MATRICES = "float[8,8] x, float[8,8] w, float[8] b"
@@ -57,7 +57,9 @@ def test_a_wide_softmax_gets_a_range_of_its_own(tmp_path):
 def test_a_global_average_that_is_nearly_zero(tmp_path):
     nodes = "n = InstanceNormalization(x, ones, zeros)  t = Conv(n, w)  u = GlobalAveragePool(t)  y = Conv(u, w)"
     job = make(tmp_path, IMAGES, IMAGE, nodes, "float[4] ones = {1,1,1,1}, float[4] zeros = {0,0,0,0}")
-    assert np.abs(run_ort(job.quantize(), job.samples)["y"]).max() < 0.01
+    path = tmp_path / "out.onnx"
+    assert call(job.model, "--data", job.data, "-o", path).returncode == 3  # the float result is rounding error too
+    assert np.abs(run_ort(path, job.samples)["y"]).max() < 0.01
 
 
 def test_new_quantizers_take_the_type_of_existing_ones(tmp_path):

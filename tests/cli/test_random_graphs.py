@@ -78,4 +78,5 @@ def test_random_graph(tmp_path, seed):
     assert not set(ops_in_ort(paths[0])) & set(FLOAT_PRODUCTS)
     for path in paths:
         for found in (job.run(path), run_ort(path, job.samples)):
-            assert min(sqnr_db(expected, found), 80) == pytest.approx(min(measured, 80), abs=1.5)
+            # The report has the worse of the held-out samples and the others, and this is all of them together.
+            assert -1.5 < min(sqnr_db(expected, found), 80) - min(measured, 80) < 6

@@ -78,6 +78,7 @@ Json part_json(const JudgedPart& part) {
   return {{"output", part.output},
           {"view", part.view},
           {"sqnr_db", decibels(part.sqnr_db)},
+          {"bar_db", part.bar_db},
           {"divergence", or_null(part.divergence)}};
 }
 

@@ -37,6 +37,18 @@ std::function<Range(const calibrate::Statistics&)> range_selector(const Settings
   return {};
 }
 
+/// Or the MatMul that applies its weights, whatever masks and casts lie between.
+bool is_attention(const ir::Node& node) {
+  constexpr int kLongestWay = 4;
+  if (!node.is("MatMul") || node.constant_input(1)) return node.is("Attention");
+  const ir::Node* before = node.input(0)->producer();
+  for (int step = 0; before && !before->is("Softmax") && step < kLongestWay; ++step) {
+    const ir::Value* input = before->input(before->is("Where") ? 2 : 0);
+    before = input ? input->producer() : nullptr;
+  }
+  return before && before->is("Softmax");
+}
+
 struct Trial {
   Recipe recipe;
   WeightNoise weight_noise;
@@ -50,7 +62,9 @@ class CalibratedJob {
         original_(original),
         settings_(settings),
         spool_(kSpoolMemory),
-        survey_(source, settings, spool_) {}
+        survey_(source, settings, spool_) {
+    ir::for_each_node(source_.model.graph(), [&](const ir::Node& node) { has_attention_ |= is_attention(node); });
+  }
 
   Outcome run(DataSource& data) && {
     std::optional<calibrate::Equalizer> equalizer;
@@ -111,6 +125,13 @@ class CalibratedJob {
     return names;
   }
 
+  /// Up to here, accuracy is worth a little time or size. A transformer's error can be 15 dB greater on text that it is
+  /// unsure of than on what it was trained on, which is what people calibrate with.
+  double comfortable_db() const {
+    constexpr double kAboveBar = 14, kAboveBarWithAttention = 35;
+    return settings_.bar_db() + (has_attention_ ? kAboveBarWithAttention : kAboveBar);
+  }
+
   /// Beside the held-out samples.
   std::size_t fitted_checks() const {
     const double least = survey_.samples().held_out().empty() ? 8 : 0;
@@ -139,7 +160,7 @@ class CalibratedJob {
     base_.equalization = equalizer.choose(
         survey_.observations().sensitivities,
         {.scheme_of = [&](const qdq::Product& product) { return settings_.scheme_for(product, base_.choices); },
-         .comfortable = damage_at(settings_.bar_db() + Settings::kComfortDb),
+         .comfortable = damage_at(comfortable_db()),
          .tolerable = damage_at(settings_.bar_db() + tune("TOLERABLE", 4)),
          .may_add_nodes = !settings_.integer_io && tune("NODES", 1) > 0});
     lap("balance");
@@ -159,7 +180,10 @@ class CalibratedJob {
       return &product.node->graph() != &model.graph() || source_.is_tied_head(product) || tune("FIT", 1) == 0 ||
              qdq::choice_for(base_.choices, product.name()).treatment == Treatment::excluded;
     });
-    fit_.emplace(spool_, survey_.samples().for_fitting(), survey_.engine(), settings_.effort == Effort::best);
+    const bool thorough = settings_.effort == Effort::best;
+    const auto affordable =
+        static_cast<std::size_t>((thorough ? 4 : 1) * std::clamp(survey_.runs_for(6e11), 32.0, 1024.0));
+    fit_.emplace(spool_, spread_of(survey_.samples().for_fitting(), affordable), survey_.engine(), thorough);
     survey_.complete(placement, fit_->samples(), fit_->record(products));
   }
 
@@ -172,8 +196,9 @@ class CalibratedJob {
   void take_cheap_remedies() {
     const qdq::Placement placement = place(base_.choices);
     const Recipe recipe = recipe_for(base_.choices, placement);
-    const Remedies remedies = find_remedies({settings_, placement, recipe, survey_.observations(), {}}, true);
-    const std::size_t count = count_worthwhile(remedies, settings_);
+    const Remedies remedies =
+        find_remedies({settings_, placement, recipe, survey_.observations(), {}, has_attention_}, true);
+    const std::size_t count = count_worthwhile(remedies, comfortable_db());
     if (tune("DEBUG", 0))
       std::fprintf(stderr, "estimated %.1f dB, cheap %zu of %zu\n", -10 * std::log10(remedies.damage), count,
                    remedies.steps.size());
@@ -207,7 +232,7 @@ class CalibratedJob {
 
   /// By how many dB a model is above the bar. A score's loss counts as if it grew with the size of the error.
   double margin_of(const Verdict& verdict) const {
-    const double margin = verdict.worst_db() - settings_.bar_db();
+    const double margin = verdict.margin_db;
     if (!verdict.drop || !settings_.max_drop || *verdict.drop <= *settings_.max_drop) return margin;
     return std::min(margin, 20 * std::log10(std::clamp(*settings_.max_drop / *verdict.drop, 0.5, 0.9)));
   }
@@ -218,11 +243,11 @@ class CalibratedJob {
     if (!fit_ && !settings_.min_sqnr && !settings_.max_drop) return first;  // fast effort is one pass
     if (!fit_) weigh();
     const qdq::Placement placement = place(base_.choices);
-    const Remedies remedies =
-        find_remedies({settings_, placement, first.recipe, survey_.observations(), first.weight_noise}, false);
+    const Remedies remedies = find_remedies(
+        {settings_, placement, first.recipe, survey_.observations(), first.weight_noise, has_attention_}, false);
     if (tune("DEBUG", 0))
       std::fprintf(stderr, "estimated %.1f dB, measured %.1f\n", -10 * std::log10(remedies.damage),
-                   first.verdict.worst_db());
+                   first.verdict.margin_db + 20);
     std::map<std::size_t, Trial> trials;
     trials.emplace(0, std::move(first));
     const std::size_t count =
@@ -231,7 +256,7 @@ class CalibratedJob {
           for (const Remedy& remedy : std::span(remedies.steps).first(steps)) remedy.apply(choices);
           return margin_of((trials[steps] = attempt(choices)).verdict);
         });
-    list_relaxed(remedies, count, trials.at(count).verdict.worst_db() - trials.at(0).verdict.worst_db(),
+    list_relaxed(remedies, count, trials.at(count).verdict.margin_db - trials.at(0).verdict.margin_db,
                  report_.relaxed_nodes);
     return std::move(trials.at(count));
   }
@@ -243,13 +268,16 @@ class CalibratedJob {
     }
     std::ranges::stable_sort(report_.relaxed_nodes, std::greater(), &RelaxedNode::gain_db);
     const Verdict& verdict = trial.verdict;
+    const auto is_lacking = [&](const JudgedPart& part) {
+      return part.sqnr_db < (settings_.min_sqnr ? part.bar_db : Settings::kLeastDb);
+    };
     report_.samples = survey_.samples_read();
     report_.outputs = verdict.outputs;
     report_.parts = verdict.parts;
     report_.measured_samples = judge_->samples();
     report_.held_out_samples = fit_ ? judge_->held_out_samples() : judge_->samples();
     report_.drop = verdict.drop;
-    report_.acceptable = verdict.worst_db() >= settings_.required_db() && !(verdict.drop > settings_.max_drop);
+    report_.acceptable = std::ranges::none_of(verdict.parts, is_lacking) && !(verdict.drop > settings_.max_drop);
     report_.integer_share = verdict.integer_share;
     report_.speedup = judge_->float_milliseconds() / verdict.milliseconds;
     std::ranges::copy(survey_.warnings(), std::back_inserter(report_.warnings));
@@ -262,6 +290,7 @@ class CalibratedJob {
   const Settings& settings_;
   calibrate::Spool spool_;
   Survey survey_;
+  bool has_attention_ = false;
   calibrate::ActivationOptions activation_options_;
   Recipe base_;  // what every trial starts from
   std::optional<Judge> judge_;

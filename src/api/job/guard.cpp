@@ -21,11 +21,11 @@ double bounded(double margin) { return std::clamp(margin, -200.0, 200.0); }
 
 }  // namespace
 
-std::size_t count_worthwhile(const Remedies& remedies, const Settings& settings) {
+std::size_t count_worthwhile(const Remedies& remedies, double comfortable_db) {
   // A percent of the time must buy this much. What adds bytes has a budget of its own.
-  static const double kDbPerEffort = tune("WORTH", 25), kMostEffort = tune("MOSTEFFORT", 0.03);
+  static const double kDbPerEffort = tune("WORTH", 10), kMostEffort = tune("MOSTEFFORT", 0.04);
   const std::vector<double> gains = estimated_gains(remedies);
-  const double wanted = 10 * std::log10(remedies.damage) + settings.bar_db() + Settings::kComfortDb;
+  const double wanted = 10 * std::log10(remedies.damage) + comfortable_db;
   double effort = 0;
   std::size_t count = 0;
   for (; count < remedies.steps.size() && gains[count] < wanted; ++count) {
@@ -44,7 +44,7 @@ std::size_t search_remedies(const Remedies& remedies, double margin, int most_tr
   std::vector<double> gains = estimated_gains(remedies);
   std::map<std::size_t, double> margins{{0, bounded(margin)}};
   // What the last steps would add together is not worth their price.
-  const std::size_t useful = std::ranges::lower_bound(gains, gains.back() - kWorthwhileGain / 2) - gains.begin();
+  const std::size_t useful = std::ranges::lower_bound(gains, gains.back() - kWorthwhileGain / 4) - gains.begin();
   gains.resize(useful + 1);
   std::size_t failing = 0, holding = gains.size();  // the answer lies above the one, and up to the other
   for (int trial = 0; trial < most_trials && failing + 1 < holding; ++trial) {

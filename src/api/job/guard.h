@@ -6,7 +6,7 @@
 namespace qfuse::job {
 
 /// How many of the remedies are worth their small price although nothing was measured yet.
-std::size_t count_worthwhile(const Remedies& remedies, const Settings& settings);
+std::size_t count_worthwhile(const Remedies& remedies, double comfortable_db);
 
 /// `measure(n)` builds the model with the first n remedies, and returns by how many dB it is above the bar; `margin` is
 /// that for none. Estimates say where to try, and measurements correct them. Returns the best n that was measured.

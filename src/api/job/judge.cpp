@@ -9,6 +9,13 @@
 namespace qfuse::job {
 namespace {
 
+/// The bar of centred logits is lower by this much. Most of them are of classes that are out of the question, so a
+/// classifier that keeps 14 dB there loses about a point.
+constexpr double kCentringDb = 6;
+
+/// The guard's spare allows for this much.
+constexpr double kUsualUncertaintyDb = 1;
+
 /// Lowers `least` to this run's time.
 std::vector<Tensor> timed_run(runtime::Executor& executor, const std::vector<Tensor>& inputs, double& least) {
   const auto start = std::chrono::steady_clock::now();
@@ -35,16 +42,11 @@ void keep_worse(Verdict& verdict, const Verdict& other) {
   for (std::size_t i = 0; i < verdict.parts.size(); ++i) {
     if (is_worse(other.parts[i], verdict.parts[i])) verdict.parts[i] = other.parts[i];
   }
+  verdict.margin_db = std::min(verdict.margin_db, other.margin_db);
   verdict.milliseconds = std::min(verdict.milliseconds, other.milliseconds);
 }
 
 }  // namespace
-
-double Verdict::worst_db() const {
-  double worst = INFINITY;
-  for (const JudgedPart& part : parts) worst = std::min(worst, part.sqnr_db);  // passes over NaN
-  return worst;
-}
 
 Judge::Judge(const ir::Model& model, const Model& source, std::vector<metrics::Part> parts, const SampleStore& samples,
              std::size_t fitted, calibrate::Spool& spool, const Settings& settings)
@@ -56,8 +58,7 @@ Judge::Judge(const ir::Model& model, const Model& source, std::vector<metrics::P
   }
   runtime::Executor executor = executor_for(model);
   held_out_ = cases_of(executor, samples.held_out(), spool);
-  const std::vector<calibrate::Spooled> others = samples.for_fitting();
-  fitted_ = cases_of(executor, std::span(others).first(std::min(fitted, others.size())), spool);
+  fitted_ = cases_of(executor, spread_of(samples.for_fitting(), fitted), spool);
   if (settings.max_drop) float_score_ = settings.metric ? settings.metric(source) : top1(executor);
 }
 
@@ -111,14 +112,20 @@ Verdict Judge::measure(runtime::Executor& executor, const ir::Graph& graph, std:
     errors.add(expected, actual);
     for (std::size_t i = 0; i < parts_.size(); ++i) {
       for (const std::string& name : parts_[i].values) part_errors[i].add(expected.at(name), actual.at(name));
+      part_errors[i].end_sample();
     }
     work = {work.integer + executor.resources().work.integer, work.floating + executor.resources().work.floating};
     if (settings_.progress) settings_.progress("Checking", ++done, samples());
   }
   verdict.outputs = errors.results();
-  for (std::size_t i = 0; i < parts_.size(); ++i)
-    verdict.parts.push_back(
-        {parts_[i].output, parts_[i].description, part_errors[i].sqnr_db(), part_errors[i].divergence()});
+  for (std::size_t i = 0; i < parts_.size(); ++i) {
+    const metrics::PartError& error = part_errors[i];
+    const double bar = settings_.bar_db() - (parts_[i].view == metrics::Part::View::centred ? kCentringDb : 0);
+    verdict.parts.push_back({parts_[i].output, parts_[i].description, error.sqnr_db(), bar, error.divergence()});
+    // std::min passes over a NaN in this place.
+    verdict.margin_db = std::min(verdict.margin_db,
+                                 error.sqnr_db() - std::max(error.uncertainty_db() - kUsualUncertaintyDb, 0.0) - bar);
+  }
   verdict.integer_share =
       static_cast<double>(work.integer) / static_cast<double>(std::max<std::int64_t>(work.integer + work.floating, 1));
   return verdict;

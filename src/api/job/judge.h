@@ -11,12 +11,11 @@ namespace qfuse::job {
 struct Verdict {
   std::vector<OutputError> outputs;
   std::vector<JudgedPart> parts;
+  /// By how much the worst part is above its bar, less any unusual uncertainty.
+  double margin_db = INFINITY;
   std::optional<double> drop;
   double integer_share = 0;
   double milliseconds = 0;  // the least of a run
-
-  /// Infinite if nothing could be judged.
-  double worst_db() const;
 };
 
 class Judge {

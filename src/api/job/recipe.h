@@ -20,7 +20,7 @@ struct Settings : QuantizeOptions {
 
   bool per_channel() const;
   double bar_db() const { return min_sqnr.value_or(kDefaultBarDb); }
-  double required_db() const { return min_sqnr.value_or(kLeastDb); }
+
   double growth() const { return max_growth.value_or(mode == Mode::weights ? 0.07 : 0.25); }
 
   /// Options that are meant for another runtime or an older one rule out the ops of dynamic quantization.
@@ -36,8 +36,6 @@ struct Settings : QuantizeOptions {
   static constexpr double kLeastDb = 10;
   /// The guard's aim lies this far above the bar, since it measures on few samples.
   static constexpr double kSpareDb = 2;
-  /// Until this far above the bar, accuracy is worth a little time or size.
-  static constexpr double kComfortDb = 14;
 };
 
 /// The noise-to-signal ratio at an SQNR.

@@ -169,9 +169,11 @@ class Doctor {
       return product != products_.end() && product->second->is_matrix() && product->second->has_plain_channels() &&
              &product->second->input() == &value && !is_narrow(*product->second);
     };
-    // A row that is alone in its tensor gains only on the sample's own range, at the price of a fused op.
+
     if (sensitivity && facts_.settings.allows_dynamic() && std::ranges::all_of(nodes, may_be_dynamic) &&
-        (!cheap_only_ || (value.rank().value_or(0) > 2 && !placement().integer_nodes.contains(value.producer())))) {
+        (!cheap_only_ || (facts_.has_attention && !placement().integer_nodes.contains(value.producer())))) {
+      // Text varies more than a hundred samples show, which only a fixed range suffers from.
+      if (facts_.has_attention && current == Treatment::integer) damage *= tune("RISK", 4);
       for (const Treatment next : {Treatment::dynamic, Treatment::per_token}) {
         const double left =
             next == Treatment::dynamic ? sensitivity->dynamic_damage() : sensitivity->per_token_damage();

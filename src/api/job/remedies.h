@@ -36,6 +36,7 @@ struct Diagnosis {
   const Recipe& recipe;
   const calibrate::Observations& observations;
   const WeightNoise& weight_noise;  // what it lacks is estimated
+  bool has_attention;
 };
 
 /// With `cheap_only`, no product leaves the integer kernels.

@@ -73,4 +73,10 @@ std::vector<calibrate::Spooled> SampleStore::most_telling(std::size_t count) con
   return chosen;
 }
 
+std::vector<calibrate::Spooled> spread_of(const std::vector<calibrate::Spooled>& samples, std::size_t count) {
+  std::vector<calibrate::Spooled> chosen(std::min(count, samples.size()));
+  for (std::size_t i = 0; i < chosen.size(); ++i) chosen[i] = samples[i * samples.size() / chosen.size()];
+  return chosen;
+}
+
 }  // namespace qfuse::job

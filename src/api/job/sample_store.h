@@ -40,4 +40,7 @@ class SampleStore {
   std::vector<StoredSample> samples_;
 };
 
+/// At most `count`, evenly spread.
+std::vector<calibrate::Spooled> spread_of(const std::vector<calibrate::Spooled>& samples, std::size_t count);
+
 }  // namespace qfuse::job

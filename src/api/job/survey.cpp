@@ -6,7 +6,9 @@
 #include "api/steps.h"
 #include "calibrate/gradient/backward.h"
 #include "calibrate/tune.h"
-#include "core/noise.h"
+#include "core/convert.h"
+#include "core/element_type.h"
+#include "core/sequence.h"
 #include "graph/extract.h"
 
 namespace qfuse::job {
@@ -14,6 +16,12 @@ namespace {
 
 /// What handling one element of an activation costs, in multiply-adds.
 constexpr double kElementWork = 200;
+
+bool is_finite(const std::vector<Tensor>& tensors) {
+  return std::ranges::all_of(tensors, [](const Tensor& tensor) {
+    return !is_floating(tensor.type()) || all_finite(converted(tensor, ElementType::float32));
+  });
+}
 
 std::size_t store_capacity(Effort effort) {
   if (effort == Effort::fast) return 16;
@@ -90,6 +98,7 @@ void Survey::read(DataSource& data, const qdq::Placement& placement, std::vector
   calibrate::Watcher watcher(model, std::move(watches), engine());
   Unpadder unpadded(model, engine());
   DataAudit audit(model.graph());
+  std::vector<Tensor> last_resort;
   samples_read_ = for_each_sample(data, "Calibrating", settings_.progress, [&](const Sample& sample) {
     std::vector<Tensor> inputs = fit_sample(model.graph(), sample);
     audit.add(inputs, data.name());
@@ -98,11 +107,19 @@ void Survey::read(DataSource& data, const qdq::Placement& placement, std::vector
     const std::vector<Tensor> outputs = watcher.run(inputs);
     std::ranges::transform(total_powers_, powers, total_powers_.begin(), std::plus());
     total_work_ += static_cast<double>(watcher.executor().resources().work.floating);
-    samples_.offer(inputs, powers, take_labels(outputs.at(0), data));
+    std::vector<std::int64_t> labels = take_labels(outputs.at(0), data);
+    // Bad data would spoil every fit and every measurement.
+    if (is_finite(inputs) || is_finite(outputs)) {
+      samples_.offer(inputs, powers, std::move(labels));
+    } else if (samples_.all().empty()) {
+      std::ranges::transform(inputs, inputs.begin(), deep_copy);
+      last_resort = std::move(inputs);
+    }
   });
   if (labels_taken_ != settings_.labels.size())
     fail_input("expected {} labels, one for each row of the first output, found {}", labels_taken_,
                settings_.labels.size());
+  if (samples_.all().empty()) samples_.offer(last_resort, powers, {});
   unreached_ = watcher.executor().unreached_subgraphs();
   warnings_ = audit.warnings();
   warn_of_non_finite();

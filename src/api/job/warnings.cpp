@@ -15,12 +15,13 @@ void warn_of_accuracy(QuantizeReport& report, const Settings& settings) {
     }
     const JudgedPart* worst = nullptr;
     for (const JudgedPart& part : report.parts) {
-      if (part.output == output.name && part.sqnr_db < (worst ? worst->sqnr_db : settings.bar_db())) worst = &part;
+      if (part.output == output.name && part.sqnr_db < part.bar_db && (!worst || part.sqnr_db < worst->sqnr_db))
+        worst = &part;
     }
     if (!worst) continue;
     report.warnings.push_back(
         text("Output \"{}\"{} keeps only {:.1f} dB, under {} dB. Check the model's accuracy before you use it.",
-             output.name, worst->view.empty() ? "" : " (" + worst->view + ")", worst->sqnr_db, settings.bar_db()));
+             output.name, worst->view.empty() ? "" : " (" + worst->view + ")", worst->sqnr_db, worst->bar_db));
   }
   if (report.drop && settings.max_drop && *report.drop > *settings.max_drop)
     report.warnings.push_back(

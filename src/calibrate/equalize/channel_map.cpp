@@ -48,7 +48,8 @@ class Mapper {
       if (!settle_boundary(mapped)) {
         for (const std::size_t factor : mapped.factors) map_.frozen[factor] = true;
       }
-      mapped.shiftable = mapped.shiftable && std::ranges::all_of(mapped.takers, [&](const ir::Node* taker) {
+      mapped.shiftable = mapped.shiftable && qdq::relevant_range(*mapped.value) == qdq::kAllReals &&
+                         std::ranges::all_of(mapped.takers, [&](const ir::Node* taker) {
                            const auto product = products_.find(taker);
                            return product != products_.end() && product->second->can_have_bias() &&
                                   !taker->is("ConvTranspose") && !is_padded(*taker);

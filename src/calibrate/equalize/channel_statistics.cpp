@@ -1,5 +1,6 @@
 #include "calibrate/equalize/channel_statistics.h"
 
+#include "calibrate/tune.h"
 #include "core/shape.h"
 
 namespace qfuse::calibrate {
@@ -9,7 +10,7 @@ namespace {
 constexpr std::int64_t kStrip = 16;
 
 template <class Width>
-void add_strip(const float* values, std::int64_t rows, std::int64_t stride, Width width,
+void add_strip(const float* values, std::int64_t rows, std::int64_t stride, Width width, std::size_t half,
                ChannelStatistics::Channel* channels) {
   float low[kStrip], high[kStrip], sum[kStrip] = {}, squares[kStrip] = {};
   std::copy_n(values, static_cast<std::int64_t>(width), low);
@@ -24,7 +25,7 @@ void add_strip(const float* values, std::int64_t rows, std::int64_t stride, Widt
   }
   for (std::int64_t i = 0; i < width; ++i) {
     ChannelStatistics::Channel& channel = channels[i];
-    channel.bounds = {std::min(channel.bounds.min, low[i]), std::max(channel.bounds.max, high[i])};
+    channel.halves[half] = {std::min(channel.halves[half].min, low[i]), std::max(channel.halves[half].max, high[i])};
     channel.sum += sum[i];
     channel.squares += squares[i];
     channel.active_samples += low[i] != 0 || high[i] != 0 ? 1 : 0;
@@ -41,14 +42,44 @@ void ChannelStatistics::add(const kernels::Context& context, const Tensor& value
   context.parallel_for(divide_up(count, kStrip), rows * kStrip, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t first = begin * kStrip; first < std::min(end * kStrip, count); first += kStrip) {
       if (first + kStrip <= count) {
-        add_strip(data + first, rows, count, std::integral_constant<std::int64_t, kStrip>(), &channels_[first]);
+        add_strip(data + first, rows, count, std::integral_constant<std::int64_t, kStrip>(), samples_ % 2,
+                  &channels_[first]);
       } else {
-        add_strip(data + first, rows, count, count - first, &channels_[first]);
+        add_strip(data + first, rows, count, count - first, samples_ % 2, &channels_[first]);
       }
     }
   });
   ++samples_;
   count_ += static_cast<double>(rows);
+}
+
+std::vector<Range> ChannelStatistics::expected_ranges() const {
+  // A channel that one half of the samples takes twice as far as the other is a surprise. Where they are common, as
+  // after a transformer's Gelu, any channel may be the next.
+  const auto usual_surprise = [&](float Range::* end, float sign) {
+    static const float ratio = tune("SURPRISE", 2);
+    std::vector<float> surprises;
+    for (const Channel& channel : channels_) {
+      const float even = std::max(sign * channel.halves[0].*end, 0.0F),
+                  odd = std::max(sign * channel.halves[1].*end, 0.0F);
+      surprises.push_back(std::max(even, odd) > ratio * std::min(even, odd) && samples_ > 1 ? std::max(even, odd) : 0);
+    }
+    const auto usual = surprises.begin() + std::ssize(surprises) / 100;
+    std::ranges::nth_element(surprises, usual, std::greater());
+    return *usual;
+  };
+  const float below = usual_surprise(&Range::min, -1), above = usual_surprise(&Range::max, 1);
+  std::vector<Range> ranges;
+  for (std::size_t channel = 0; channel < channels_.size(); ++channel) {
+    const Range seen = channels_[channel].bounds();
+    const double reach = 4 * std::sqrt(variance(channel));
+    Range& range = ranges.emplace_back(seen);
+    if (seen.min != 0)
+      range.min = std::min({seen.min, static_cast<float>(mean(channel) - reach), below > 0 ? -below : seen.min});
+    if (seen.max != 0)
+      range.max = std::max({seen.max, static_cast<float>(mean(channel) + reach), above > 0 ? above : seen.max});
+  }
+  return ranges;
 }
 
 }  // namespace qfuse::calibrate

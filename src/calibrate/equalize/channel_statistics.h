@@ -8,11 +8,16 @@ namespace qfuse::calibrate {
 /// Bounds and moments of each channel of a tensor.
 class ChannelStatistics {
  public:
+  static constexpr Range kNothing{INFINITY, -INFINITY};
+
   struct Channel {
-    Range bounds{std::numeric_limits<float>::infinity(), -std::numeric_limits<float>::infinity()};
+    /// Of the even and the odd samples. Where they differ much, other data will differ too.
+    Range halves[2] = {kNothing, kNothing};
     double sum = 0;
     double squares = 0;
     std::size_t active_samples = 0;  // in which it was not all zero
+
+    Range bounds() const { return {std::min(halves[0].min, halves[1].min), std::max(halves[0].max, halves[1].max)}; }
   };
 
   /// The channels are on the last axis.
@@ -25,6 +30,9 @@ class ChannelStatistics {
   double variance(std::size_t channel) const {
     return std::max(channels_[channel].squares / count_ - mean(channel) * mean(channel), 0.0);
   }
+
+  /// Each channel's range, widened for what other samples may bring.
+  std::vector<Range> expected_ranges() const;
 
  private:
   std::vector<Channel> channels_;

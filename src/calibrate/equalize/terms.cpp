@@ -12,15 +12,7 @@ namespace {
 constexpr double kLargestFactor = 1024;
 
 /// Other data will take some channels well beyond what the samples showed. In a tensor's common range they had room.
-const double kHeadroom = tune("HEADROOM", 2);
-
-/// A channel's range, widened for what other samples may bring.
-Range expected_range(const ChannelStatistics& statistics, std::size_t channel) {
-  const Range seen = statistics.channels()[channel].bounds;
-  const double mean = statistics.mean(channel), reach = 4 * std::sqrt(statistics.variance(channel));
-  return {seen.min == 0 ? 0 : std::min(seen.min, static_cast<float>(mean - reach)),
-          seen.max == 0 ? 0 : std::max(seen.max, static_cast<float>(mean + reach))};
-}
+const double kHeadroom = tune("HEADROOM", 1.4);
 
 /// Too little was seen of such a channel to narrow its range.
 bool is_unknown(const ChannelStatistics& statistics, std::size_t channel) {
@@ -45,10 +37,16 @@ std::vector<double> channel_weights(const Evidence& evidence, const ir::Value& v
 ActivationTerm activation_term(const Evidence& evidence, const MappedValue& mapped, const ChannelStatistics& statistics,
                                std::span<const float> shifts) {
   ActivationTerm term{.factors = mapped.factors, .weights = channel_weights(evidence, *mapped.value, statistics)};
-  const Range relevant = qdq::relevant_range(*mapped.value);
+  Range relevant = qdq::relevant_range(*mapped.value);
+  const auto addend = qdq::addend_of(*mapped.value);
+  const MappedValue* other = addend && addend->second.min == 0 ? evidence.map.find(addend->first) : nullptr;
+  const ChannelStatistics* added = other && other->factors == mapped.factors ? evidence.statistics_of(*other) : nullptr;
+  const std::vector<Range> ranges = statistics.expected_ranges(),
+                           added_ranges = added ? added->expected_ranges() : std::vector<Range>{};
   double widest = 0;
   for (std::size_t channel = 0; channel < mapped.factors.size(); ++channel) {
-    const Range range = expected_range(statistics, channel);
+    const Range range = ranges[channel];
+    if (added) relevant.min = -added_ranges[channel].max;
     const float shift = shifts.empty() ? 0 : shifts[channel];
     term.above.push_back(
         std::max(std::min({range.max, relevant.max, mapped.ceiling.value_or(INFINITY)}) - shift, 0.0F));
@@ -78,7 +76,7 @@ ActivationTerm activation_term(const Evidence& evidence, const MappedValue& mapp
 WeightTerm weight_term(const Evidence& evidence, const qdq::Product& product, WeightScheme scheme,
                        const MappedValue& input, const ChannelStatistics& statistics) {
   // Error feedback hides about this much of the weights' rounding.
-  static const double kUncompensated = tune("KAPPA", 0.5);
+  static const double kUncompensated = tune("KAPPA", 0.3);
   constexpr std::int64_t kMostRows = 48;
   const Shape& shape = product.weight().shape();
   const std::int64_t taps = element_count(shape, 2, shape.size()), groups = product.groups();
@@ -116,14 +114,14 @@ WeightTerm weight_term(const Evidence& evidence, const qdq::Product& product, We
 
 void bound_factors(BalanceProblem& problem, const MappedValue& mapped, const ChannelStatistics* statistics,
                    bool fixed) {
+  const std::vector<Range> ranges = statistics && mapped.ceiling ? statistics->expected_ranges() : std::vector<Range>{};
   for (std::size_t channel = 0; channel < mapped.factors.size(); ++channel) {
     double &least = problem.least[mapped.factors[channel]], &most = problem.most[mapped.factors[channel]];
     if (fixed || (statistics && is_unknown(*statistics, channel))) least = most = 1;
     if (!mapped.ceiling) continue;
     // The Clip stays as it is, so a channel may grow only until it meets the ceiling.
     most = 1;
-    least = std::clamp<double>(statistics ? kHeadroom * expected_range(*statistics, channel).max / *mapped.ceiling : 1,
-                               least, 1);
+    least = std::clamp<double>(statistics ? kHeadroom * ranges[channel].max / *mapped.ceiling : 1, least, 1);
   }
 }
 
@@ -141,10 +139,11 @@ std::vector<float> shifts_of(const Evidence& evidence, const MappedValue& mapped
   const ChannelStatistics* statistics = evidence.statistics_of(mapped);
   if (!mapped.shiftable || !statistics || tune("SHIFT", 1) == 0) return {};
   std::vector<float> shifts;
+  const std::vector<Range> ranges = statistics->expected_ranges();
   double gain = 0;
   for (std::size_t channel = 0; channel < mapped.factors.size(); ++channel) {
     if (is_unknown(*statistics, channel) || evidence.map.frozen[mapped.factors[channel]]) return {};
-    const Range range = expected_range(*statistics, channel);
+    const Range range = ranges[channel];
     shifts.push_back((range.min + range.max) / 2);
     gain += range.max > range.min ? std::abs(shifts.back()) / std::max(-range.min, range.max) : 1;
   }

@@ -15,7 +15,7 @@ std::int64_t wanted_places(const qdq::Product& product, bool thorough) {
                      channels = product.layout.channels;
   const std::int64_t length = static_cast<std::int64_t>(product.weight().size()) / channels;
   const std::int64_t most_elements = effort << 25;
-  return std::min(effort * std::clamp<std::int64_t>(16 * length, 2048, 8192),
+  return std::min(effort * (product.groups() > 1 ? 2048 : 8192),
                   most_elements / (length * product.groups() + channels) + 1);
 }
 

@@ -10,14 +10,44 @@
 namespace qfuse::calibrate {
 namespace {
 
-/// Takes the means off the rows, and returns their mean squares after that.
-std::vector<float> centre(const kernels::Context& context, Matrix& matrix, std::span<const double> means) {
+/// A few of a transformer's tokens carry huge values, and errors to match, which its norms then scale away. They must
+/// not decide the fit for all the others. Returns each patch's weight, or nothing if no such patches stand out.
+std::vector<float> says_of_tokens(const Matrix& residuals) {
+  static const float kOutlier = tune("ROBUST", 4);  // times the median squared error
+  std::vector<float> errors(residuals.columns());
+  for (std::int64_t channel = 0; channel < residuals.rows(); ++channel) {
+    for (std::size_t i = 0; i < errors.size(); ++i) errors[i] += residuals[channel][i] * residuals[channel][i];
+  }
+  const double total = std::reduce(errors.begin(), errors.end(), 0.0);
+  if (!std::isfinite(total)) return {};
+  std::vector<float> sorted = errors;
+  const auto median = sorted.begin() + std::ssize(sorted) / 2;
+  std::ranges::nth_element(sorted, median);
+  const float limit = kOutlier * *median;
+  if (limit == 0 || total < 0.5 * limit * static_cast<double>(errors.size())) return {};
+  for (float& error : errors) error = error > limit ? limit / error : 1;
+  return errors;
+}
+
+std::vector<double> weighted_means(const Matrix& matrix, std::span<const float> says) {
+  std::vector<double> means(matrix.rows());
+  const double total = std::reduce(says.begin(), says.end(), 0.0);
+  for (std::int64_t i = 0; i < matrix.rows(); ++i)
+    means[i] = std::transform_reduce(says.begin(), says.end(), matrix[i], 0.0) / total;
+  return means;
+}
+
+/// Takes the means off the rows, weighs the columns if they have `says`, and returns the rows' mean squares after that.
+std::vector<float> centre(const kernels::Context& context, Matrix& matrix, std::span<const double> means,
+                          std::vector<float> says) {
+  for (float& say : says) say = std::sqrt(say);
   std::vector<float> powers(matrix.rows());
   context.parallel_for(matrix.rows(), matrix.columns(), [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t i = begin; i < end; ++i) {
       const std::span<float> row = matrix.row(i);
       const auto mean = static_cast<float>(means[i]);
       for (float& value : row) value -= mean;
+      if (!says.empty()) std::ranges::transform(row, says, row.begin(), std::multiplies());
       powers[i] = std::transform_reduce(row.begin(), row.end(), row.begin(), 0.0F) / static_cast<float>(row.size());
     }
   });
@@ -39,10 +69,12 @@ class Fitter {
         filters_(product),
         channels_(product.layout.channels),
         length_(static_cast<std::int64_t>(product.weight().size()) / channels_),
+        bias_(product.bias ? to_vector<float>(*product.bias_values()) : std::vector<float>(channels_)),
 
         noise_(channels_) {}
 
   std::optional<FittedProduct> run(kernels::Context& context) && {
+    for_each_group(context, [&](kernels::Context& own, std::int64_t group) { take_off_float_product(own, group); });
     if (!take_off_means(context)) return std::nullopt;
     if (scheme_.block_size > 0) {
       blocks_ = encode_blocks(context, product_.weight(), product_.layout.axis, scheme_.block_format(), importances());
@@ -50,15 +82,7 @@ class Fitter {
       params_ = weight_grid(product_, filters_, scheme_, importances());
       integers_ = Tensor(ElementType::int16, {channels_, length_});
     }
-    if (product_.groups() == 1) {
-      fit_group(context, 0);
-    } else {
-      context.parallel_for(product_.groups(), length_ * patches_.inputs.columns(),
-                           [&](std::int64_t begin, std::int64_t end) {
-                             kernels::Context own(context.isa());
-                             for (std::int64_t group = begin; group < end; ++group) fit_group(own, group);
-                           });
-    }
+    for_each_group(context, [&](kernels::Context& own, std::int64_t group) { fit_group(own, group); });
     qdq::ProductPlan plan;
     if (blocks_) {
       plan.weight = *blocks_;
@@ -70,17 +94,49 @@ class Fitter {
   }
 
  private:
+  void for_each_group(kernels::Context& context, FunctionRef<void(kernels::Context&, std::int64_t)> work) const {
+    if (product_.groups() == 1) return work(context, 0);
+    context.parallel_for(product_.groups(), length_ * patches_.inputs.columns(),
+                         [&](std::int64_t begin, std::int64_t end) {
+                           kernels::Context own(context.isa());
+                           for (std::int64_t group = begin; group < end; ++group) work(own, group);
+                         });
+  }
+
+  MatrixView weights_of(std::int64_t group) const {
+    const std::int64_t count = channels_ / product_.groups();
+    return {&filters_.rows().values<float>()[group * count * length_], count, length_};
+  }
+
+  MatrixView inputs_of(std::int64_t group) const { return patches_.inputs.view().row_block(group * length_, length_); }
+
+  /// Leaves in the outputs what the float weights and bias miss.
+  void take_off_float_product(kernels::Context& context, std::int64_t group) {
+    const MatrixView weights = weights_of(group);
+    patches_.outputs.add(multiply(context, weights, inputs_of(group)), -1, group * weights.rows);
+    for (std::int64_t i = 0; i < weights.rows; ++i) {
+      const std::int64_t channel = group * weights.rows + i;
+      for (float& output : patches_.outputs.row(channel)) output -= bias_[channel];
+      const float* row = weights.row_block(i, 1).data;
+      patches_.output_means[channel] -= std::transform_reduce(
+          row, row + length_, &patches_.input_means[group * length_], static_cast<double>(bias_[channel]));
+    }
+  }
+
   /// The bias takes up the means. Those of a few pixels are mostly chance, so it takes less of them.
   bool take_off_means(const kernels::Context& context) {
+    const std::vector<float> says =
+        product_.is_matrix() && tune("ROBUST", 4) > 0 ? says_of_tokens(patches_.outputs) : std::vector<float>{};
+    if (!says.empty()) {
+      patches_.input_means = weighted_means(patches_.inputs, says);
+      patches_.output_means = weighted_means(patches_.outputs, says);
+    }
     const double share = product_.can_have_bias() && tune("BIAS", 1) > 0 ? patches_.pixels / (patches_.pixels + 2) : 0;
-    const Tensor* bias = product_.bias_values();
-    bias_ = bias ? to_vector<float>(*bias) : std::vector<float>(channels_);
-    for (double& mean : patches_.input_means) mean *= share;
-    for (std::int64_t channel = 0; channel < channels_; ++channel)
-      patches_.output_means[channel] =
-          std::lerp(static_cast<double>(bias_[channel]), patches_.output_means[channel], share);
-    input_powers_ = centre(context, patches_.inputs, patches_.input_means);
-    return is_moderate(input_powers_) && is_moderate(centre(context, patches_.outputs, patches_.output_means));
+    for (std::vector<double>* means : {&patches_.input_means, &patches_.output_means}) {
+      for (double& mean : *means) mean *= share;
+    }
+    input_powers_ = centre(context, patches_.inputs, patches_.input_means, says);
+    return is_moderate(input_powers_) && is_moderate(centre(context, patches_.outputs, patches_.output_means, says));
   }
 
   /// An input that was quiet in these patches may not always be, so none counts as nothing.
@@ -121,27 +177,28 @@ class Fitter {
 
   void fit_group(kernels::Context& context, std::int64_t group) {
     const std::int64_t count = channels_ / product_.groups(), first = group * count;
-    RoundingProblem problem{.patches = patches_.inputs.view().row_block(group * length_, length_),
-                            .weights = {&filters_.rows().values<float>()[first * length_], count, length_},
+    RoundingProblem problem{.patches = inputs_of(group),
+                            .weights = weights_of(group),
                             .residuals = Matrix(patches_.outputs.view().row_block(first, count)),
                             .lattice = lattice_of(first, count),
                             .thorough = thorough_,
                             .free_steps = params_.scales.size() > 1};
-    problem.residuals.add(multiply(context, problem.weights, problem.patches), -1);
+
     if (tune("ABSORB", 1) == 0) problem.residuals = Matrix(count, problem.patches.columns);
     const Rounded rounded = round_with_feedback(context, std::move(problem));
     for (std::int64_t i = 0; i < count; ++i) {
       const std::int64_t channel = first + i;
       if (params_.scales.size() > 1) params_.scales[channel] = rounded.step[0][i];
       const double mean = store_row(channel, rounded.integers[i], &patches_.input_means[group * length_]);
-      bias_[channel] = static_cast<float>(patches_.output_means[channel] - mean);
+      bias_[channel] += static_cast<float>(patches_.output_means[channel] - mean);
       noise_[channel] = rounded.noise[i];
     }
   }
 
-  /// Returns what the row makes of the inputs' means.
+  /// Returns what the row's change makes of the inputs' means.
   double store_row(std::int64_t channel, const float* integers, const double* means) {
     std::int16_t* const row = blocks_ ? nullptr : &integers_.values<std::int16_t>()[channel * length_];
+    const float* const weights = &filters_.rows().values<float>()[channel * length_];
     double mean = 0;
     qdq::BlockParams params =
         blocks_ ? qdq::BlockParams{} : qdq::BlockParams{params_.scale(channel), params_.zero_point(channel)};
@@ -153,7 +210,7 @@ class Fitter {
       } else {
         row[k] = static_cast<std::int16_t>(code);
       }
-      mean += static_cast<double>(integers[k]) * params.scale * means[k];
+      mean += (static_cast<double>(integers[k]) * params.scale - weights[k]) * means[k];
     }
     return mean;
   }
@@ -165,9 +222,10 @@ class Fitter {
   Filters filters_;
   std::int64_t channels_;
   std::int64_t length_;
+  std::vector<float> bias_;
   Tensor integers_;
   std::vector<double> noise_;
-  std::vector<float> bias_;
+
   std::vector<float> input_powers_;
   QuantParams params_;
   std::optional<qdq::BlockedWeight> blocks_;  // in place of params_ and integers_

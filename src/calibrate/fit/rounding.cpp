@@ -12,7 +12,7 @@ namespace qfuse::calibrate {
 namespace {
 
 /// A longer row is fitted in stretches, since the time grows with the cube of their length.
-constexpr std::int64_t kLongestStretch = 4608;
+constexpr std::int64_t kLongestStretch = 2304;
 
 /// Rounds to even without a call, for the magnitudes that a lattice has.
 float nearest_integer(float value) {
@@ -128,7 +128,7 @@ class Stretch {
     double trace = 0;
     for (std::int64_t i = 0; i < gram.rows(); ++i) trace += gram[i][i];
     const auto size = static_cast<double>(gram.rows());
-    static const double a = tune("DAMP0", 0.002), b = tune("DAMP1", 0.1);
+    static const double a = tune("DAMP0", 0.001), b = tune("DAMP1", 0.1);
     const double share = a + b * size / static_cast<double>(patches);
     return trace > 1e-30 ? static_cast<float>(trace / size * share) : 1;
   }
