@@ -2,6 +2,7 @@
 
 #include "core/convert.h"
 #include "core/element_type.h"
+#include "core/narrow_types.h"
 #include "core/shape.h"
 #include "qdq/quantizer_nodes.h"
 #include "runtime/registry.h"
@@ -150,6 +151,28 @@ ir::Outcome fuse_private_group(const ir::Node& node) {
   if (!from || !to) return ir::no_match;
   Group group{node, dequantize->input(0), *from, *to, quantize->output()};
   return rule->fuse(group);
+}
+
+ir::Outcome widen_weight(const ir::Node& product) {
+  if (!product.is("Conv") && !product.is("ConvTranspose") && !product.is("Gemm") && !product.is("MatMul"))
+    return ir::no_match;
+  const ir::Node* dequantize = qdq::dequantize_of(product.input(1));
+  const Tensor* weights = dequantize ? dequantize->constant_input(0) : nullptr;
+  if (!weights || is_floating(weights->type()) || bits_of(weights->type()) >= 8) return ir::no_match;
+  if (!qdq::activation_params(qdq::dequantize_of(product.input(0)))) return ir::no_match;
+  const Tensor* zero_point = dequantize->constant_input(2);
+  if (dequantize->integer("block_size", 0) != 0) return ir::Declined{"its scales are in blocks"};
+  if (dequantize->input(2) && (!zero_point || zero_point->type() != weights->type()))
+    return ir::Declined{"its zero point is no constant of the weight's type"};
+  ir::Patch patch;
+  ir::NodeSpec wide = dequantize->spec();
+  for (const std::size_t index : {0, 2}) {
+    const ir::Value* narrow = dequantize->input(index);
+    if (narrow)
+      wide.inputs[index] = patch.constant(narrow->name(), converted(widened(*narrow->constant()), ElementType::int8));
+  }
+  patch.set_input(product, 1, patch.compute(product.input(1)->name(), std::move(wide), product.input(1)->type));
+  return patch;
 }
 
 ir::NodeSpec table_node(const ir::Value* input, const QuantParams& from, const QuantParams& to,

@@ -11,6 +11,9 @@ namespace qfuse::runtime {
 /// are within one step of the group. Pad runs on the bytes themselves, which is exact.
 ir::Outcome fuse_private_group(const ir::Node& node);
 
+/// Makes int8 of a weight of 2 or 4 bits whose product has an 8-bit input, so that the integer kernels take it. Exact.
+ir::Outcome widen_weight(const ir::Node& product);
+
 /// A node that looks `input` up in a table of `function` between the two quantizations. It has no outputs yet.
 ir::NodeSpec table_node(const ir::Value* input, const QuantParams& from, const QuantParams& to,
                         FunctionRef<Tensor(const Tensor&)> function, ir::Patch& patch);

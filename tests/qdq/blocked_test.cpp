@@ -28,6 +28,25 @@ ir::Model with_constant(const ir::Model& model, const std::string& name, const T
   return copy;
 }
 
+ir::Model without_input_rounding(const ir::Model& model) {
+  ir::Model copy = model.clone();
+  const ir::Node& product = first_node(copy, "MatMulNBits");
+  ir::Attributes attributes = product.spec().attributes;
+  attributes["accuracy_level"] = std::int64_t{0};
+  copy.set_attributes(product, attributes);
+  return copy;
+}
+
+/// `weights` has a row per output.
+double worst_rounding_error(const Tensor& input, const Tensor& weights) {
+  double peak = 0;
+  for (const float value : input.values<float>()) peak = std::max<double>(peak, std::abs(value));
+  std::vector<double> magnitudes(weights.shape()[0]);
+  for (std::size_t i = 0; i < weights.size(); ++i)
+    magnitudes[i / weights.shape()[1]] += std::abs(weights.values<float>()[i]);
+  return peak / 254 * std::ranges::max(magnitudes);
+}
+
 std::size_t constant_bytes(const ir::Model& model) {
   std::size_t bytes = 0;
   for (const ir::Value* constant : constants_in(model.graph())) bytes += constant->constant()->byte_size();
@@ -75,13 +94,17 @@ TEST_CASE("every form of a blocked weight computes the product of its rounded va
   packed.compact();
   CHECK(ops_of(blocked) == "DequantizeLinear " + op);
   CHECK(distance(expected, blocked) < 1e-5);
-  CHECK(distance(expected, packed) < 1e-5);
+  CHECK(distance(expected, without_input_rounding(packed)) < 1e-5);
+  // As written, it lets the input be rounded to 8 bits: an error of at most half a step for each weight.
+  const double rounding_error = distance(expected, packed);
+  CHECK(rounding_error > 0);
+  CHECK(rounding_error < worst_rounding_error(random_sample(expected).at("x"), weight.dequantized()));
 
   const ir::Model repacked = rewritten(blocked, {pack_weight}), unpacked = rewritten(packed, {unpack_weight});
   CHECK(ops_of(repacked) == ops_of(packed));
   CHECK(same_tensor(*first_node(repacked, "MatMulNBits").constant_input(1), weight.codes()));
   CHECK(ops_of(unpacked).starts_with("DequantizeLinear MatMul"));
-  CHECK(distance(expected, repacked) < 1e-5);
+  CHECK(distance(packed, repacked) < 1e-5);
   CHECK(distance(expected, unpacked) < 1e-5);
   CHECK(distance(expected, rewritten(blocked, {fake_quantize_constant})) < 1e-5);
 }
