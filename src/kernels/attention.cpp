@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <utility>
 
 #include "core/shape.h"
@@ -9,7 +10,7 @@
 namespace qfuse::kernels {
 namespace {
 
-constexpr std::int64_t kBlockRows = 48, kSliceSteps = 64;
+constexpr std::int64_t kBlockRows = 48, kSliceSteps = 72;
 
 /// The right side of a product, as the float tile's panels, in memory that the caller owns.
 class Panels {
@@ -28,28 +29,38 @@ class Panels {
     float* out = storage_;
     for (std::int64_t first = 0; first < columns_; first += width_) {
       const std::int64_t columns = std::min(width_, columns_ - first), padded = round_up(columns, lanes_);
-      for (std::int64_t step = 0; step < depth_; ++step, out += padded) {
-        const float* from = matrix.values + step * matrix.row_stride + first * matrix.column_stride;
+      const float* from = matrix.values + first * matrix.column_stride;
+      const std::int64_t done = matrix.row_stride == 1 ? turn(from, matrix.column_stride, columns, out, padded) : 0;
+      for (std::int64_t step = 0; step < depth_; ++step, out += padded, from += matrix.row_stride) {
         if (matrix.column_stride == 1) {
           std::copy_n(from, columns, out);
         } else {
-          for (std::int64_t column = 0; column < columns; ++column) out[column] = from[column * matrix.column_stride];
+          for (std::int64_t column = done; column < columns; ++column)
+            out[column] = from[column * matrix.column_stride];
         }
         std::fill(out + columns, out + padded, 0.0F);
       }
     }
   }
 
-  void multiply(const float* left, std::int64_t left_stride, int count, float* output,
-                std::int64_t output_stride) const {
+  /// It may overwrite `writable` columns of the output.
+  void multiply(const float* left, std::int64_t left_stride, int count, float* output, std::int64_t output_stride,
+                std::int64_t writable) const {
     static constexpr float kZeros[kSumsStride] = {};
     alignas(64) std::byte sums[kBlockRows * kSumsStride * 4];
     const std::byte* rows[kBlockRows];
     for (int row = 0; row < count; ++row) rows[row] = reinterpret_cast<const std::byte*>(left + row * left_stride);
     for (std::int64_t first = 0; first < columns_; first += width_) {
       const std::int64_t columns = std::min(width_, columns_ - first), vectors = divide_up(columns, lanes_);
-      for (std::int64_t step = 0; step < depth_; step += kSliceSteps) {
-        const Span span{step * kStepBytes, static_cast<int>(std::min(kSliceSteps, depth_ - step))};
+      const TileOutput direct{.kind = TileOutput::Kind::clamped,
+                              .values = reinterpret_cast<std::byte*>(output + first),
+                              .stride = output_stride * 4,
+                              .min = -INFINITY,
+                              .max = INFINITY};
+      const bool is_direct = leaves_.float_dense.finishes && vectors * lanes_ <= writable - first;
+      const std::int64_t slice = divide_up(depth_, divide_up(depth_, kSliceSteps));
+      for (std::int64_t step = 0; step < depth_; step += slice) {
+        const Span span{step * kStepBytes, static_cast<int>(std::min(slice, depth_ - step))};
         leaves_.float_dense.multiply(
             {.rows = rows,
              .row_count = count,
@@ -59,15 +70,34 @@ class Panels {
              .vectors = static_cast<int>(vectors),
              .initial = step == 0 ? reinterpret_cast<const std::byte*>(kZeros) : sums,
              .initial_stride = step == 0 ? 0 : kSumsStride * 4,
-             .sums = sums});
+             .sums = sums,
+             .output = is_direct && step + slice >= depth_ ? &direct : nullptr});
       }
-      leaves_.clamp_sums(
-          {sums, count, static_cast<int>(columns), reinterpret_cast<std::byte*>(output + first), output_stride * 4},
-          -INFINITY, INFINITY);
+      if (!is_direct)
+        leaves_.clamp_sums({sums, count, static_cast<int>(columns), direct.values, direct.stride}, -INFINITY, INFINITY);
     }
   }
 
  private:
+  /// Packs columns that lie along the memory, four by four, and returns how many of them it did.
+  std::int64_t turn(const float* from, std::int64_t stride, std::int64_t columns, float* out,
+                    std::int64_t padded) const {
+    using Four [[gnu::vector_size(16)]] = float;
+    if (depth_ % 4 != 0) return 0;
+    for (std::int64_t column = 0; column + 4 <= columns; column += 4) {
+      for (std::int64_t step = 0; step < depth_; step += 4) {
+        Four in[4];
+        for (std::int64_t i = 0; i < 4; ++i) std::memcpy(&in[i], from + (column + i) * stride + step, sizeof(Four));
+        const auto low = [](Four a, Four b) { return Four{a[0], b[0], a[1], b[1]}; };
+        const auto high = [](Four a, Four b) { return Four{a[2], b[2], a[3], b[3]}; };
+        const Four a = low(in[0], in[2]), b = low(in[1], in[3]), c = high(in[0], in[2]), d = high(in[1], in[3]);
+        const Four turned[] = {low(a, b), high(a, b), low(c, d), high(c, d)};
+        for (std::int64_t i = 0; i < 4; ++i) std::memcpy(out + (step + i) * padded + column, &turned[i], sizeof(Four));
+      }
+    }
+    return columns / 4 * 4;
+  }
+
   const VectorKernels& leaves_;
   std::int64_t lanes_, width_, depth_, columns_;
   float* storage_;
@@ -94,14 +124,16 @@ class Worker {
       values_.pack(head.value);
     }
     const std::int64_t stride = score_stride(shape_);
-    keys_.multiply(head.query.values + first * head.query.row_stride, head.query.row_stride, count, scores_, stride);
+    keys_.multiply(head.query.values + first * head.query.row_stride, head.query.row_stride, count, scores_, stride,
+                   stride);
     for (std::int64_t row = 0; row < count; ++row) {
       float* scores = scores_ + row * stride;
       const float* mask = head.mask.values ? head.mask.values + (first + row) * head.mask.row_stride : nullptr;
       if (!leaves_.rows.softmax(scores, shape_.keys, shape_.scale, mask, scores) && shape_.nan_as_zero)
         std::fill_n(scores, shape_.keys, 0.0F);
     }
-    values_.multiply(scores_, stride, count, head.output + first * head.output_stride, head.output_stride);
+    values_.multiply(scores_, stride, count, head.output + first * head.output_stride, head.output_stride,
+                     shape_.width);
   }
 
  private:

@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "core/error.h"
-#include "core/memory.h"
 #include "core/shape.h"
+#include "kernels/arena.h"
 
 namespace qfuse::kernels {
 namespace {
@@ -27,7 +27,7 @@ void pack_codes(BlockedFilter& filter, const BlockedWeights& weights, std::int64
   const auto [outputs, depth, block_size, bits] = filter.shape;
   const std::int64_t width = filter.width, per_word = 32 / bits, stride = weights.strides.output;
   const std::uint32_t offset = code_offset(filter.shape, weights), mask = (1U << bits) - 1;
-  filter.words = allocate_bytes(panels * filter.words_per_column * width * 4);
+  filter.words = allocate_streamed(panels * filter.words_per_column * width * 4);
   for (std::int64_t panel = 0; panel < panels; ++panel) {
     const std::int64_t columns = std::min(width, outputs - panel * width);
     for (std::int64_t step = 0; step < depth; ++step) {
@@ -57,6 +57,9 @@ void pack_params(BlockedFilter& filter, const BlockedWeights& weights, std::int6
   }
   if (std::ranges::all_of(filter.zero_points, [=](float value) { return value == first; }))
     filter.zero_points = std::vector(width, first);
+  const auto is_code = [](float value) { return value >= 0 && value <= 255 && value == std::floor(value); };
+  if (filter.integer_input && std::ranges::all_of(filter.zero_points, is_code))
+    filter.zero_codes.assign(filter.zero_points.begin(), filter.zero_points.end());
 }
 
 /// The steps from `first` on, which lie in one block and start a word.
@@ -180,6 +183,33 @@ void add_integer_products(const Context& context, const BlockedFilter& filter, c
   }
 }
 
+bool has_row_kernel(const Context& context, const BlockedFilter& filter) {
+  return context.isa().tiles->multiply_codes && !filter.zero_codes.empty() && filter.shape.bits < 8;
+}
+
+/// A single row, at the speed of the memory that holds the weights.
+void multiply_single_row(Context& context, const float* input, const BlockedFilter& filter, std::span<const float> bias,
+                         float* output) {
+  const BlockedShape& shape = filter.shape;
+  const RoundedInput rounded = round_input(context, shape, 1, input);
+  const std::int64_t width = filter.width, blocks = shape.blocks();
+  for (std::byte& value : std::span(rounded.bytes, blocks * shape.block_size)) value ^= std::byte{0x80};
+  const std::int64_t zero_stride = std::ssize(filter.zero_codes) == width ? 0 : width;
+  context.parallel_for(
+      divide_up(shape.outputs, width), shape.depth * width / 4, [&](std::int64_t begin, std::int64_t end) {
+        for (std::int64_t panel = begin; panel < end; ++panel) {
+          const std::int64_t columns = std::min(width, shape.outputs - panel * width);
+          float totals[kSumsStride] = {};
+          if (!bias.empty()) std::copy_n(&bias[panel * width], columns, totals);
+          const CodeBlock codes = codes_of(filter, panel, 0, 0, shape.block_size);
+          context.isa().tiles->multiply_codes({codes.words, shape.bits, codes.steps, static_cast<int>(blocks),
+                                               codes.scales, &filter.zero_codes[panel * blocks * zero_stride],
+                                               zero_stride, rounded.bytes, rounded.scales, rounded.sums, totals});
+          std::copy_n(totals, columns, output + panel * width);
+        }
+      });
+}
+
 }  // namespace
 
 BlockedFilter pack_blocked(const Isa& isa, const BlockedShape& shape, const BlockedWeights& weights,
@@ -198,6 +228,7 @@ BlockedFilter pack_blocked(const Isa& isa, const BlockedShape& shape, const Bloc
 void multiply(Context& context, std::int64_t rows, const float* input, const BlockedFilter& filter,
               std::span<const float> bias, float* output) {
   if (rows == 0) return;
+  if (rows == 1 && has_row_kernel(context, filter)) return multiply_single_row(context, input, filter, bias, output);
   const std::int64_t outputs = filter.shape.outputs, width = filter.width, panels = divide_up(outputs, width);
   const std::int64_t groups = divide_up(rows, filter.integer_input ? kIntegerRows : kFloatRows);
   const RoundedInput rounded = filter.integer_input ? round_input(context, filter.shape, rows, input) : RoundedInput{};

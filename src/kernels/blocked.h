@@ -41,9 +41,10 @@ struct BlockedFilter {
   bool integer_input;
   int width;  // of a panel of outputs
   std::int64_t words_per_column;
-  std::shared_ptr<std::byte> words;  // [panel][word][column], as in CodeBlock
-  std::vector<float> scales;         // [panel][block][column]
-  std::vector<float> zero_points;    // the same, or a single row if they are all equal
+  std::shared_ptr<std::byte> words;      // [panel][word][column], as in CodeBlock
+  std::vector<float> scales;             // [panel][block][column]
+  std::vector<float> zero_points;        // the same, or a single row if they are all equal
+  std::vector<std::uint8_t> zero_codes;  // the zero points again, if `integer_input` is set: a single row reads less
 };
 
 BlockedFilter pack_blocked(const Isa& isa, const BlockedShape& shape, const BlockedWeights& weights,

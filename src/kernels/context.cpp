@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "core/error.h"
-#include "core/memory.h"
+#include "kernels/arena.h"
 
 namespace qfuse::kernels {
 
@@ -13,12 +13,10 @@ Context::Context(const Isa& isa, int threads) : isa_(isa), threads_(threads == 0
   if (threads < 0) fail_input("expected a number of threads of 0 or more, found {}", threads);
 }
 
-std::byte* Context::scratch(std::size_t size) {
-  if (size > scratch_size_) {
-    scratch_ = allocate_bytes(size);
-    scratch_size_ = size;
-  }
-  return scratch_.get();
+std::byte* Context::scratch(std::size_t size, Use use) {
+  auto& scratch = scratch_[static_cast<int>(use)];
+  if (size > scratch.size) scratch = {allocate_streamed(size), size};
+  return scratch.bytes.get();
 }
 
 void Context::parallel_for(std::int64_t count, std::int64_t item_cost,

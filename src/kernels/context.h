@@ -18,8 +18,11 @@ class Context {
   const VectorKernels& vectors() const { return *isa_.vectors; }
   int threads() const { return threads_; }
 
-  /// Valid until the next call.
-  std::byte* scratch(std::size_t size);
+  /// A kernel that pads an image can have work memory beside it.
+  enum class Use { image, work };
+
+  /// Valid until the next call for the same use.
+  std::byte* scratch(std::size_t size, Use use = Use::image);
 
   /// Shares [0, count) among the threads as `work(begin, end)`, which must not throw. `item_cost` is roughly the
   /// vector instructions per item; a job too small to repay waking a thread stays on the caller's.
@@ -29,8 +32,10 @@ class Context {
  private:
   Isa isa_;
   int threads_;
-  std::shared_ptr<std::byte> scratch_;
-  std::size_t scratch_size_ = 0;
+  struct {
+    std::shared_ptr<std::byte> bytes;
+    std::size_t size = 0;
+  } scratch_[2];
 };
 
 }  // namespace qfuse::kernels

@@ -35,6 +35,9 @@ struct IntegerEpilogue {
   std::span<const float> float_bias;   // for floats: empty, or one per output channel
 };
 
+/// Packs for windows with the kernel, strides and dilations of this one, and in the form that is fastest at its size.
+IntegerFilter pack_filter(const Isa& isa, const FilterShape& shape, const ByteWeights& weights, const Window& window);
+
 /// The input's scale is not used: it is part of the multipliers. Padding has the value of its zero point.
 void convolve(Context& context, const Window& window, const ByteInput& input, const IntegerFilter& filter,
               const IntegerEpilogue& epilogue, std::byte* output);

@@ -1,6 +1,7 @@
 #include "kernels/elementwise.h"
 
 #include <limits>
+#include <mutex>
 
 #include "core/error.h"
 #include "core/shape.h"
@@ -85,7 +86,13 @@ void map_floats(const Context& context, FloatFunction function, const float* inp
 
 Range finite_bounds(const Context& context, const float* input, std::int64_t count) {
   Range bounds{std::numeric_limits<float>::infinity(), -std::numeric_limits<float>::infinity()};
-  context.vectors().widen_bounds(input, count, &bounds.min, &bounds.max);
+  std::mutex mutex;
+  share(context, count, [&, none = bounds](std::int64_t first, std::size_t size) {
+    Range part = none;
+    context.vectors().widen_bounds(input + first, size, &part.min, &part.max);
+    const std::scoped_lock lock(mutex);
+    bounds = {std::min(bounds.min, part.min), std::max(bounds.max, part.max)};
+  });
   return bounds;
 }
 

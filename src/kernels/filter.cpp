@@ -7,12 +7,16 @@
 #include "core/memory.h"
 #include "core/pair_rule.h"
 #include "core/shape.h"
+#include "kernels/arena.h"
 
 namespace qfuse::kernels {
 namespace {
 
 /// Half of the smallest L1 data cache in use; the rest is for the input rows and the sums.
 constexpr int kSliceBytes = 16 * 1024;
+
+/// A listed excess costs about as much as this many pairs in a tile.
+constexpr std::size_t kPairsPerExcess = 32;
 
 constexpr std::int64_t kPadding = -1;
 
@@ -66,15 +70,12 @@ void cut_panels(PackedFilter& filter, std::int64_t steps, std::int64_t input_siz
   const std::int64_t width = shape.depthwise() ? shape.groups : shape.outputs;
   filter.overreads |= shape.depthwise() && width % lanes != 0;
   for (std::int64_t start = 0; start < shape.output_channels(); start += width) {
-    // Even widths: a panel of one vector loads more than it multiplies.
-    std::int64_t panels_left = divide_up(width, std::int64_t{lanes} * filter.kernel.max_vectors);
-    for (std::int64_t column = 0; column < width; --panels_left) {
-      const auto vectors = static_cast<int>(divide_up(divide_up(width - column, lanes), panels_left));
-      const auto columns = static_cast<int>(std::min<std::int64_t>(std::int64_t{vectors} * lanes, width - column));
-      const std::int64_t input_channel = shape.depthwise() ? column : start / width * shape.inputs;
-      filter.panels.push_back({start + column, columns, vectors, input_channel * input_size, filter.weight_bytes});
-      filter.weight_bytes += steps * vectors * lanes * 4;
-      column += columns;
+    for (PackedFilter::Panel panel : even_panels(filter.kernel, width)) {
+      panel.input_offset = (shape.depthwise() ? panel.first_channel : start / width * shape.inputs) * input_size;
+      panel.first_channel += start;
+      panel.weight_offset = filter.weight_bytes;
+      filter.panels.push_back(panel);
+      filter.weight_bytes += steps * panel.vectors * lanes * 4;
     }
   }
 }
@@ -83,7 +84,7 @@ void cut_panels(PackedFilter& filter, std::int64_t steps, std::int64_t input_siz
 template <class Element, class Fill>
 void fill_panels(PackedFilter& filter, std::int64_t input_size, Fill fill) {
   cut_panels(filter, cut_slices(filter), input_size);
-  filter.weights = allocate_bytes(filter.weight_bytes);
+  filter.weights = allocate_streamed(filter.weight_bytes);
   for (const PackedFilter::Panel& panel : filter.panels)
     fill(panel, reinterpret_cast<Element*>(filter.weights.get() + panel.weight_offset));
 }
@@ -176,12 +177,31 @@ void add_column_sums(IntegerFilter& filter, std::size_t steps) {
                       });
 }
 
-bool can_saturate(const PackedFilter& filter) {
+std::size_t count_broken_pairs(const PackedFilter& filter) {
   const auto* weights = reinterpret_cast<const std::int8_t*>(filter.weights.get());
-  int broken = 0;
+  std::size_t broken = 0;
   for (std::size_t i = 0; i < filter.weight_bytes; i += 2)
-    broken |= obeys_pair_rule(weights[i], weights[i + 1]) ? 0 : 1;
-  return broken != 0;
+    broken += obeys_pair_rule(weights[i], weights[i + 1]) ? 0 : 1;
+  return broken;
+}
+
+/// Zeroes the first weight of each pair that breaks the rule, and lists it.
+void take_excesses(IntegerFilter& filter) {
+  const PackedFilter& packed = filter.packed;
+  for_each_byte_panel(packed, [&](const PackedFilter::Panel&, std::int8_t* weights, std::size_t step_size) {
+    std::vector<Excess>& list = filter.excesses.emplace_back();
+    for (const PackedFilter::Run& run : packed.runs) {
+      for (std::ptrdiff_t step = 0; step < run.steps; ++step, weights += step_size) {
+        for (std::size_t i = 0; i < step_size; i += 2) {
+          if (obeys_pair_rule(weights[i], weights[i + 1])) continue;
+          list.push_back({static_cast<std::int32_t>(run.tap),
+                          static_cast<std::int32_t>(run.offset + step * kStepBytes + i % 4),
+                          static_cast<std::int16_t>(i / 4), std::int16_t{std::exchange(weights[i], 0)}});
+        }
+      }
+    }
+    std::ranges::stable_sort(list, {}, &Excess::column);
+  });
 }
 
 /// `empty` has the runs of `whole` twice, and gets half of each weight in either.
@@ -225,6 +245,17 @@ void keep_zero_points(IntegerFilter& filter, const SignedWeights& weights, const
 
 }  // namespace
 
+std::vector<PackedFilter::Panel> even_panels(const TileKernel& kernel, std::int64_t channels) {
+  std::vector<PackedFilter::Panel> panels;
+  std::int64_t left = divide_up(channels, std::int64_t{kernel.lanes} * kernel.max_vectors);
+  for (std::int64_t first = 0; first < channels; first += panels.back().columns, --left) {
+    const std::int64_t vectors = divide_up(divide_up(channels - first, kernel.lanes), left);
+    panels.push_back(
+        {first, static_cast<int>(std::min(vectors * kernel.lanes, channels - first)), static_cast<int>(vectors)});
+  }
+  return panels;
+}
+
 FloatFilter pack_filter(const Isa& isa, const FilterShape& shape, const float* weights, WeightStrides strides) {
   PackedFilter filter = empty_filter(shape, isa.vectors->float_dense, isa.vectors->float_depthwise);
   const Slots slots = add_runs(filter, strides, 1);
@@ -251,7 +282,9 @@ IntegerFilter pack_filter(const Isa& isa, const FilterShape& shape, const ByteWe
   });
   if (!weights.is_signed) flip_signs(filter.packed, slots);
   add_column_sums(filter, slots.size() / kStepBytes);
-  filter.split = filter.packed.kernel.saturates && can_saturate(filter.packed);
+  const std::size_t broken = filter.packed.kernel.saturates ? count_broken_pairs(filter.packed) : 0;
+  filter.split = broken * kPairsPerExcess > filter.packed.weight_bytes / 2;
+  if (broken > 0 && !filter.split) take_excesses(filter);
   if (filter.split) {
     add_runs(twice, weights.strides, kStepBytes);
     filter.packed = halved(filter.packed, std::move(twice), slots.size() / kStepBytes);

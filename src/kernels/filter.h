@@ -68,15 +68,29 @@ struct FloatFilter {
   PackedFilter packed;
 };
 
+/// What was taken off a weight so that its pair obeys the rule. It multiplies the input `offset` bytes into a tap.
+struct Excess {
+  std::int32_t tap;
+  std::int32_t offset;
+  std::int16_t column;
+  std::int16_t weight;
+};
+
+struct BundledFilter;
+struct WinogradFilter;
+
 struct IntegerFilter {
-  PackedFilter packed;
+  PackedFilter packed;  // only its shape is set if one of the next two is
+  std::shared_ptr<const BundledFilter> bundled;
+  std::shared_ptr<const WinogradFilter> winograd;
   std::vector<std::int32_t> sums;  // per output channel, of weight minus zero point
   /// Empty unless the stored weights keep a zero point. Then `row_summer` is one more panel, of ones, whose
   /// product is the sum of each window's inputs.
   std::vector<std::int32_t> zero_points;
   std::shared_ptr<std::byte> row_summer;
-  /// The weights break the pair rule on a kernel that saturates, so they are stored as two halves that obey it.
-  /// Exact, at twice the time.
+  /// For weights that break the pair rule on a kernel that saturates. If few pairs do, those are cut down, and each
+  /// panel has a list of what they lost, by column. Else all are `split` into two halves, at twice the time.
+  std::vector<std::vector<Excess>> excesses;
   bool split = false;
 };
 
@@ -85,7 +99,18 @@ struct ByteWeights {
   bool is_signed;
   WeightStrides strides;
   std::span<const std::int32_t> zero_points;  // one, or one per output channel
+
+  /// Less its zero point.
+  int centred(std::int64_t channel, std::int64_t input, std::int64_t tap) const {
+    const std::byte value = values[channel * strides.output + input * strides.input + tap * strides.tap];
+    return (is_signed ? int{static_cast<std::int8_t>(value)} : static_cast<int>(value)) -
+           zero_points[zero_points.size() == 1 ? 0 : channel];
+  }
 };
+
+/// Cuts `channels` into panels of even widths, since a panel of one vector loads more than it multiplies. Their offsets
+/// are left at 0.
+std::vector<PackedFilter::Panel> even_panels(const TileKernel& kernel, std::int64_t channels);
 
 FloatFilter pack_filter(const Isa& isa, const FilterShape& shape, const float* weights, WeightStrides strides);
 IntegerFilter pack_filter(const Isa& isa, const FilterShape& shape, const ByteWeights& weights);

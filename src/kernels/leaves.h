@@ -24,6 +24,32 @@ struct Span {
   int steps;
 };
 
+/// Makes a byte of a float: round to even, add the zero point, clamp. Holds for uint8 and int8 alike.
+struct ByteRounding {
+  std::int32_t zero_point;
+  std::int32_t min;
+  std::int32_t max;
+};
+
+/// Where a tile writes finished results straight from its registers, with the bits that the leaves on a SumsBlock give.
+struct TileOutput {
+  enum class Kind {
+    bytes,    // as requantize_sums, for multipliers between -1 and 1
+    scaled,   // as scale_sums, for whole vectors
+    clamped,  // as clamp_sums, for whole vectors
+  };
+
+  Kind kind;
+  std::byte* values;
+  std::ptrdiff_t stride;  // in bytes
+  int columns;
+  const float* multipliers;
+  ByteRounding rounding;
+  const float* row_factors;
+  const float* bias;
+  float min, max;
+};
+
 /// sums[r][c] = initial[r][c] + the products of row r's spans with column c of the weights.
 struct TileBlock {
   const std::byte* const* rows;
@@ -37,6 +63,7 @@ struct TileBlock {
   std::ptrdiff_t initial_stride;  // in bytes; 0 starts every row from the same values
   std::byte* sums;
   std::size_t weight_bytes;  // as many bytes that follow the weights are prefetched
+  const TileOutput* output;  // if set, it takes the place of `sums`
 };
 
 /// Sums are int32, wrapping on overflow, or float.
@@ -45,11 +72,63 @@ struct TileKernel {
   int lanes;
   int max_vectors;
   bool saturates;  // adds neighbouring products in 16 bits, so weights must obey the pair rule
+  bool finishes;   // takes a TileOutput
+};
+
+/// Some channels of a few lines of an image, to be interleaved: an element of four bytes has one channel of each line.
+struct LineBundle {
+  const std::byte* lines[4];
+  std::ptrdiff_t pixel_stride;
+  int pixels;
+  int vectors;
+  bool flip_sign;
+  std::byte* output;
+  std::ptrdiff_t output_stride;
+};
+
+/// A depthwise filter on bundles takes several taps in one instruction.
+struct BundleKernels {
+  int lines;  // 4 of uint8, for weights of int8; or 2 of int16, for weights of int16
+  void (*interleave)(const LineBundle&);
+  TileKernel tile;
+};
+
+/// The transforms of winograd.h, for one patch. Its 36 positions lie `position_stride` bytes apart.
+struct WinogradKernels {
+  /// From 6 by 6 pixels of uint8 to int16. Writes whole vectors.
+  void (*transform_input)(const std::byte* pixels, std::ptrdiff_t line_stride, int channels, std::byte* output,
+                          std::ptrdiff_t position_stride);
+  /// To the sums of 4 by 4 pixels, plus `initial`, in 16 rows of kSumsStride.
+  void (*transform_output)(const std::byte* products, std::ptrdiff_t position_stride, int vectors,
+                           const std::int32_t* initial, std::byte* sums);
+  TileKernel tile;    // a weight element is two int16, for two consecutive int16 of input
+  float step_cycles;  // of that tile, for one vector; with the next, it decides where the transforms pay
+  float dense_step_cycles;
+};
+
+/// One row of input by a whole panel of codes of 2 or 4 bits, block after block. See CodeBlock and BlockSums.
+struct CodeRow {
+  const std::uint32_t* words;
+  int bits;
+  int block_size;
+  int blocks;
+  const float* scales;               // [block][column]
+  const std::uint8_t* zero_points;   // the same
+  std::ptrdiff_t zero_point_stride;  // 0 if all blocks share them
+  const std::byte* input;            // int8
+  const float* input_scales;
+  const float* input_sums;
+  float* totals;
 };
 
 struct IntegerTiles {
   TileKernel dense;      // a weight element is four int8, for four consecutive uint8 of input
   TileKernel depthwise;  // a weight element is one int32 within 16 bits, for its own channel's uint8
+
+  // Shortcuts to the same results. An instruction set may leave them null.
+  BundleKernels bundles;
+  WinogradKernels winograd;
+  void (*multiply_codes)(const CodeRow&);
 };
 
 /// A block of sums and where its rows go. Per-column arrays are readable up to a multiple of 16 columns.
@@ -59,13 +138,6 @@ struct SumsBlock {
   int columns;
   std::byte* output;
   std::ptrdiff_t output_stride;  // in bytes
-};
-
-/// Makes a byte of a float: round to even, add the zero point, clamp. Holds for uint8 and int8 alike.
-struct ByteRounding {
-  std::int32_t zero_point;
-  std::int32_t min;
-  std::int32_t max;
 };
 
 /// One pooling window per row, over `channels` adjacent values at each tap.

@@ -35,6 +35,56 @@ void for_each_block(Context& context, const Pooling& pooling, const Element* inp
                        });
 }
 
+/// The taps of one output position that lie inside the image, from the first up to the second.
+std::pair<std::int64_t, std::int64_t> taps_inside(const WindowAxis& axis, std::int64_t position) {
+  const std::int64_t start = position * axis.stride - axis.pad_begin;
+  return {std::max<std::int64_t>(-start, 0), std::min(axis.kernel, axis.input - start)};
+}
+
+/// A maximum can leave the padding out, so planes of whole vectors need no padded copy. False for other images.
+bool pool_unpadded(const Context& context, const Pooling& pooling, const std::byte* input, std::int64_t pixel_bytes,
+                   std::byte* output, FunctionRef<void(const PoolBlock&)> leaf) {
+  constexpr std::int64_t kMostTaps = 64;
+  const Window& window = pooling.window;
+  const auto suits = [](const WindowAxis& axis) {
+    return axis.dilation == 1 && axis.input > 0 && axis.pad_begin < axis.kernel &&
+           (axis.output - 1) * axis.stride - axis.pad_begin < axis.input;
+  };
+  if (window.axes.size() != 2 || !std::ranges::all_of(window.axes, suits) || window.taps() > kMostTaps ||
+      pixel_bytes % kOverreadBytes != 0) {
+    return false;
+  }
+  const WindowAxis &down = window.axes[0], &across = window.axes[1];
+  const std::int64_t cost = across.output * window.taps() * pixel_bytes / 32;
+  context.parallel_for(window.batch * down.output, cost, [&](std::int64_t begin, std::int64_t end) {
+    const std::byte* rows[kMaxBlockRows];
+    std::ptrdiff_t taps[kMostTaps];
+    for (std::int64_t line = begin; line < end; ++line) {
+      const auto [top, bottom] = taps_inside(down, line % down.output);
+      const std::int64_t y = line / down.output * down.input + line % down.output * down.stride - down.pad_begin + top;
+      for (std::int64_t x = 0; x < across.output;) {
+        const auto columns = taps_inside(across, x);
+        PoolBlock block{rows,
+                        0,
+                        taps,
+                        0,
+                        static_cast<std::size_t>(pooling.channels),
+                        output + (line * across.output + x) * pixel_bytes};
+        for (std::int64_t row = 0; row < bottom - top; ++row) {
+          for (std::int64_t column = 0; column < columns.second - columns.first; ++column)
+            taps[block.tap_count++] = (row * across.input + column) * pixel_bytes;
+        }
+        for (; x < across.output && block.row_count < kMaxBlockRows && taps_inside(across, x) == columns; ++x) {
+          rows[block.row_count++] =
+              input + (y * across.input + x * across.stride - across.pad_begin + columns.first) * pixel_bytes;
+        }
+        leaf(block);
+      }
+    }
+  });
+  return true;
+}
+
 std::int64_t counted_taps(const Pooling& pooling, std::int64_t pixel) {
   std::int64_t count = 1;
   for (auto axis = pooling.window.axes.rbegin(); axis != pooling.window.axes.rend(); pixel /= axis->output, ++axis) {
@@ -61,13 +111,20 @@ std::array<float, kMaxBlockRows> multipliers(const Pooling& pooling, std::int64_
 }  // namespace
 
 void max_pool(Context& context, const Pooling& pooling, const float* input, float* output) {
+  if (pool_unpadded(context, pooling, reinterpret_cast<const std::byte*>(input), pooling.channels * 4,
+                    reinterpret_cast<std::byte*>(output),
+                    [&](const PoolBlock& block) { context.vectors().max_pool_floats(block); })) {
+    return;
+  }
   for_each_block(context, pooling, input, std::bit_cast<std::uint32_t>(-std::numeric_limits<float>::infinity()), output,
                  [&](const PoolBlock& block, std::int64_t) { context.vectors().max_pool_floats(block); });
 }
 
 void max_pool(Context& context, const Pooling& pooling, const std::byte* input, bool is_signed, std::byte* output) {
+  const auto leaf = [&](const PoolBlock& block) { context.vectors().max_pool_bytes(block, is_signed); };
+  if (pool_unpadded(context, pooling, input, pooling.channels, output, leaf)) return;
   for_each_block(context, pooling, input, is_signed ? 0x80808080 : 0, output,
-                 [&](const PoolBlock& block, std::int64_t) { context.vectors().max_pool_bytes(block, is_signed); });
+                 [&](const PoolBlock& block, std::int64_t) { leaf(block); });
 }
 
 void average_pool(Context& context, const Pooling& pooling, const float* input, float* output) {

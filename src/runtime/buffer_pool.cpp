@@ -1,8 +1,8 @@
 #include "runtime/buffer_pool.h"
 
 #include "core/element_type.h"
-#include "core/memory.h"
 #include "core/shape.h"
+#include "kernels/arena.h"
 
 namespace qfuse::runtime {
 
@@ -15,7 +15,8 @@ Tensor BufferPool::take(ElementType type, Shape shape) {
     // The largest free buffer gives way, so the pool never holds more buffers than were in use at one time.
     const auto outgrown = std::find_if(std::make_reverse_iterator(fitting), buffers_.rend(), is_free);
     if (outgrown != buffers_.rend()) buffers_.erase(std::prev(outgrown.base()));
-    chosen = buffers_.insert(std::ranges::lower_bound(buffers_, size, {}, &Buffer::size), {size, allocate_bytes(size)});
+    chosen = buffers_.insert(std::ranges::lower_bound(buffers_, size, {}, &Buffer::size),
+                             {size, kernels::allocate_streamed(size)});
   }
   return {type, std::move(shape), chosen->bytes};
 }

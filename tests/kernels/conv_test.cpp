@@ -1,5 +1,6 @@
 #include "kernels/conv.h"
 
+#include "kernels/winograd.h"
 #include "support/catch.h"
 #include "support/isas.h"
 #include "support/windows.h"
@@ -70,7 +71,7 @@ struct IntegerCase {
   }
 
   IntegerFilter pack(const Isa& isa) const {
-    return pack_filter(isa, layer.shape, {weights.data(), signed_weights, layer.strides(), zero_points});
+    return pack_filter(isa, layer.shape, {weights.data(), signed_weights, layer.strides(), zero_points}, layer.window);
   }
 
   template <class T>
@@ -84,8 +85,8 @@ struct IntegerCase {
   }
 };
 
-IntegerCase random_case(Random& random) {
-  IntegerCase test{.layer = random_layer(random), .signed_weights = random.coin()};
+IntegerCase random_case(Random& random, const Layer& layer) {
+  IntegerCase test{.layer = layer, .signed_weights = random.coin()};
   test.input = random.bytes(test.layer.input_size());
   test.weights = random.bytes(test.layer.weight_size());
   if (random.coin()) {  // only the ends of both types' ranges
@@ -101,6 +102,39 @@ IntegerCase random_case(Random& random) {
   test.bias.resize(random.coin() ? 0 : test.layer.shape.output_channels());
   std::ranges::generate(test.bias, [&] { return random.integer(-100000, 100000); });
   return test;
+}
+
+IntegerCase random_case(Random& random) { return random_case(random, random_layer(random)); }
+
+/// The weights become int8 within `limit`, without a zero point.
+void make_symmetric(IntegerCase& test, Random& random, int limit) {
+  test.signed_weights = true;
+  test.zero_points = {0};
+  for (std::byte& weight : test.weights) weight = static_cast<std::byte>(random.integer(-limit, limit));
+}
+
+WindowAxis random_axis(Random& random, int input, int kernel, int stride) {
+  const int before = random.integer(0, kernel - 1),
+            after = random.integer(std::max(kernel - before - input, 0), kernel);
+  return {input, (before + input + after - kernel) / stride + 1, kernel, stride, 1, before, after};
+}
+
+/// The sums, and the bytes that a tile may write from its registers, on every instruction set and some threads.
+void check_everywhere(const IntegerCase& test, Random& random) {
+  const std::vector<std::int32_t> sums = test.reference();
+  const std::array multiplier{1.0F / 512};
+  const ByteRounding rounding{random.integer(0, 255), 0, 255};
+  std::vector<std::byte> bytes;
+  bytes.reserve(sums.size());
+  for (const std::int32_t sum : sums)
+    bytes.push_back(
+        static_cast<std::byte>(quantize_value(static_cast<float>(sum), 512, rounding.zero_point, {0, 255})));
+  for (const Isa& isa : supported_isas()) {
+    const int threads = random.integer(1, 3);
+    CAPTURE(isa.name, threads);
+    REQUIRE((test.run<std::int32_t>(isa, {.output = Output::sums}, threads) == sums));
+    REQUIRE((test.run<std::byte>(isa, {.multipliers = multiplier, .rounding = rounding}, threads) == bytes));
+  }
 }
 
 }  // namespace
@@ -155,7 +189,7 @@ TEST_CASE("a large layer gives the same sums on any number of threads") {
     CHECK((test.run<std::int32_t>(find_isa("auto"), {.output = Output::sums}, threads) == expected));
 }
 
-TEST_CASE("weights are split only where one of ONNX Runtime's pairs could saturate") {
+TEST_CASE("weights are corrected only where one of ONNX Runtime's pairs could saturate") {
   // Three channels by three columns: the second row of the kernel starts in the middle of a pair.
   const WindowAxis axis{.input = 3, .output = 1, .kernel = 3};
   IntegerCase test{.layer = {{1, {axis, axis}}, {1, 1, 3, 9, 3}}};
@@ -175,9 +209,91 @@ TEST_CASE("weights are split only where one of ONNX Runtime's pairs could satura
       test.weights[k % 3 * 9 + k / 3] = static_cast<std::byte>(first);
       test.weights[(k + 1) % 3 * 9 + (k + 1) / 3] = static_cast<std::byte>(second);
       const bool crosses_rows = (k + 1) % 9 == 0;
-      REQUIRE(test.pack(isa).split == (splits && !crosses_rows && isa.tiles->dense.saturates));
+      const IntegerFilter filter = test.pack(isa);
+      REQUIRE((filter.split || !filter.excesses.empty()) == (splits && !crosses_rows && isa.tiles->dense.saturates));
       REQUIRE(test.run<std::int32_t>(isa, {.output = Output::sums})[0] == 255 * (first + second));
     }
+  }
+}
+
+TEST_CASE("depthwise layers on bundles of lines are exact") {
+  for (int seed = 0; seed < 60; ++seed) {
+    CAPTURE(seed);
+    Random random(seed);
+    const Window window{
+        random.pick({1, 1, 2}),
+        {random_axis(random, random.pick({1, 2, 7, 30}), random.pick({2, 3, 5, 7}), random.integer(1, 4)),
+         random_axis(random, random.pick({1, 7, 70}), random.pick({1, 3, 5}), random.integer(1, 2))}};
+    IntegerCase test = random_case(random, {window, {random.pick({2, 17, 32, 48, 64, 100}), 1, 1, window.taps()}});
+    if (seed % 4 != 0) make_symmetric(test, random, 127);
+    check_everywhere(test, random);
+    for (const Isa& isa : native_and_emulated_isas()) {
+      if (seed % 4 != 0) REQUIRE((test.pack(isa).bundled != nullptr) == (isa.tiles->bundles.interleave != nullptr));
+      if (seed < 8) REQUIRE((test.run<std::int32_t>(isa, {.output = Output::sums}) == test.reference()));
+    }
+  }
+}
+
+TEST_CASE("Winograd's method is exact, up to the largest sums that it accepts") {
+  for (int seed = 0; seed < 12; ++seed) {
+    Random random(seed);
+    const bool extreme = seed < 4;
+    const Window window{random.pick({1, 2}),
+                        {random_axis(random, extreme ? 5 : random.pick({1, 6, 17}), 3, 1),
+                         random_axis(random, extreme ? 6 : random.pick({3, 8, 21}), 3, 1)}};
+    // 255 * 128 * 9 * 114 is just below 2^25.
+    const FilterShape shape{1, extreme ? 3 : random.pick({5, 16, 70}), extreme ? 114 : random.pick({1, 7, 33}), 9, 3};
+    IntegerCase test = random_case(random, {window, shape});
+    make_symmetric(test, random, 127);
+    if (extreme) {
+      test.input_params = {};
+      test.weights.assign(test.weights.size(), static_cast<std::byte>(seed % 2 == 0 ? -128 : 127));
+      for (std::byte& value : test.input) value = static_cast<std::byte>(seed < 2 || random.coin() ? 255 : 0);
+    }
+    const std::vector<std::int32_t> expected = test.reference();
+    for (const Isa& isa : native_and_emulated_isas()) {
+      if (!isa.tiles->winograd.transform_input || (isa.name.starts_with("emulated") && seed % 6 != 0)) continue;
+      CAPTURE(seed, isa.name);
+      const ByteWeights weights{test.weights.data(), true, test.layer.strides(), test.zero_points};
+      IntegerFilter filter = pack_filter(isa, shape, weights);
+      filter.winograd = pack_winograd(isa, shape, weights);
+      REQUIRE(filter.winograd);
+      Context context(isa, 1 + seed % 3);
+      std::vector<std::int32_t> sums(expected.size());
+      convolve(context, window, {test.input.data(), test.input_params}, filter,
+               {.output = Output::sums, .bias = test.bias}, reinterpret_cast<std::byte*>(sums.data()));
+      REQUIRE((sums == expected));
+    }
+  }
+}
+
+TEST_CASE("a layer takes Winograd's method unless its sums could be too large for it") {
+  Random random(5);
+  const WindowAxis axis{.input = 32, .output = 32, .kernel = 3, .pad_begin = 1, .pad_end = 1};
+  IntegerCase test = random_case(random, {{1, {axis, axis}}, {1, 32, 128, 9, 3}});
+  make_symmetric(test, random, 127);
+  const bool too_large = GENERATE(false, true);
+  if (too_large) std::fill_n(test.weights.begin(), test.layer.shape.depth(), std::byte{127});
+  for (const Isa& isa : native_and_emulated_isas())
+    CHECK((test.pack(isa).winograd != nullptr) == (!too_large && isa.tiles->winograd.transform_input));
+  check_everywhere(test, random);
+}
+
+TEST_CASE("a few pairs that break the rule are corrected one by one") {
+  for (int seed = 0; seed < 60; ++seed) {
+    CAPTURE(seed);
+    Random random(seed);
+    IntegerCase test = random_case(random);
+    make_symmetric(test, random, 70);
+    if (random.coin()) test.zero_points = {3};
+    check_everywhere(test, random);
+  }
+  Random random(1);
+  IntegerCase test = random_case(random, {{.batch = 9}, {1, 64, 256}});
+  make_symmetric(test, random, 70);
+  for (const Isa& isa : native_and_emulated_isas()) {
+    CHECK(test.pack(isa).excesses.empty() != isa.tiles->dense.saturates);
+    CHECK_FALSE(test.pack(isa).split);
   }
 }
 

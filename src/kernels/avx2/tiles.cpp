@@ -23,6 +23,9 @@ struct Depthwise : Integers256 {
 }  // namespace
 
 constinit const IntegerTiles kAvx2Tiles{.dense = tile_kernel<Dense>(/*saturates=*/true),
-                                        .depthwise = tile_kernel<Depthwise>()};
+                                        .depthwise = tile_kernel<Depthwise>(),
+                                        .bundles = bundles_of_two<Depthwise>(),
+                                        .winograd = winograd_kernels<Depthwise>(0.7F, 1.05F),
+                                        .multiply_codes = multiply_codes<Dense>};
 
 }  // namespace qfuse::kernels

@@ -1,3 +1,4 @@
+#include "kernels/avx2/byte_packer.h"
 #include "kernels/simd/code_kernels.h"
 #include "kernels/simd/row_kernels.h"
 
@@ -6,6 +7,7 @@ namespace {
 
 struct Avx2 {
   using Arch = xsimd::fma3<xsimd::avx2>;
+  using Packer = BytePacker256;
   static constexpr int kRows = 6, kVectors = 2;
 
   static __m256i widen(const std::byte* address, bool is_signed) {

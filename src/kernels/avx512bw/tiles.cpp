@@ -21,6 +21,9 @@ struct Depthwise : Integers512 {
 }  // namespace
 
 constinit const IntegerTiles kAvx512bwTiles{.dense = tile_kernel<Dense>(/*saturates=*/true),
-                                            .depthwise = tile_kernel<Depthwise>()};
+                                            .depthwise = tile_kernel<Depthwise>(),
+                                            .bundles = bundles_of_two<Depthwise>(),
+                                            .winograd = winograd_kernels<Depthwise>(1, 1.5F),
+                                            .multiply_codes = multiply_codes<Dense>};
 
 }  // namespace qfuse::kernels

@@ -1,3 +1,4 @@
+#include "kernels/avx512bw/byte_packer.h"
 #include "kernels/simd/code_kernels.h"
 #include "kernels/simd/row_kernels.h"
 
@@ -6,6 +7,7 @@ namespace {
 
 struct Avx512bw {
   using Arch = xsimd::avx512bw;
+  using Packer = BytePacker512;
   static constexpr int kRows = 6, kVectors = 4;
 
   static __m512i widen(const std::byte* address, bool is_signed) {

@@ -21,6 +21,10 @@ struct Depthwise : Integers256 {
 
 }  // namespace
 
-constinit const IntegerTiles kAvxVnniTiles{.dense = tile_kernel<Dense>(), .depthwise = tile_kernel<Depthwise>()};
+constinit const IntegerTiles kAvxVnniTiles{.dense = tile_kernel<Dense>(),
+                                           .depthwise = tile_kernel<Depthwise>(),
+                                           .bundles = bundles_of_two<Depthwise>(),
+                                           .winograd = winograd_kernels<Depthwise>(0.5F, 0.5F),
+                                           .multiply_codes = multiply_codes<Dense>};
 
 }  // namespace qfuse::kernels

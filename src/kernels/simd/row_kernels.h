@@ -86,11 +86,17 @@ struct SimdRows {
     constexpr std::size_t kStretch = 1024;
     double total = 0;
     for (std::size_t first = 0; first < count; first += kStretch) {
-      Floats sums(0.0F);
-      Base::by_vectors(count - first < kStretch ? count - first : kStretch, [&](std::size_t i, std::size_t lanes) {
-        sums += padded(term(load(input + first + i, lanes)), lanes, 0);
+      const std::size_t end = count - first < kStretch ? count : first + kStretch;
+      Floats sums[] = {0.0F, 0.0F, 0.0F, 0.0F};  // several, since each addition waits for the last
+      std::size_t done = first;
+      for (; done + 4 * kWidth <= end; done += 4 * kWidth) {
+#pragma GCC unroll 4
+        for (std::size_t v = 0; v < 4; ++v) sums[v] += term(load(input + done + v * kWidth));
+      }
+      Base::by_vectors(end - done, [&](std::size_t i, std::size_t lanes) {
+        sums[0] += padded(term(load(input + done + i, lanes)), lanes, 0);
       });
-      total += xsimd::reduce_add(sums);
+      total += xsimd::reduce_add((sums[0] + sums[1]) + (sums[2] + sums[3]));
     }
     return total / static_cast<double>(count);
   }

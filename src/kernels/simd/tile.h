@@ -3,6 +3,7 @@
 // `Ops` gives the vector type `Vector`, its `kLanes`, the tile's size `kRows` by `kVectors`, and:
 //   input(address, v)        the operand for vector v: a broadcast step, or that vector's own channels
 //   accumulate(sum, in, w)   one multiply-add
+// and optionally `Finish`, whose write(sums, output, first row) serves a TileOutput.
 #pragma once
 
 #include "kernels/leaves.h"
@@ -18,14 +19,23 @@ template <class T>
   return value;
 }
 
+/// Into the L2 cache. The address may lie past the end of an array, where no pointer may go.
+[[gnu::always_inline]] inline void prefetch(const void* base, std::uintptr_t offset) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(base) + offset), 0, 2);
+}
+
 /// Spreads the fetch of the next weights over the whole block, so that it hides behind the arithmetic.
 struct Prefetcher {
   std::uintptr_t address;
   std::uintptr_t bytes_per_step;
 };
 
+template <class Ops>
+constexpr bool kFinishes = requires { typename Ops::Finish; };
+
 template <class Ops, int Rows, int Vectors>
-[[gnu::noinline]] void multiply_tile(const TileBlock& block, int first_row, Prefetcher prefetcher) {
+[[gnu::always_inline]] inline void multiply_tile(const TileBlock& block, int first_row, Prefetcher& prefetcher) {
   using Vector = typename Ops::Vector;
   constexpr std::ptrdiff_t kBytes = sizeof(Vector);
   Vector sums[Rows][Vectors];
@@ -46,8 +56,7 @@ template <class Ops, int Rows, int Vectors>
     std::ptrdiff_t offset = span->offset;
     const std::ptrdiff_t end = offset + std::ptrdiff_t{span->steps} * kStepBytes;
     do {
-      // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie past the weights, where no pointer may go
-      __builtin_prefetch(reinterpret_cast<const void*>(prefetcher.address), 0, 2);
+      prefetch(nullptr, prefetcher.address);
       prefetcher.address += prefetcher.bytes_per_step;
 #pragma GCC unroll 8
       for (int r = 0; r < Rows; ++r) {
@@ -62,6 +71,9 @@ template <class Ops, int Rows, int Vectors>
     } while (offset != end);
   } while (++span != last_span);
 
+  if constexpr (kFinishes<Ops>) {
+    if (block.output) return Ops::Finish::write(sums, *block.output, first_row);
+  }
   std::byte* const output = block.sums + std::ptrdiff_t{first_row} * kSumsStride * 4;
 #pragma GCC unroll 8
   for (std::ptrdiff_t r = 0; r < Rows; ++r) {
@@ -73,35 +85,45 @@ template <class Ops, int Rows, int Vectors>
   }
 }
 
+/// Tiles of one height, from row `first` up to `end`.
+template <class Ops, int Rows, int Vectors>
+[[gnu::noinline]] void multiply_tiles(const TileBlock& block, int first, int end, Prefetcher& shared) {
+  Prefetcher prefetcher = shared;
+  for (; first < end; first += Rows) multiply_tile<Ops, Rows, Vectors>(block, first, prefetcher);
+  shared = prefetcher;
+}
+
 template <class Ops, int Rows = Ops::kRows, int Vectors = Ops::kVectors>
-[[gnu::always_inline]] inline void select_tile(const TileBlock& block, int first_row, int rows, Prefetcher prefetcher) {
+[[gnu::always_inline]] inline void select_tiles(const TileBlock& block, int first, int end, int rows,
+                                                Prefetcher& prefetcher) {
   if constexpr (Rows > 1 && Vectors == Ops::kVectors) {
-    if (rows < Rows) return select_tile<Ops, Rows - 1, Vectors>(block, first_row, rows, prefetcher);
+    if (rows < Rows) return select_tiles<Ops, Rows - 1, Vectors>(block, first, end, rows, prefetcher);
   }
   if constexpr (Vectors > 1) {
-    if (block.vectors < Vectors) return select_tile<Ops, Rows, Vectors - 1>(block, first_row, rows, prefetcher);
+    if (block.vectors < Vectors) return select_tiles<Ops, Rows, Vectors - 1>(block, first, end, rows, prefetcher);
   }
-  multiply_tile<Ops, Rows, Vectors>(block, first_row, prefetcher);
+  multiply_tiles<Ops, Rows, Vectors>(block, first, end, prefetcher);
 }
 
 template <class Ops>
 void multiply_block(const TileBlock& block) {
-  const int tiles = (block.row_count + Ops::kRows - 1) / Ops::kRows;
-  const std::size_t step_bytes = block.vectors * sizeof(typename Ops::Vector);
-  Prefetcher prefetcher{reinterpret_cast<std::uintptr_t>(block.weights) + block.weight_bytes, step_bytes / tiles + 1};
-  const std::size_t tile_bytes = block.weight_bytes / tiles;
+  const unsigned count = block.row_count, tiles = (count + Ops::kRows - 1) / Ops::kRows;
+  const unsigned step_bytes = block.vectors * sizeof(typename Ops::Vector);
+  Prefetcher prefetcher{reinterpret_cast<std::uintptr_t>(block.weights) + block.weight_bytes,
+                        (step_bytes + tiles - 1) / tiles};
   // Even heights: a last tile of one row would wait on the latency of its few sums.
-  const int height = block.row_count / tiles, taller = block.row_count % tiles;
-  for (int tile = 0, row = 0; tile < tiles; ++tile, prefetcher.address += tile_bytes) {
-    const int rows = height + (tile < taller ? 1 : 0);
-    select_tile<Ops>(block, row, rows, prefetcher);
-    row += rows;
-  }
+  const auto height = static_cast<int>(count / tiles), in_taller = static_cast<int>(count % tiles) * (height + 1);
+  if (in_taller > 0) select_tiles<Ops>(block, 0, in_taller, height + 1, prefetcher);
+  select_tiles<Ops>(block, in_taller, block.row_count, height, prefetcher);
 }
 
 template <class Ops>
 constexpr TileKernel tile_kernel(bool saturates = false) {
-  return {.multiply = multiply_block<Ops>, .lanes = Ops::kLanes, .max_vectors = Ops::kVectors, .saturates = saturates};
+  return {.multiply = multiply_block<Ops>,
+          .lanes = Ops::kLanes,
+          .max_vectors = Ops::kVectors,
+          .saturates = saturates,
+          .finishes = kFinishes<Ops>};
 }
 
 }  // namespace

@@ -3,12 +3,13 @@
 // `Target` gives the xsimd `Arch`, the float tile's `kRows` and `kVectors`, and what xsimd lacks:
 //   widen(bytes, is_signed), narrow(integers, bytes)   in registers; narrowing keeps each low byte
 //   greater_or_second(a, b), lesser_or_second(a, b)    maximum and minimum that give b if either is NaN
+// and optionally a `Packer`, which rounds four vectors to bytes at once.
 #pragma once
 
 #include <xsimd/xsimd.hpp>
 
 #include "kernels/simd/curves.h"
-#include "kernels/simd/tile.h"
+#include "kernels/simd/finish.h"
 
 namespace qfuse::kernels {
 namespace {
@@ -70,7 +71,32 @@ struct Simd {
     store_bytes(xsimd::nearbyint_as_int(clamped) + rounding.zero_point, address, lanes);
   }
 
+  /// Rounds `compute(index, lanes)` for `count` values. `guess(index, values)` may give four vectors more cheaply, and
+  /// says whether they round the same.
+  template <class Compute, class Guess>
+  static void round_all(std::size_t count, ByteRounding rounding, std::byte* output, Compute compute, Guess guess) {
+    std::size_t done = 0;
+    if constexpr (requires { typename Target::Packer; }) {
+      const typename Target::Packer packer(rounding);
+      for (; done + 4 * kWidth <= count; done += 4 * kWidth) {
+        typename Target::Packer::Floats values[4];
+        if (!guess(done, values)) {
+#pragma GCC unroll 4
+          for (std::size_t v = 0; v < 4; ++v) values[v] = packable(compute(done + v * kWidth, kWidth));
+        }
+        packer.store(values, output + done, 4 * kWidth);
+      }
+    }
+    by_vectors(count - done, [=](std::size_t i, std::size_t lanes) {
+      store_rounded(compute(done + i, lanes), rounding, output + done + i, lanes);
+    });
+  }
+
+  /// Far enough beyond any byte, and still an integer.
+  static Floats packable(Floats values) { return Target::lesser_or_second(Floats(1024.0F), values); }
+
   struct FloatTile {
+    using Finish = FloatFinish<Target, Floats>;
     using Vector = typename Floats::register_type;
     static constexpr int kLanes = kWidth, kRows = Target::kRows, kVectors = Target::kVectors;
     static Vector accumulate(Vector sum, Vector input, Vector weights) {
@@ -99,8 +125,25 @@ struct Simd {
     });
   }
 
-  [[gnu::flatten]] static void requantize_sums(const SumsBlock& block, const float* multipliers,
+  [[gnu::flatten]] static void requantize_sums(const SumsBlock& given, const float* multipliers,
                                                ByteRounding rounding) {
+    const SumsBlock block = given;
+    if constexpr (requires { typename Target::Packer; }) {
+      constexpr int kVectors = Target::kVectors;
+      if (block.columns == kVectors * kWidth) {
+        const typename Target::Packer packer(rounding);
+        for (std::ptrdiff_t row = 0; row < block.rows; ++row) {
+          typename Target::Packer::Floats values[kVectors];
+#pragma GCC unroll 4
+          for (std::size_t v = 0; v < kVectors; ++v) {
+            const Floats sums = xsimd::to_float(load<Ints>(block.sums + row * kSumsRowBytes + v * sizeof(Ints)));
+            values[v] = packable(sums * load<Floats>(multipliers + v * kWidth));
+          }
+          packer.store(values, block.output + row * block.output_stride, kVectors * kWidth);
+        }
+        return;
+      }
+    }
     finish_sums<1>(block, [=](std::size_t column) {
       return [=, multiplier = load<Floats>(multipliers + column)](const std::byte* sums, std::byte* out,
                                                                   std::size_t lanes) {
@@ -144,9 +187,23 @@ struct Simd {
 
   [[gnu::flatten]] static void quantize(const float* input, std::size_t count, float scale, ByteRounding rounding,
                                         std::byte* output) {
-    by_vectors(count, [=](std::size_t i, std::size_t lanes) {
-      store_rounded(load<Floats>(input + i, lanes) / Floats(scale), rounding, output + i, lanes);
-    });
+    // Dividing is slow. The quotient lies between the products with two reciprocals, which nearly always round alike.
+    const bool has_reciprocal = scale > 1e-30F && scale < 1e30F;
+    const Floats lesser(1 / scale * (1 - 0x1p-22F)), greater(1 / scale * (1 + 0x1p-22F));
+    round_all(
+        count, rounding, output,
+        [=](std::size_t i, std::size_t lanes) { return load<Floats>(input + i, lanes) / Floats(scale); },
+        [=](std::size_t i, auto& values) {
+          Ints differences(0);
+#pragma GCC unroll 4
+          for (std::size_t v = 0; v < 4; ++v) {
+            const auto real = load<Floats>(input + i + v * kWidth);
+            const Floats low = packable(real * lesser);
+            differences |= xsimd::nearbyint_as_int(low) ^ xsimd::nearbyint_as_int(real * greater);
+            values[v] = low;
+          }
+          return has_reciprocal && xsimd::all(differences == Ints(0));
+        });
   }
 
   [[gnu::flatten]] static void dequantize(const std::byte* input, bool is_signed, std::size_t count, float scale,
@@ -158,10 +215,15 @@ struct Simd {
 
   template <class Combine>
   static void combine_bytes(const BytePair pair, ByteRounding rounding, Combine combine) {
-    by_vectors(pair.count, [=](std::size_t i, std::size_t lanes) {
-      const Ints a = load_bytes(pair.a + i, pair.is_signed, lanes), b = load_bytes(pair.b + i, pair.is_signed, lanes);
-      store_rounded(combine(a, b), rounding, pair.output + i, lanes);
-    });
+    const auto run = [=](bool is_signed) {
+      round_all(
+          pair.count, rounding, pair.output,
+          [=](std::size_t i, std::size_t lanes) {
+            return combine(load_bytes(pair.a + i, is_signed, lanes), load_bytes(pair.b + i, is_signed, lanes));
+          },
+          [](std::size_t, auto&) { return false; });
+    };
+    pair.is_signed ? run(true) : run(false);
   }
 
   [[gnu::flatten]] static void add(const BytePair& pair, AddTerms terms, ByteRounding rounding) {
@@ -204,6 +266,24 @@ struct Simd {
 
   [[gnu::flatten]] static void widen_bounds(const float* input, std::size_t count, float* min, float* max) {
     Floats low(*min), high(*max);
+    // Plain extremes serve unless they meet an infinity. They pass over NaN by the order of their operands.
+    const std::size_t whole = count / (4 * kWidth) * (4 * kWidth);
+    Floats lows[] = {low, low, low, low}, highs[] = {high, high, high, high};
+    for (std::size_t i = 0; i < whole; i += 4 * kWidth) {
+#pragma GCC unroll 4
+      for (std::size_t v = 0; v < 4; ++v) {
+        lows[v] = Target::lesser_or_second(load<Floats>(input + i + v * kWidth), lows[v]);
+        highs[v] = Target::greater_or_second(load<Floats>(input + i + v * kWidth), highs[v]);
+      }
+    }
+    lows[0] = xsimd::min(xsimd::min(lows[0], lows[1]), xsimd::min(lows[2], lows[3]));
+    highs[0] = xsimd::max(xsimd::max(highs[0], highs[1]), xsimd::max(highs[2], highs[3]));
+    if (xsimd::all((lows[0] > -kInfinity) & (highs[0] < kInfinity))) {
+      low = lows[0];
+      high = highs[0];
+      input += whole;
+      count -= whole;
+    }
     const Floats indices = xsimd::to_float(load<Ints>(kLaneIndices));
     by_vectors(count, [&](std::size_t i, std::size_t lanes) {
       const Floats values = load<Floats>(input + i, lanes);

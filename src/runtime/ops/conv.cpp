@@ -73,7 +73,7 @@ class QLinearConv : Convolution {
       const QuantParams read = weight_params(call, {3}, channels);
       const kernels::ByteWeights weights{call.input(3).bytes(), read.type == ElementType::int8, shape.strides(),
                                          read.zero_points};
-      return Weight{read, pack_filter(call.kernels().isa(), shape.filter, weights)};
+      return Weight{read, pack_filter(call.kernels().isa(), shape.filter, weights, shape.window)};
     });
     const kernels::ByteInput input = byte_input(call, {0});
     const kernels::ByteOutput output = byte_output(call, shape.output(), 6, call.input(0).type());
@@ -103,7 +103,8 @@ class ConvInteger : Convolution {
         fail_input("expected 1 or {} weight zero points, found {}", shape.filter.output_channels(), zero_points.size());
       }
       return pack_filter(call.kernels().isa(), shape.filter,
-                         {weight.bytes(), weight.type() == ElementType::int8, shape.strides(), zero_points});
+                         {weight.bytes(), weight.type() == ElementType::int8, shape.strides(), zero_points},
+                         shape.window);
     });
     const kernels::ByteParams params{.zero_point = to_scalar<std::int32_t>(zero_point_operand(call, 2, input)),
                                      .is_signed = input.type() == ElementType::int8};

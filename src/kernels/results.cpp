@@ -1,0 +1,94 @@
+#include "kernels/results.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "core/error.h"
+
+namespace qfuse::kernels {
+namespace {
+
+using Kind = TileOutput::Kind;
+
+/// One value per output channel, with room for the leaves to read whole vectors.
+template <class T>
+std::vector<T> per_channel(std::span<const T> values, std::int64_t channels) {
+  ensure(values.size() <= 1 || std::ssize(values) == channels, "there is a value per channel");
+  std::vector<T> result(channels + kSumsStride);
+  values.size() == 1 ? void(std::ranges::fill(result, values[0])) : void(std::ranges::copy(values, result.begin()));
+  return result;
+}
+
+bool are_fractions(std::span<const float> values) {
+  int others = 0;
+  for (const float value : values) others |= std::abs(value) < 1 ? 0 : 1;
+  return others == 0;
+}
+
+}  // namespace
+
+Results::Results(const Context& context, std::int64_t channels, const FloatEpilogue& epilogue, float* output)
+    : leaves_(context.vectors()),
+      initial_(channels + kSumsStride),
+      output_{.kind = Kind::clamped,
+              .values = reinterpret_cast<std::byte*>(output),
+              .stride = channels * 4,
+              .min = epilogue.min,
+              .max = epilogue.max} {
+  std::memcpy(initial_.data(), per_channel(epilogue.bias, channels).data(), channels * 4);
+}
+
+Results::Results(const Context& context, const IntegerFilter& filter, std::uint32_t zero_point,
+                 const IntegerEpilogue& epilogue, std::byte* output)
+    : leaves_(context.vectors()),
+      initial_(per_channel(epilogue.bias, std::ssize(filter.sums))),
+      multipliers_(per_channel(epilogue.multipliers, std::ssize(filter.sums))),
+      output_{.kind = epilogue.output == IntegerEpilogue::Output::bytes ? Kind::bytes : Kind::scaled,
+              .values = output,
+              .rounding = epilogue.rounding,
+              .row_factors = epilogue.row_factors.empty() ? nullptr : epilogue.row_factors.data()},
+      element_size_(output_.kind == Kind::bytes ? 1 : 4),
+      keeps_sums_(epilogue.output == IntegerEpilogue::Output::sums),
+      suits_tiles_(output_.kind == Kind::bytes ? are_fractions(epilogue.multipliers) : !keeps_sums_) {
+  const std::int64_t channels = std::ssize(filter.sums);
+  output_.stride = channels * element_size_;
+  if (output_.kind == Kind::scaled) bias_ = per_channel(epilogue.float_bias, channels);
+  for (std::int64_t channel = 0; channel < channels && zero_point != 0; ++channel)
+    initial_[channel] = static_cast<std::int32_t>(initial_[channel] - zero_point * filter.sums[channel]);
+}
+
+void Results::multiply_and_write(const TileKernel& kernel, TileBlock& block, const Region& region) const {
+  const bool fits = output_.kind == Kind::bytes || region.columns == block.vectors * kernel.lanes;
+  if (!kernel.finishes || !suits_tiles_ || !fits) {
+    kernel.multiply(block);
+    return write(block.sums, region);
+  }
+  TileOutput output = output_;
+  output.values = address_of(region);
+  output.columns = region.columns;
+  if (output.kind != Kind::clamped) output.multipliers = &multipliers_[region.first_channel];
+  if (output.kind == Kind::scaled) output.bias = &bias_[region.first_channel];
+  if (output.row_factors) output.row_factors += region.first_window;
+  block.output = &output;
+  kernel.multiply(block);
+  block.output = nullptr;
+}
+
+void Results::write(const std::byte* sums, const Region& region) const {
+  const SumsBlock block{sums, region.rows, region.columns, address_of(region), output_.stride};
+  if (keeps_sums_) {
+    for (std::ptrdiff_t row = 0; row < block.rows; ++row)
+      std::memcpy(block.output + row * block.output_stride, sums + row * kSumsRowBytes, std::size_t{4} * block.columns);
+    return;
+  }
+  switch (output_.kind) {
+    case Kind::clamped: return leaves_.clamp_sums(block, output_.min, output_.max);
+    case Kind::bytes: return leaves_.requantize_sums(block, &multipliers_[region.first_channel], output_.rounding);
+    case Kind::scaled:
+      return leaves_.scale_sums(block, output_.row_factors ? output_.row_factors + region.first_window : nullptr,
+                                &multipliers_[region.first_channel], &bias_[region.first_channel]);
+  }
+}
+
+}  // namespace qfuse::kernels

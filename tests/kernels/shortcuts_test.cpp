@@ -1,0 +1,67 @@
+#include <cmath>
+
+#include "kernels/blocked.h"
+#include "kernels/elementwise.h"
+#include "support/catch.h"
+#include "support/isas.h"
+#include "support/random.h"
+
+namespace qfuse::kernels {
+
+using namespace testing;
+
+TEST_CASE("a single row by narrow weights gives the bits that it gives among others") {
+  const int bits = GENERATE(2, 4), block_size = GENERATE(16, 32, 128);
+  const bool shares_zero_point = GENERATE(false, true);
+  Random random(bits + block_size);
+  const BlockedShape shape{70, 200, block_size, bits};
+  std::vector<std::byte> codes = random.bytes(shape.outputs * shape.depth);
+  for (std::byte& code : codes) code >>= 8 - bits;
+  const std::vector<float> scales = random.normal(shape.outputs * shape.blocks()), bias = random.normal(shape.outputs);
+  std::vector<float> zero_points(scales.size(), 2);
+  if (!shares_zero_point) std::ranges::generate(zero_points, [&] { return random.integer(0, (1 << bits) - 1); });
+  const std::vector<float> input = random.normal(2 * shape.depth);
+  const auto first_row = [&](const Isa& isa, std::int64_t rows) {
+    Context context(isa, 2);
+    const BlockedWeights weights{codes.data(),          false, {shape.depth, 1, 0}, scales.data(), zero_points.data(),
+                                 {shape.blocks(), 1, 0}};
+    std::vector<float> output(rows * shape.outputs);
+    multiply(context, rows, input.data(), pack_blocked(isa, shape, weights, true), bias, output.data());
+    output.resize(shape.outputs);
+    return output;
+  };
+  const std::vector<float> expected = first_row(find_isa("scalar"), 2);
+  for (const Isa& isa : native_and_emulated_isas()) {
+    CAPTURE(isa.name, bits, block_size);
+    CHECK((first_row(isa, 1) == expected));
+  }
+}
+
+TEST_CASE("quantizing equals a true division beside every tie") {
+  for (int seed = 0; seed < 40; ++seed) {
+    Random random(seed);
+    const float scale = seed == 0 ? 1e-40F : seed == 1 ? 1e36F : std::exp(random.real(-12, 4));
+    const ByteParams params{scale, random.integer(0, 127), random.coin()};
+    // One value to a group of vectors, so that no neighbour sends it down the slow path.
+    std::vector<float> input(std::size_t{64} * 512 * 5);
+    for (std::size_t i = 0; i < input.size() / 64; ++i) {
+      const std::size_t tie = i / 5;
+      float value = std::nextafter(std::nextafter((static_cast<float>(tie) - 255.5F) * scale, -INFINITY), -INFINITY);
+      for (std::size_t step = 0; step < i % 5; ++step) value = std::nextafter(value, INFINITY);
+      input[i * 64 + i % 64] = value;
+    }
+    std::ranges::copy(std::array{INFINITY, -INFINITY, NAN, 3e38F}, input.begin());
+    const auto run = [&](const Isa& isa) {
+      std::vector<std::byte> output(input.size());
+      quantize(Context(isa), input.data(), std::ssize(input), {output.data(), params});
+      return output;
+    };
+    const std::vector<std::byte> expected = run(find_isa("scalar"));
+    for (const Isa& isa : supported_isas()) {
+      CAPTURE(seed, isa.name);
+      REQUIRE((run(isa) == expected));
+    }
+  }
+}
+
+}  // namespace qfuse::kernels
