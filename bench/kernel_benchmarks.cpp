@@ -1,55 +1,16 @@
-// Times the kernels on one thread, on the layer shapes of real CNNs, for every SIMD instruction set of this CPU.
+// Times the kernels on one thread, on the layer shapes of real models, for one instruction set.
+//
+// usage: kernel-benchmarks [--isa=NAME] [Google Benchmark's options]
 #include <benchmark/benchmark.h>
 
-#include <random>
+#include <iostream>
 
-#include "kernels/conv.h"
 #include "kernels/pool.h"
-#include "qfuse/tensor.h"
+#include "qfuse/error.h"
+#include "references.h"
 
 namespace qfuse::kernels {
 namespace {
-
-struct Layer {
-  const char* name;
-  std::int64_t size;  // of the square input, or the rows of a matrix if there is no kernel
-  std::int64_t inputs, outputs, kernel, stride, groups = 1;
-
-  Window window() const {
-    if (kernel == 0) return {.batch = size};
-    const WindowAxis axis{size, (size - 1) / stride + 1, kernel, stride, 1, kernel / 2, kernel / 2};
-    return {1, {axis, axis}};
-  }
-  FilterShape filter() const {
-    return {groups, outputs / groups, inputs / groups, window().taps(), std::max<std::int64_t>(kernel, 1)};
-  }
-  WeightStrides strides() const { return {filter().depth(), filter().taps, 1}; }
-  std::int64_t input_size() const { return size * (kernel == 0 ? 1 : size) * inputs; }
-  std::int64_t output_size() const { return window().output_pixels() * outputs; }
-};
-
-constexpr Layer kLayers[] = {
-    {"first_7x7_s2_224_3to64", 224, 3, 64, 7, 2},
-    {"3x3_56_64to64", 56, 64, 64, 3, 1},
-    {"3x3_s2_28_128to256", 28, 128, 256, 3, 2},
-    {"3x3_7_512to512", 7, 512, 512, 3, 1},
-    {"1x1_56_64to256", 56, 64, 256, 1, 1},
-    {"1x1_14_1024to256", 14, 1024, 256, 1, 1},
-    {"1x1_112_16to96", 112, 16, 96, 1, 1},
-    {"depthwise_3x3_56_144", 56, 144, 144, 3, 1, 144},
-    {"depthwise_5x5_14_672", 14, 672, 672, 5, 1, 672},
-    {"gemm_1x2048x1000", 1, 2048, 1000, 0, 1},
-    {"gemm_197x768x768", 197, 768, 768, 0, 1},
-};
-
-/// Values from -limit to limit.
-template <class T>
-Tensor random_tensor(std::int64_t size, int limit) {
-  std::mt19937 engine(size);
-  Tensor tensor(element_type_of<T>(), {size});
-  for (T& value : tensor.values<T>()) value = static_cast<T>(std::uniform_int_distribution(-limit, limit)(engine));
-  return tensor;
-}
 
 template <class Kernel>
 void time(benchmark::State& state, const char* unit, std::int64_t count, Kernel kernel) {
@@ -57,14 +18,20 @@ void time(benchmark::State& state, const char* unit, std::int64_t count, Kernel 
   state.counters[unit] = {static_cast<double>(count), benchmark::Counter::kIsIterationInvariantRate};
 }
 
-/// Weights within 64 obey the pair rule. Weights within 127 do not, as other tools write them.
+void reference(benchmark::State& state, const Workload& workload) {
+  if (!workload.run) return state.SkipWithMessage("not in this build");
+  time(state, "MAC", workload.multiply_adds, workload.run);
+}
+
+/// Weights within 64 obey the pair rule. Within 72 one pair in 80 breaks it, as in other tools' files, and within 127
+/// one in four.
 void integer_product(benchmark::State& state, const Isa& isa, const Layer& layer, int weight_limit) {
   Context context(isa);
   const Tensor input = random_tensor<std::uint8_t>(layer.input_size(), 127);
   const Tensor weights = random_tensor<std::int8_t>(layer.outputs * layer.filter().depth(), weight_limit);
   Tensor output(ElementType::uint8, {layer.output_size()});
   const IntegerFilter filter =
-      pack_filter(isa, layer.filter(), {weights.bytes(), true, layer.strides(), std::array{0}});
+      pack_filter(isa, layer.filter(), {weights.bytes(), true, layer.strides(), std::array{0}}, layer.window());
   const std::array multiplier{1e-3F};
   const Window window = layer.window();
   time(state, "MAC", layer.output_size() * layer.filter().depth(), [&] {
@@ -117,9 +84,13 @@ void register_benchmarks(const Isa& isa) {
   const auto name = [&](const std::string& kind, const std::string& what) {
     return kind + "/" + what + "/" + std::string(isa.name);
   };
+  benchmark::RegisterBenchmark(name("limit", "registers"), reference, register_loop(isa.name));
   for (const Layer& layer : kLayers) {
     benchmark::RegisterBenchmark(name("int8", layer.name), integer_product, isa, layer, 64);
+    benchmark::RegisterBenchmark(name("onednn", layer.name),
+                                 [&](benchmark::State& state) { reference(state, onednn_layer(isa.name, layer)); });
     if (isa.tiles->dense.saturates && layer.groups == 1) {
+      benchmark::RegisterBenchmark(name("int8_sparse", layer.name), integer_product, isa, layer, 72);
       benchmark::RegisterBenchmark(name("int8_split", layer.name), integer_product, isa, layer, 127);
     }
     benchmark::RegisterBenchmark(name("float", layer.name), float_product, isa, layer);
@@ -134,9 +105,18 @@ void register_benchmarks(const Isa& isa) {
 int main(int count, char** words) {
   benchmark::SetDefaultTimeUnit(benchmark::kMicrosecond);
   benchmark::Initialize(&count, words);
-  if (benchmark::ReportUnrecognizedArguments(count, words)) return 2;
-  const auto isas = qfuse::kernels::supported_isas();
-  for (const auto& isa : isas.subspan(isas.size() > 1 ? 1 : 0)) qfuse::kernels::register_benchmarks(isa);
+  constexpr std::string_view kOption = "--isa=";
+  const bool chosen = count > 1 && std::string_view(words[count - 1]).starts_with(kOption);
+  if (benchmark::ReportUnrecognizedArguments(count - (chosen ? 1 : 0), words)) return 2;
+  try {
+    qfuse::kernels::register_benchmarks(qfuse::kernels::find_isa(chosen ? words[count - 1] + kOption.size() : "auto"));
+  } catch (const qfuse::Error& error) {
+    std::cerr << error.what() << '\n';
+    return 2;
+  }
+  std::string supported;
+  for (const auto& isa : qfuse::kernels::supported_isas()) supported.append(isa.name).append(" ");
+  benchmark::AddCustomContext("isas", supported);
   benchmark::RunSpecifiedBenchmarks();
   benchmark::Shutdown();
 }
