@@ -1,5 +1,6 @@
 #include "core/strided.h"
 
+#include <bit>
 #include <cstring>
 
 #include "core/element_type.h"
@@ -35,11 +36,33 @@ std::vector<Axis> merged_axes(const Shape& shape, std::span<const Shape> strides
   return axes;
 }
 
+/// The case of a picture's three planes of bytes. Each pixel is stored as a word, whose last byte the next overwrites.
+void interleave_colours(const std::byte* source, std::int64_t pixels, std::int64_t plane_step, std::byte* target) {
+  constexpr std::int64_t kTile = 256;
+  const auto word = [=](std::int64_t pixel) {
+    const auto colour = [=](int plane) { return static_cast<std::uint32_t>(source[pixel + plane * plane_step]); };
+    return colour(0) | colour(1) << 8 | colour(2) << 16;
+  };
+  std::int64_t first = 0;
+  for (; first + kTile < pixels; first += kTile) {
+    std::uint32_t words[kTile];
+    for (std::int64_t i = 0; i < kTile; ++i) words[i] = word(first + i);
+#pragma GCC unroll 8
+    for (std::int64_t i = 0; i < kTile; ++i) std::memcpy(target + (first + i) * 3, &words[i], 4);
+  }
+  for (; first < pixels; ++first) {
+    const std::uint32_t last = word(first);
+    std::memcpy(target + first * 3, &last, 3);
+  }
+}
+
 /// target[r][c] = source[r + c * column_step], in tiles whose lines stay in the cache.
 template <std::size_t Size>
 void transpose_plane(const std::byte* source, std::int64_t rows, std::int64_t columns, std::int64_t column_step,
                      std::byte* target) {
   constexpr std::int64_t kTile = 64;
+  if (Size == 1 && columns == 3 && std::endian::native == std::endian::little)
+    return interleave_colours(source, rows, column_step, target);
   for (std::int64_t first = 0; first < rows; first += kTile) {
     const std::int64_t last = std::min(rows, first + kTile);
     for (std::int64_t column = 0; column < columns; ++column) {

@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "kernels/arena.h"
+#include "kernels/team.h"
 
 namespace qfuse::kernels {
 
@@ -21,13 +22,16 @@ std::byte* Context::scratch(std::size_t size, Use use) {
 
 void Context::parallel_for(std::int64_t count, std::int64_t item_cost,
                            FunctionRef<void(std::int64_t, std::int64_t)> work) const {
-  constexpr std::int64_t kCostPerThread = 16384;
+  constexpr std::int64_t kCostPerThread = 8192, kCostPerPiece = 16384, kMostPieces = 8;
   if (count == 0) return;
   const std::int64_t shares = std::min({std::int64_t{threads_}, count, count * item_cost / kCostPerThread});
   if (shares <= 1) return work(0, count);
+  const std::int64_t each =
+      std::clamp<std::int64_t>(count * item_cost / shares / kCostPerPiece, 1, std::min(kMostPieces, count / shares));
+  const std::int64_t pieces = shares * each;
   // The team keeps its size, because OpenMP runtimes end and restart threads when it changes.
-#pragma omp parallel for num_threads(threads_) schedule(static, 1)
-  for (std::int64_t share = 0; share < shares; ++share) work(count * share / shares, count * (share + 1) / shares);
+  share_work(threads_, static_cast<int>(shares), static_cast<int>(each),
+             [&](int piece) { work(count * piece / pieces, count * (piece + 1) / pieces); });
 }
 
 }  // namespace qfuse::kernels
