@@ -39,6 +39,33 @@ void add_excesses(std::span<const Excess> excesses, const std::ptrdiff_t* taps, 
   }
 }
 
+/// Blocks of windows: as few as may be, unless that leaves a few tasks that the threads cannot share evenly.
+std::int64_t count_blocks(std::int64_t windows, std::int64_t panels, std::int64_t threads) {
+  constexpr std::int64_t kLeastRows = 12, kManyTasksEach = 6;
+  const std::int64_t least = divide_up(windows, kMaxBlockRows);
+  if (least * panels >= kManyTasksEach * threads) return least;
+  for (std::int64_t blocks = least; blocks * kLeastRows <= windows; ++blocks) {
+    if (blocks * panels % threads == 0) return blocks;
+  }
+  return least;
+}
+
+/// The windows from `begin` up to `end`.
+struct Stretch {
+  std::int64_t begin, end;
+};
+
+/// The windows of a single plane in which some of these runs lie on a line of the image, and not of its padding.
+Stretch windows_on_image(const Window& window, std::span<const PackedFilter::Run> runs) {
+  const WindowAxis &down = window.axes[0], &across = window.axes[1];
+  const auto [least, greatest] = std::ranges::minmax(runs, {}, &PackedFilter::Run::tap);
+  const auto lines_before = [&](std::int64_t line, std::int64_t tap) {
+    const std::int64_t distance = down.pad_begin + line - tap / across.kernel * down.dilation;
+    return std::min(divide_up(std::max<std::int64_t>(distance, 0), down.stride), down.output);
+  };
+  return {lines_before(0, greatest.tap) * across.output, lines_before(down.input, least.tap) * across.output};
+}
+
 /// The product of an image with a filter, as tasks of one block of windows by one panel, or by a few.
 class Product {
  public:
@@ -52,7 +79,7 @@ class Product {
         image_(context, window, source),
         taps_(image_.tap_offsets()),
         pixels_(window.output_pixels()),
-        blocks_(divide_up(pixels_, kMaxBlockRows)),
+        blocks_(count_blocks(pixels_, std::ssize(filter.panels), context.threads())),
         input_streams_(filter.shape.groups == 1 && filter.shape.taps == 1 &&
                        pixels_ * source.pixel_bytes > kResidentInputBytes),
         asymmetric_(integers && !integers->zero_points.empty()),
@@ -60,6 +87,14 @@ class Product {
     ensure(window.taps() == filter.shape.taps, "the window matches the filter");
     spans_.reserve(filter.runs.size());
     for (const PackedFilter::Run& run : filter.runs) spans_.push_back({taps_[run.tap] + run.offset, run.steps});
+    // Padding of zeros, as after a Relu, adds nothing. In a plane of 7 lines it is a tenth of the work.
+    const bool skips = integers && !corrects_ && source.fill == 0 && window.batch == 1 && window.axes.size() == 2;
+    stretches_.reserve(filter.slices.size());
+    std::span<const PackedFilter::Run> runs = filter.runs;
+    for (const PackedFilter::Slice& slice : filter.slices) {
+      stretches_.push_back(skips ? windows_on_image(window, runs.first(slice.runs)) : Stretch{0, pixels_});
+      runs = runs.subspan(slice.runs);
+    }
   }
 
   void run() const {
@@ -122,16 +157,39 @@ class Product {
         block.weight_bytes = slice.steps * step_bytes;
         block.sums = sums[i].bytes;
         block.initial = steps_done == 0 ? initial + panel.first_channel * 4 : block.sums;
-        if (first_window == kKeepSums || &slice != &filter_.slices.back()) {
+        if (first_window == kKeepSums) {
           filter_.kernel.multiply(block);
         } else {
-          results_.multiply_and_write(filter_.kernel, block,
-                                      {first_window, block.row_count, panel.first_channel, panel.columns});
+          multiply_slice(block, &slice - filter_.slices.data(),
+                         {first_window, block.row_count, panel.first_channel, panel.columns});
         }
       }
       block.spans += slice.runs;
       steps_done += slice.steps;
     }
+  }
+
+  /// Leaves out the windows to which the slice adds nothing. The last slice writes the results.
+  void multiply_slice(TileBlock block, std::size_t slice, const Region& region) const {
+    const auto row_of = [&](std::int64_t window) {
+      return static_cast<int>(std::clamp<std::int64_t>(window - region.first_window, 0, region.rows));
+    };
+    const auto part = [&](int begin, int end) {
+      return Region{region.first_window + begin, end - begin, region.first_channel, region.columns};
+    };
+    const int first = row_of(stretches_[slice].begin), last = std::max(first, row_of(stretches_[slice].end));
+    const bool is_last = slice + 1 == stretches_.size();
+    for (const auto& [begin, end] : {std::pair(0, first), std::pair(last, region.rows)}) {
+      for (int row = begin; row < end && slice == 0; ++row)
+        std::memcpy(block.sums + row * kSumsRowBytes, block.initial, kSumsRowBytes);
+      if (is_last && begin < end) results_.write(block.sums + begin * kSumsRowBytes, part(begin, end));
+    }
+    if (first == last) return;
+    block.rows += first;
+    block.row_count = last - first;
+    block.initial += first * block.initial_stride;
+    block.sums += first * kSumsRowBytes;
+    is_last ? results_.multiply_and_write(filter_.kernel, block, part(first, last)) : filter_.kernel.multiply(block);
   }
 
   /// For the weights' excesses and zero points.
@@ -167,6 +225,7 @@ class Product {
   bool asymmetric_;
   bool corrects_;
   std::vector<Span> spans_;
+  std::vector<Stretch> stretches_;  // for each slice, the windows that need it
 };
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "kernels/filter.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -12,8 +14,16 @@
 namespace qfuse::kernels {
 namespace {
 
-/// Half of the smallest L1 data cache in use; the rest is for the input rows and the sums.
-constexpr int kSliceBytes = 16 * 1024;
+/// Half of the L1 data cache; the rest is for the input rows and the sums.
+std::int64_t slice_bytes() {
+  constexpr std::int64_t kLeast = std::int64_t{16} * 1024;
+#ifdef _SC_LEVEL1_DCACHE_SIZE
+  static const std::int64_t bytes = std::clamp<std::int64_t>(sysconf(_SC_LEVEL1_DCACHE_SIZE) / 2, kLeast, 2 * kLeast);
+  return bytes;
+#else
+  return kLeast;
+#endif
+}
 
 /// A listed excess costs about as much as this many pairs in a tile.
 constexpr std::size_t kPairsPerExcess = 32;
@@ -48,7 +58,7 @@ std::int64_t cut_slices(PackedFilter& filter) {
   std::int64_t total = 0;
   for (const PackedFilter::Run& run : filter.runs) total += run.steps;
   const int step_bytes = filter.kernel.lanes * filter.kernel.max_vectors * 4;
-  const auto limit = static_cast<int>(divide_up(total, divide_up(total * step_bytes, kSliceBytes)));
+  const auto limit = static_cast<int>(divide_up(total, divide_up(total * step_bytes, slice_bytes())));
   for (PackedFilter::Run run : std::exchange(filter.runs, {})) {
     while (run.steps > 0) {
       if (filter.slices.empty() || filter.slices.back().steps == limit) filter.slices.push_back({0, 0});

@@ -112,7 +112,10 @@ void PaddedImage::locate(std::int64_t first, int count, const std::byte** window
       offset += index % axes[axis].output * axes[axis].stride * strides_[axis + 1];
     }
     offset += index * strides_[0];
-    for (std::int64_t i = 0; i < left_in_line && done < count; ++i) windows[done++] = origin_ + offset + i * step;
+    const auto run = static_cast<int>(std::min<std::int64_t>(left_in_line, count - done));
+    const std::byte* const start = origin_ + offset;
+    for (std::int64_t i = 0, at = 0; i < run; ++i, at += step) windows[done + i] = start + at;
+    done += run;
   }
 }
 

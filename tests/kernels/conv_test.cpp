@@ -279,6 +279,22 @@ TEST_CASE("a layer takes Winograd's method unless its sums could be too large fo
   check_everywhere(test, random);
 }
 
+TEST_CASE("skipping lines of zero padding changes no sum") {
+  for (int seed = 0; seed < 24; ++seed) {
+    CAPTURE(seed);
+    Random random(seed);
+    const int kernel = random.pick({2, 3, 5});
+    const Window window{1,
+                        {random_axis(random, random.pick({1, 4, 9}), kernel, random.integer(1, 2)),
+                         random_axis(random, random.pick({2, 9}), kernel, 1)}};
+    IntegerCase test =
+        random_case(random, {window, {1, random.pick({8, 64}), random.pick({131, 256}), window.taps(), kernel}});
+    make_symmetric(test, random, seed % 3 == 0 ? 127 : 64);
+    test.input_params.zero_point = test.input_params.is_signed ? -128 : 0;
+    check_everywhere(test, random);
+  }
+}
+
 TEST_CASE("a few pairs that break the rule are corrected one by one") {
   for (int seed = 0; seed < 60; ++seed) {
     CAPTURE(seed);

@@ -18,8 +18,10 @@ class BytePacker256 {
         clamps_(rounding.min != 0 || rounding.max != 255),
         zero_point_(_mm256_set1_epi16(static_cast<std::int16_t>(rounding.zero_point + shift_))) {}
 
-  /// No value may reach 2^31. NaN gives the minimum.
-  template <int Vectors>
+  bool clamps() const { return clamps_; }
+
+  /// No value may reach 2^31. NaN gives the minimum. `Plain` promises whole vectors, and that it does not clamp.
+  template <bool Plain = false, int Vectors>
   [[gnu::always_inline]] void store(const Floats (&values)[Vectors], std::byte* output, int count) const {
     const auto words = [&](int first) {
       const __m256i low = _mm256_cvtps_epi32(values[first]);
@@ -28,11 +30,11 @@ class BytePacker256 {
     };
     const __m256i low = words(0), order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
     __m256i bytes = _mm256_permutevar8x32_epi32(_mm256_packus_epi16(low, Vectors > 2 ? words(2) : low), order);
-    if (clamps_) [[unlikely]] {
+    if (!Plain && clamps_) {
       bytes = _mm256_max_epu8(bytes, splat(rounding_.min + shift_));
       bytes = _mm256_xor_si256(_mm256_min_epu8(bytes, splat(rounding_.max + shift_)), splat(shift_));
     }
-    if (Vectors == 3 || count != Vectors * 8) [[unlikely]] {
+    if (Vectors == 3 || (!Plain && count != Vectors * 8)) [[unlikely]] {
       // No call to memcpy: it would make the caller spill every vector register.
       const volatile __m256i copy = bytes;
       for (int i = 0; i < count; ++i) output[i] = reinterpret_cast<const volatile std::byte*>(&copy)[i];

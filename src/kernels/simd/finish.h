@@ -23,31 +23,40 @@ struct IntegerFinish {
   template <class Vector, int Rows, int Vectors>
   [[gnu::always_inline]] static void write(const Vector (&sums)[Rows][Vectors], const TileOutput& output,
                                            std::ptrdiff_t first_row) {
-    const std::ptrdiff_t stride = output.stride;
-    std::byte* const values = output.values + first_row * stride;
-    const float* const multipliers = output.multipliers;
-    if (output.kind == TileOutput::Kind::bytes) {
-      const Packer packer(output.rounding);
-      const int columns = output.columns;
-#pragma GCC unroll 8
-      for (int r = 0; r < Rows; ++r) {
-        Floats scaled[Vectors];
+    if (output.kind != TileOutput::Kind::bytes) return write_scaled(sums, output, first_row);
+    const Packer packer(output.rounding);
+    if (!packer.clamps() && output.columns == Vectors * sizeof(Vector) / 4) [[likely]]
+      return write_bytes<true>(sums, output, first_row, packer);
+    write_bytes<false>(sums, output, first_row, packer);
+  }
+
+  template <bool Plain, class Vector, int Rows, int Vectors>
+  [[gnu::always_inline]] static void write_bytes(const Vector (&sums)[Rows][Vectors], const TileOutput output,
+                                                 std::ptrdiff_t first_row, const Packer& packer) {
+    Floats multipliers[Vectors];
 #pragma GCC unroll 4
-        for (int v = 0; v < Vectors; ++v)
-          scaled[v] = __builtin_convertvector(sums[r][v], Floats) * load_vector<Floats>(multipliers, v);
-        packer.store(scaled, values + r * stride, columns);
-      }
-      return;
+    for (int v = 0; v < Vectors; ++v) multipliers[v] = load_vector<Floats>(output.multipliers, v);
+    std::byte* values = output.values + first_row * output.stride;
+#pragma GCC unroll 8
+    for (int r = 0; r < Rows; ++r, values += output.stride) {
+      Floats scaled[Vectors];
+#pragma GCC unroll 4
+      for (int v = 0; v < Vectors; ++v) scaled[v] = __builtin_convertvector(sums[r][v], Floats) * multipliers[v];
+      packer.template store<Plain>(scaled, values, output.columns);
     }
-    const float *const row_factors = output.row_factors, *const bias = output.bias;
+  }
+
+  template <class Vector, int Rows, int Vectors>
+  [[gnu::always_inline]] static void write_scaled(const Vector (&sums)[Rows][Vectors], const TileOutput output,
+                                                  std::ptrdiff_t first_row) {
 #pragma GCC unroll 8
     for (int r = 0; r < Rows; ++r) {
-      const float factor = row_factors ? row_factors[first_row + r] : 1;
+      const float factor = output.row_factors ? output.row_factors[first_row + r] : 1;
 #pragma GCC unroll 4
       for (int v = 0; v < Vectors; ++v) {
         const Floats scaled =
-            __builtin_convertvector(sums[r][v], Floats) * (load_vector<Floats>(multipliers, v) * factor);
-        store_vector(values + r * stride, v, scaled + load_vector<Floats>(bias, v));
+            __builtin_convertvector(sums[r][v], Floats) * (load_vector<Floats>(output.multipliers, v) * factor);
+        store_vector(output.values + (first_row + r) * output.stride, v, scaled + load_vector<Floats>(output.bias, v));
       }
     }
   }

@@ -40,12 +40,14 @@ template <class Ops, int Rows, int Vectors>
   constexpr std::ptrdiff_t kBytes = sizeof(Vector);
   Vector sums[Rows][Vectors];
   const std::byte* rows[Rows];
+  const std::byte* initial = block.initial + first_row * block.initial_stride;
 #pragma GCC unroll 8
-  for (int r = 0; r < Rows; ++r) {
+  for (std::ptrdiff_t r = 0; r < Rows; ++r) {
     rows[r] = block.rows[first_row + r] + block.input_offset;
+    if (r > 0) initial += block.initial_stride;
 #pragma GCC unroll 4
     for (int v = 0; v < Vectors; ++v) {
-      sums[r][v] = load_raw<Vector>(block.initial + (first_row + r) * block.initial_stride + v * kBytes);
+      sums[r][v] = load_raw<Vector>(initial + v * kBytes);
     }
   }
 
