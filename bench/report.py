@@ -164,7 +164,7 @@ def print_models(corpus: Corpus, isas: list[str]) -> None:
             rows = {name: corpus.times(name, corpus.source(name), "--threads", threads) for name in names}
             print_times(f"float, {on}", rows)
         for name in decoders:
-            model = corpus.ours(name, "-int4", ["--weights", "int4"])
+            model = corpus.ours(name, "-int4", ["--mode", "weights", "--weights", "int4"])
             print_times(
                 f"int4, one token, {on}", {name: corpus.times(name, model, "--threads", threads, "--one-token")}
             )

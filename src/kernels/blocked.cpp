@@ -184,7 +184,7 @@ void add_integer_products(const Context& context, const BlockedFilter& filter, c
 }
 
 bool has_row_kernel(const Context& context, const BlockedFilter& filter) {
-  return context.isa().tiles->multiply_codes && !filter.zero_codes.empty() && filter.shape.bits < 8;
+  return context.isa().tiles->multiply_codes && !filter.zero_codes.empty();
 }
 
 /// A single row, at the speed of the memory that holds the weights.

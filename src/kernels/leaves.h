@@ -106,7 +106,7 @@ struct WinogradKernels {
   float dense_step_cycles;
 };
 
-/// One row of input by a whole panel of codes of 2 or 4 bits, block after block. See CodeBlock and BlockSums.
+/// One row of input by a whole panel of codes, block after block. See CodeBlock and BlockSums.
 struct CodeRow {
   const std::uint32_t* words;
   int bits;

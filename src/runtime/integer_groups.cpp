@@ -153,6 +153,22 @@ ir::Outcome fuse_private_group(const ir::Node& node) {
   return rule->fuse(group);
 }
 
+ir::Outcome scale_conv_sums(const ir::Node& conv) {
+  if (!conv.is("Conv")) return ir::no_match;
+  const ir::Node *input = qdq::dequantize_of(conv.input(0)), *weight = qdq::dequantize_of(conv.input(1));
+  const std::optional<QuantParams> from = qdq::activation_params(input);
+  const std::optional<QuantParams> params = weight ? qdq::constant_params(*weight) : std::nullopt;
+  if (!from || !params || !is_8_bit(params->type) || !weight->constant_input(0)) return ir::no_match;
+  if (!params->per_tensor() && resolve_axis(params->axis, weight->constant_input(0)->rank()) != 0)
+    return ir::Declined{"the weight's scales do not follow its output channels"};
+  Group group{conv, input->input(0), *from, {}, conv.output()};
+  ir::NodeSpec spec = group.on_bytes({group.input, group.scale(*from), group.zero_point(*from), weight->input(0),
+                                      group.scale(*params), group.zero_point(*params), conv.input(2)});
+  spec.op = "ScaledConv";
+  spec.domain = kPrivate;
+  return group.finish(std::move(spec));
+}
+
 ir::Outcome widen_weight(const ir::Node& product) {
   if (!product.is("Conv") && !product.is("ConvTranspose") && !product.is("Gemm") && !product.is("MatMul"))
     return ir::no_match;

@@ -44,7 +44,7 @@ ir::Patch run_channels_last(ir::NodeSpec node, const std::vector<std::size_t>& d
 
 /// The rank of the image that a convolution or pool takes, where it is known, or else 0.
 std::size_t image_rank(const ir::Node& node) {
-  const bool has_scales = node.is("QLinearConv") || node.is("QLinearConvTranspose", kPrivate);
+  const bool has_scales = node.is("QLinearConv") || is_any_of(node, {"QLinearConvTranspose", "ScaledConv"}, kPrivate);
   const bool is_conv = has_scales || is_any_of(node, {"Conv", "ConvInteger", "ConvTranspose"});
   if (!is_conv && !is_any_of(node, {"MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool"}) &&
       !is_any_of(node, {"QLinearAveragePool", "QLinearGlobalAveragePool"}, ir::kMicrosoft)) {

@@ -112,7 +112,8 @@ void lower(ir::Model& model) {
   ir::rewrite(model, {qdq::drop_redundant_clamp, move_clamp_behind_quantize, qdq::cancel_requantize});
   ir::rewrite(model, {fuse_decomposed_norm, fuse_decomposed_activation, widen_weight});
   ir::rewrite(model, {qdq::fuse_group, fuse_private_group});
-  ir::rewrite(model, {tabulate, fuse_clamp_into_conv, keep_weights_packed, fuse_row_peaks, fuse_scales});
+  ir::rewrite(model,
+              {tabulate, fuse_clamp_into_conv, keep_weights_packed, fuse_row_peaks, fuse_scales, scale_conv_sums});
   ir::rewrite(model, {fold_dequantize, fold_constants, fuse_bias, absorb_quantizer});
   keep_channels_last(model);
   ir::rewrite(model, {fuse_attention});

@@ -11,7 +11,7 @@ namespace qfuse::kernels {
 using namespace testing;
 
 TEST_CASE("a single row by narrow weights gives the bits that it gives among others") {
-  const int bits = GENERATE(2, 4), block_size = GENERATE(16, 32, 128);
+  const int bits = GENERATE(2, 4, 8), block_size = GENERATE(16, 32, 128);
   const bool shares_zero_point = GENERATE(false, true);
   Random random(bits + block_size);
   const BlockedShape shape{70, 200, block_size, bits};

@@ -68,7 +68,8 @@ struct SimdRows {
       peaks = xsimd::max(peaks, scores);
     }
     const float peak = xsimd::reduce_max(peaks);
-    Floats sums = last = decay(last - peak);
+    last = rest > 0 ? decay(last - peak) : Floats(0.0F);
+    Floats sums = last;
     for (std::size_t i = 0; i < whole; i += kWidth) {
       const Floats weights = decay(load(output + i) - peak);
       weights.store_unaligned(output + i);

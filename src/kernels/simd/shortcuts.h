@@ -126,29 +126,32 @@ constexpr BundleKernels bundles_of_two() {
   return {2, interleave_two<Words>, tile_kernel<OnBundles<Words>>()};
 }
 
-/// The codes take the unsigned side of the instruction here, and are too small to saturate it.
+/// The codes take the unsigned side of the instruction here, and are too small to saturate it: those of 8 bits go in
+/// as two halves.
 template <class Dense, int Bits>
 void multiply_codes_of(const CodeRow& given) {
   using Vector = typename Dense::Vector;
   using Floats = typename Dense::Floats;
-  constexpr int kVectors = Dense::kVectors, kAheadBytes = 4096;
+  constexpr int kVectors = Dense::kVectors, kFieldBits = Bits < 4 ? Bits : 4, kAheadBytes = 4096;
   const CodeRow row = given;
   Floats totals[kVectors];
   for (int v = 0; v < kVectors; ++v) totals[v] = load_vector<Floats>(row.totals, v);
   const std::uint32_t* words = row.words;
   const std::byte* input = row.input;
   for (std::ptrdiff_t block = 0; block < row.blocks; ++block) {
-    Vector sums[kVectors] = {};
+    Vector sums[kVectors] = {}, upper_sums[kVectors] = {};
     for (const std::byte* end = input + row.block_size; input != end; words += kVectors * Dense::kLanes) {
 #pragma GCC unroll 4
       for (std::size_t line = 0; line < sizeof sums; line += 64) prefetch(words, kAheadBytes + line);
 #pragma GCC unroll 4
-      for (int shift = 0; shift < 8; shift += Bits, input += kStepBytes) {
+      for (int shift = 0; shift < 8; shift += kFieldBits) {
 #pragma GCC unroll 4
         for (int v = 0; v < kVectors; ++v) {
-          const Vector codes = (load_vector<Vector>(words, v) >> shift) & (((1 << Bits) - 1) * 0x01010101);
-          sums[v] = Dense::accumulate(sums[v], codes, Dense::broadcast(input));
+          const Vector codes = (load_vector<Vector>(words, v) >> shift) & (((1 << kFieldBits) - 1) * 0x01010101);
+          Vector& sum = Bits == 8 && shift > 0 ? upper_sums[v] : sums[v];
+          sum = Dense::accumulate(sum, codes, Dense::broadcast(input));
         }
+        if (Bits < 8 || shift > 0) input += kStepBytes;
       }
     }
     const float* scales = row.scales + block * kVectors * Dense::kLanes;
@@ -157,8 +160,9 @@ void multiply_codes_of(const CodeRow& given) {
 #pragma GCC unroll 4
     for (int v = 0; v < kVectors; ++v) {
       prefetch(scales + v * Dense::kLanes, kAheadBytes / 4);
-      const Floats sum = Dense::fma(__builtin_convertvector(Dense::widen(zero_points, v), Floats),
-                                    Floats{} - row.input_sums[block], __builtin_convertvector(sums[v], Floats));
+      const Floats sum =
+          Dense::fma(__builtin_convertvector(Dense::widen(zero_points, v), Floats), Floats{} - row.input_sums[block],
+                     __builtin_convertvector(sums[v] + upper_sums[v] * 16, Floats));
       totals[v] = Dense::fma(sum, load_vector<Floats>(scales, v) * row.input_scales[block], totals[v]);
     }
   }
@@ -167,7 +171,8 @@ void multiply_codes_of(const CodeRow& given) {
 
 template <class Dense>
 void multiply_codes(const CodeRow& row) {
-  row.bits == 2 ? multiply_codes_of<Dense, 2>(row) : multiply_codes_of<Dense, 4>(row);
+  if (row.bits == 2) return multiply_codes_of<Dense, 2>(row);
+  row.bits == 4 ? multiply_codes_of<Dense, 4>(row) : multiply_codes_of<Dense, 8>(row);
 }
 
 }  // namespace

@@ -62,6 +62,8 @@ class FloatConv : Convolution {
   Derived<kernels::FloatFilter> filter_;
 };
 
+/// With `Rounds` off, the private ScaledConv: it gives floats, and has a float bias where the output's scale would be.
+template <bool Rounds>
 class QLinearConv : Convolution {
  public:
   explicit QLinearConv(Setup& setup) : Convolution(setup), weight_(setup.are_constant({3, 4, 5})) {}
@@ -76,13 +78,20 @@ class QLinearConv : Convolution {
       return Weight{read, pack_filter(call.kernels().isa(), shape.filter, weights, shape.window)};
     });
     const kernels::ByteInput input = byte_input(call, {0});
+    call.resources().work.integer += shape.multiply_adds();
+    if constexpr (!Rounds) {
+      return convolve(call.kernels(), shape.window, input, filter,
+                      {.output = kernels::IntegerEpilogue::Output::floats,
+                       .multipliers = multipliers(input.params.scale, params, 1),
+                       .float_bias = bias_operand<float>(call, 6, channels)},
+                      call.output(ElementType::float32, shape.output()).bytes());
+    }
     const kernels::ByteOutput output = byte_output(call, shape.output(), 6, call.input(0).type());
     convolve(call.kernels(), shape.window, input, filter,
              {.bias = bias_operand<std::int32_t>(call, 8, channels),
               .multipliers = multipliers(input.params.scale, params, output.params.scale),
               .rounding = clamped_rounding(output.params, clamp_)},
              output.values);
-    call.resources().work.integer += shape.multiply_adds();
   }
 
  private:
@@ -120,7 +129,8 @@ class ConvInteger : Convolution {
 constexpr OpEntry kOps[] = {
     {"Conv", create_on_images<FloatConv>},
     {"ConvInteger", create_on_images<ConvInteger>},
-    {"QLinearConv", create_on_images<QLinearConv>},
+    {"QLinearConv", create_on_images<QLinearConv<true>>},
+    {"ScaledConv", create_on_images<QLinearConv<false>>, kPrivate},
 };
 
 }  // namespace

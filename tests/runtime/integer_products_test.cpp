@@ -38,4 +38,27 @@ TEST_CASE("a 4-bit weight between 8-bit quantizers runs on the integer kernels")
   CHECK(ops_of(model) == fused);
 }
 
+TEST_CASE("a Conv of 8-bit operands sums on integers even if its output stays float") {
+  const auto [weight, call] = GENERATE(table<std::string, std::string>({
+      {"3,3,3,3", "Conv <pads = [1, 1, 1, 1]> (a, v, b)"},
+      {"3,1,3,3", "Conv <group = 3> (a, v)"},
+  }));
+  ir::Model model = parse_graph(text(R"(
+    g (int8[2,3,6,6] x, float[{}] w, float[3] b) => (float[] y)
+        <float s = {{0.03}}, int8 z = {{-7}}, float[3] ws = {{0.03, 0.02, 0.04}}, int8[3] wz = {{0, 0, 0}}> {{
+      q = QuantizeLinear <axis = 0> (w, ws, wz)
+      v = DequantizeLinear <axis = 0> (q, ws, wz)
+      a = DequantizeLinear(x, s, z)
+      y = {}
+    }})",
+                                     weight, call),
+                                {"w", "b"}, 21);
+  tidy(model);
+  const Sample sample = random_sample(model), found = run_executor(model, sample);
+  CHECK(distance(run_literally(model, sample), found) < 1e-4);
+  CHECK(distance(run_executor(model, sample, "scalar"), found) == 0);
+  lower(model);
+  CHECK(ops_of(model) == "Transpose ScaledConv Transpose");
+}
+
 }  // namespace qfuse::runtime
