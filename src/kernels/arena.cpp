@@ -9,7 +9,7 @@
 namespace qfuse::kernels {
 
 std::shared_ptr<std::byte> allocate_streamed(std::size_t size) {
-  constexpr std::size_t kSmallest = std::size_t{16} << 10, kLargest = std::size_t{5} << 19,
+  constexpr std::size_t kSmallest = std::size_t{128} << 10, kLargest = std::size_t{5} << 19,
                         kChunk = std::size_t{8} << 20;
   if (size < kSmallest || size > kLargest) return allocate_bytes(size);
   // A chunk lives as long as any of its blocks, or until its thread needs a new one.

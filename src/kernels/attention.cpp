@@ -10,7 +10,7 @@
 namespace qfuse::kernels {
 namespace {
 
-constexpr std::int64_t kBlockRows = 48, kSliceSteps = 72;
+constexpr std::int64_t kBlockRows = ScoreBlock::kMostRows, kSliceSteps = 72;
 
 /// The right side of a product, as the float tile's panels, in memory that the caller owns.
 class Panels {
@@ -126,12 +126,9 @@ class Worker {
     const std::int64_t stride = score_stride(shape_);
     keys_.multiply(head.query.values + first * head.query.row_stride, head.query.row_stride, count, scores_, stride,
                    stride);
-    for (std::int64_t row = 0; row < count; ++row) {
-      float* scores = scores_ + row * stride;
-      const float* mask = head.mask.values ? head.mask.values + (first + row) * head.mask.row_stride : nullptr;
-      if (!leaves_.rows.softmax(scores, shape_.keys, shape_.scale, mask, scores) && shape_.nan_as_zero)
-        std::fill_n(scores, shape_.keys, 0.0F);
-    }
+    const float* mask = head.mask.values ? head.mask.values + first * head.mask.row_stride : nullptr;
+    leaves_.rows.softmax_rows({scores_, stride, count, static_cast<std::size_t>(shape_.keys), shape_.scale, mask,
+                               head.mask.row_stride, shape_.nan_as_zero});
     values_.multiply(scores_, stride, count, head.output + first * head.output_stride, head.output_stride,
                      shape_.width);
   }

@@ -199,6 +199,20 @@ struct NormTerms {
   bool centres;
 };
 
+/// Rows of scores, whose softmax takes their place. Each has room up to a multiple of 16 values.
+struct ScoreBlock {
+  static constexpr int kMostRows = 48;
+
+  float* scores;
+  std::ptrdiff_t stride;  // in floats, as is the mask's
+  int rows;
+  std::size_t count;
+  float scale;
+  const float* mask;  // may be null
+  std::ptrdiff_t mask_stride;
+  bool nan_as_zero;
+};
+
 /// The leaves that take one row of floats, which is not empty. The output may be the input.
 struct RowKernels {
   void (*combine)(FloatOperation, const FloatPair&);
@@ -207,6 +221,11 @@ struct RowKernels {
   RowMoments (*normalize)(const float* input, std::size_t count, const NormTerms&, float* output);
   /// Both are NaN if any value is.
   void (*extremes)(const float* input, std::size_t count, float* min, float* max);
+  /// As softmax on each row. Short rows are faster together, since each step of one waits for the step before.
+  void (*softmax_rows)(const ScoreBlock&);
+  /// Quantizes input / divisor.
+  void (*quantize_quotients)(const float* input, std::size_t count, float divisor, float scale, ByteRounding,
+                             std::byte* output);
 };
 
 /// Weights of 2, 4 or 8 bits that share a scale and zero point per column, as [word][column]. Word w of a column holds

@@ -54,6 +54,9 @@ TEST_CASE("quantizing equals a true division beside every tie") {
     const auto run = [&](const Isa& isa) {
       std::vector<std::byte> output(input.size());
       quantize(Context(isa), input.data(), std::ssize(input), {output.data(), params});
+      output.resize(2 * input.size());
+      isa.vectors->rows.quantize_quotients(input.data(), input.size(), scale * 127.3F, 1 / 127.3F, params.rounding(),
+                                           &output[input.size()]);
       return output;
     };
     const std::vector<std::byte> expected = run(find_isa("scalar"));

@@ -12,6 +12,8 @@
 namespace qfuse::kernels {
 namespace {
 
+using scalar::round_to_byte;
+
 constexpr int kLanes = 16;
 
 template <class T>
@@ -28,12 +30,6 @@ void write(std::byte* base, std::size_t index, T value) {
 
 std::int32_t read_byte(const std::byte* address, bool is_signed) {
   return is_signed ? std::int32_t{read<std::int8_t>(address)} : std::int32_t{read<std::uint8_t>(address)};
-}
-
-std::byte round_to_byte(float value, ByteRounding rounding) {
-  const auto low = static_cast<float>(rounding.min - rounding.zero_point);
-  const auto high = static_cast<float>(rounding.max - rounding.zero_point);
-  return static_cast<std::byte>(std::lrint(value > low ? std::min(value, high) : low) + rounding.zero_point);
 }
 
 std::uint32_t dense_bytes(const std::byte* input, const std::byte* weight, int /*column*/) {

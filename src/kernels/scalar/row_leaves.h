@@ -113,7 +113,27 @@ inline void quantize_block(const float* input, int count, std::byte* output, flo
   *scale = std::isfinite(peak) ? peak / 127 : kNan;
 }
 
-inline constexpr RowKernels kRows{combine, softmax, normalize, extremes};
+inline void softmax_rows(const ScoreBlock& block) {
+  for (std::ptrdiff_t row = 0; row < block.rows; ++row) {
+    float* const scores = block.scores + row * block.stride;
+    const float* const mask = block.mask ? block.mask + row * block.mask_stride : nullptr;
+    if (!softmax(scores, block.count, block.scale, mask, scores) && block.nan_as_zero)
+      std::fill_n(scores, block.count, 0.0F);
+  }
+}
+
+inline std::byte round_to_byte(float value, ByteRounding rounding) {
+  const auto low = static_cast<float>(rounding.min - rounding.zero_point);
+  const auto high = static_cast<float>(rounding.max - rounding.zero_point);
+  return static_cast<std::byte>(std::lrint(value > low ? std::min(value, high) : low) + rounding.zero_point);
+}
+
+inline void quantize_quotients(const float* input, std::size_t count, float divisor, float scale, ByteRounding rounding,
+                               std::byte* output) {
+  for (std::size_t i = 0; i < count; ++i) output[i] = round_to_byte(input[i] / divisor / scale, rounding);
+}
+
+inline constexpr RowKernels kRows{combine, softmax, normalize, extremes, softmax_rows, quantize_quotients};
 inline constexpr CodeKernels kCodes{dequantize, multiply_row, widen, add_sums, quantize_block};
 
 }  // namespace qfuse::kernels::scalar

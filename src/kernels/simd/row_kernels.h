@@ -81,6 +81,48 @@ struct SimdRows {
     return !__builtin_isnan(factor);
   }
 
+  [[gnu::flatten]] static void softmax_rows(const ScoreBlock& given) {
+    const ScoreBlock block = given;
+    float peaks[ScoreBlock::kMostRows], totals[ScoreBlock::kMostRows];
+    for (std::ptrdiff_t row = 0; row < block.rows; ++row) {
+      float* const scores = block.scores + row * block.stride;
+      Floats peak(-Base::kInfinity);
+      Base::by_vectors(block.count, [&](std::size_t i, std::size_t lanes) {
+        Floats values = load(scores + i) * block.scale;
+        if (block.mask) values += load(block.mask + row * block.mask_stride + i, lanes);
+        values = padded(values, lanes, -Base::kInfinity);
+        values.store_unaligned(scores + i);
+        peak = xsimd::max(peak, values);
+      });
+      peaks[row] = xsimd::reduce_max(peak);
+    }
+    for (std::ptrdiff_t row = 0; row < block.rows; ++row) {
+      float* const scores = block.scores + row * block.stride;
+      const Floats peak(peaks[row]);
+      Floats sums(0.0F);
+      for (std::size_t i = 0; i < block.count; i += kWidth) {
+        const Floats weights = decay(load(scores + i) - peak);
+        weights.store_unaligned(scores + i);
+        sums += weights;
+      }
+      totals[row] = xsimd::reduce_add(sums);
+    }
+    for (std::ptrdiff_t row = 0; row < block.rows; ++row) {
+      float* const scores = block.scores + row * block.stride;
+      const float factor = 1 / totals[row];
+      const bool clears = block.nan_as_zero && __builtin_isnan(factor);
+      for (std::size_t i = 0; i < block.count; i += kWidth)
+        (clears ? Floats(0.0F) : load(scores + i) * factor).store_unaligned(scores + i);
+    }
+  }
+
+  [[gnu::flatten]] static void quantize_quotients(const float* input, std::size_t count, float divisor, float scale,
+                                                  ByteRounding rounding, std::byte* output) {
+    // With an extreme scale the first quotient could overflow or vanish, where no reciprocal would follow it.
+    const float both = scale > 1e-30F && scale < 1e30F ? divisor * scale : 0;
+    Base::round_quotients(input, count, both, rounding, output, [=](Floats x) { return x / divisor / scale; });
+  }
+
   /// Sums in float over short stretches and in double across them, so that a long row loses no precision.
   template <class Term>
   static double mean_of(const float* input, std::size_t count, Term term) {
@@ -118,6 +160,12 @@ struct SimdRows {
   [[gnu::flatten]] static void extremes(const float* input, std::size_t count, float* min, float* max) {
     Floats low(*input), high(*input);
     auto has_nan = xsimd::isnan(low);
+    for (; count > 2 * kWidth; count -= 2 * kWidth, input += 2 * kWidth) {
+      const Floats a = load(input), b = load(input + kWidth);
+      low = xsimd::min(low, xsimd::min(a, b));
+      high = xsimd::max(high, xsimd::max(a, b));
+      has_nan = has_nan | xsimd::isnan(a) | xsimd::isnan(b);
+    }
     Base::by_vectors(count, [&](std::size_t i, std::size_t lanes) {
       const Floats values = padded(load(input + i, lanes), lanes, *input);
       low = xsimd::min(low, values);
@@ -128,7 +176,9 @@ struct SimdRows {
     *max = xsimd::any(has_nan) ? __builtin_nanf("") : xsimd::reduce_max(high);
   }
 
-  static constexpr RowKernels kernels() { return {combine, softmax, normalize, extremes}; }
+  static constexpr RowKernels kernels() {
+    return {combine, softmax, normalize, extremes, softmax_rows, quantize_quotients};
+  }
 };
 
 }  // namespace

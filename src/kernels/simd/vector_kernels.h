@@ -187,12 +187,19 @@ struct Simd {
 
   [[gnu::flatten]] static void quantize(const float* input, std::size_t count, float scale, ByteRounding rounding,
                                         std::byte* output) {
-    // Dividing is slow. The quotient lies between the products with two reciprocals, which nearly always round alike.
-    const bool has_reciprocal = scale > 1e-30F && scale < 1e30F;
-    const Floats lesser(1 / scale * (1 - 0x1p-22F)), greater(1 / scale * (1 + 0x1p-22F));
+    round_quotients(input, count, scale, rounding, output, [=](Floats x) { return x / Floats(scale); });
+  }
+
+  /// `divide` divides by `divisor`, in at most two roundings. That is slow, but its result lies between the products
+  /// with two reciprocals, which nearly always round alike.
+  template <class Divide>
+  static void round_quotients(const float* input, std::size_t count, float divisor, ByteRounding rounding,
+                              std::byte* output, Divide divide) {
+    const bool has_reciprocal = divisor > 1e-30F && divisor < 1e30F;
+    const Floats lesser(1 / divisor * (1 - 0x1p-21F)), greater(1 / divisor * (1 + 0x1p-21F));
     round_all(
         count, rounding, output,
-        [=](std::size_t i, std::size_t lanes) { return load<Floats>(input + i, lanes) / Floats(scale); },
+        [=](std::size_t i, std::size_t lanes) { return divide(load<Floats>(input + i, lanes)); },
         [=](std::size_t i, auto& values) {
           Ints differences(0);
 #pragma GCC unroll 4

@@ -103,12 +103,15 @@ Operator dequantize_linear(Setup& setup) {
   };
 }
 
-kernels::ByteParams quantize_dynamically(const kernels::Context& context, std::span<const float> real,
-                                         std::byte* output) {
-  const Range bounds = kernels::finite_bounds(context, real.data(), std::ssize(real));
+kernels::ByteParams dynamic_params(Range bounds) {
   const float low = std::min(bounds.min, 0.0F), step = (std::max(bounds.max, 0.0F) - low) / 255;
   const float scale = step > 0 ? step : 1;
-  const kernels::ByteParams params{scale, quantize_value(-low, scale, 0, limits_of(uint8))};
+  return {scale, quantize_value(-low, scale, 0, limits_of(uint8))};
+}
+
+kernels::ByteParams quantize_dynamically(const kernels::Context& context, std::span<const float> real,
+                                         std::byte* output) {
+  const kernels::ByteParams params = dynamic_params(kernels::finite_bounds(context, real.data(), std::ssize(real)));
   kernels::quantize(context, real.data(), std::ssize(real), {output, params});
   return params;
 }

@@ -18,4 +18,7 @@ kernels::ByteParams quantize_dynamically(const kernels::Context& context, std::s
 /// Gives the uint8 values of input 0, their scale and their zero point, as far as the call has outputs.
 void dynamic_quantize_linear(Call& call);
 
+/// What DynamicQuantizeLinear chooses for values within these bounds.
+kernels::ByteParams dynamic_params(Range bounds);
+
 }  // namespace qfuse::runtime

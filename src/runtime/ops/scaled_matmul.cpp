@@ -12,8 +12,9 @@ namespace {
 
 using kernels::FloatOperation;
 
-/// Each row's largest magnitude, or `least` if that is greater, on an axis of length 1.
-Tensor row_peaks(Call& call, const Tensor& input, float least) {
+/// Each row's largest magnitude, or `least` if that is greater, on an axis of length 1. `bounds` is empty, or gets each
+/// row's least and greatest value.
+Tensor row_peaks(Call& call, const Tensor& input, float least, std::span<Range> bounds = {}) {
   Shape shape = input.shape();
   const std::int64_t length = std::exchange(shape[resolve_axis(-1, shape.size())], 1);
   Tensor result = call.temporary(ElementType::float32, shape);
@@ -24,6 +25,7 @@ Tensor row_peaks(Call& call, const Tensor& input, float least) {
       float min = 0, max = 0;
       if (length > 0) call.kernels().vectors().rows.extremes(values + row * length, length, &min, &max);
       peaks[row] = length > 0 ? std::max(std::max(std::abs(min), std::abs(max)), least) : least;
+      if (!bounds.empty()) bounds[row] = {min, max};
     }
   });
   return result;
@@ -35,19 +37,43 @@ struct LeftSide {
   std::vector<Tensor> factors;
 };
 
-LeftSide left_side(Call& call) {
-  Tensor input = call.input(scaled::kLeft);
-  if (input.type() != ElementType::float32)
-    return {input, to_scalar<std::int32_t>(zero_point_operand(call, scaled::kLeftZeroPoint, input))};
-  std::vector<Tensor> factors;
-  if (const Tensor* least = call.optional_input(scaled::kLeastPeak)) {
-    factors.push_back(row_peaks(call, input, to_scalar<float>(*least)));
-    input = combine_floats(call, FloatOperation::divide, input, factors.back());
-  }
+LeftSide quantize_whole(Call& call, const Tensor& input, std::vector<Tensor> factors) {
   Tensor bytes = call.temporary(ElementType::uint8, input.shape());
   const kernels::ByteParams params = quantize_dynamically(call.kernels(), input.values<float>(), bytes.bytes());
   factors.push_back(scalar_tensor(params.scale));
   return {bytes, params.zero_point, std::move(factors)};
+}
+
+/// Division keeps the order of a row's values, so the quotients' bounds are known without storing the quotients.
+LeftSide quantize_by_row(Call& call, const Tensor& input, float least) {
+  const std::int64_t length = input.shape().back(), rows = count_of(input) / length;
+  std::vector<Range> bounds(rows);
+  const Tensor peaks = row_peaks(call, input, least, bounds);
+  const std::span<const float> divisors = peaks.values<float>();
+  if (!std::ranges::all_of(divisors, [](float peak) { return peak > 0 && std::isfinite(peak); }))
+    return quantize_whole(call, combine_floats(call, FloatOperation::divide, input, peaks), {peaks});
+  Range all{0, 0};
+  for (std::int64_t row = 0; row < rows; ++row)
+    all = {std::min(all.min, bounds[row].min / divisors[row]), std::max(all.max, bounds[row].max / divisors[row])};
+  const kernels::ByteParams params = dynamic_params(all);
+  Tensor bytes = call.temporary(ElementType::uint8, input.shape());
+  const float* values = input.values<float>().data();
+  call.kernels().parallel_for(rows, length / 2, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t row = begin; row < end; ++row) {
+      call.kernels().vectors().rows.quantize_quotients(values + row * length, length, divisors[row], params.scale,
+                                                       params.rounding(), bytes.bytes() + row * length);
+    }
+  });
+  return {bytes, params.zero_point, {peaks, scalar_tensor(params.scale)}};
+}
+
+/// Its last axis is not empty.
+LeftSide left_side(Call& call) {
+  const Tensor& input = call.input(scaled::kLeft);
+  if (input.type() != ElementType::float32)
+    return {input, to_scalar<std::int32_t>(zero_point_operand(call, scaled::kLeftZeroPoint, input))};
+  const Tensor* least = call.optional_input(scaled::kLeastPeak);
+  return least ? quantize_by_row(call, input, to_scalar<float>(*least)) : quantize_whole(call, input, {});
 }
 
 /// The factors of a result, gathered by how they vary.
