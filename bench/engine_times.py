@@ -93,7 +93,8 @@ def main() -> None:
     best: dict[str, float] = {}
     with tempfile.TemporaryDirectory() as folder:
         sample = Path(folder, "sample.npz")
-        np.savez(sample, **{name: value[None] for name, value in feed.items()})
+        stacked: Feed = {name: value[None] for name, value in feed.items()}
+        np.savez(sample, **stacked)
         command = [args.program, "bench", args.model, "--data", sample, "--threads", args.threads, "--isa", args.isa]
         timers.append(("qfuse", partial(qfuse, [str(word) for word in command])))
         for _ in range(args.rounds):

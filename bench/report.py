@@ -112,9 +112,11 @@ class Corpus:
         return [name for name in wanted if self.source(name).exists()]
 
     def ours(self, name: str, suffix: str = "", options: Sequence[str] = ()) -> Path:
-        path = Path(self.args.quantized or "build/bench", f"{name}{suffix}.onnx")
-        stale = not self.args.quantized and path.exists() and path.stat().st_mtime < PROGRAM.stat().st_mtime
-        if stale or not path.exists():
+        path = Path("build/bench", f"{name}{suffix}.onnx")
+        if self.args.quantized and (given := Path(self.args.quantized, path.name)).exists():
+            return given
+        if not path.exists() or path.stat().st_mtime < PROGRAM.stat().st_mtime:
+            print(f"quantizing {name} into {path}", file=sys.stderr)
             path.parent.mkdir(parents=True, exist_ok=True)
             output_of(PROGRAM, self.source(name), "--data", self.source(name, "calib.npz"), "-o", path, *options)
         return path
@@ -176,7 +178,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--yardstick", type=Path, help="the folder of the yardstick's scripts")
     parser.add_argument("--data", type=Path, help="the folder that its setup script has filled")
-    parser.add_argument("--quantized", type=Path, help="take NAME.onnx from here, instead of quantizing anew")
+    parser.add_argument("--quantized", type=Path, help="use the files NAME.onnx in this folder; others are made")
     parser.add_argument("--peers", type=Path, default="build/bench", help="where NAME-nncf.onnx is kept")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--models", nargs="+", choices=[*MODELS, DECODER])

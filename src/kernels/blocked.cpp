@@ -13,7 +13,7 @@ namespace {
 constexpr std::ptrdiff_t kSumsRowBytes = std::ptrdiff_t{kSumsStride} * 4;
 
 /// The rows of one task. Dequantizing is repaid by many; integer sums and their float totals must share the L1 cache.
-constexpr std::int64_t kFloatRows = 128, kIntegerRows = 48;
+constexpr std::int64_t kFloatRows = 256, kIntegerRows = 48;
 
 /// 16 KB of floats for the widest panel.
 constexpr std::int64_t kSliceSteps = 64;

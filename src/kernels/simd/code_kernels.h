@@ -48,6 +48,8 @@ struct SimdCodes {
   }
 
   [[gnu::flatten]] static void dequantize(const CodeBlock& block, float* weights) {
+    const std::size_t size = std::size_t{1} * block.steps * block.columns * block.bits / 8;
+    for (std::size_t line = 0; line < size; line += 64) prefetch(block.words, size + line);  // the next codes
     by_bits(block.bits, [=]<int Bits>() {
       for (std::ptrdiff_t column = 0; column < block.columns; column += kWidth) {
         for_each_weight<Bits, 1>(block, column, [=](std::ptrdiff_t step, std::ptrdiff_t /*vector*/, Floats values) {
