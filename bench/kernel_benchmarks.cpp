@@ -13,7 +13,7 @@ namespace qfuse::kernels {
 namespace {
 
 template <class Kernel>
-void time(benchmark::State& state, const char* unit, std::int64_t count, Kernel kernel) {
+void time(benchmark::State& state, const char* unit, std::int64_t count, const Kernel& kernel) {
   while (state.KeepRunning()) kernel();
   state.counters[unit] = {static_cast<double>(count), benchmark::Counter::kIsIterationInvariantRate};
 }

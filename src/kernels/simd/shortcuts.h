@@ -142,7 +142,7 @@ void multiply_codes_of(const CodeRow& given) {
     Vector sums[kVectors] = {}, upper_sums[kVectors] = {};
     for (const std::byte* end = input + row.block_size; input != end; words += kVectors * Dense::kLanes) {
 #pragma GCC unroll 4
-      for (std::size_t line = 0; line < sizeof sums; line += 64) prefetch(words, kAheadBytes + line);
+      for (int line = 0; line < kVectors * Dense::kLanes * 4; line += 64) prefetch(words, kAheadBytes + line);
 #pragma GCC unroll 4
       for (int shift = 0; shift < 8; shift += kFieldBits) {
 #pragma GCC unroll 4
