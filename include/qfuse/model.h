@@ -1,7 +1,11 @@
 #pragma once
 
+#include <cstddef>
 #include <filesystem>
 #include <memory>
+#include <span>
+#include <string>
+#include <vector>
 
 namespace qfuse {
 
@@ -17,8 +21,18 @@ class Model {
   /// the model or anything made from it lives, that file may be replaced or deleted, but not changed in place.
   static Model load(const std::filesystem::path& path);
 
+  /// Copies what it needs. Throws InputError for bytes that are malformed, or refer to external data.
+  static Model from_bytes(std::span<const std::byte> bytes);
+
   /// Replaces the file whole or not at all.
   void save(const std::filesystem::path& path, const SaveOptions& options = {}) const;
+
+  /// Throws UnsupportedError for a model of 2 GB or more, which only save() can write.
+  std::vector<std::byte> to_bytes() const;
+
+  /// In the graph's order. An input that has an initializer is a constant, and is not listed.
+  std::vector<std::string> input_names() const;
+  std::vector<std::string> output_names() const;
 
  private:
   friend struct ModelAccess;

@@ -10,6 +10,7 @@
 #include "qfuse/quantize.h"
 #include "qfuse/report.h"
 #include "qfuse/session.h"
+#include "qfuse/statistics.h"
 #include "qfuse/suggest.h"
 #include "qfuse/tensor.h"
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "qfuse/data.h"
+#include "qfuse/error.h"
 #include "qfuse/model.h"
 
 namespace qfuse {
@@ -18,7 +19,14 @@ struct RunOptions {
   std::string isa = "auto";
 };
 
-/// Called after each sample of a long job, with the number done and, where it is known, the total.
+/// Throw it from a Progress callback to stop the job.
+class Cancelled : public Error {
+ public:
+  Cancelled() : Error("cancelled") {}
+};
+
+/// Called on the job's thread after each sample or step, with the number done and, where it is known, the total.
+/// What it throws ends the job, and reaches the job's caller. So does what any other callback or a DataSource throws.
 using Progress = std::function<void(std::string_view stage, std::size_t done, std::optional<std::size_t> total)>;
 
 struct NodeTime {
@@ -27,7 +35,8 @@ struct NodeTime {
   double milliseconds = 0;
 };
 
-/// A model, float or quantized, made ready to run. One thread may use it at a time.
+/// A model, float or quantized, made ready to run. Threads may share it: each run that overlaps all the earlier ones
+/// adds a copy of the packed weights and the buffers, which later runs reuse.
 class Session {
  public:
   /// Throws UnsupportedError, with a list, if the model has ops that qfuse cannot run.
@@ -42,7 +51,7 @@ class Session {
   /// Runs every sample, commits the outputs, and returns their number. The outputs of a Batch are taken apart again.
   std::size_t run(DataSource& inputs, DataSink& outputs, const Progress& progress = {});
 
-  /// Of the last run, in the order of execution.
+  /// Of the run that ended last, in the order of execution.
   std::vector<NodeTime> node_times() const;
 
   /// What the options came to.

@@ -2,6 +2,7 @@
 
 #include <chrono>
 
+#include "api/callbacks.h"
 #include "api/compare_studies.h"
 #include "api/model_access.h"
 #include "api/output_errors.h"
@@ -200,9 +201,13 @@ std::vector<Comparison> compare(const Model& reference, std::span<const Model> c
                options.layer_samples, *options.damage_samples);
   }
   for (const Model& candidate : candidates) expect_outputs(reference, candidate);
-  Harness harness(reference, candidates, options);
-  for_each_sample(data, "Comparing", options.progress, [&](const Sample& sample) { harness.add(sample, data.name()); });
-  return harness.finish();
+  CompareOptions own = options;
+  own.progress = shielded(options.progress);
+  return with_callbacks([&] {
+    Harness harness(reference, candidates, own);
+    for_each_sample(data, "Comparing", own.progress, [&](const Sample& sample) { harness.add(sample, data.name()); });
+    return harness.finish();
+  });
 }
 
 Comparison compare(const Model& reference, const Model& candidate, DataSource& data, const CompareOptions& options) {

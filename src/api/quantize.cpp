@@ -1,4 +1,4 @@
-// The main job's three entrances. Each comes to a recipe, from which the model is then built in one way.
+// The main job's entrances. Each comes to a recipe, from which the model is then built in one way.
 #include "qfuse/quantize.h"
 
 #include "api/job/assembly.h"
@@ -8,6 +8,7 @@
 #include "api/model_access.h"
 #include "api/options.h"
 #include "api/plan_access.h"
+#include "api/statistics_job.h"
 #include "api/steps.h"
 #include "calibrate/equalize/norms.h"
 #include "graph/half_precision.h"
@@ -45,9 +46,14 @@ PlanAccess::Contents plan_of(const Model& model, const FloatModel& source, Setti
 QuantizeResult build(const Model& model, const FloatModel& source, const Settings& settings, Outcome outcome) {
   QuantizeReport& report = outcome.report;
   std::optional<Model> result;
+  const auto show_progress = [&](std::size_t done) {
+    if (settings.progress) settings.progress("Building", done, 2);
+  };
   on_model(model, [&] {
     job::Assembly assembly(source, settings, outcome.recipe);
+    show_progress(1);
     assembly.insert_weights(outcome.recipe.weights);
+    show_progress(2);
     report.float_nodes = std::move(assembly.float_nodes);
     report.quantized_products = assembly.quantized_products;
     report.quantized_tables = assembly.quantized_tables;
@@ -116,6 +122,15 @@ QuantizeResult quantize(const Model& model, const QuantizeOptions& options) {
         source.model.graph(), qdq::place_quantizers(source.model.graph(), false, recipe.choices));
     job::apply_equalization(source, recipe);
   });
+  return build(model, source, settings, std::move(outcome));
+}
+
+QuantizeResult quantize(const Model& model, const Statistics& statistics, const QuantizeOptions& options) {
+  const Settings settings(options, true);
+  check(statistics, model, settings);
+  const FloatModel source = prepared(model, settings);
+  Outcome outcome;
+  on_model(model, [&] { outcome = statistics_job(source, statistics, settings); });
   return build(model, source, settings, std::move(outcome));
 }
 

@@ -1,5 +1,7 @@
 #include "qfuse/session.h"
 
+#include <mutex>
+
 #include "api/batches.h"
 #include "api/model_access.h"
 #include "api/options.h"
@@ -13,11 +15,42 @@ namespace qfuse {
 
 std::string_view default_isa() { return kernels::find_isa("auto").name; }
 
+/// An executor serves one run at a time, so a run borrows one, and makes another if all are busy.
 struct Session::State {
-  State(const Model& model, const RunOptions& options)
-      : executor(executable(ModelAccess::ir(model)), {options.isa, options.threads}) {}
+  State(const Model& source, const RunOptions& run)
+      : model(executable(ModelAccess::ir(source))),
+        options{run.isa, run.threads},
+        first(idle.emplace_back(model, options)),
+        times(first.steps().size()) {}
 
-  runtime::Executor executor;
+  class Loan {
+   public:
+    explicit Loan(State& state) : state_(state) {
+      if (const std::scoped_lock lock(state.mutex); !state.idle.empty())
+        held_.splice(held_.end(), state.idle, state.idle.begin());
+      if (held_.empty()) held_.emplace_back(state.model, state.options);
+    }
+    Loan(const Loan&) = delete;
+    Loan& operator=(const Loan&) = delete;
+    ~Loan() {
+      const std::scoped_lock lock(state_.mutex);
+      std::ranges::transform(executor().steps(), state_.times.begin(), &runtime::Program::Step::elapsed);
+      state_.idle.splice(state_.idle.begin(), held_);
+    }
+
+    runtime::Executor& executor() { return held_.front(); }
+
+   private:
+    State& state_;
+    std::list<runtime::Executor> held_;
+  };
+
+  const ir::Model model;
+  const runtime::ExecutorOptions options;
+  std::mutex mutex;  // of `idle` and `times`
+  std::list<runtime::Executor> idle;
+  const runtime::Executor& first;  // for what no run changes
+  std::vector<std::chrono::steady_clock::duration> times;
 };
 
 Session::Session(const Model& model, const RunOptions& options) {
@@ -34,8 +67,9 @@ Session& Session::operator=(Session&&) noexcept = default;
 Session::~Session() = default;
 
 Sample Session::run(const Sample& inputs) {
-  const ir::Graph& graph = state_->executor.graph();
-  return name_outputs(graph, state_->executor.run(fit_sample(graph, inputs)));
+  const ir::Graph& graph = state_->first.graph();
+  const std::vector<Tensor> fitted = fit_sample(graph, inputs);
+  return name_outputs(graph, State::Loan(*state_).executor().run(fitted));
 }
 
 std::size_t Session::run(DataSource& inputs, DataSink& outputs, const Progress& progress) {
@@ -52,15 +86,16 @@ std::size_t Session::run(DataSource& inputs, DataSink& outputs, const Progress& 
 
 std::vector<NodeTime> Session::node_times() const {
   std::vector<NodeTime> times;
-  for (const runtime::Program::Step& step : state_->executor.steps()) {
-    times.push_back(
-        {step.node->display_name(), step.node->op(), std::chrono::duration<double, std::milli>(step.elapsed).count()});
+  const std::scoped_lock lock(state_->mutex);
+  for (const runtime::Program::Step& step : state_->first.steps()) {
+    const std::chrono::duration<double, std::milli> elapsed = state_->times[times.size()];
+    times.push_back({step.node->display_name(), step.node->op(), elapsed.count()});
   }
   return times;
 }
 
-std::string Session::isa() const { return std::string(state_->executor.resources().kernels.isa().name); }
+std::string Session::isa() const { return std::string(state_->first.resources().kernels.isa().name); }
 
-int Session::threads() const { return state_->executor.resources().kernels.threads(); }
+int Session::threads() const { return state_->first.resources().kernels.threads(); }
 
 }  // namespace qfuse

@@ -14,6 +14,12 @@ int coarser_bin(int bin, int doublings) {
 
 }  // namespace
 
+Statistics::Statistics(Range bounds, std::vector<std::uint64_t> bins, std::uint64_t zeros, std::uint64_t non_finite)
+    : zeros_(zeros), non_finite_(non_finite) {
+  if (zeros > 0 || std::ranges::any_of(bins, [](std::uint64_t count) { return count > 0; })) cover(bounds);
+  bins_ = std::move(bins);
+}
+
 double Statistics::edge(int bin) const {
   return std::ldexp(static_cast<double>(bin - kZeroEdge) / kZeroEdge, exponent_);
 }

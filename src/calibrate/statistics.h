@@ -19,6 +19,11 @@ class Statistics {
   static constexpr int kBins = 8192;
   static constexpr int kZeroEdge = kBins / 2;  // the bin that starts at 0
 
+  Statistics() = default;
+
+  /// From what the accessors gave. The bounds are finite, and there are kBins bins.
+  Statistics(Range bounds, std::vector<std::uint64_t> bins, std::uint64_t zeros, std::uint64_t non_finite);
+
   void add(const kernels::Context& context, std::span<const float> values);
   void merge(const Statistics& other);
 

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <typeinfo>
+
 namespace qfuse {
 
 std::string format_arguments(fmt::string_view format, fmt::format_args arguments) {
@@ -15,12 +17,12 @@ void ensure(bool condition, const char* expectation) {
 void rethrow_in(const std::string& place) {
   try {
     throw;
-  } catch (const InputError& error) {
-    fail_input("{}: {}", place, error.what());
-  } catch (const UnsupportedError& error) {
-    fail_unsupported("{}: {}", place, error.what());
-  } catch (const std::logic_error& error) {
-    throw std::logic_error(text("{}: {}", place, error.what()));
+  } catch (const std::exception& error) {
+    // Any other type may come from a user's callback, and must reach the user as it is.
+    if (typeid(error) == typeid(InputError)) fail_input("{}: {}", place, error.what());
+    if (typeid(error) == typeid(UnsupportedError)) fail_unsupported("{}: {}", place, error.what());
+    if (typeid(error) == typeid(std::logic_error)) throw std::logic_error(text("{}: {}", place, error.what()));
+    throw;
   }
 }
 

@@ -34,6 +34,35 @@ onnx::ModelProto read_proto(const fs::path& path) {
   fail_input("expected an ONNX model, found a file that is truncated or of another kind");
 }
 
+void expect_no_external_data(const onnx::GraphProto& graph);
+
+/// Bytes have no folder, and the working one is no place to look.
+void expect_internal(const onnx::TensorProto& tensor) {
+  if (tensor.data_location() == onnx::TensorProto::EXTERNAL)
+    fail_input("\"{}\" is external data, so the model must be loaded from its file", tensor.name());
+}
+
+void expect_internal_sparse(const onnx::SparseTensorProto& tensor) {
+  expect_internal(tensor.values());
+  expect_internal(tensor.indices());
+}
+
+void expect_no_external_attribute(const onnx::NodeProto& node) {
+  for (const auto& attribute : node.attribute()) {
+    expect_internal(attribute.t());
+    expect_internal_sparse(attribute.sparse_tensor());
+    expect_no_external_data(attribute.g());
+    std::ranges::for_each(attribute.tensors(), expect_internal);
+    std::ranges::for_each(attribute.graphs(), expect_no_external_data);
+  }
+}
+
+void expect_no_external_data(const onnx::GraphProto& graph) {
+  std::ranges::for_each(graph.initializer(), expect_internal);
+  std::ranges::for_each(graph.sparse_initializer(), expect_internal_sparse);
+  std::ranges::for_each(graph.node(), expect_no_external_attribute);
+}
+
 /// As an attribute, a weight would be copied by every pass of inference, and could not be saved as external data.
 void lift_large_constants(ir::Model& model) {
   constexpr std::size_t kLargeBytes = std::size_t{1} << 20;
@@ -77,6 +106,17 @@ ir::Model load_model(const fs::path& path) {
   } catch (...) {
     rethrow_in(path.string());
   }
+}
+
+ir::Model decode_model(std::span<const std::byte> bytes) {
+  if (bytes.size() > kLargestProto)
+    fail_input("expected an ONNX model, which is under 2 GB, found {} bytes", bytes.size());
+  onnx::ModelProto proto;
+  if (!proto.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) || !proto.has_graph())
+    fail_input("expected an ONNX model, found {} bytes that are truncated or of another kind", bytes.size());
+  expect_no_external_data(proto.graph());
+  for (const auto& function : proto.functions()) std::ranges::for_each(function.node(), expect_no_external_attribute);
+  return prepare(proto, {});
 }
 
 ir::Model parse_model(const std::string& text) {

@@ -14,12 +14,18 @@ inline constexpr std::int64_t kOldestWorkingOpset = 13;
 /// raises the opset to kOldestWorkingOpset if it is lower, writes out ONNX Runtime's fused ops, and infers types.
 ir::Model load_model(const std::filesystem::path& path);
 
+/// The same for a file's bytes, which cannot have external data.
+ir::Model decode_model(std::span<const std::byte> bytes);
+
 /// The same for a model in ONNX's text syntax.
 ir::Model parse_model(const std::string& text);
 
 /// Weights go to a second file beside the model if `external_data` is set, or if protobuf's 2 GB would not hold
 /// them. That file never replaces an existing one, so an earlier model at `path` stays whole until the new one is.
 void save_model(const ir::Model& model, const std::filesystem::path& path, bool external_data = false);
+
+/// The bytes of a single file. Throws UnsupportedError if protobuf's 2 GB would not hold them.
+std::vector<std::byte> encode_model(const ir::Model& model);
 
 /// What save_model() would write, to within a few bytes per weight tensor.
 std::uint64_t saved_size(const ir::Model& model);

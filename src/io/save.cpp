@@ -13,8 +13,19 @@ namespace fs = std::filesystem;
 /// ONNX recommends offsets on page boundaries, so that runtimes can map the file.
 constexpr std::int64_t kExternalAlignment = 4096;
 
+/// Takes bytes as an OutputFile does.
+struct OutputBuffer {
+  void write(const void* start, std::size_t size) {
+    bytes.insert(bytes.end(), static_cast<const std::byte*>(start), static_cast<const std::byte*>(start) + size);
+  }
+  void write(std::string_view letters) { write(letters.data(), letters.size()); }
+
+  std::vector<std::byte> bytes;
+};
+
 /// In parts, so that a mapped tensor is never in memory as a whole.
-void write_elements(const Tensor& tensor, OutputFile& file) {
+template <class Output>
+void write_elements(const Tensor& tensor, Output& file) {
   constexpr std::size_t kPart = std::size_t{16} << 20;
   for (std::size_t done = 0; done < tensor.byte_size(); done += kPart) {
     const std::span part(tensor.bytes() + done, std::min(kPart, tensor.byte_size() - done));
@@ -36,7 +47,8 @@ std::string field_header(int number, std::uint64_t size) {
 
 /// Fields may come in any order, so the graph goes last in the model, its initializers last in the graph, and their
 /// elements last in each. Protobuf serializes everything else.
-void write_single_file(const ir::Model& model, OutputFile& file) {
+template <class Output>
+void write_single_file(const ir::Model& model, Output& file) {
   std::unordered_map<onnx::TensorProto*, Tensor> held_back;
   onnx::ModelProto proto = export_model(model, [&](const Tensor& tensor, onnx::TensorProto& initializer) {
     describe_tensor(tensor, initializer);
@@ -108,6 +120,15 @@ std::uint64_t saved_size(const ir::Model& model) {
     large_constants += tensor.byte_size() + kMostFraming;
   });
   return rest.ByteSizeLong() + large_constants;
+}
+
+std::vector<std::byte> encode_model(const ir::Model& model) {
+  const std::uint64_t size = saved_size(model);
+  if (size >= kLargestProto) fail_unsupported("a model of {} bytes needs external data, so save it to a file", size);
+  OutputBuffer buffer;
+  buffer.bytes.reserve(size);
+  write_single_file(model, buffer);
+  return std::move(buffer.bytes);
 }
 
 void save_model(const ir::Model& model, const fs::path& path, bool external_data) {

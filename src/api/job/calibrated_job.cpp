@@ -1,6 +1,7 @@
 #include "api/job/calibrated_job.h"
 
 #include <chrono>
+#include "api/activation_options.h"
 #include "api/job/assembly.h"
 #include "api/job/guard.h"
 #include "api/job/judge.h"
@@ -24,19 +25,6 @@ void lap(const char* what) {
   last = now;
 }
 
-std::function<Range(const calibrate::Statistics&)> range_selector(const Settings& settings, Scheme scheme) {
-  using calibrate::Statistics;
-  switch (settings.method) {
-    case Method::minmax: return [](const Statistics& each) { return each.bounds(); };
-    case Method::mse: return [scheme](const Statistics& each) { return least_error_range(each, scheme); };
-    case Method::entropy: return [scheme](const Statistics& each) { return entropy_range(each, scheme); };
-    case Method::percentile:
-      return [share = settings.percentile](const Statistics& each) { return percentile_range(each, share); };
-    case Method::automatic: break;
-  }
-  return {};
-}
-
 struct Trial {
   Recipe recipe;
   WeightNoise weight_noise;
@@ -58,7 +46,7 @@ class CalibratedJob {
     on_model(original_, [&] {
       base_.choices = initial_choices(source_, settings_);
       placement = place(base_.choices);
-      choose_activation_options(placement);
+      activation_options_ = activation_options(source_.model, placement, settings_, report_.warnings);
       if (settings_.effort != Effort::fast) equalizer.emplace(source_.model.graph(), placement, kept_values());
     });
     lap("start");
@@ -85,22 +73,6 @@ class CalibratedJob {
  private:
   qdq::Placement place(const qdq::Choices& choices) const {
     return qdq::place_quantizers(source_.model.graph(), settings_.integer_io, choices);
-  }
-
-  void choose_activation_options(const qdq::Placement& placement) {
-    // A fused op has one type on both sides, so the quantizers that the model has already decide.
-    const auto kept =
-        std::ranges::find_if(placement.groups, [](const qdq::ParamGroup& group) { return group.existing.has_value(); });
-    const Scheme scheme{kept != placement.groups.end() && kept->existing ? kept->existing->type : settings_.activations,
-                        settings_.symmetric};
-    if (scheme.type != settings_.activations) {
-      if (scheme.type == ElementType::int8 && (settings_.reduce_range || settings_.weights == ElementType::uint8))
-        fail_input("it has int8 activations already, which suit neither uint8 weights nor a reduced range");
-      report_.warnings.push_back(
-          text("Activations are {}, like those that the model had quantized already.", scheme.type));
-    }
-    activation_options_ = {scheme, settings_.reduce_range, range_selector(settings_, scheme),
-                           given_ranges(source_.model, placement, settings_, scheme)};
   }
 
   /// What is judged, and what the user gave a range, must keep its values.

@@ -1,0 +1,40 @@
+#include "api/activation_options.h"
+
+#include "api/job/node_rules.h"
+#include "calibrate/ranges.h"
+
+namespace qfuse {
+namespace {
+
+std::function<Range(const calibrate::Statistics&)> range_selector(const job::Settings& settings, Scheme scheme) {
+  using calibrate::Statistics;
+  switch (settings.method) {
+    case Method::minmax: return [](const Statistics& each) { return each.bounds(); };
+    case Method::mse: return [scheme](const Statistics& each) { return least_error_range(each, scheme); };
+    case Method::entropy: return [scheme](const Statistics& each) { return entropy_range(each, scheme); };
+    case Method::percentile:
+      return [share = settings.percentile](const Statistics& each) { return percentile_range(each, share); };
+    case Method::automatic: break;
+  }
+  return {};
+}
+
+}  // namespace
+
+calibrate::ActivationOptions activation_options(const ir::Model& model, const qdq::Placement& placement,
+                                                const job::Settings& settings, std::vector<std::string>& warnings) {
+  // A fused op has one type on both sides, so the quantizers that the model has already decide.
+  const auto kept =
+      std::ranges::find_if(placement.groups, [](const qdq::ParamGroup& group) { return group.existing.has_value(); });
+  const Scheme scheme{kept != placement.groups.end() && kept->existing ? kept->existing->type : settings.activations,
+                      settings.symmetric};
+  if (scheme.type != settings.activations) {
+    if (scheme.type == ElementType::int8 && (settings.reduce_range || settings.weights == ElementType::uint8))
+      fail_input("it has int8 activations already, which suit neither uint8 weights nor a reduced range");
+    warnings.push_back(text("Activations are {}, like those that the model had quantized already.", scheme.type));
+  }
+  return {scheme, settings.reduce_range, range_selector(settings, scheme),
+          job::given_ranges(model, placement, settings, scheme)};
+}
+
+}  // namespace qfuse

@@ -1,0 +1,101 @@
+#include "api/statistics_job.h"
+
+#include "api/activation_options.h"
+#include "api/job/node_rules.h"
+#include "api/model_access.h"
+#include "api/options.h"
+#include "api/plan_access.h"
+#include "api/statistics_access.h"
+
+namespace qfuse {
+namespace {
+
+using Contents = StatisticsAccess::Contents;
+
+/// Takes the subgraphs that no run showed off the integers.
+qdq::Placement place_observed(const ir::Graph& graph, const Contents& statistics, bool integer_io,
+                              qdq::Choices& choices) {
+  std::unordered_set<const ir::Graph*> unseen;
+  while (true) {
+    qdq::Placement placement = qdq::place_quantizers(graph, integer_io, choices);
+    const auto lacking = std::ranges::find_if(placement.groups, [&](const qdq::ParamGroup& group) {
+      return group.needs_calibration() && !statistics.tensors.contains(group.measured->name());
+    });
+    if (lacking == placement.groups.end()) return placement;
+    const ir::Value& value = *lacking->measured;
+    const std::size_t known = unseen.size();
+    if (!is_in_main_graph(value, graph)) {
+      if (value.producer()) unseen.insert(&value.producer()->graph());
+      for (const ir::Use& use : value.uses()) unseen.insert(&use.node->graph());
+    }
+    if (unseen.size() == known) {
+      fail_input("tensor \"{}\" is missing from {}. Collect them again, with this model and this version of qfuse",
+                 value.name(), statistics.name);
+    }
+    ir::for_each_node(graph, [&](const ir::Node& node) {
+      if (unseen.contains(&node.graph()))
+        choices[node.display_name()] = {Treatment::excluded, {}, "the statistics do not cover its subgraph", true};
+    });
+  }
+}
+
+void warn_of_statistics(const Contents& statistics, std::vector<std::string>& warnings) {
+  constexpr std::size_t kFewSamples = 8;
+  warnings.emplace_back(
+      "The error was not measured, and weights were rounded to nearest, since statistics hold no samples. Compare "
+      "the model with the float one before you use it.");
+  if (statistics.samples < kFewSamples && !statistics.tensors.empty())
+    warnings.push_back(text("The statistics are of only {} run{} of the model, so ranges may be too narrow.",
+                            statistics.samples, statistics.samples == 1 ? "" : "s"));
+  std::map<std::size_t, std::set<std::size_t>> shards_by_count;
+  for (const Contents::Part& part : statistics.parts) shards_by_count[part.shard.count].insert(part.shard.index);
+  for (const auto& [count, present] : shards_by_count) {
+    if (present.size() < count)
+      warnings.push_back(text("The statistics hold only {} of {} shards.", present.size(), count));
+  }
+  const auto tainted =
+      std::ranges::find_if(statistics.tensors, [](const auto& each) { return each.second.non_finite() > 0; });
+  if (tainted != statistics.tensors.end())
+    warnings.push_back(text("\"{}\" held NaN or infinity during calibration. Ranges leave those out.", tainted->first));
+}
+
+}  // namespace
+
+bool is_in_main_graph(const ir::Value& value, const ir::Graph& main) {
+  return value.producer() ? &value.producer()->graph() == &main : std::ranges::count(main.inputs(), &value) > 0;
+}
+
+void check(const Statistics& statistics, const Model& model, const job::Settings& settings) {
+  if (settings.mode != Mode::calibrated) fail_input("mode: statistics serve static mode only");
+  for (const auto& [name, is_set] : {std::pair{"min-sqnr", settings.min_sqnr.has_value()},
+                                     {"max-drop", settings.max_drop.has_value()},
+                                     {"min-integer", settings.min_integer != QuantizeOptions{}.min_integer},
+                                     {"max-growth", settings.max_growth.has_value()},
+                                     {"effort best", settings.effort == Effort::best}}) {
+    if (is_set) fail_input("{}: it needs data, and statistics hold no samples", name);
+  }
+  check(settings, true);
+  const Contents& contents = StatisticsAccess::contents(statistics);
+  if (contents.fingerprint != fingerprint_of(ModelAccess::ir(model)))
+    fail_input("{}: they are statistics of another model than {}", contents.name, ModelAccess::name(model));
+  if (contents.samples == 0 && !contents.parts.empty())
+    fail_input("{}: expected at least one sample, found none", contents.name);
+}
+
+job::Outcome statistics_job(const job::FloatModel& source, const Statistics& statistics,
+                            const job::Settings& settings) {
+  const Contents& contents = StatisticsAccess::contents(statistics);
+  const ir::Graph& graph = source.model.graph();
+  job::Outcome outcome;
+  outcome.report.samples = contents.samples;
+  warn_of_statistics(contents, outcome.report.warnings);
+  job::Recipe& recipe = outcome.recipe;
+  recipe.choices = job::initial_choices(source, settings);
+  const qdq::Placement placement = place_observed(graph, contents, settings.integer_io, recipe.choices);
+  recipe.activations =
+      calibrate::plan_activations(graph, placement, {contents.tensors},
+                                  activation_options(source.model, placement, settings, outcome.report.warnings));
+  return outcome;
+}
+
+}  // namespace qfuse
