@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "core/memory.h"
+#include "kernels/borrowed_threads.h"
 
 namespace qfuse::kernels {
 
@@ -27,6 +28,10 @@ void Context::parallel_for(std::int64_t count, std::int64_t item_cost,
   if (count == 0) return;
   const std::int64_t shares = std::min({std::int64_t{threads_}, count, count * item_cost / kCostPerThread});
   if (shares <= 1) return work(0, count);
+  if (const compute::ThreadPool* pool = BorrowedThreads::pool()) {
+    return (*pool)(static_cast<int>(shares),
+                   [&](int share) { work(count * share / shares, count * (share + 1) / shares); });
+  }
   // The team keeps its size, because OpenMP runtimes end and restart threads when it changes.
 #pragma omp parallel for num_threads(threads_) schedule(static, 1)
   for (std::int64_t share = 0; share < shares; ++share) work(count * share / shares, count * (share + 1) / shares);

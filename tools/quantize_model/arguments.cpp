@@ -4,6 +4,7 @@
 
 #include "common_options.h"
 #include "help.h"
+#include "statistics_command.h"
 
 namespace qfuse::cli {
 namespace {
@@ -60,9 +61,9 @@ constexpr Entry kMainJob{"", Command::quantize, add_main_job, R"(
   quantize-model resnet.onnx --data photos --preprocess imagenet -o int8.onnx
 
 Other commands, each with its own --help:
-  compare  measure what was lost      convert  rewrite a quantized model
-  run      save a model's outputs     inspect  say what is quantized, and how
-  bench    time a model
+  compare  measure what was lost      convert    rewrite a quantized model
+  run      save a model's outputs     inspect    say what is quantized, and how
+  bench    time a model               calibrate  save statistics for --stats
 )"};
 
 constexpr Entry kCommands[] = {{"compare", Command::compare, add_compare, R"(
@@ -77,6 +78,10 @@ constexpr Entry kCommands[] = {{"compare", Command::compare, add_compare, R"(
                                {"bench", Command::bench, add_bench, R"(
   quantize-model bench int8.onnx --data test.npz
   quantize-model bench int8.onnx --data test.npz --threads 1 --profile
+)"},
+                               {"calibrate", Command::calibrate, add_calibrate, R"(
+  quantize-model calibrate model.onnx --data calib.npz -o all.stats
+  quantize-model calibrate model.onnx --data samples --shard 0/4 -o 0.stats
 )"},
                                {"convert", Command::convert, add_convert, R"(
   quantize-model convert qdq.onnx -o fused.onnx --format qoperator

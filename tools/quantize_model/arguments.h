@@ -5,7 +5,7 @@
 
 namespace qfuse::cli {
 
-enum class Command { quantize, compare, run, bench, convert, inspect };
+enum class Command { quantize, calibrate, compare, run, bench, convert, inspect };
 
 struct Arguments {
   Command command = Command::quantize;
@@ -18,6 +18,7 @@ struct Arguments {
   Format format = Format::qdq;
   SaveOptions save;
   RunOptions run;
+  Shard shard;
   double seconds = 1;
   bool profile = false;
   bool json = false;

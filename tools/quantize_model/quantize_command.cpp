@@ -4,6 +4,7 @@
 
 #include "job_steps.h"
 #include "quantize_results.h"
+#include "statistics_command.h"
 
 namespace qfuse::cli {
 namespace {
@@ -11,6 +12,7 @@ namespace {
 void check_outputs(const Arguments& arguments) {
   const QuantizeArguments& own = arguments.quantize;
   std::vector<std::filesystem::path> taken{own.config, own.plan};
+  taken.insert(taken.end(), own.statistics.begin(), own.statistics.end());
   for (const std::filesystem::path& path : {arguments.output, own.plan_output, own.html}) {
     if (path.empty()) continue;
     check_output(arguments, path, taken);
@@ -28,6 +30,7 @@ QuantizeResult run_job(const Arguments& arguments, const Model& model) {
   options.nodes.insert(options.nodes.end(), own.options.nodes.begin(), own.options.nodes.end());
   options.run = arguments.run;
   options.progress = progress_for(arguments);
+  if (!own.statistics.empty()) return quantize(model, merged_statistics(own.statistics), options);
   if (arguments.data.empty()) return quantize(model, options);
   if (!options.max_drop && !arguments.data_options.labels.empty() && own.html.empty())
     throw InputError("--labels needs --max-drop or --html");

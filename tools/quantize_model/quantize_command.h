@@ -14,6 +14,7 @@ struct Arguments;
 struct QuantizeArguments {
   QuantizeOptions options;
   std::filesystem::path config;
+  std::vector<std::filesystem::path> statistics;
   std::filesystem::path plan;
   std::filesystem::path plan_output;
   std::filesystem::path html;

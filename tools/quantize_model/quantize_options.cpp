@@ -1,5 +1,6 @@
 // The main job's options.
 #include "common_options.h"
+#include "statistics_command.h"
 
 namespace qfuse::cli {
 namespace {
@@ -114,6 +115,7 @@ void add_quantize(CLI::App& app, Arguments& arguments) {
   add_model(app, "MODEL", arguments.model, "The float model");
   add_model_output(app, arguments);
   add_common(app, arguments);
+  add_stats(app, arguments.quantize);
   add_format(app, options.format);
   add_main_choices(app, options);
   app.add_option("--html", arguments.quantize.html, "Also write a page on the error of each layer")

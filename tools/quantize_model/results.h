@@ -10,6 +10,11 @@ struct RunOutcome {
   std::size_t samples;
 };
 
+struct CalibrateOutcome {
+  std::string path;
+  std::size_t samples;
+};
+
 struct InspectOutcome {
   std::string path;
   ModelDescription description;
@@ -25,10 +30,12 @@ struct BenchOutcome {
 };
 
 std::string as_text(const RunOutcome& outcome);
+std::string as_text(const CalibrateOutcome& outcome);
 std::string as_text(const BenchOutcome& outcome);
 std::string as_text(const InspectOutcome& outcome);
 
 std::string as_json(const RunOutcome& outcome);
+std::string as_json(const CalibrateOutcome& outcome);
 std::string as_json(const BenchOutcome& outcome);
 std::string as_json(const InspectOutcome& outcome);
 

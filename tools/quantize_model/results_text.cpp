@@ -9,6 +9,10 @@ std::string as_text(const RunOutcome& outcome) {
   return fmt::format("Wrote the outputs of {} to {}\n", counted(outcome.samples, "sample"), outcome.path);
 }
 
+std::string as_text(const CalibrateOutcome& outcome) {
+  return fmt::format("Wrote the statistics of {} to {}\n", counted(outcome.samples, "sample"), outcome.path);
+}
+
 std::string as_text(const InspectOutcome& outcome) {
   const ModelDescription& found = outcome.description;
   std::string text = fmt::format("{}: {}\n", outcome.path, fmt::join(found.forms, ", "));
