@@ -24,11 +24,16 @@ function(qfuse_export_only target headers patterns)
   set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS "${script}")
 endfunction()
 
-function(qfuse_shared_library target module file export_name)
-  add_library(${target} SHARED $<TARGET_OBJECTS:qfuse_${module}>)
-  target_link_libraries(${target} PRIVATE qfuse_${module})
+# It holds all of `modules`, and of the modules below them what those call.
+function(qfuse_shared_library target modules file export_name)
+  add_library(${target} SHARED)
+  foreach(module IN LISTS modules)
+    target_sources(${target} PRIVATE $<TARGET_OBJECTS:qfuse_${module}>)
+    target_link_libraries(${target} PRIVATE qfuse_${module})
+  endforeach()
+  set_property(TARGET ${target} PROPERTY INTERFACE_LINK_LIBRARIES "") # without the downloaded C++ runtime
   target_include_directories(${target} INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-  target_compile_features(${target} INTERFACE $<$<COMPILE_LANGUAGE:CXX>:cxx_std_20>)
+  target_compile_features(${target} INTERFACE cxx_std_20)
   set_target_properties(
     ${target} PROPERTIES OUTPUT_NAME ${file} EXPORT_NAME ${export_name} LINKER_LANGUAGE CXX
                          LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib" VERSION ${PROJECT_VERSION}
@@ -41,7 +46,7 @@ endfunction()
 set(headers_folder "${PROJECT_SOURCE_DIR}/include/qfuse")
 file(GLOB headers CONFIGURE_DEPENDS "${headers_folder}/*.h")
 list(FILTER headers EXCLUDE REGEX "/(kernels|c_api)\\.h$")
-qfuse_shared_library(qfuse_shared api qfuse qfuse)
+qfuse_shared_library(qfuse_shared "api;io;compare;core" qfuse qfuse)
 qfuse_export_only(qfuse_shared "${headers}" "qfuse_*")
 qfuse_shared_library(qfuse_kernels_shared kernels qfuse-kernels kernels)
 qfuse_export_only(qfuse_kernels_shared "${headers_folder}/error.h" "_ZN5qfuse7compute*")

@@ -100,6 +100,18 @@ def test_all_that_the_program_and_the_c_header_need_is_exported(prefix, librarie
     assert (needed | declared) - exported == set()
 
 
+def test_a_project_without_cxx_finds_the_package(prefix, tmp_path):
+    shutil.copy(ROOT / "examples/c_program/quantize.c", tmp_path)
+    (tmp_path / "CMakeLists.txt").write_text("""cmake_minimum_required(VERSION 3.21)
+        project(app C)
+        find_package(qfuse REQUIRED)
+        add_executable(app quantize.c)
+        target_link_libraries(app qfuse::qfuse)""")
+    run("cmake", "-S", tmp_path, "-B", tmp_path / "built", f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", "--build", tmp_path / "built")
+    assert "libqfuse.so" in run("ldd", tmp_path / "built/app")
+
+
 def test_the_c_program(examples, folder):
     printed = run(examples / "c-program", "model.onnx", "calib.npz", "test.npz", "int8.onnx", cwd=folder)
     assert float(re.search(r"test: logits keeps (\S+) dB", printed)[1]) > 20
