@@ -43,7 +43,7 @@ T* required(T* pointer, const char* name) {
 
 /// For a function that makes one handle, which `make` returns by value.
 template <class Handle, class Make>
-qfuse_status create(Handle** result, Make make) noexcept {
+qfuse_status create(Handle** result, Make make) {
   return guarded([&] {
     *required(result, "the result") = nullptr;
     *result = new Handle(make());
