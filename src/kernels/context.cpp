@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "kernels/arena.h"
+#include "kernels/borrowed_threads.h"
 #include "kernels/team.h"
 
 namespace qfuse::kernels {
@@ -26,6 +27,10 @@ void Context::parallel_for(std::int64_t count, std::int64_t item_cost,
   if (count == 0) return;
   const std::int64_t shares = std::min({std::int64_t{threads_}, count, count * item_cost / kCostPerThread});
   if (shares <= 1) return work(0, count);
+  if (const compute::ThreadPool* pool = BorrowedThreads::pool()) {
+    return (*pool)(static_cast<int>(shares),
+                   [&](int share) { work(count * share / shares, count * (share + 1) / shares); });
+  }
   const std::int64_t each =
       std::clamp<std::int64_t>(count * item_cost / shares / kCostPerPiece, 1, std::min(kMostPieces, count / shares));
   const std::int64_t pieces = shares * each;
