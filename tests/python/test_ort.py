@@ -33,6 +33,7 @@ quantizer = MatMulNBitsQuantizer("mlp.onnx", block_size=32, is_symmetric=True)
 quantizer.process()
 quantizer.model.save_model_to_file("out.onnx", False)
 """
+EIGHT_BIT = FOUR_BIT.replace("block_size=32, is_symmetric=True", "bits=8")
 
 
 class Reader:
@@ -48,7 +49,7 @@ def weights(path="out.onnx"):
     return {array.size: array for array in arrays if array.ndim == 2}
 
 
-@pytest.mark.parametrize("script", [STATIC, DYNAMIC, FOUR_BIT], ids=["static", "dynamic", "4-bit"])
+@pytest.mark.parametrize("script", [STATIC, DYNAMIC, FOUR_BIT, EIGHT_BIT], ids=["static", "dynamic", "4-bit", "8-bit"])
 def test_a_script_is_as_accurate_with_the_import_changed(folder, samples, sqnr, script):
     images = np.load("test.npz")["image"].reshape(-1, 1, 28, 28)
     model, batch = ("model.onnx", images) if script is STATIC else ("mlp.onnx", np.concatenate(samples))

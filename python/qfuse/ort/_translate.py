@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterable, Mapping
 from enum import Enum
@@ -107,9 +108,9 @@ def graph_of(source: qfuse.ModelLike) -> onnx.ModelProto:
 
     if isinstance(source, onnx.ModelProto):
         return source
-    if isinstance(source, qfuse.Model | bytes):
-        return qfuse.Model(source).to_onnx()
-    return onnx.load(source, load_external_data=False)
+    if isinstance(source, str | os.PathLike):
+        return onnx.load(source, load_external_data=False)
+    return qfuse.Model(source).to_onnx()
 
 
 def selection(

@@ -29,6 +29,7 @@ __all__ = [
 
 _DEFAULT_BLOCK_SIZE = 32
 _WRITTEN_ACCURACY_LEVEL = 4
+_LARGEST_PROTO = 2**31 - 1
 
 
 @dataclass
@@ -150,15 +151,18 @@ class MatMulNBitsQuantizer:
         """Replaces `model` with the quantized one."""
         arguments = {name: value for name, value in self._arguments.items() if value is not None}
         data = arguments.pop("calibration_data_reader", None)
-        accuracy_level = arguments.pop("accuracy_level", _WRITTEN_ACCURACY_LEVEL)
+        accuracy_level = arguments.pop("accuracy_level", None)
         options = _take_options(arguments)
         if dict(arguments.pop("quant_axes", ())).items() - {("MatMul", 0), ("Gather", 1)}:
             warn("quant_axes is not implemented: blocks run along a MatMul's inputs and a table's rows")
         for name, value in arguments.items():
             if value:
                 warn(f"{name}={value!r} is not implemented, and has no effect")
-        self.model = _ModelHolder(_translate.quantize_leniently(self.model._current(), data, options).model)
-        if accuracy_level != _WRITTEN_ACCURACY_LEVEL:
+        result = _translate.quantize_leniently(self.model._current(), data, options)
+        self.model = _ModelHolder(result.model)
+        if accuracy_level is None and options["weights"] != "int4" and result.report.quantized_bytes < _LARGEST_PROTO:
+            accuracy_level = 0  # beside 8-bit weights, rounding the input would double the error
+        if accuracy_level not in (None, _WRITTEN_ACCURACY_LEVEL):
             _set_accuracy_level(self.model.model.graph, accuracy_level)
 
 
