@@ -37,6 +37,7 @@ def run(*words: str | Path, cwd: Path = ROOT) -> str:
     environment = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "LD_LIBRARY_PATH")}
     # With the developer's settings, the build shares ./dev's downloads and what ccache has kept.
     environment["SKBUILD_CMAKE_DEFINE"] = "QFUSE_WERROR=ON;QFUSE_TESTS=ON;QFUSE_BENCHMARKS=ON"
+    environment.setdefault("CXX", "c++")
     return subprocess.run(words, cwd=cwd, env=environment, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
