@@ -3,7 +3,6 @@
 #include <numeric>
 
 #include "calibrate/ranges.h"
-#include "calibrate/tune.h"
 #include "qdq/relevance.h"
 
 namespace qfuse::calibrate {
@@ -31,20 +30,19 @@ Stakes stakes_of(const ir::Value& value, const Observations& observations) {
   const Statistics& statistics = observations.statistics.at(value.name());
   const Sensitivity* sensitivity = sensitivity_of(value, observations);
   // A gradient holds for small errors only. A transformer's greatest values have almost none, and yet must not be cut.
-  const double least_weight = qdq::is_score_logit(value) ? 0 : tune("WFLOOR", 0.05);
+  const double least_weight = qdq::is_score_logit(value) ? 0 : 0.05;
   return {sensitivity ? sensitivity->weighted_bins(statistics, least_weight) : relative_bins(statistics),
           relevant_range(value, observations)};
 }
 
 Range automatic_range(const ir::Value& value, bool near_output, const Observations& observations, Scheme scheme) {
   Stakes stakes = stakes_of(value, observations);
-  if (tune("WEIGHTED", 1) == 0) stakes.bins = relative_bins(observations.statistics.at(value.name()));
   // The rare high values are what a detector is for. Only gradients can show that the low ones do not matter.
   stakes.keep_top = near_output;
   stakes.keep_bottom = near_output && !sensitivity_of(value, observations);
   Range range = least_damage_range(observations.statistics.at(value.name()), scheme, stakes);
   // The samples may hold nothing of what it looks for. A score of 0.95 must still be possible.
-  if (qdq::is_score_logit(value)) range.max = std::max(range.max, (float)tune("LOGIT", 3));
+  if (qdq::is_score_logit(value)) range.max = std::max(range.max, 3.0F);
   return range;
 }
 

@@ -2,8 +2,6 @@
 
 #include <numeric>
 
-#include "calibrate/tune.h"
-
 namespace qfuse::calibrate {
 namespace {
 
@@ -157,7 +155,7 @@ Range least_damage_range(const Statistics& statistics, Scheme scheme, const Stak
   std::fill(bins.begin() + whole.end, bins.end(), 0);
   const Window kept{stakes.keep_bottom ? whole.begin : kZeroEdge, stakes.keep_top ? whole.end : kZeroEdge};
   // Rounding errors average out in the next layer. Clipping errors all point one way, and come in patches.
-  static const double kClippingWeight = tune("ACLIP", 4);
+  constexpr double kClippingWeight = 4;
   const Range range = range_of(statistics, least_error_window(bins, whole, kept, scheme, kClippingWeight));
   return {std::max(range.min, relevant.min), std::min(range.max, relevant.max)};
 }

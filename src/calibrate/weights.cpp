@@ -1,7 +1,6 @@
 #include "calibrate/weights.h"
 
 #include "calibrate/block_scales.h"
-#include "calibrate/tune.h"
 #include "core/convert.h"
 #include "core/element_type.h"
 #include "core/pair_rule.h"
@@ -73,8 +72,8 @@ float clipping_scale(const Channel& channel, float least, float safe) {
   });
   // The error is a quadratic between neighbouring limits, so going down them finds its minimum.
   std::ranges::sort(limits, std::greater(), &Limit::scale);
-  static const double gamma = tune("WCLIP", 1);
-  double pull = 0, stiffness = total / 12 / gamma, best = safe;
+
+  double pull = 0, stiffness = total / 12, best = safe;
   for (const Limit& limit : limits) {
     if (pull >= limit.scale * stiffness && pull > 0) break;
     pull += limit.cost * limit.scale;
@@ -150,7 +149,7 @@ QuantParams weight_grid(const qdq::Product& product, const Filters& filters, Wei
   }
 
   QuantParams params{.type = scheme.type, .axis = count > 1 ? static_cast<std::int64_t>(product.layout.axis) : 0};
-  const bool paired = scheme.type == ElementType::int8 && tune("PAIRS", 1) > 0;
+  const bool paired = scheme.type == ElementType::int8;
   for (std::size_t i = 0; i < count; ++i) {
     Channel channel{filters.rows().values<float>().subspan(i * length, length),
                     {},

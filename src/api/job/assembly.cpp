@@ -111,12 +111,15 @@ void Assembly::insert_lstms() {
 void Assembly::insert_weights(qdq::WeightPlan& weights) {
   qdq::WeightInserter inserter(model);
   for (const auto& [name, plan] : heads_) weights.insert_or_assign(name, plan);
-  for (const qdq::Product& product : std::exchange(products_, {})) {
+  const std::vector<qdq::Product> products = std::exchange(products_, {});
+  for (const qdq::Product& product : products) {
     const std::string name = product.name(), op = product.node->op();
     const calibrate::WeightScheme scheme = settings_.scheme_for(product, recipe_.choices);
     auto plan = weights.find(name);
-    if (plan == weights.end() || !fits(plan->second, product, scheme))
+    if (plan == weights.end() || !fits(plan->second, product, scheme)) {
       plan = weights.insert_or_assign(name, round_to_nearest(context_, product, scheme)).first;
+      if (settings_.progress) settings_.progress("Rounding weights", &product - products.data() + 1, products.size());
+    }
     release_pages(product.weight());
     if (!inserter.insert(product, plan->second))
       float_nodes.push_back({name, op, "it has no dynamic form, so only its weights are quantized"});

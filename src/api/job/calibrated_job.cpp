@@ -1,6 +1,5 @@
 #include "api/job/calibrated_job.h"
 
-#include <chrono>
 #include "api/activation_options.h"
 #include "api/job/assembly.h"
 #include "api/job/guard.h"
@@ -12,18 +11,11 @@
 #include "calibrate/equalize/equalize.h"
 #include "calibrate/fit/fit.h"
 #include "calibrate/ranges.h"
-#include "calibrate/tune.h"
 
 namespace qfuse::job {
 namespace {
 
 constexpr std::size_t kSpoolMemory = std::size_t{96} << 20;
-void lap(const char* what) {
-  static auto last = std::chrono::steady_clock::now();
-  auto now = std::chrono::steady_clock::now();
-  if (tune("DEBUG", 0)) std::fprintf(stderr, "  %s %.2f s\n", what, std::chrono::duration<double>(now - last).count());
-  last = now;
-}
 
 /// Or the MatMul that applies its weights, whatever masks and casts lie between.
 bool is_attention(const ir::Node& node) {
@@ -63,21 +55,16 @@ class CalibratedJob {
       activation_options_ = activation_options(source_.model, placement, settings_, report_.warnings);
       if (settings_.effort != Effort::fast) equalizer.emplace(source_.model.graph(), placement, kept_values());
     });
-    lap("start");
     survey_.read(data, placement, equalizer ? equalizer->watches() : std::vector<calibrate::Watch>{});
-    lap("read");
     Trial chosen;
     on_model(original_, [&] {
       exclude_unreached();
       // The reference comes first: equalizing may lower the ceiling of a Clip.
       judge_.emplace(source_.model, original_, survey_.parts(), survey_.samples(), fitted_checks(), spool_, settings_);
-      lap("judge");
       if (equalizer) {
         equalize(*equalizer, placement);
         record_targets();
-        lap("record");
         take_cheap_remedies();
-        lap("cheap");
       }
       chosen = guard(attempt(base_.choices));
     });
@@ -127,21 +114,18 @@ class CalibratedJob {
   /// `placement` is the one that the equalizer was made for, and is spent afterwards.
   void equalize(const calibrate::Equalizer& equalizer, const qdq::Placement& placement) {
     survey_.weigh(placement, [&](const ir::Value& value) { return equalizer.trailing_axes_of(value); });
-    lap("weigh");
-    if (tune("EQUALIZE", 1) == 0) return;
+
     base_.equalization = equalizer.choose(
         survey_.observations().sensitivities,
         {.scheme_of = [&](const qdq::Product& product) { return settings_.scheme_for(product, base_.choices); },
          .comfortable = damage_at(comfortable_db()),
-         .tolerable = damage_at(settings_.bar_db() + tune("TOLERABLE", 4)),
-         .may_add_nodes = !settings_.integer_io && tune("NODES", 1) > 0});
-    lap("balance");
+         .tolerable = damage_at(settings_.bar_db() + 2 * Settings::kSpareDb),
+         .may_add_nodes = !settings_.integer_io});
     if (base_.equalization.empty()) return;
     std::set<std::string> changed;
     apply_equalization(source_, base_, &changed);
     survey_.forget(changed);
     weigh();
-    lap("weigh");
   }
 
   void record_targets() {
@@ -149,7 +133,7 @@ class CalibratedJob {
     const ir::Model model = survey_.as_run(source_.model);
     std::vector<qdq::Product> products = qdq::find_products(model.graph());
     std::erase_if(products, [&](const qdq::Product& product) {
-      return &product.node->graph() != &model.graph() || source_.is_tied_head(product) || tune("FIT", 1) == 0 ||
+      return &product.node->graph() != &model.graph() || source_.is_tied_head(product) ||
              qdq::choice_for(base_.choices, product.name()).treatment == Treatment::excluded;
     });
     const bool thorough = settings_.effort == Effort::best;
@@ -171,9 +155,6 @@ class CalibratedJob {
     const Remedies remedies =
         find_remedies({settings_, placement, recipe, survey_.observations(), {}, has_attention_}, true);
     const std::size_t count = count_worthwhile(remedies, comfortable_db());
-    if (tune("DEBUG", 0))
-      std::fprintf(stderr, "estimated %.1f dB, cheap %zu of %zu\n", -10 * std::log10(remedies.damage), count,
-                   remedies.steps.size());
     for (const Remedy& remedy : std::span(remedies.steps).first(count)) remedy.apply(base_.choices);
     list_relaxed(remedies, count, {}, report_.relaxed_nodes);
   }
@@ -195,10 +176,8 @@ class CalibratedJob {
         trial.weight_noise.emplace(name, std::move(fitted.noise));
       }
     }
-    lap("fit");
     assembly.insert_weights(trial.recipe.weights);
     trial.verdict = (*judge_)(assembly.model);
-    lap("measure");
     return trial;
   }
 
@@ -211,15 +190,12 @@ class CalibratedJob {
 
   Trial guard(Trial first) {
     const double margin = margin_of(first.verdict);
-    if (margin >= 0 || tune("GUARD", 1) == 0) return first;
+    if (margin >= 0) return first;
     if (!fit_ && !settings_.min_sqnr && !settings_.max_drop) return first;  // fast effort is one pass
     if (!fit_) weigh();
     const qdq::Placement placement = place(base_.choices);
     const Remedies remedies = find_remedies(
         {settings_, placement, first.recipe, survey_.observations(), first.weight_noise, has_attention_}, false);
-    if (tune("DEBUG", 0))
-      std::fprintf(stderr, "estimated %.1f dB, measured %.1f\n", -10 * std::log10(remedies.damage),
-                   first.verdict.margin_db + 20);
     std::map<std::size_t, Trial> trials;
     trials.emplace(0, std::move(first));
     const std::size_t count =
@@ -253,6 +229,12 @@ class CalibratedJob {
     report_.integer_share = verdict.integer_share;
     report_.speedup = judge_->float_milliseconds() / verdict.milliseconds;
     std::ranges::copy(survey_.warnings(), std::back_inserter(report_.warnings));
+    for (const std::string& output : verdict.doubtful_outputs) {
+      report_.warnings.push_back(
+          text("A few samples hold most of the error in output \"{}\", so other data may keep several dB less. "
+               "Check it on more, with compare.",
+               output));
+    }
     warn_of_measurements(report_, settings_, judge_->float_milliseconds());
     return {std::move(trial.recipe), std::move(report_)};
   }

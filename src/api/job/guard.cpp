@@ -1,7 +1,5 @@
 #include "api/job/guard.h"
 
-#include "calibrate/tune.h"
-
 namespace qfuse::job {
 namespace {
 
@@ -22,8 +20,8 @@ double bounded(double margin) { return std::clamp(margin, -200.0, 200.0); }
 }  // namespace
 
 std::size_t count_worthwhile(const Remedies& remedies, double comfortable_db) {
-  // A percent of the time must buy this much. What adds bytes has a budget of its own.
-  static const double kDbPerEffort = tune("WORTH", 10), kMostEffort = tune("MOSTEFFORT", 0.04);
+  // A percent of the time must buy 0.1 dB, and four percent is the most. What adds bytes has a budget of its own.
+  constexpr double kDbPerTime = 10, kMostTime = 0.04, kDbPerSize = 4;
   const std::vector<double> gains = estimated_gains(remedies);
   const double wanted = 10 * std::log10(remedies.damage) + comfortable_db;
   double effort = 0;
@@ -31,8 +29,8 @@ std::size_t count_worthwhile(const Remedies& remedies, double comfortable_db) {
   for (; count < remedies.steps.size() && gains[count] < wanted; ++count) {
     const Remedy& step = remedies.steps[count];
     effort += step.bytes > 0 ? 0 : step.effort;
-    if (effort > kMostEffort ||
-        gains[count + 1] - gains[count] < (step.bytes > 0 ? tune("WORTHBYTES", 4) : kDbPerEffort) * step.effort)
+    if (effort > kMostTime ||
+        gains[count + 1] - gains[count] < (step.bytes > 0 ? kDbPerSize : kDbPerTime) * step.effort)
       break;
   }
   return count;
@@ -63,9 +61,6 @@ std::size_t search_remedies(const Remedies& remedies, double margin, int most_tr
                                   ? holding - 1
                                   : std::clamp(enough, failing + leeway, holding - leeway);
     margins[count] = bounded(measure(count));
-    if (tune("DEBUG", 0))
-      std::fprintf(stderr, "guard: %zu of %zu: estimated gain %.1f margin %.1f (from %.1f)\n", count, gains.size() - 1,
-                   gains[count], margins[count], margin);
     (margins[count] >= kSpare ? holding : failing) = count;
     if (holding == count && margins[count] < kSpare + kCloseEnough) break;
   }

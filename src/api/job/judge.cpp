@@ -13,8 +13,10 @@ namespace {
 /// classifier that keeps 14 dB there loses about a point.
 constexpr double kCentringDb = 6;
 
-/// The guard's spare allows for this much.
-constexpr double kUsualUncertaintyDb = 1;
+/// The guard's spare allows for this much uncertainty. More means that the errors have a heavy tail, which a standard
+/// error understates, so it counts twice.
+constexpr double kUsualUncertaintyDb = 1.5;
+constexpr double kNotableDoubtDb = 2;
 
 /// Lowers `least` to this run's time.
 std::vector<Tensor> timed_run(runtime::Executor& executor, const std::vector<Tensor>& inputs, double& least) {
@@ -42,6 +44,7 @@ void keep_worse(Verdict& verdict, const Verdict& other) {
   for (std::size_t i = 0; i < verdict.parts.size(); ++i) {
     if (is_worse(other.parts[i], verdict.parts[i])) verdict.parts[i] = other.parts[i];
   }
+  verdict.doubtful_outputs.insert(other.doubtful_outputs.begin(), other.doubtful_outputs.end());
   verdict.margin_db = std::min(verdict.margin_db, other.margin_db);
   verdict.milliseconds = std::min(verdict.milliseconds, other.milliseconds);
 }
@@ -122,9 +125,10 @@ Verdict Judge::measure(runtime::Executor& executor, const ir::Graph& graph, std:
     const metrics::PartError& error = part_errors[i];
     const double bar = settings_.bar_db() - (parts_[i].view == metrics::Part::View::centred ? kCentringDb : 0);
     verdict.parts.push_back({parts_[i].output, parts_[i].description, error.sqnr_db(), bar, error.divergence()});
+    const double doubt = 2 * std::max(error.uncertainty_db() - kUsualUncertaintyDb, 0.0);
+    if (doubt > kNotableDoubtDb && error.sqnr_db() - 2 * doubt < bar) verdict.doubtful_outputs.insert(parts_[i].output);
     // std::min passes over a NaN in this place.
-    verdict.margin_db = std::min(verdict.margin_db,
-                                 error.sqnr_db() - std::max(error.uncertainty_db() - kUsualUncertaintyDb, 0.0) - bar);
+    verdict.margin_db = std::min(verdict.margin_db, error.sqnr_db() - doubt - bar);
   }
   verdict.integer_share =
       static_cast<double>(work.integer) / static_cast<double>(std::max<std::int64_t>(work.integer + work.floating, 1));

@@ -13,6 +13,7 @@ struct Verdict {
   std::vector<JudgedPart> parts;
   /// By how much the worst part is above its bar, less any unusual uncertainty.
   double margin_db = INFINITY;
+  std::set<std::string> doubtful_outputs;  // near their bar, and with most of their error in a few samples
   std::optional<double> drop;
   double integer_share = 0;
   double milliseconds = 0;  // the least of a run

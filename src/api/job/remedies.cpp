@@ -3,7 +3,6 @@
 #include <numeric>
 
 #include "api/job/ladder.h"
-#include "calibrate/tune.h"
 #include "core/strided.h"
 #include "qdq/op_table.h"
 
@@ -18,6 +17,9 @@ constexpr double kAddedTime[] = {0, 0.01, 0.15, 1.5, 3};
 
 /// An op without a weight, against the mean product.
 constexpr double kPlainOpTime = 0.2;
+
+/// A transformer's activations vary more than a hundred samples show, which only a fixed range suffers from.
+constexpr double kRiskOfFixedRange = 4;
 
 class Doctor {
  public:
@@ -172,8 +174,7 @@ class Doctor {
 
     if (sensitivity && facts_.settings.allows_dynamic() && std::ranges::all_of(nodes, may_be_dynamic) &&
         (!cheap_only_ || (facts_.has_attention && !placement().integer_nodes.contains(value.producer())))) {
-      // Text varies more than a hundred samples show, which only a fixed range suffers from.
-      if (facts_.has_attention && current == Treatment::integer) damage *= tune("RISK", 4);
+      if (facts_.has_attention && current == Treatment::integer) damage *= kRiskOfFixedRange;
       for (const Treatment next : {Treatment::dynamic, Treatment::per_token}) {
         const double left =
             next == Treatment::dynamic ? sensitivity->dynamic_damage() : sensitivity->per_token_damage();
@@ -185,15 +186,6 @@ class Doctor {
 
   void add_group(const qdq::ParamGroup& group, const ir::Values& members) {
     const QuantParams& params = facts_.recipe.activations.at(group.measured->name());
-    if (tune("DEBUG", 0) > 1) {
-      auto st = facts_.observations.statistics.find(group.measured->name());
-      Range b = st == facts_.observations.statistics.end() ? Range{} : st->second.bounds();
-      std::fprintf(stderr, "A %.1f %s %s [%.3g %.3g] of [%.3g %.3g]\n",
-                   -10 * std::log10(calibrate::damage_of(group, params, facts_.observations)),
-                   group.measured->producer() ? group.measured->producer()->op().c_str() : "",
-                   group.measured->name().c_str(), -params.zero_point() * params.scale(),
-                   (255 - params.zero_point()) * params.scale(), b.min, b.max);
-    }
     add_graded(calibrate::damage_of(group, params, facts_.observations), *group.measured, holders_of(members),
                Treatment::integer);
   }
@@ -233,8 +225,10 @@ class Doctor {
                               weights = output->channels();
     const double damage =
         noise.size() == weights.size() ? std::transform_reduce(noise.begin(), noise.end(), weights.begin(), 0.0) : 0;
-    if (tune("DEBUG", 0) > 1) std::fprintf(stderr, "W %.1f %s\n", -10 * std::log10(damage), product.name().c_str());
-    if (!is_narrow(product)) return add_harm(damage, {product.node}, Treatment::excluded);
+    // A shared weight would then be stored twice.
+    if (!is_narrow(product))
+      return add_harm(damage, product.shares_weight() ? std::vector<const ir::Node*>{} : std::vector{product.node},
+                      Treatment::excluded);
     if (!std::isfinite(damage)) return;
     result_.damage += damage;
     if (choice_of(*product.node).pinned) return;

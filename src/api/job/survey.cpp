@@ -5,7 +5,6 @@
 #include "api/samples.h"
 #include "api/steps.h"
 #include "calibrate/gradient/backward.h"
-#include "calibrate/tune.h"
 #include "core/convert.h"
 #include "core/element_type.h"
 #include "core/sequence.h"
@@ -191,7 +190,7 @@ void Survey::weigh(const qdq::Placement& placement,
   const ir::Model model = as_run(source_.model);
   calibrate::Backward backward(model, std::move(seeds), std::move(watches), engine());
 
-  const double effort = settings_.effort == Effort::best ? 4 : tune("GRADS", 1);
+  const double effort = settings_.effort == Effort::best ? 4 : 1;
   const auto samples = samples_.most_telling(static_cast<std::size_t>(effort * std::clamp(runs_for(2e10), 4.0, 32.0)));
   for (std::size_t done = 0; done < samples.size(); ++done) {
     backward.run(get_all(samples[done]));

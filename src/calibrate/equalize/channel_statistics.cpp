@@ -1,6 +1,5 @@
 #include "calibrate/equalize/channel_statistics.h"
 
-#include "calibrate/tune.h"
 #include "core/shape.h"
 
 namespace qfuse::calibrate {
@@ -57,12 +56,11 @@ std::vector<Range> ChannelStatistics::expected_ranges() const {
   // A channel that one half of the samples takes twice as far as the other is a surprise. Where they are common, as
   // after a transformer's Gelu, any channel may be the next.
   const auto usual_surprise = [&](float Range::* end, float sign) {
-    static const float ratio = tune("SURPRISE", 2);
     std::vector<float> surprises;
     for (const Channel& channel : channels_) {
       const float even = std::max(sign * channel.halves[0].*end, 0.0F),
                   odd = std::max(sign * channel.halves[1].*end, 0.0F);
-      surprises.push_back(std::max(even, odd) > ratio * std::min(even, odd) && samples_ > 1 ? std::max(even, odd) : 0);
+      surprises.push_back(std::max(even, odd) > 2 * std::min(even, odd) && samples_ > 1 ? std::max(even, odd) : 0);
     }
     const auto usual = surprises.begin() + std::ssize(surprises) / 100;
     std::ranges::nth_element(surprises, usual, std::greater());

@@ -1,9 +1,6 @@
 #include "calibrate/equalize/equalize.h"
 
-#include <numeric>
-
 #include "calibrate/equalize/terms.h"
-#include "calibrate/tune.h"
 #include "core/disjoint_sets.h"
 
 namespace qfuse::calibrate {
@@ -28,27 +25,29 @@ void add_damage(std::map<std::size_t, Region>& regions, DisjointSets& sets, cons
 /// Gives new nodes first to the regions that gain most for them.
 void choose_regions(std::map<std::size_t, Region>& regions, const Balance& folded, const Balance& with_nodes,
                     const Equalizer::Options& options) {
+  // A region is left alone unless its damage falls to these shares.
+  constexpr double kFoldedShare = 0.9, kWithNodesShare = 0.7;
+  // Each new node must take away this share of the model's damage.
+  constexpr double kLeastGain = 0.003, kLeastComfortGain = 0.02;
   std::vector<Region*> order;
   double damage = 0;
   for (auto& [first, region] : regions) {
-    if (region.folded < tune("EQMIN", 0.9) * region.untouched) region.chosen = &folded;
-    if (region.new_nodes > 0 && region.with_nodes < 0.7 * region.folded) order.push_back(&region);
+    if (region.folded < kFoldedShare * region.untouched) region.chosen = &folded;
+    if (region.new_nodes > 0 && region.with_nodes < kWithNodesShare * region.folded) order.push_back(&region);
     damage += region.chosen ? region.folded : region.untouched;
   }
-  if (tune("DEBUG", 0)) std::fprintf(stderr, "equalize: folded %.1f dB\n", -10 * std::log10(damage));
   const auto gain = [](const Region* region) { return region->folded - region->with_nodes; };
   std::ranges::stable_sort(order, std::greater(),
                            [&](const Region* region) { return gain(region) / region->new_nodes; });
   for (Region* region : order) {
     const double share = gain(region) / damage / region->new_nodes;
-    const bool needed = damage > options.tolerable ? share > tune("EQSHARE", 0.003)
-                                                   : damage > options.comfortable && !region->splits_integers &&
-                                                         share > tune("EQSHARE2", 0.02);
+    const bool needed = damage > options.tolerable
+                            ? share > kLeastGain
+                            : damage > options.comfortable && !region->splits_integers && share > kLeastComfortGain;
     if (!needed && gain(region) < damage / 2) continue;
     region->chosen = &with_nodes;
     damage -= gain(region);
   }
-  if (tune("DEBUG", 0)) std::fprintf(stderr, "equalize: with nodes %.1f dB\n", -10 * std::log10(damage));
 }
 
 }  // namespace
@@ -102,9 +101,6 @@ std::vector<ScaledValue> Equalizer::choose(const std::map<std::string, Sensitivi
     region.new_nodes += mapped.needs_new_node ? 1 : 0;
     region.splits_integers |= mapped.splits_integers;
   }
-  if (tune("DEBUG", 0))
-    std::fprintf(stderr, "equalize: untouched %.1f dB\n",
-                 -10 * std::log10(std::reduce(untouched.damage.begin(), untouched.damage.end())));
   choose_regions(regions, folded, with_nodes, options);
 
   std::vector<ScaledValue> result;

@@ -1,7 +1,6 @@
 #include "calibrate/equalize/norms.h"
 
 #include "calibrate/equalize/channel_map.h"
-#include "calibrate/tune.h"
 #include "core/convert.h"
 
 namespace qfuse::calibrate {
@@ -42,7 +41,7 @@ std::vector<float> reach_of(const MappedValue& mapped, const ChannelMap& map, ir
 }  // namespace
 
 std::vector<ScaledValue> equalize_after_norms(const ir::Graph& graph, const qdq::Placement& placement) {
-  constexpr float kLeastOutlier = 2;
+  constexpr float kLeastOutlier = 2, kStrength = 0.75F;
   const ChannelMap map = map_channels(graph, placement, {});
   std::unordered_set<const ir::Node*> dynamic;
   for (const qdq::Product& product : placement.products) {
@@ -59,8 +58,7 @@ std::vector<ScaledValue> equalize_after_norms(const ir::Graph& graph, const qdq:
     std::ranges::sort(sorted);
     const float median = sorted.empty() ? 0 : sorted[sorted.size() / 2];
     if (!(median > 0 && sorted.back() > kLeastOutlier * median && std::isfinite(sorted.back()))) continue;
-    for (float& scale : scales)
-      scale = std::pow(std::max(scale / median, (float)tune("NORMFLOOR", 1)), (float)tune("NORMPOWER", 0.75));
+    for (float& scale : scales) scale = std::pow(std::max(scale / median, 1.0F), kStrength);
     for (auto value = chain.rbegin(); value != chain.rend(); ++value)
       result.push_back(describe(*map.find(*value), scales));
   }

@@ -2,7 +2,6 @@
 
 #include <numeric>
 
-#include "calibrate/tune.h"
 #include "core/shape.h"
 #include "qdq/relevance.h"
 
@@ -12,7 +11,7 @@ namespace {
 constexpr double kLargestFactor = 1024;
 
 /// Other data will take some channels well beyond what the samples showed. In a tensor's common range they had room.
-const double kHeadroom = tune("HEADROOM", 1.4);
+constexpr double kHeadroom = 1.4;
 
 /// Too little was seen of such a channel to narrow its range.
 bool is_unknown(const ChannelStatistics& statistics, std::size_t channel) {
@@ -65,9 +64,8 @@ ActivationTerm activation_term(const Evidence& evidence, const MappedValue& mapp
   for (std::size_t channel = 0; channel < term.weights.size(); ++channel)
     mean += term.weights[channel] * std::pow(span(channel), 2) / static_cast<double>(term.weights.size());
   for (std::size_t channel = 0; channel < term.weights.size() && widest > 0; ++channel) {
-    const double floor = statistics.channels()[channel].active_samples > 0
-                             ? tune("GFLOOR", 0.01) * mean / std::pow(span(channel), 2)
-                             : 0;
+    const double floor =
+        statistics.channels()[channel].active_samples > 0 ? 0.01 * mean / std::pow(span(channel), 2) : 0;
     term.weights[channel] = (term.weights[channel] + floor) / (255.0 * 255 * 12);
   }
   return term;
@@ -75,8 +73,8 @@ ActivationTerm activation_term(const Evidence& evidence, const MappedValue& mapp
 
 WeightTerm weight_term(const Evidence& evidence, const qdq::Product& product, WeightScheme scheme,
                        const MappedValue& input, const ChannelStatistics& statistics) {
-  // Error feedback hides about this much of the weights' rounding.
-  static const double kUncompensated = tune("KAPPA", 0.3);
+  // Error feedback leaves about this much of the weights' rounding.
+  constexpr double kUncompensated = 0.3;
   constexpr std::int64_t kMostRows = 48;
   const Shape& shape = product.weight().shape();
   const std::int64_t taps = element_count(shape, 2, shape.size()), groups = product.groups();
@@ -137,7 +135,7 @@ const ChannelStatistics* Evidence::statistics_of(const MappedValue& mapped) cons
 
 std::vector<float> shifts_of(const Evidence& evidence, const MappedValue& mapped) {
   const ChannelStatistics* statistics = evidence.statistics_of(mapped);
-  if (!mapped.shiftable || !statistics || tune("SHIFT", 1) == 0) return {};
+  if (!mapped.shiftable || !statistics) return {};
   std::vector<float> shifts;
   const std::vector<Range> ranges = statistics->expected_ranges();
   double gain = 0;
@@ -147,7 +145,7 @@ std::vector<float> shifts_of(const Evidence& evidence, const MappedValue& mapped
     shifts.push_back((range.min + range.max) / 2);
     gain += range.max > range.min ? std::abs(shifts.back()) / std::max(-range.min, range.max) : 1;
   }
-  return gain > tune("SHIFTGAIN", 0.1) * static_cast<double>(shifts.size()) ? shifts : std::vector<float>{};
+  return gain > 0.1 * static_cast<double>(shifts.size()) ? shifts : std::vector<float>{};
 }
 
 BalanceProblem balance_problem(const Evidence& evidence, const Equalizer::Options& options,

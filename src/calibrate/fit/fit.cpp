@@ -1,7 +1,6 @@
 #include "calibrate/fit/fit.h"
 
 #include "calibrate/fit/stepper.h"
-#include "calibrate/tune.h"
 #include "core/shape.h"
 #include "graph/names.h"
 #include "qdq/quantizer_nodes.h"
@@ -9,10 +8,9 @@
 namespace qfuse::calibrate {
 namespace {
 
-/// Several patches for each weight of a channel, as far as a bounded matrix holds them.
+/// As far as a bounded matrix holds them. A group has few weights to fit, and there may be a thousand groups.
 std::int64_t wanted_places(const qdq::Product& product, bool thorough) {
-  const std::int64_t effort = thorough ? 4 : static_cast<std::int64_t>(tune("PLACES", 1)),
-                     channels = product.layout.channels;
+  const std::int64_t effort = thorough ? 4 : 1, channels = product.layout.channels;
   const std::int64_t length = static_cast<std::int64_t>(product.weight().size()) / channels;
   const std::int64_t most_elements = effort << 25;
   return std::min(effort * (product.groups() > 1 ? 2048 : 8192),
@@ -28,7 +26,7 @@ bool same_shape(const ir::Value& left, const ir::Value& right) {
 std::optional<ir::Use> earlier_addend(const qdq::Product& product,
                                       const std::unordered_map<const ir::Node*, std::size_t>& positions) {
   const ir::Node* add = product.output().sole_consumer();
-  if (!add || !add->is("Add") || add->name().empty() || tune("SKIP", 1) == 0) return std::nullopt;
+  if (!add || !add->is("Add") || add->name().empty()) return std::nullopt;
   const std::size_t index = add->input(0) == &product.output() ? 1 : 0;
   const ir::Value& addend = *add->input(index);
   if (addend.constant() || !same_shape(addend, product.output())) return std::nullopt;

@@ -4,7 +4,6 @@
 
 #include "calibrate/block_scales.h"
 #include "calibrate/fit/rounding.h"
-#include "calibrate/tune.h"
 #include "core/convert.h"
 
 namespace qfuse::calibrate {
@@ -13,7 +12,7 @@ namespace {
 /// A few of a transformer's tokens carry huge values, and errors to match, which its norms then scale away. They must
 /// not decide the fit for all the others. Returns each patch's weight, or nothing if no such patches stand out.
 std::vector<float> says_of_tokens(const Matrix& residuals) {
-  static const float kOutlier = tune("ROBUST", 4);  // times the median squared error
+  constexpr float kOutlier = 4;  // times the median squared error
   std::vector<float> errors(residuals.columns());
   for (std::int64_t channel = 0; channel < residuals.rows(); ++channel) {
     for (std::size_t i = 0; i < errors.size(); ++i) errors[i] += residuals[channel][i] * residuals[channel][i];
@@ -125,13 +124,12 @@ class Fitter {
 
   /// The bias takes up the means. Those of a few pixels are mostly chance, so it takes less of them.
   bool take_off_means(const kernels::Context& context) {
-    const std::vector<float> says =
-        product_.is_matrix() && tune("ROBUST", 4) > 0 ? says_of_tokens(patches_.outputs) : std::vector<float>{};
+    const std::vector<float> says = product_.is_matrix() ? says_of_tokens(patches_.outputs) : std::vector<float>{};
     if (!says.empty()) {
       patches_.input_means = weighted_means(patches_.inputs, says);
       patches_.output_means = weighted_means(patches_.outputs, says);
     }
-    const double share = product_.can_have_bias() && tune("BIAS", 1) > 0 ? patches_.pixels / (patches_.pixels + 2) : 0;
+    const double share = product_.can_have_bias() ? patches_.pixels / (patches_.pixels + 2) : 0;
     for (std::vector<double>* means : {&patches_.input_means, &patches_.output_means}) {
       for (double& mean : *means) mean *= share;
     }
@@ -166,7 +164,7 @@ class Fitter {
   Lattice lattice_of(std::int64_t first, std::int64_t count) const {
     if (blocks_) return lattice_of(*blocks_);
     Lattice lattice{Matrix(1, count), Matrix(1, count), Matrix(1, count), length_,
-                    scheme_.type == ElementType::int8 && filters_.paired_length() > 1 && tune("PAIRS", 1) > 0};
+                    scheme_.type == ElementType::int8 && filters_.paired_length() > 1};
     for (std::int64_t i = 0; i < count; ++i) {
       lattice.step[0][i] = params_.scale(first + i);
       lattice.low[0][i] = static_cast<float>(scheme_.limits().min - params_.zero_point(first + i));
@@ -184,7 +182,6 @@ class Fitter {
                             .thorough = thorough_,
                             .free_steps = params_.scales.size() > 1};
 
-    if (tune("ABSORB", 1) == 0) problem.residuals = Matrix(count, problem.patches.columns);
     const Rounded rounded = round_with_feedback(context, std::move(problem));
     for (std::int64_t i = 0; i < count; ++i) {
       const std::int64_t channel = first + i;

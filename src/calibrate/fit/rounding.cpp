@@ -4,7 +4,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "calibrate/tune.h"
 #include "core/pair_rule.h"
 #include "core/shape.h"
 
@@ -128,8 +127,8 @@ class Stretch {
     double trace = 0;
     for (std::int64_t i = 0; i < gram.rows(); ++i) trace += gram[i][i];
     const auto size = static_cast<double>(gram.rows());
-    static const double a = tune("DAMP0", 0.001), b = tune("DAMP1", 0.1);
-    const double share = a + b * size / static_cast<double>(patches);
+
+    const double share = 0.001 + 0.1 * size / static_cast<double>(patches);
     return trace > 1e-30 ? static_cast<float>(trace / size * share) : 1;
   }
 
@@ -150,7 +149,7 @@ class Stretch {
       for (std::int64_t channel = 0; channel < channels; ++channel)
         weights[channel] += std::pow(goal_[i][channel], 2) + std::pow(other[i][channel], 2);
     }
-    static const auto kValuesPerEstimate = (std::int64_t)tune("POOL", 256);
+    constexpr std::int64_t kValuesPerEstimate = 256;
     const std::int64_t band =
         divide_up(goal_.rows(), std::max<std::int64_t>(goal_.rows() / divide_up(kValuesPerEstimate, channels), 1));
     for (std::int64_t begin = 0; begin < goal_.rows(); begin += band) {
@@ -162,8 +161,8 @@ class Stretch {
           all += std::pow(goal_[i][channel] += other[i][channel], 2) / weights[channel];
         }
       }
-      static const double power = tune("SHRINK", 1);
-      const auto trust = static_cast<float>(std::pow(shared > 0 ? shared / all : 0, power));
+
+      const auto trust = static_cast<float>(shared > 0 ? shared / all : 0);
       for (float& value : std::span(goal_[begin], (end - begin) * channels)) value *= trust;
     }
   }
@@ -265,8 +264,8 @@ Rounded round_with_feedback(kernels::Context& context, RoundingProblem problem) 
   const std::int64_t length = problem.weights.columns, channels = problem.weights.rows;
   Lattice& lattice = problem.lattice;
   Rounded result{.integers = Matrix(channels, length), .noise = std::vector<double>(channels)};
-  static const auto longest = static_cast<std::int64_t>(tune("STRETCH", kLongestStretch));
-  const std::int64_t stride = round_up(divide_up(length, divide_up(length, longest)), 2);
+
+  const std::int64_t stride = round_up(divide_up(length, divide_up(length, kLongestStretch)), 2);
   for (std::int64_t first = 0; first < length; first += stride) {
     const std::int64_t size = std::min(stride, length - first);
     Stretch stretch(context, problem, first, size);
