@@ -1,6 +1,8 @@
 #include "calibrate/statistics.h"
 
 #include <bit>
+#include <functional>
+#include <mutex>
 
 #include "kernels/elementwise.h"
 
@@ -36,6 +38,24 @@ void Statistics::cover(Range bounds) {
 
 void Statistics::add(const kernels::Context& context, std::span<const float> values) {
   cover(kernels::finite_bounds(context, values.data(), std::ssize(values)));
+  // Counts add up in any order, so the threads need only take turns.
+  constexpr std::int64_t kValuesPerShare = std::int64_t{4} * kBins;
+  if (context.threads() == 1 || std::ssize(values) < 2 * kValuesPerShare) return count(values);
+  const std::int64_t shares = std::min<std::int64_t>(context.threads(), std::ssize(values) / kValuesPerShare);
+  std::mutex turn;
+  context.parallel_for(shares, kValuesPerShare, [&](std::int64_t begin, std::int64_t end) {
+    const std::size_t first = values.size() * begin / shares, last = values.size() * end / shares;
+    Statistics own;
+    own.exponent_ = exponent_;
+    own.count(values.subspan(first, last - first));
+    const std::scoped_lock lock(turn);
+    std::ranges::transform(bins_, own.bins_, bins_.begin(), std::plus());
+    zeros_ += own.zeros_;
+    non_finite_ += own.non_finite_;
+  });
+}
+
+void Statistics::count(std::span<const float> values) {
   const float bins_per_unit = std::ldexp(static_cast<float>(kZeroEdge), -exponent_);
   std::uint64_t* const from_zero = &bins_[kZeroEdge];
   // After a Relu half the values are zeros, in no order. They are filtered out without a branch, since a
@@ -44,13 +64,13 @@ void Statistics::add(const kernels::Context& context, std::span<const float> val
   float kept[kChunk];
   for (std::size_t start = 0; start < values.size(); start += kChunk) {
     const std::span<const float> chunk = values.subspan(start, std::min(kChunk, values.size() - start));
-    std::size_t count = 0;
+    std::size_t size = 0;
     for (const float value : chunk) {
-      kept[count] = value;
-      count += std::bit_cast<std::uint32_t>(value) << 1 != 0 ? 1 : 0;
+      kept[size] = value;
+      size += std::bit_cast<std::uint32_t>(value) << 1 != 0 ? 1 : 0;
     }
-    zeros_ += chunk.size() - count;
-    for (const float value : std::span(kept, count)) {
+    zeros_ += chunk.size() - size;
+    for (const float value : std::span(kept, size)) {
       const float position = value * bins_per_unit;
       if (!std::isfinite(position)) {
         ++non_finite_;

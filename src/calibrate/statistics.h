@@ -43,6 +43,7 @@ class Statistics {
 
  private:
   void cover(Range bounds);
+  void count(std::span<const float> values);
 
   Range bounds_{std::numeric_limits<float>::infinity(), -std::numeric_limits<float>::infinity()};
   int exponent_ = -100;  // as low as lets bins per unit be a finite float

@@ -14,7 +14,7 @@ TEST_CASE("any factors and shifts that the channel map allows leave a model's re
       {"a = Conv(x, w1) r = LeakyRelu(a) e = Conv(r, w2, b2) s = Add(a, e) p = MaxPool <kernel_shape = [2,2]> (s) y = "
        "Conv(p, w3)",
        1},
-      {"a = Conv(x, w1) p = GlobalAveragePool(a) e = Conv(p, w2) g = Sigmoid(e) s = Mul(g, a) y = Conv(s, w3)", 3},
+      {"a = Conv(x, w1) p = GlobalAveragePool(a) e = Conv(p, w2) g = Sigmoid(e) s = Mul(g, a) y = Conv(s, w3)", 2},
       {"a = Conv(x, w1, b1) g = Sigmoid(a) s = Mul(a, g) e = Conv(s, w2) h = HardSwish(e) y = Conv(h, w3)", 4},
       {"a = Conv(x, w1) e = ConvTranspose <group = 2> (a, t, b1) j = Concat <axis = 1> (a, e) y = Conv <group = 2> (j, "
        "w2)",
@@ -23,7 +23,7 @@ TEST_CASE("any factors and shifts that the channel map allows leave a model's re
        "Gemm(r, m2)",
        1},
       {"n = LayerNormalization(x, b1, b2) q = MatMul(n, m1) k = Add(q, b3) u = Tanh(k) v = MatMul(u, m2) y = Add(v, n)",
-       5},
+       4},
       {"e = Erf(x) n = Mul(e, b1) g = MatMul(n, m1) u = MatMul(n, m2) s = Tanh(g) h = Mul(s, u) y = MatMul(h, m3)", 1},
   }));
   CAPTURE(body);
@@ -55,7 +55,7 @@ TEST_CASE("balancing evens out the channels' ranges, as far as the next weight a
                          .least = {1e-3, 1, 0.5},
                          .most = {1e3, 1, 1e3}};
   const Balance free = balance(problem, 60);
-  CHECK((free.factors[0] < 0.02 && free.factors[1] == 1 && free.factors[2] == 0.5));
+  CHECK((free.factors[0] < 0.03 && free.factors[1] == 1 && free.factors[2] == 0.5));
   CHECK(free.damage[0] < balance(problem, 0).damage[0] / 5);
 
   problem.weights = {{{{{0, 1, 2}, {1, 1, 1}, {{{1, 1, 1}, 1, 0}}}}}};

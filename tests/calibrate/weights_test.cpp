@@ -1,7 +1,7 @@
 #include "calibrate/weights.h"
 
 #include "core/convert.h"
-#include "qdq/quantizer_nodes.h"
+
 #include "support/catch.h"
 #include "support/graphs.h"
 
@@ -27,8 +27,9 @@ Stored plan_of(const ir::Model& original, float input_scale = 0.1F, WeightScheme
                                     round_to_nearest(kernels::Context(kernels::find_isa("auto")), product, scheme));
   const auto stored = [&](std::size_t index) {
     const ir::Node& dequantize = *product.node->input(index)->producer();
-    return qdq::QuantizedConstant{*dequantize.constant_input(0),
-                                  qdq::constant_params(dequantize).value_or(QuantParams{})};
+    const Tensor& integers = *dequantize.constant_input(0);
+    return qdq::QuantizedConstant{integers, read_params(*dequantize.constant_input(1), dequantize.constant_input(2),
+                                                        integers.type(), dequantize.integer("axis", 0))};
   };
   return {stored(1), product.bias ? std::optional(stored(2)) : std::nullopt};
 }

@@ -188,21 +188,38 @@ class CalibratedJob {
     return std::min(margin, 20 * std::log10(std::clamp(*settings_.max_drop / *verdict.drop, 0.5, 0.9)));
   }
 
+  /// A few dozen samples can miss the inputs on which a detector or segmenter is fragile, whereas the gradients were
+  /// taken on the most telling ones. So near the bar, the estimate must hold too. It is too coarse for that with
+  /// attention, at 4 bits, and for centred logits, which have a bar of their own.
+  bool heeds_estimate(double measured_margin) const {
+    constexpr double kNearDb = 5;
+    const auto is_centred = [](const metrics::Part& part) { return part.view == metrics::Part::View::centred; };
+    return fit_ && measured_margin < kNearDb && !has_attention_ && settings_.weights != ElementType::int4 &&
+           std::ranges::none_of(survey_.parts(), is_centred);
+  }
+
   Trial guard(Trial first) {
-    const double margin = margin_of(first.verdict);
-    if (margin >= 0) return first;
+    constexpr double kAbsorbedDb = 2;  // by the fit, which the estimate does not know of
+    const bool heeds = heeds_estimate(margin_of(first.verdict));
+    if (margin_of(first.verdict) >= 0 && !heeds) return first;
     if (!fit_ && !settings_.min_sqnr && !settings_.max_drop) return first;  // fast effort is one pass
     if (!fit_) weigh();
     const qdq::Placement placement = place(base_.choices);
     const Remedies remedies = find_remedies(
         {settings_, placement, first.recipe, survey_.observations(), first.weight_noise, has_attention_}, false);
+    const auto margin_after = [&](std::size_t steps, const Verdict& verdict) {
+      const double estimated = estimated_db(remedies, steps) + kAbsorbedDb - settings_.bar_db();
+      return heeds ? std::min(margin_of(verdict), estimated) : margin_of(verdict);
+    };
+    const double margin = margin_after(0, first.verdict);
+    if (margin >= 0) return first;
     std::map<std::size_t, Trial> trials;
     trials.emplace(0, std::move(first));
     const std::size_t count =
         search_remedies(remedies, margin, settings_.effort == Effort::best ? 8 : 4, [&](std::size_t steps) {
           qdq::Choices choices = base_.choices;
           for (const Remedy& remedy : std::span(remedies.steps).first(steps)) remedy.apply(choices);
-          return margin_of((trials[steps] = attempt(choices)).verdict);
+          return margin_after(steps, (trials[steps] = attempt(choices)).verdict);
         });
     list_relaxed(remedies, count, trials.at(count).verdict.margin_db - trials.at(0).verdict.margin_db,
                  report_.relaxed_nodes);

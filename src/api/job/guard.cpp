@@ -19,6 +19,10 @@ double bounded(double margin) { return std::clamp(margin, -200.0, 200.0); }
 
 }  // namespace
 
+double estimated_db(const Remedies& remedies, std::size_t count) {
+  return estimated_gains(remedies)[count] - 10 * std::log10(remedies.damage);
+}
+
 std::size_t count_worthwhile(const Remedies& remedies, double comfortable_db) {
   // A percent of the time must buy 0.1 dB, and four percent is the most. What adds bytes has a budget of its own.
   constexpr double kDbPerTime = 10, kMostTime = 0.04, kDbPerSize = 4;

@@ -5,6 +5,9 @@
 
 namespace qfuse::job {
 
+/// The SQNR that is expected after the first `count` remedies.
+double estimated_db(const Remedies& remedies, std::size_t count);
+
 /// How many of the remedies are worth their small price although nothing was measured yet.
 std::size_t count_worthwhile(const Remedies& remedies, double comfortable_db);
 

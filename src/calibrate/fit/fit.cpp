@@ -84,7 +84,7 @@ std::map<std::string, FittedProduct> Fit::run(ir::Model& model, const std::map<s
     std::optional<FittedProduct> fitted;
     if (const auto found = recordings_.find(product.name()); found != recordings_.end()) {
       const auto& [targets, add, addend] = found->second;
-      Patches patches(product, targets);
+      Patches patches(context, product, targets);
       compute(stepper, product.input(),
               [&](std::size_t sample, const Activation& input) { patches.add_input(sample, input); });
       bool usable = true;

@@ -80,7 +80,8 @@ void Targets::add(const Tensor& output) {
   records_.push_back({pixels, count, spool_->put(std::move(chosen))});
 }
 
-Patches::Patches(const qdq::Product& product, const Targets& targets) : product_(product), targets_(targets) {
+Patches::Patches(const kernels::Context& context, const qdq::Product& product, const Targets& targets)
+    : context_(context), product_(product), targets_(targets) {
   std::int64_t places = 0;
   for (const Targets::Record& record : targets.records_) places += record.count;
   const std::int64_t channels = product.layout.channels;
@@ -103,15 +104,17 @@ void Patches::add_input(std::size_t sample, const Activation& input) {
   if (!offsets) return;
   const std::int64_t per_group = channels / product_.groups();
   with_elements(input, [&](const auto* elements, auto read) {
-    for (std::int64_t channel = 0; channel < channels; ++channel) {
-      const auto* plane = elements + channel * offsets->channel_stride;
-      const std::int64_t first_row = taps == 1 ? channel : row_of(channel, 0);
-      for (std::int64_t tap = 0; tap < taps; ++tap) {
-        float* row = inputs[first_row + tap * per_group] + filled_;
-        const std::int64_t* places = &offsets->by_tap[tap * count];
-        for (std::int64_t i = 0; i < count; ++i) row[i] = places[i] == kInPadding ? 0 : read(plane[places[i]]);
+    context_.parallel_for(channels, 2 * taps * count, [&](std::int64_t begin, std::int64_t end) {
+      for (std::int64_t channel = begin; channel < end; ++channel) {
+        const auto* plane = elements + channel * offsets->channel_stride;
+        const std::int64_t first_row = taps == 1 ? channel : row_of(channel, 0);
+        for (std::int64_t tap = 0; tap < taps; ++tap) {
+          float* row = inputs[first_row + tap * per_group] + filled_;
+          const std::int64_t* places = &offsets->by_tap[tap * count];
+          for (std::int64_t i = 0; i < count; ++i) row[i] = places[i] == kInPadding ? 0 : read(plane[places[i]]);
+        }
       }
-    }
+    });
   });
   add_to_total(input);
   const Tensor chosen = record.outputs.get();

@@ -45,7 +45,7 @@ struct Activation {
 /// Each matrix has a column per place.
 class Patches {
  public:
-  Patches(const qdq::Product& product, const Targets& targets);
+  Patches(const kernels::Context& context, const qdq::Product& product, const Targets& targets);
 
   /// Takes the samples in order. One is left out if quantizing has changed its shape.
   void add_input(std::size_t sample, const Activation& input);
@@ -68,6 +68,7 @@ class Patches {
   void add_to_total(const Activation& input);
   void flush_total();
 
+  const kernels::Context& context_;
   const qdq::Product& product_;
   const Targets& targets_;
   std::int64_t filled_ = 0;
