@@ -78,7 +78,7 @@ void add_pieces(const ir::Value& output, std::vector<Part>& parts) {
   }
 }
 
-void add_float(const ir::Graph& graph, const ir::Value& value, Part whole, std::vector<Part>& parts) {
+void add_float(const ir::Graph& graph, const ir::Value& value, const Part& whole, std::vector<Part>& parts) {
   const Origin origin = origin_of(&value);
   const bool from_matrix = origin.product && (origin.product->is("MatMul") || origin.product->is("Gemm"));
   const bool logits = origin.linear && origin.channels > 1 && (from_matrix || (origin.product && value.rank() == 2));

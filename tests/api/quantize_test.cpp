@@ -58,8 +58,9 @@ TEST_CASE("the library quantizes from samples of differing shapes, and reports w
         if (stage == "Calibrating") calibrated = done;
       }});
   CHECK((calibrated == 20 && report.samples == 20 && report.measured_samples == 20 && report.held_out_samples == 5));
-  CHECK((report.quantized_products == 3 && report.integer_share == 1 && report.float_nodes.empty() &&
-         report.warnings.empty()));
+  CHECK((report.quantized_products == 3 && report.integer_share == 1));
+  CHECK(report.float_nodes.empty());
+  CHECK(report.warnings == std::vector<std::string>{});
   Images same_samples(20);
   const double pooled = compare(small_cnn(), model, same_samples).outputs.at(0).sqnr_db;
   CHECK((report.outputs.at(0).sqnr_db <= pooled && report.outputs.at(0).sqnr_db > pooled - 3));

@@ -37,6 +37,7 @@ TEST_CASE("any factors and shifts that the channel map allows leave a model's re
   const ChannelMap map = map_channels(changed.graph(), placement, {});
   Random random(3);
   std::vector<float> factors;
+  factors.reserve(map.frozen.size());
   for (const bool frozen : map.frozen) factors.push_back(frozen ? 1 : random.real(0.2F, 5));
   std::vector<ScaledValue> values;
   for (const MappedValue& mapped : map.values) {

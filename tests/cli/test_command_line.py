@@ -157,8 +157,8 @@ def test_a_file_that_is_no_model(job, content, message):
     ("arrays", "messages"),
     [
         ({"input": IMAGES}, ['"image"', 'found "input"']),
-        ({"image": IMAGES, "labels": np.arange(5)}, ['found "image", "labels"']),
-        ({"image": IMAGES, "labels": np.arange(4)}, ["has 4 samples", "has 5"]),
+        ({"image": IMAGES, "labels": np.arange(12)}, ['found "image", "labels"']),
+        ({"image": IMAGES, "labels": np.arange(4)}, ["has 4 samples", "has 12"]),
         ({"image": IMAGES.transpose(0, 1, 3, 4, 2)}, ["[N, 3, H, W]", "found [1, 8, 8, 3]"]),
         ({"image": IMAGES[:, 0, 0]}, ["[N, 3, H, W]", "found [8, 8]"]),
         ({"image": IMAGES[..., :2]}, ['Conv "stem"', "a window of 3 does not fit an axis of 2"]),

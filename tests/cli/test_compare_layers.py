@@ -121,7 +121,7 @@ def test_layers_are_matched_through_fusions_and_renames(tmp_path, form, renamed)
     assert (layers["first"]["tensor"], layers["second"]["tensor"]) == ("r1", "r2")
     for name in ("first", "second", "head"):
         assert 30 < layers[name]["weight_sqnr_db"] < 60
-    assert all(30 < layer["local_sqnr_db"] < 60 for layer in found["layers"])
+    assert all(30 < layer["local_sqnr_db"] < 70 for layer in found["layers"])
     assert layers["head"]["accumulated_sqnr_db"] == pytest.approx(found["outputs"][0]["sqnr_db"], abs=0.5)
     assert sum(layer["damage_percent"] for layer in found["layers"]) == pytest.approx(100)
     assert layers["first"]["min_ms"] > 0

@@ -60,7 +60,8 @@ class CalibratedJob {
     on_model(original_, [&] {
       exclude_unreached();
       // The reference comes first: equalizing may lower the ceiling of a Clip.
-      judge_.emplace(source_.model, original_, survey_.parts(), survey_.samples(), fitted_checks(), spool_, settings_);
+      judge_ = std::make_unique<Judge>(source_.model, original_, survey_.parts(), survey_.samples(), fitted_checks(),
+                                       spool_, settings_);
       if (equalizer) {
         equalize(*equalizer, placement);
         record_targets();
@@ -252,7 +253,7 @@ class CalibratedJob {
                "Check it on more, with compare.",
                output));
     }
-    warn_of_measurements(report_, settings_, judge_->float_milliseconds());
+    warn_of_measurements(report_, settings_, 1 / survey_.runs_for(1));
     return {std::move(trial.recipe), std::move(report_)};
   }
 
@@ -264,7 +265,7 @@ class CalibratedJob {
   bool has_attention_ = false;
   calibrate::ActivationOptions activation_options_;
   Recipe base_;  // what every trial starts from
-  std::optional<Judge> judge_;
+  std::unique_ptr<Judge> judge_;
   std::optional<calibrate::Fit> fit_;
   QuantizeReport report_;
 };

@@ -33,7 +33,7 @@ class Climber {
       if (!best || step.gain * best->price.effort > best->gain * step.price.effort) best = &step;
     }
     if (!best) return std::nullopt;
-    const Step taken = *best;
+    Step taken = *best;
     for (const Rung& rung : taken.rungs) levels_[rung.ladder] = rung.level;
     // A step's gain counts its neighbours' harms, so those two away can change.
     for (const std::size_t near : harms_on(taken.rungs)) {

@@ -31,6 +31,7 @@ bool matches_pattern(std::string_view pattern, std::string_view name) {
 [[noreturn]] void fail_selector(const FloatModel& source, const NodeSelector& selector) {
   using By = NodeSelector::By;
   std::vector<std::string> known;
+  known.reserve(source.source_ops.size());
   for (const auto& [name, op] : source.source_ops) known.push_back(selector.by == By::op ? op : name);
   if (std::ranges::count(known, selector.text) > 0) {
     fail_input("\"{}\" is folded into a constant or a neighbouring node before quantizing; name that node",
@@ -105,8 +106,8 @@ qdq::Choices initial_choices(const FloatModel& source, const Settings& settings)
       choice.pinned = true;
       if (rule.weights && is_product(*node)) choice.weights = rule.weights;
       if (!rule.treatment) continue;
-      choice.treatment = *rule.treatment;
-      choice.reason = text("it is {} by request", name_of(*rule.treatment));
+      choice.treatment = rule.treatment.value_or(choice.treatment);
+      choice.reason = text("it is {} by request", name_of(choice.treatment));
     }
   }
   check_choices(source.model.graph(), choices, settings);

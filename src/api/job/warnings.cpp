@@ -30,14 +30,14 @@ void warn_of_accuracy(QuantizeReport& report, const Settings& settings) {
 
 }  // namespace
 
-void warn_of_measurements(QuantizeReport& report, const Settings& settings, double float_milliseconds) {
+void warn_of_measurements(QuantizeReport& report, const Settings& settings, double work) {
   // A shorter run is all overhead and noise, and the first run of a model also packs its weights.
-  constexpr double kShortestMilliseconds = 1;
+  constexpr double kLeastWork = 5e7;
   warn_of_accuracy(report, settings);
   if (settings.mode == Mode::weights || settings.weights == ElementType::int4) return;
   if (report.integer_share < 0.5) {
     report.warnings.emplace_back("Most multiply-adds still run in float, so expect little gain in speed.");
-  } else if (report.speedup <= 1 && float_milliseconds >= kShortestMilliseconds && report.measured_samples > 2) {
+  } else if (report.speedup <= 1 && work >= kLeastWork && report.measured_samples > 2) {
     report.warnings.emplace_back("The quantized model ran no faster than the float one. Time both in your runtime.");
   }
 }

@@ -4,8 +4,8 @@
 
 namespace qfuse::job {
 
-/// About accuracy and speed, from the report's own figures.
-void warn_of_measurements(QuantizeReport& report, const Settings& settings, double float_milliseconds);
+/// About accuracy and speed, from the report's own figures. `work` is that of one run, in multiply-adds.
+void warn_of_measurements(QuantizeReport& report, const Settings& settings, double work);
 
 /// About the finished model, and what its options cost.
 void warn_of_form(QuantizeReport& report, const ir::Graph& graph, const Settings& settings);

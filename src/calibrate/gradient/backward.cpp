@@ -30,7 +30,7 @@ Backward::Backward(const ir::Model& model, std::vector<Seed> seeds, std::vector<
     if (std::ranges::any_of(ir::variable_inputs(node), [&](const ir::Value* input) { return wanted_.contains(input); }))
       std::ranges::copy_if(node.outputs(), std::inserter(wanted_, wanted_.end()), is_float32);
   }
-  watcher_.emplace(model, recorders(), engine);
+  watcher_ = std::make_unique<Watcher>(model, recorders(), engine);
 }
 
 std::vector<Watch> Backward::recorders() {

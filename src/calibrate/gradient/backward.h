@@ -44,7 +44,7 @@ class Backward {
   Tape tape_;
   std::unordered_map<const ir::Value*, Tensor> gradients_;
   std::vector<Tensor> partial_gradients_;  // of the watches that name their readers
-  std::optional<Watcher> watcher_;
+  std::unique_ptr<Watcher> watcher_;
 };
 
 }  // namespace qfuse::calibrate

@@ -60,7 +60,7 @@ struct BackStep {
   std::span<const Tensor> gradients;  // one per output, and without a type for an output that has none
   FunctionRef<bool(const ir::Value*)> wants;
   /// Adds to a value's gradient. The tensor is not changed afterwards.
-  FunctionRef<void(const ir::Value*, Tensor)> give;
+  FunctionRef<void(const ir::Value*, const Tensor&)> give;
 
   const Tensor& gradient() const { return gradients[0]; }
   const Shape& shape_of(const ir::Value* value) const {
