@@ -28,7 +28,7 @@ struct JudgedPart {
   std::string output;
   /// Empty for the whole output as it is.
   std::string view;
-  /// For the logits of a language model, 20 dB stands for a divergence of 0.02, and each 10 dB more for a tenth of it.
+  /// For the logits of a language model, 20 dB stands for a divergence of 0.04, and each 10 dB more for a tenth of it.
   double sqnr_db = 0;
   /// What the guard holds it to.
   double bar_db = 0;

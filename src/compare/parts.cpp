@@ -14,8 +14,8 @@ namespace {
 
 using View = Part::View;
 
-/// A divergence of this many nats counts as 0 dB, so that the default bar of 20 dB is 2% of perplexity.
-constexpr double kUnitDivergence = 2;
+/// A divergence of this many nats counts as 0 dB, so that the default bar of 20 dB is 4% of perplexity.
+constexpr double kUnitDivergence = 4;
 constexpr std::int64_t kSmallestVocabulary = 1000;
 
 bool moves_data(const ir::Node& node) {

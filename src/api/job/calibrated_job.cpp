@@ -155,7 +155,10 @@ class CalibratedJob {
     const Recipe recipe = recipe_for(base_.choices, placement);
     const Remedies remedies =
         find_remedies({settings_, placement, recipe, survey_.observations(), {}, has_attention_}, true);
-    const std::size_t count = count_worthwhile(remedies, comfortable_db());
+    // A language model's predictions gain little from scales for each token, beyond its few layers with outliers.
+    const bool predicts_tokens =
+        std::ranges::count(survey_.parts(), metrics::Part::View::divergence, &metrics::Part::view) > 0;
+    const std::size_t count = count_worthwhile(remedies, comfortable_db(), predicts_tokens ? 0.02 : 0.04);
     for (const Remedy& remedy : std::span(remedies.steps).first(count)) remedy.apply(base_.choices);
     list_relaxed(remedies, count, {}, report_.relaxed_nodes);
   }

@@ -23,9 +23,9 @@ double estimated_db(const Remedies& remedies, std::size_t count) {
   return estimated_gains(remedies)[count] - 10 * std::log10(remedies.damage);
 }
 
-std::size_t count_worthwhile(const Remedies& remedies, double comfortable_db) {
-  // A percent of the time must buy 0.1 dB, and four percent is the most. What adds bytes has a budget of its own.
-  constexpr double kDbPerTime = 10, kMostTime = 0.04, kDbPerSize = 4;
+std::size_t count_worthwhile(const Remedies& remedies, double comfortable_db, double most_time) {
+  // A percent of the time must buy 0.1 dB. What adds bytes has a budget of its own.
+  constexpr double kDbPerTime = 10, kDbPerSize = 4;
   const std::vector<double> gains = estimated_gains(remedies);
   const double wanted = 10 * std::log10(remedies.damage) + comfortable_db;
   double effort = 0;
@@ -33,7 +33,7 @@ std::size_t count_worthwhile(const Remedies& remedies, double comfortable_db) {
   for (; count < remedies.steps.size() && gains[count] < wanted; ++count) {
     const Remedy& step = remedies.steps[count];
     effort += step.bytes > 0 ? 0 : step.effort;
-    if (effort > kMostTime ||
+    if (effort > most_time ||
         gains[count + 1] - gains[count] < (step.bytes > 0 ? kDbPerSize : kDbPerTime) * step.effort)
       break;
   }

@@ -8,8 +8,9 @@ namespace qfuse::job {
 /// The SQNR that is expected after the first `count` remedies.
 double estimated_db(const Remedies& remedies, std::size_t count);
 
-/// How many of the remedies are worth their small price although nothing was measured yet.
-std::size_t count_worthwhile(const Remedies& remedies, double comfortable_db);
+/// How many of the remedies are worth their small price although nothing was measured yet. Together they add at most
+/// the share `most_time`.
+std::size_t count_worthwhile(const Remedies& remedies, double comfortable_db, double most_time);
 
 /// `measure(n)` builds the model with the first n remedies, and returns by how many dB it is above the bar; `margin` is
 /// that for none. Estimates say where to try, and measurements correct them. Returns the best n that was measured.
