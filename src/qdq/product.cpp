@@ -1,6 +1,7 @@
 #include "qdq/product.h"
 
 #include "core/convert.h"
+#include "core/memory.h"
 #include "qdq/op_table.h"
 #include "qdq/quantizer_nodes.h"
 
@@ -37,6 +38,7 @@ std::variant<Product, std::string> match_product(const ir::Node& node) {
   if (!layout) return "its weight has no axis of output channels";
   if (!all_finite(*weight))
     fail_input("{}: its weight \"{}\" holds NaN or infinity", node.label(), node.input(1)->name());
+  release_pages(*weight);  // or checking a big model would pull all of it into memory
   if (!node.input(2)) return Product{&node, *layout, bias_add_of(node, *layout)};
   const Tensor* bias = ir::float_constant(node, 2);
   if (!bias || bias->shape() != Shape{layout->channels}) return "its bias is not a constant with one value per channel";

@@ -72,6 +72,7 @@ def test_errors_are_typed(mlp, samples, options, kind, words):
 def test_another_thread_runs_meanwhile_and_can_interrupt(folder):
     # The callback is not Python code, so only the binding can let go of the GIL and look for signals.
     log = io.StringIO()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background inherits "ignore"
 
     def interrupt():
         while not log.getvalue():
