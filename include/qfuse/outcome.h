@@ -21,6 +21,8 @@ struct RelaxedNode {
   std::optional<ElementType> weights;
   /// Its estimated share of what relaxing gained.
   double gain_db = 0;
+  /// The type of its activations, where they were widened.
+  std::optional<ElementType> activations;
 };
 
 /// One of the things that the guard judges: an output, a part of one, or another view of one.
@@ -36,7 +38,7 @@ struct JudgedPart {
   std::optional<double> divergence;
 };
 
-/// An 8-bit graph input or output: real = (integer - zero_point) * scale.
+/// An integer graph input or output: real = (integer - zero_point) * scale.
 struct IntegerPort {
   std::string name;
   bool is_input = false;
@@ -65,9 +67,10 @@ struct QuantizeReport {
   /// The products (Conv, ConvTranspose, Gemm, MatMul, LSTM) and the embedding tables whose weights were quantized.
   std::size_t quantized_products = 0;
   std::size_t quantized_tables = 0;
-  /// The share, from 0 to 1, of all multiply-adds that ran on integers in qfuse's executor. Empty without data.
+  /// The share, from 0 to 1, of all multiply-adds that ran on integers in qfuse's executor. Empty without data,
+  /// and with 16-bit activations, which that executor only emulates.
   std::optional<double> integer_share;
-  /// The float model's time over the quantized one's, in qfuse's executor. Empty without data.
+  /// The float model's time over the quantized one's, in qfuse's executor. Empty in the same cases.
   std::optional<double> speedup;
 
   std::vector<RelaxedNode> relaxed_nodes;

@@ -1,12 +1,15 @@
 #pragma once
 
+#include <map>
+
 #include "qfuse/outcome.h"
+#include "qfuse/target.h"
 
 namespace qfuse {
 
 enum class Mode {
   automatic,   // calibrated with data, and dynamic without
-  calibrated,  // static: activations have fixed 8-bit parameters
+  calibrated,  // static: activations have fixed parameters
   dynamic,     // the inputs of MatMul, Gemm and LSTM are quantized at run time
   weights,     // activations stay float
 };
@@ -27,15 +30,16 @@ enum class Effort {
 };
 
 struct QuantizeOptions {
+  Target target = Target::onnxruntime;
   Mode mode = Mode::automatic;
   Format format = Format::qdq;
   Effort effort = Effort::normal;
   Method method = Method::automatic;
   /// For Method::percentile: the share of values that each end of the range must hold.
   double percentile = 99.999;
-  /// uint8 or int8.
-  ElementType activations = ElementType::uint8;
-  /// Centres activation ranges on zero.
+  /// uint8, int8, uint16 or int16, as far as the target takes them. Default: uint8, and int8 for TensorRT.
+  std::optional<ElementType> activations;
+  /// Centres activation ranges on zero, as TensorRT's always are.
   bool symmetric = false;
   /// Keeps activations within 0..127, as PyTorch does for x86. Only for asymmetric uint8.
   bool reduce_range = false;
@@ -45,12 +49,17 @@ struct QuantizeOptions {
   bool per_tensor_weights = false;
   /// Keeps int8 weights within -63..63.
   bool seven_bit_weights = false;
+  /// Without it int8 weights gain a fifth of a bit, and give wrong results on x86 CPUs that lack VNNI.
+  bool pair_rule = true;
   /// For Mode::weights: a matrix has a scale for each block of this many inputs. Without it, int4 takes 32.
   std::optional<int> block_size;
   /// The newest opset that the result may use; at least 10. Below 13, a weight has one scale for all channels.
   std::optional<int> max_opset;
-  /// Makes the graph's float32 inputs and outputs 8-bit. The report has their parameters.
+  /// Makes the graph's float32 inputs and outputs integers. The report has their parameters.
   bool integer_io = false;
+  /// Fixes the shapes of these inputs in the result. An empty name stands for a model's only input. For a target that
+  /// needs static shapes, the other inputs get those of the data.
+  std::map<std::string, Shape> input_shapes;
 
   /// If there are any, all other nodes stay float.
   std::vector<NodeSelector> include;
@@ -113,6 +122,8 @@ QuantizeResult apply_plan(const Model& model, const Plan& plan, Format format = 
 
 /// Rewrites a model that any tool has quantized, or trained with fake quantization, in another format. It needs no
 /// data, leaves ops that it does not know as they are, and changes no op's result by more than one step.
-Model convert(const Model& model, Format format);
+/// With a target, it also changes the signedness of activations and the form of biases to what that runtime wants, and
+/// throws UnsupportedError if the runtime would refuse the result all the same.
+Model convert(const Model& model, Format format, std::optional<Target> target = {});
 
 }  // namespace qfuse

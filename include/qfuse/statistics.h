@@ -5,7 +5,8 @@
 
 namespace qfuse {
 
-/// The distributions of one model's tensors over some samples. They serve any QuantizeOptions.
+/// The distributions of one model's tensors over some samples. They serve any QuantizeOptions with the target
+/// that they were collected for.
 /// They never change, so copies are cheap and threads may share them.
 class Statistics {
  public:
@@ -44,6 +45,7 @@ struct StatisticsOptions {
   Shard shard;
   RunOptions run;
   Progress progress;
+  Target target = Target::onnxruntime;
 };
 
 /// Runs the model on the shard's samples, in qfuse's executor. A shard that gets no sample is no error.
@@ -57,7 +59,7 @@ QuantizeResult quantize(const Model& model, const Statistics& statistics, const 
 /// Threads may share it.
 class Observer {
  public:
-  explicit Observer(const Model& model);
+  explicit Observer(const Model& model, Target target = Target::onnxruntime);
   Observer(Observer&&) noexcept;
   Observer& operator=(Observer&&) noexcept;
   ~Observer();

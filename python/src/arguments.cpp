@@ -61,13 +61,14 @@ void read_choice(const nb::dict& given, const char* key, T& target, const std::m
 }
 
 /// Any of ONNX's types: the library says which it implements.
-void read_type(const nb::dict& given, const char* key, ElementType& target) {
+template <class Type>
+void read_type(const nb::dict& given, const char* key, Type& target) {
   std::optional<std::string> word;
   read(given, key, word);
   if (!word) return;
   for (int number = 1; number <= static_cast<int>(ElementType::int2); ++number) {
     target = static_cast<ElementType>(number);
-    if (name_of(target) == *word) return;
+    if (name_of(static_cast<ElementType>(number)) == *word) return;
   }
   throw InputError(std::string(key) + ": expected a type such as int8, found \"" + *word + '"');
 }

@@ -28,9 +28,11 @@ void read_rules(const Json& document, QuantizeOptions& options) {
   index = 0;
   for (const Json& item : top.array("nodes")) {
     const std::string place = text("nodes[{}]", index++);
-    const Fields fields(item, place, {"name", "pattern", "op", "treatment", "weights"});
-    const NodeRule rule{read_selector(fields, place), fields.treatment("treatment"), fields.weight_type("weights")};
-    if (!rule.treatment && !rule.weights) fail_input(R"({}: expected "treatment" or "weights")", place);
+    const Fields fields(item, place, {"name", "pattern", "op", "treatment", "weights", "activations"});
+    const NodeRule rule{read_selector(fields, place), fields.treatment("treatment"), fields.weight_type("weights"),
+                        fields.type("activations", {ElementType::uint8, ElementType::uint16})};
+    if (!rule.treatment && !rule.weights && !rule.activations)
+      fail_input(R"({}: expected "treatment", "weights" or "activations")", place);
     options.nodes.push_back(rule);
   }
   for (const auto& item : top.object("tensors").items()) {

@@ -55,7 +55,7 @@ void restate_blocks(ir::Model& model, Format format) {
 
 }  // namespace
 
-Model convert(const Model& model, Format format) {
+Model convert(const Model& model, Format format, std::optional<Target> target) {
   if (qdq::forms_in(ModelAccess::ir(model).graph()) == std::vector<std::string>{"float"}) {
     fail_input("{}: expected a quantized model, found a float one; quantizing it needs data", ModelAccess::name(model));
   }
@@ -66,7 +66,7 @@ Model convert(const Model& model, Format format) {
     rethrow_in(ModelAccess::name(model));
   }
 
-  apply_format(result, format, result.opset());
+  apply_format(result, format, result.opset(), qdq::spec_of(target.value_or(Target::onnxruntime)));
   if (const auto half = ir::stored_half_type(ModelAccess::ir(model))) ir::narrow_constants(result, *half);
   qdq::store_constants_once(result);
   return ModelAccess::wrap(std::move(result), ModelAccess::name(model) + ", converted");

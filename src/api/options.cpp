@@ -3,6 +3,7 @@
 #include "core/element_type.h"
 #include "kernels/isa.h"
 #include "qdq/blocked.h"
+#include "qdq/target.h"
 
 namespace qfuse {
 
@@ -19,6 +20,8 @@ namespace {
 void check_weight_type(ElementType type, const QuantizeOptions& options) {
   if (!is_8_bit(type) && type != ElementType::int4)
     fail_unsupported("weights: expected int8, uint8 or int4, found {}", type);
+  const qdq::TargetSpec& target = qdq::spec_of(options.target);
+  if (!target.takes_weights(type)) fail_input("weights: the target {} takes no {} weights", target.name, type);
   if (options.activations == ElementType::int8 && type == ElementType::uint8)
     fail_input("weights: runtimes have no kernel for uint8 weights with int8 activations");
   if (type == ElementType::int4 && options.max_opset && *options.max_opset < qdq::kFirstBlockedOpset)
@@ -46,17 +49,45 @@ void check_mode(const QuantizeOptions& options, bool has_data) {
     if (!has_data) fail_input("mode: static needs data");
     return;
   }
-  for (const auto& [name, is_set] : {std::pair{"method", options.method != Method::automatic},
-                                     {"activations", options.activations != ElementType::uint8},
-                                     {"symmetric", options.symmetric},
-                                     {"reduce-range", options.reduce_range},
-                                     {"integer-io", options.integer_io},
-                                     {"tensors", !options.tensors.empty()}}) {
+  for (const auto& [name, is_set] :
+       {std::pair{"method", options.method != Method::automatic},
+        {"activations", options.activations.value_or(ElementType::uint8) != ElementType::uint8},
+        {"symmetric", options.symmetric},
+        {"reduce-range", options.reduce_range},
+        {"integer-io", options.integer_io},
+        {"tensors", !options.tensors.empty()}}) {
     if (is_set) fail_input("{}: it needs static mode, with data", name);
   }
   if (options.mode != Mode::dynamic) return;
   if (options.format == Format::fake_quant) fail_input("format: dynamic quantization has no fake-quant form");
   if (options.max_opset == 10) fail_input("opset: dynamic quantization needs 11 or more");
+}
+
+void check_activations(const QuantizeOptions& options) {
+  const qdq::TargetSpec& target = qdq::spec_of(options.target);
+  const ElementType type = options.activations.value_or(target.activation_types[0]);
+  const bool wide = type == ElementType::uint16 || type == ElementType::int16;
+  if (!is_8_bit(type) && !wide) fail_unsupported("activations: expected uint8, int8, uint16 or int16, found {}", type);
+  if (!target.takes_activations(type) && !(wide && target.emulates_16_bits))
+    fail_input("activations: the target {} takes no {} activations", target.name, type);
+  if (wide && options.format == Format::qoperator) fail_input("format: no fused op takes {} activations", type);
+  if (wide && options.max_opset && *options.max_opset < qdq::kFirstBlockedOpset)
+    fail_input("opset: {} activations need {} or more", type, qdq::kFirstBlockedOpset);
+  if (options.reduce_range && (options.symmetric || type != ElementType::uint8 || options.integer_io))
+    fail_input("reduce-range: it needs asymmetric uint8 activations, and float inputs and outputs");
+}
+
+void check_target(const QuantizeOptions& options) {
+  const qdq::TargetSpec& target = qdq::spec_of(options.target);
+  if (!options.pair_rule && (options.weights != ElementType::int8 || options.seven_bit_weights))
+    fail_input("no-pair-rule: it needs int8 weights of the full range");
+  if (target.integer_ops) return;
+  if (options.mode == Mode::dynamic)
+    fail_input("target: {} has no dynamic quantization, so it needs data", target.name);
+  if (options.mode == Mode::weights && target.layout == qdq::Layout::every_op)
+    fail_input("mode: the target {} needs static mode, with data", target.name);
+  if (options.format == Format::qoperator) fail_input("format: the target {} takes no qoperator model", target.name);
+  if (options.reduce_range) fail_input("reduce-range: the target {} takes no Clip on integers", target.name);
 }
 
 void check_guard(const QuantizeOptions& options, bool has_data) {
@@ -86,14 +117,11 @@ void check_guard(const QuantizeOptions& options, bool has_data) {
 
 void check(const QuantizeOptions& options, bool has_data) {
   check(options.run);
+  check_target(options);
   check_mode(options, has_data);
   check_weights(options);
   check_guard(options, has_data);
-  if (!is_8_bit(options.activations))
-    fail_unsupported("activations: expected uint8 or int8, found {}", options.activations);
-  if (options.reduce_range && (options.symmetric || options.activations != ElementType::uint8 || options.integer_io)) {
-    fail_input("reduce-range: it needs asymmetric uint8 activations, and float inputs and outputs");
-  }
+  check_activations(options);
   if (!(options.percentile > 50 && options.percentile <= 100)) {
     fail_input("percentile: expected a number above 50 and up to 100, found {}", options.percentile);
   }

@@ -4,6 +4,7 @@
 #include "api/job/assembly.h"
 #include "api/job/calibrated_job.h"
 #include "api/job/node_rules.h"
+#include "api/job/static_shapes.h"
 #include "api/job/warnings.h"
 #include "api/model_access.h"
 #include "api/options.h"
@@ -33,13 +34,25 @@ PlanAccess::Contents plan_of(const Model& model, const FloatModel& source, Setti
   PlanAccess::Contents plan{"the plan", fingerprint_of(ModelAccess::ir(model)), std::move(settings), std::move(recipe)};
   plan.settings.progress = {};
   plan.settings.metric = {};
-  const qdq::Placement placement =
-      qdq::place_quantizers(source.model.graph(), plan.settings.integer_io, plan.recipe.choices);
+  plan.settings.input_shapes = source.input_shapes;
+  plan.settings.input_shapes.merge(plan.recipe.input_shapes);
+  const qdq::Placement placement = plan.settings.place(source.model.graph(), plan.recipe.choices);
   for (const qdq::Quantizer& quantizer : placement.quantizers) {
-    const ir::Value* measured = placement.groups[quantizer.group].measured;
-    if (quantizer.value != measured) plan.sharers[measured->name()].push_back(quantizer.value->name());
+    qdq::ParamGroup group = placement.groups[quantizer.group];
+    const std::string key = group.key();
+    if (std::exchange(group.measured, quantizer.value) != quantizer.value) plan.sharers[key].push_back(group.key());
   }
   return plan;
+}
+
+void fix_shapes(ir::Model& built, const FloatModel& source, const Settings& settings, const job::Recipe& recipe) {
+  job::InputShapes shapes = source.input_shapes;
+  shapes.insert(recipe.input_shapes.begin(), recipe.input_shapes.end());
+  const bool needed = settings.runtime().static_shapes;
+  if (const ir::Value* input = needed ? job::free_input(built.graph(), shapes) : nullptr)
+    fail_input("{} needs static shapes: give input \"{}\" one with --input-shape", settings.runtime().title,
+               input->name());
+  if (needed || !shapes.empty()) job::fix_shapes(built, shapes);
 }
 
 /// `source` is equalized already.
@@ -59,12 +72,13 @@ QuantizeResult build(const Model& model, const FloatModel& source, const Setting
     report.quantized_tables = assembly.quantized_tables;
 
     ir::Model& built = assembly.model;
+    fix_shapes(built, source, settings, outcome.recipe);
     if (settings.integer_io) {
       for (const auto& [name, is_input, params] : qdq::expose_integer_ports(built))
         report.integer_ports.push_back({name, is_input, params.type, params.scale(), params.zero_point()});
     }
     const std::int64_t opset = job::target_opset(built, settings);
-    apply_format(built, settings.format, opset);
+    apply_format(built, settings.format, opset, settings.runtime());
     if (source.half_type) ir::narrow_constants(built, *source.half_type);
     qdq::store_constants_once(built);
     std::optional<ir::Model> older_form;
@@ -83,18 +97,18 @@ QuantizeResult build(const Model& model, const FloatModel& source, const Setting
 /// An edit may have split a group, whose parts then keep its parameters.
 void complete_activations(const FloatModel& source, const PlanAccess::Contents& plan, job::Recipe& recipe) {
   for (const auto& [name, params] : plan.recipe.activations) {
-    if (!source.model.find_value(name)) fail_input("the model has no tensor named \"{}\"", name);
+    if (!source.model.find_value(name) && !source.model.find_value(name.substr(0, name.rfind('@'))))
+      fail_input("the model has no tensor named \"{}\"", name);
     if (const auto sharers = plan.sharers.find(name); sharers != plan.sharers.end()) {
       for (const std::string& sharer : sharers->second) recipe.activations.emplace(sharer, params);
     }
   }
-  const qdq::Placement placement =
-      qdq::place_quantizers(source.model.graph(), plan.settings.integer_io, recipe.choices);
+  const qdq::Placement placement = plan.settings.place(source.model.graph(), recipe.choices);
   qdq::ActivationPlan needed;
   for (const qdq::ParamGroup& group : placement.groups) {
-    const auto found = recipe.activations.find(group.measured->name());
+    const auto found = recipe.activations.find(group.key());
     if (found == recipe.activations.end())
-      fail_input("\"{}\" is to be quantized, and has no entry under \"activations\"", group.measured->name());
+      fail_input("\"{}\" is to be quantized, and has no entry under \"activations\"", group.key());
     needed.insert(*found);
   }
   recipe.activations = std::move(needed);
@@ -118,8 +132,8 @@ QuantizeResult quantize(const Model& model, const QuantizeOptions& options) {
     job::Recipe& recipe = outcome.recipe;
     recipe.choices = job::initial_choices(source, settings);
     if (settings.mode != Mode::dynamic || settings.effort == Effort::fast) return;
-    recipe.equalization = calibrate::equalize_after_norms(
-        source.model.graph(), qdq::place_quantizers(source.model.graph(), false, recipe.choices));
+    recipe.equalization =
+        calibrate::equalize_after_norms(source.model.graph(), settings.place(source.model.graph(), recipe.choices));
     job::apply_equalization(source, recipe);
   });
   return build(model, source, settings, std::move(outcome));

@@ -15,19 +15,20 @@
 namespace qfuse {
 namespace {
 
-ir::Model tidied(const Model& model) {
+ir::Model tidied(const Model& model, const job::Settings& settings) {
   ir::Model result;
-  on_model(model, [&] { result = job::FloatModel(ModelAccess::ir(model), job::Settings({}, true)).model; });
+  on_model(model, [&] { result = job::FloatModel(ModelAccess::ir(model), settings).model; });
   return result;
 }
 
 /// Every value whose range some options could ask for. A rule only takes nodes off the integers, which may split a
 /// group at any of its members, but gives no other value a quantizer.
-ir::Values observable_values(const ir::Graph& graph) {
+ir::Values observable_values(const ir::Graph& graph, job::Settings settings) {
   ir::Values values;
   std::unordered_set<const ir::Value*> taken;
   for (const bool integer_io : {false, true}) {
-    for (const qdq::Quantizer& quantizer : qdq::place_quantizers(graph, integer_io).quantizers) {
+    settings.integer_io = integer_io;
+    for (const qdq::Quantizer& quantizer : settings.place(graph).quantizers) {
       if (!quantizer.value->constant() && taken.insert(quantizer.value).second) values.push_back(quantizer.value);
     }
   }
@@ -47,9 +48,10 @@ Statistics collect_statistics(const Model& model, DataSource& data, const Statis
     fail_input("shard: expected an index under the count of {}, found {}", shard.count, shard.index);
   StatisticsAccess::Contents contents = empty_statistics(model);
   const calibrate::Engine engine{options.run.isa, options.run.threads};
-  ir::Model source = tidied(model);
+  const job::Settings settings({.target = options.target}, true);
+  ir::Model source = tidied(model, settings);
   std::vector<calibrate::Watch> watches;
-  for (const ir::Value* value : observable_values(source.graph())) {
+  for (const ir::Value* value : observable_values(source.graph(), settings)) {
     watches.push_back(
         {value->name(), {}, [&contents, name = value->name()](const kernels::Context& context, const Tensor& values) {
            contents.tensors[name].add(context, values.values<float>());
@@ -64,7 +66,8 @@ Statistics collect_statistics(const Model& model, DataSource& data, const Statis
   std::size_t index = 0;
   for_each_sample(data, "Calibrating", options.progress, [&](const Sample& sample) {
     if (index++ % shard.count != shard.index) return;
-    watcher->run(unpadded(fit_sample(source.graph(), sample)));
+    std::vector<Tensor> inputs = fit_sample(source.graph(), sample);
+    watcher->run(settings.runtime().layout == qdq::Layout::every_op ? inputs : unpadded(std::move(inputs)));
     ++contents.samples;
   });
   if (shard.count > 1) contents.parts.push_back({shard, digest_of(contents)});
@@ -79,12 +82,13 @@ struct Observer::State {
     std::size_t runs = 0;
   };
 
-  explicit State(const Model& original) : start(empty_statistics(original)), model(with_outputs(original)) {}
+  State(const Model& original, Target target)
+      : start(empty_statistics(original)), model(with_outputs(original, {{.target = target}, true})) {}
 
-  Model with_outputs(const Model& original) {
-    ir::Model shown = tidied(original);
+  Model with_outputs(const Model& original, const job::Settings& settings) {
+    ir::Model shown = tidied(original, settings);
     ir::Values outputs = shown.graph().outputs();
-    for (const ir::Value* value : observable_values(shown.graph())) {
+    for (const ir::Value* value : observable_values(shown.graph(), settings)) {
       if (!is_in_main_graph(*value, shown.graph())) continue;
       // Behind a custom op the type is unknown, but only float32 meets a float32 weight.
       shown.edit(*value).type.element = ElementType::float32;
@@ -108,7 +112,7 @@ struct Observer::State {
   kernels::Context context{kernels::find_isa("auto"), 1};
 };
 
-Observer::Observer(const Model& model) : state_(std::make_unique<State>(model)) {}
+Observer::Observer(const Model& model, Target target) : state_(std::make_unique<State>(model, target)) {}
 Observer::Observer(Observer&&) noexcept = default;
 Observer& Observer::operator=(Observer&&) noexcept = default;
 Observer::~Observer() = default;

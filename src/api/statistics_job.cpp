@@ -13,11 +13,11 @@ namespace {
 using Contents = StatisticsAccess::Contents;
 
 /// Takes the subgraphs that no run showed off the integers.
-qdq::Placement place_observed(const ir::Graph& graph, const Contents& statistics, bool integer_io,
+qdq::Placement place_observed(const ir::Graph& graph, const Contents& statistics, const job::Settings& settings,
                               qdq::Choices& choices) {
   std::unordered_set<const ir::Graph*> unseen;
   while (true) {
-    qdq::Placement placement = qdq::place_quantizers(graph, integer_io, choices);
+    qdq::Placement placement = settings.place(graph, choices);
     const auto lacking = std::ranges::find_if(placement.groups, [&](const qdq::ParamGroup& group) {
       return group.needs_calibration() && !statistics.tensors.contains(group.measured->name());
     });
@@ -29,8 +29,10 @@ qdq::Placement place_observed(const ir::Graph& graph, const Contents& statistics
       for (const ir::Use& use : value.uses()) unseen.insert(&use.node->graph());
     }
     if (unseen.size() == known) {
-      fail_input("tensor \"{}\" is missing from {}. Collect them again, with this model and this version of qfuse",
-                 value.name(), statistics.name);
+      fail_input(
+          "tensor \"{}\" is missing from {}. Collect them again, with this model, this target and this version of "
+          "qfuse",
+          value.name(), statistics.name);
     }
     ir::for_each_node(graph, [&](const ir::Node& node) {
       if (unseen.contains(&node.graph()))
@@ -91,7 +93,7 @@ job::Outcome statistics_job(const job::FloatModel& source, const Statistics& sta
   warn_of_statistics(contents, outcome.report.warnings);
   job::Recipe& recipe = outcome.recipe;
   recipe.choices = job::initial_choices(source, settings);
-  const qdq::Placement placement = place_observed(graph, contents, settings.integer_io, recipe.choices);
+  const qdq::Placement placement = place_observed(graph, contents, settings, recipe.choices);
   recipe.activations =
       calibrate::plan_activations(graph, placement, {contents.tensors},
                                   activation_options(source.model, placement, settings, outcome.report.warnings));

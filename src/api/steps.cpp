@@ -6,6 +6,7 @@
 #include "qdq/export.h"
 #include "qdq/fusion.h"
 #include "qdq/shields.h"
+#include "qdq/target_forms.h"
 #include "runtime/fold_constants.h"
 #include "runtime/registry.h"
 
@@ -30,15 +31,19 @@ ir::Model executable(const ir::Model& model) {
   return copy;
 }
 
-void apply_format(ir::Model& model, Format format, std::int64_t opset) {
+void apply_format(ir::Model& model, Format format, std::int64_t opset, const qdq::TargetSpec& target) {
   constexpr std::int64_t kFirstOpsetWithIntegerMaxPool = 12;
   if (format == Format::qoperator)
     ir::rewrite(model, {opset < kFirstOpsetWithIntegerMaxPool ? fuse_except_max_pool : qdq::fuse_group});
   if (format == Format::qoperator) ir::rewrite(model, {qdq::pack_weight});
-  ir::rewrite(model, {qdq::untranspose_weight, qdq::shield_weight_only_result});
+  if (!target.per_channel_matmul) ir::rewrite(model, {qdq::matmul_to_gemm});
+  if (!target.integer_bias) ir::rewrite(model, {qdq::float_bias});
+  // Some shields serve only ONNX Runtime's speed. The others keep its results right, for whoever tries a file there.
+  const bool fuses_groups = target.layout == qdq::Layout::fused_groups;
+  if (fuses_groups) ir::rewrite(model, {qdq::untranspose_weight, qdq::shield_weight_only_result});
   if (format == Format::fake_quant) ir::rewrite(model, {qdq::fake_quantize_constant});
-  ir::rewrite(model,
-              {qdq::shield_float_pool, qdq::shield_float_clamp, qdq::shield_float_result, qdq::shield_float_weight});
+  ir::rewrite(model, {qdq::shield_float_pool, qdq::shield_float_weight});
+  if (fuses_groups) ir::rewrite(model, {qdq::shield_float_clamp, qdq::shield_float_result});
 }
 
 }  // namespace qfuse

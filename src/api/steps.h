@@ -1,7 +1,7 @@
 // Steps that several jobs share.
 #pragma once
 
-#include "graph/ir.h"
+#include "qdq/target.h"
 #include "qfuse/quantize.h"
 
 namespace qfuse {
@@ -12,7 +12,7 @@ void tidy_with_types(ir::Model& model);
 /// A copy that the executor takes: composite ops that it lacks are written out.
 ir::Model executable(const ir::Model& model);
 
-/// Turns a QDQ model into `format`, with only what `opset` allows, and ready for ONNX Runtime.
-void apply_format(ir::Model& model, Format format, std::int64_t opset);
+/// Turns a QDQ model into `format`, with only what `opset` allows, and ready for the target.
+void apply_format(ir::Model& model, Format format, std::int64_t opset, const qdq::TargetSpec& target);
 
 }  // namespace qfuse

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "calibrate/ranges.h"
+#include "core/element_type.h"
 #include "qdq/relevance.h"
 
 namespace qfuse::calibrate {
@@ -46,10 +47,35 @@ Range automatic_range(const ir::Value& value, bool near_output, const Observatio
   return range;
 }
 
-Range adjusted(Range range, const qdq::ParamGroup& group, float averaged_scale) {
+/// Sixteen bits can spare a little for values greater than any that were seen.
+Range roomy_range(const ir::Value& value, const Statistics& statistics) {
+  constexpr float kHeadroom = 1.25F;
+  Range limits = qdq::relevant_range(value);
+  if (const auto bounds = value.producer() ? ir::clamp_bounds(*value.producer()) : std::nullopt)
+    limits = {std::max(limits.min, bounds->min), std::min(limits.max, bounds->max)};
+  const Range seen = statistics.bounds();
+  constexpr float kLargest = std::numeric_limits<float>::max();
+  return {std::max({seen.min * kHeadroom, limits.min, -kLargest}),
+          std::min({seen.max * kHeadroom, limits.max, kLargest})};
+}
+
+/// For a constant whose values are all zero or of one magnitude: a step that divides it by a power of two.
+std::optional<QuantParams> exact_params(const Tensor& constant, ElementType type) {
+  const Range range = range_of_constant(constant);
+  const float magnitude = std::max(-range.min, range.max);
+  const IntegerRange limits = limits_of(type);
+  const std::int32_t quarter = (limits.max - limits.min + 1) / 4;
+  const float scale = magnitude / static_cast<float>(quarter);
+  const auto fits = [&](float value) { return value == 0 || std::abs(value) == magnitude; };
+  if (scale < kSmallestScale || !std::ranges::all_of(constant.values<float>(), fits)) return std::nullopt;
+  return QuantParams{type, {scale}, {limits.min + 2 * quarter}};
+}
+
+Range adjusted(Range range, const qdq::ParamGroup& group, ElementType type, float averaged_scale) {
   const auto span = [](Range of) { return std::max(of.max, 0.0F) - std::min(of.min, 0.0F); };
   // Two bits are as much as a fused op is worth. A Softmax over thousands of values would lose all eight.
-  if (group.preferred_range && span(range) >= span(*group.preferred_range) / 4) return *group.preferred_range;
+  if (group.preferred_range && is_8_bit(type) && span(range) >= span(*group.preferred_range) / 4)
+    return *group.preferred_range;
   // ONNX Runtime refuses to run a global average whose output's step is far finer than its input's.
   if (span(range) < averaged_scale) range.max = std::min(range.min, 0.0F) + averaged_scale;
   return range;
@@ -70,25 +96,34 @@ qdq::ActivationPlan plan_activations(const ir::Graph& graph, const qdq::Placemen
                                      const Observations& observations, const ActivationOptions& options) {
   const auto near_outputs = qdq::values_near_outputs(graph);
   qdq::ActivationPlan plan;
-  for (const qdq::ParamGroup& group : placement.groups) {
+  const auto calibrated_range = [&](const ir::Value& value, Scheme scheme) {
+    const Statistics& statistics = observations.statistics.at(value.name());
+    if (options.select_range) return options.select_range(statistics, scheme);
+    if (!is_8_bit(scheme.type)) return roomy_range(value, statistics);
+    return automatic_range(value, near_outputs.contains(&value), observations, scheme);
+  };
+  const auto params_of = [&](const qdq::ParamGroup& group) {
+    if (group.existing || group.required) return group.existing.value_or(group.required.value_or(QuantParams{}));
     const ir::Value& value = *group.measured;
-    QuantParams& params = plan[value.name()];
-    if (group.existing) {
-      params = *group.existing;
-    } else if (const auto given = options.given.find(value.name()); given != options.given.end()) {
-      params = given->second;
+    Scheme scheme{group.type.value_or(options.scheme.type), options.scheme.symmetric};
+    Range range;
+    if (const auto given = options.given.find(value.name()); given != options.given.end()) {
+      range = given->second;
     } else if (group.needs_calibration()) {
-      const Range range = options.select_range
-                              ? options.select_range(observations.statistics.at(value.name()))
-                              : automatic_range(value, near_outputs.contains(&value), observations, options.scheme);
-      const float averaged_scale =
-          group.averaged ? plan.at(placement.groups[*group.averaged].measured->name()).scale() : 0;
-      params = activation_params(adjusted(range, group, averaged_scale), options.scheme, options.reduce_range);
+      scheme.symmetric |= group.centred && observations.statistics.at(value.name()).bounds().min < 0;
+      const float averaged_scale = group.averaged ? plan.at(placement.groups[*group.averaged].key()).scale() : 0;
+      range = adjusted(calibrated_range(value, scheme), group, scheme.type, averaged_scale);
+      range.max = std::max(range.max, std::min(range.min, 0.0F) + options.least_span);
+    } else if (group.fixed_range) {
+      range = *group.fixed_range;
+      if (!is_8_bit(scheme.type)) range.max = std::ceil(range.max);  // it ends an 8-bit step short
     } else {
-      params = activation_params(group.fixed_range ? *group.fixed_range : range_of_constant(*value.constant()),
-                                 options.scheme, options.reduce_range);
+      if (auto exact = group.exact ? exact_params(*value.constant(), scheme.type) : std::nullopt) return *exact;
+      range = range_of_constant(*value.constant());
     }
-  }
+    return activation_params(range, scheme, options.reduce_range);
+  };
+  for (const qdq::ParamGroup& group : placement.groups) plan[group.key()] = params_of(group);
   return plan;
 }
 

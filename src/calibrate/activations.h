@@ -20,8 +20,9 @@ struct ActivationOptions {
   Scheme scheme;
   bool reduce_range = false;  // uint8 activations use 0..127
   /// Empty for the automatic method, which weighs each error by its effect.
-  std::function<Range(const Statistics&)> select_range;
-  qdq::ActivationPlan given;  // what the user or a saved plan has decided
+  std::function<Range(const Statistics&, Scheme)> select_range;
+  std::map<std::string, Range> given;  // by the user
+  float least_span = 0;
 };
 
 QuantParams activation_params(Range range, Scheme scheme, bool reduce_range);

@@ -149,11 +149,11 @@ QuantParams weight_grid(const qdq::Product& product, const Filters& filters, Wei
   }
 
   QuantParams params{.type = scheme.type, .axis = count > 1 ? static_cast<std::int64_t>(product.layout.axis) : 0};
-  const bool paired = scheme.type == ElementType::int8;
+
   for (std::size_t i = 0; i < count; ++i) {
     Channel channel{filters.rows().values<float>().subspan(i * length, length),
                     {},
-                    paired ? filters.paired_length() : 1,
+                    scheme.obeys_pair_rule() ? filters.paired_length() : 1,
                     scheme.limits()};
     if (per_channel && !importances.empty())
       channel.importances = importances.subspan(i / (count / product.groups()) * length, length);

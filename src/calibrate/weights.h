@@ -7,12 +7,15 @@
 namespace qfuse::calibrate {
 
 struct WeightScheme {
-  ElementType type = ElementType::int8;  // int8 is symmetric and obeys the pair rule; uint8 is asymmetric; int4
+  ElementType type = ElementType::int8;  // int8 is symmetric; uint8 is asymmetric; int4
   bool per_channel = true;
   bool seven_bits = false;  // int8 within -63..63, which is safe however a runtime pairs the weights
 
+  bool paired = true;  // int8 obeys the pair rule
+
   std::int64_t block_size = 0;  // if not 0, a matrix has a scale for each block of this many inputs
 
+  bool obeys_pair_rule() const { return paired && type == ElementType::int8; }
   IntegerRange limits() const;
   qdq::BlockFormat block_format() const;
 };

@@ -9,9 +9,10 @@ namespace qfuse::qdq {
 
 struct NodeChoice {
   Treatment treatment = Treatment::integer;
-  std::optional<ElementType> weights;  // in place of the job's type
-  std::string reason;                  // for the report, if it is left in float
-  bool pinned = false;                 // the guard must leave it
+  std::optional<ElementType> weights;      // in place of the job's type
+  std::string reason;                      // for the report, if it is left in float
+  bool pinned = false;                     // the guard must leave it
+  std::optional<ElementType> activations;  // in place of the job's type
 };
 
 /// By Node::display_name(), which ir::name_nodes() has made unique.

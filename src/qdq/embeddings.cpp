@@ -137,7 +137,7 @@ QuantizedConstant rows_of_head(const ir::Node& head, const QuantizedConstant& we
 }
 
 void insert_table(ir::Model& model, const ir::Value& table, const QuantizedConstant& rows,
-                  std::span<const float> column_factors) {
+                  std::span<const float> column_factors, bool gather_integers) {
   const Shape shape = table.constant()->shape();
   const std::size_t axis = row_axis(shape);
   ensure(rows.params.type == ElementType::int8 &&
@@ -149,7 +149,8 @@ void insert_table(ir::Model& model, const ir::Value& table, const QuantizedConst
   column.back() = 1;
   const ir::Value *integers = model.add_constant(table.name() + "_quantized", rows.integers.reshaped(shape)),
                   *factors = add_factors(model, table, column_factors);
-  const auto row_readers = readers(table, Reading::rows), whole_readers = readers(table, Reading::whole);
+  auto row_readers = readers(table, Reading::rows), whole_readers = readers(table, Reading::whole);
+  if (!gather_integers) std::ranges::copy(std::exchange(row_readers, {}), std::back_inserter(whole_readers));
 
   for (const ir::Node* reader : whole_readers) {
     ir::Patch patch;

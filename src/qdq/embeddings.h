@@ -29,8 +29,9 @@ QuantizedConstant rows_of_head(const ir::Node& head, const QuantizedConstant& we
 
 /// Makes the table's readers, other than products, take their rows from symmetric int8 `rows` and scale them after.
 /// `column_factors`, if given, multiply every row. They undo the smoothing of a head whose integers serve as `rows`.
+/// Without `gather_integers`, they all read a DQ of the whole table.
 void insert_table(ir::Model& model, const ir::Value& table, const QuantizedConstant& rows,
-                  std::span<const float> column_factors = {});
+                  std::span<const float> column_factors = {}, bool gather_integers = true);
 
 /// Whether the table is a matrix of whole blocks that only Gather and products read.
 bool takes_blocks(const ir::Value& table, std::int64_t block_size);

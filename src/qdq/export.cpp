@@ -19,9 +19,9 @@ const ir::Value* take_place(ir::Model& model, const ir::Value& port, const ir::V
 }
 
 QuantParams port_params(const ir::Value& port, const ir::Node* conversion) {
-  const std::optional<QuantParams> params = activation_params(conversion);
+  const std::optional<QuantParams> params = tensor_params(conversion);
   if (!params) {
-    fail_unsupported("\"{}\" cannot be an 8-bit input or output: it is a constant, or passes through unchanged",
+    fail_unsupported("\"{}\" cannot be an integer input or output: it is a constant, or passes through unchanged",
                      port.name());
   }
   return *params;

@@ -2,27 +2,19 @@
 
 #include "core/convert.h"
 #include "core/element_type.h"
+#include "qdq/data_flow.h"
+#include "qdq/every_op.h"
+#include "qdq/masks.h"
 #include "qdq/op_table.h"
 #include "qdq/quantizer_nodes.h"
+#include "qdq/target.h"
 
 namespace qfuse::qdq {
 namespace {
 
 using Readers = Quantizer::Readers;
 
-bool is_float32(const ir::Value& value) { return value.type.element == ElementType::float32; }
-
-/// Shape arithmetic and the like is not worth a line in the report.
-bool computes_floats(const ir::Node& node) {
-  if (is_quantize(node) || is_dequantize(node) || node.is("Identity") || !node.subgraphs().empty()) return false;
-  return std::ranges::any_of(node.outputs(), [](const ir::Value* output) {
-    return output && (is_floating(output->type.element) || output->type.element == ElementType::undefined);
-  });
-}
-
 const char* constant_obstacle(const Tensor& constant) {
-  // Masks use -1e4, -1e9, the type's minimum or infinity. Beside such a value, every other one would round to zero.
-  constexpr float kSmallestMask = 1e4F;
   if (constant.type() != ElementType::float32) return "a constant is not float32";
   const bool ordinary =
       std::ranges::all_of(constant.values<float>(), [](float value) { return std::abs(value) < kSmallestMask; });
@@ -31,8 +23,8 @@ const char* constant_obstacle(const Tensor& constant) {
 
 class Placer {
  public:
-  Placer(const ir::Graph& graph, bool integer_io, const Choices& choices)
-      : graph_(graph), integer_io_(integer_io), choices_(choices) {}
+  Placer(const ir::Graph& graph, const PlacementOptions& options, const Choices& choices)
+      : graph_(graph), integer_io_(options.integer_io), target_(spec_of(options.target)), choices_(choices) {}
 
   Placement run() && {
     ir::for_each_node(graph_, [&](const ir::Node& node) { find_candidate(node); });
@@ -56,11 +48,13 @@ class Placer {
     ir::Values inputs;   // the activations
     ir::Values outputs;  // those in use
     bool integer = false;
+    bool is_residual = false;  // an Add that the runtime merges into the Conv before it
 
-    bool is_product() const { return spec->role == Role::product; }
+    bool is_product() const { return spec->role == Role::product || is_residual; }
   };
 
   void find_candidate(const ir::Node& node) {
+    if (target_.rounds_skip_input) note_depths(node);
     const OpSpec* spec = find_spec(node);
     if (placement_.integer_nodes.contains(&node)) return;  // a product's bias
     if (!spec) {
@@ -74,6 +68,11 @@ class Placer {
     } else if (const NodeChoice choice = choice_for(choices_, node.display_name());
                choice.treatment != Treatment::integer) {
       reasons_[&node] = choice.reason;
+    } else if (const ir::Value* skip = skip_input_of(node)) {
+      candidates_.push_back({.node = &node, .spec = spec, .inputs = {skip}, .is_residual = true});
+    } else if (target_.layout == Layout::product_inputs &&
+               (spec->role == Role::bridge || !is_among(node, target_.joining_ops))) {
+      reasons_[&node] = text("{} needs no Q and DQ around it", target_.title);
     } else if (spec->role == Role::bridge) {
       bridges_.push_back(&node);
     } else {
@@ -83,6 +82,24 @@ class Placer {
         return output && (output->is_graph_output() || !output->uses().empty());
       });
     }
+  }
+
+  /// For an Add after a Conv on integers, where the target wants only its other operand quantized. Of two such Convs,
+  /// the one at the end of the shorter branch is the shortcut.
+  const ir::Value* skip_input_of(const ir::Node& add) const {
+    if (!target_.rounds_skip_input || !add.is("Add")) return nullptr;
+    const auto depth_of = [&](const ir::Value* value) {
+      return value->sole_consumer() && convolved_.contains(value) ? depths_.at(value) : 0;
+    };
+    const std::size_t first = depth_of(add.input(0)), second = depth_of(add.input(1));
+    const ir::Value* skip = add.input(first >= second ? 1 : 0);
+    return first + second > 0 && !skip->constant() ? skip : nullptr;
+  }
+
+  void note_depths(const ir::Node& node) {
+    std::size_t depth = 0;
+    for (const ir::Value* input : node.inputs()) depth = std::max(depth, input ? depths_[input] : 0);
+    for (const ir::Value* output : node.outputs()) depths_[output] = depth + 1;
   }
 
   static bool is_quantized_already(const ir::Node& node, const OpSpec& spec) {
@@ -111,6 +128,7 @@ class Placer {
     candidates_.push_back({&node, &spec, {&product.input()}, {&product.output()}});
     if (product.bias) placement_.integer_nodes.insert(product.bias->node);
     available_.insert(&product.input());
+    if (!product.is_matrix()) convolved_.insert(&product.output());
   }
 
   const char* input_obstacle(const ir::Value* input) const {
@@ -119,13 +137,7 @@ class Placer {
     return available_.contains(input) || activation_params(dequantize_of(input)) ? nullptr : "an input is float";
   }
 
-  /// For a graph input or output. One that steers an op, such as a Resize's scales, is no data.
-  bool is_integer_port(const ir::Value* value) const {
-    const auto steers = [](const ir::Use& use) {
-      return use.index > 0 && (use.node->is("Resize") || use.node->is("Clip") || use.node->is("Pad"));
-    };
-    return integer_io_ && is_float32(*value) && !value->constant() && std::ranges::none_of(value->uses(), steers);
-  }
+  bool is_integer_port(const ir::Value* value) const { return integer_io_ && is_data_port(*value); }
 
   void keep_those_with_integer_inputs() {
     for (const ir::Value* input : graph_.inputs()) {
@@ -178,7 +190,9 @@ class Placer {
       placement_.integer_nodes.insert(candidate.node);
       integer_specs_[candidate.node] = candidate.spec;
       for (const ir::Value* output : candidate.outputs) {
-        if (candidate.spec->fused_to_float.op.empty() || is_wanted(output)) rounded_.insert(output);
+        const bool may_give_floats = !candidate.spec->fused_to_float.op.empty() ||
+                                     (candidate.is_product() && target_.layout == Layout::product_inputs);
+        if (!may_give_floats || is_wanted(output)) rounded_.insert(output);
       }
     }
   }
@@ -243,6 +257,8 @@ class Placer {
       for (const ir::Value* input : candidate.inputs) {
         add_if_new(input, is_integer_port(input) && input->is_graph_output() ? Readers::all : Readers::integer_nodes);
       }
+      if (target_.centres_transposed_input && candidate.node->is("ConvTranspose"))
+        placement_.groups[placement_.group_of.at(candidate.inputs[0])].centred = true;
       for (const ir::Value* output : candidate.outputs) {
         if (!rounded_.contains(output)) continue;
         const std::size_t input_group = placement_.group_of.at(candidate.inputs[0]);
@@ -259,6 +275,7 @@ class Placer {
 
   const ir::Graph& graph_;
   bool integer_io_;
+  const TargetSpec& target_;
   const Choices& choices_;
   Placement placement_;
   std::vector<Candidate> candidates_;
@@ -266,6 +283,8 @@ class Placer {
   std::unordered_map<const ir::Node*, std::string> reasons_;
   std::unordered_map<const ir::Node*, const OpSpec*> integer_specs_;
   std::unordered_set<const ir::Node*> already_quantized_;
+  std::unordered_map<const ir::Value*, std::size_t> depths_;  // the nodes on the longest way to it
+  std::unordered_set<const ir::Value*> convolved_;
   std::unordered_set<const ir::Value*> available_;  // could be had as integers without a new conversion
   std::unordered_set<const ir::Value*> wanted_;     // is read as integers
   std::unordered_set<const ir::Value*> rounded_;    // is produced as integers
@@ -281,8 +300,11 @@ std::vector<std::string> Placement::observed_values() const {
   return names;
 }
 
-Placement place_quantizers(const ir::Graph& graph, bool integer_io, const Choices& choices) {
-  return Placer(graph, integer_io, choices).run();
+std::string ParamGroup::key() const { return type ? text("{}@{}", measured->name(), *type) : measured->name(); }
+
+Placement place_quantizers(const ir::Graph& graph, const PlacementOptions& options, const Choices& choices) {
+  if (spec_of(options.target).layout == Layout::every_op) return place_around_every_op(graph, options, choices);
+  return Placer(graph, options, choices).run();
 }
 
 }  // namespace qfuse::qdq

@@ -2,12 +2,13 @@
 //
 // Unless it is chosen otherwise, every product with a constant weight is quantized. Another op with a table row joins
 // in when its inputs are 8-bit anyway and its result flows into a product; anywhere else, rounding it would cost
-// accuracy and gain nothing.
+// accuracy and gain nothing. A target may have fewer such ops, or want every op on integers.
 #pragma once
 
 #include <unordered_set>
 
 #include "qdq/product.h"
+#include "qfuse/target.h"
 
 namespace qfuse::qdq {
 
@@ -23,19 +24,29 @@ struct ParamGroup {
   /// For a global average: the group of what is averaged.
   std::optional<std::size_t> averaged;
 
-  bool needs_calibration() const { return !fixed_range && !existing && !measured->constant(); }
+  std::optional<ElementType> type;      // where it is not the job's
+  std::optional<QuantParams> required;  // by the target
+  bool centred = false;                 // the target takes no offset here: zero is the middle, or the lowest value
+  bool exact = false;                   // a constant of one magnitude, such as an exponent, must keep it to the bit
+
+  bool needs_calibration() const { return !fixed_range && !existing && !required && !measured->constant(); }
+
+  /// Its name in an ActivationPlan: the measured value's, and then "@" and the type, if it has its own.
+  std::string key() const;
 };
 
 struct Quantizer {
   enum class Readers {
     all,            // the float value never exists, so float nodes and graph outputs get the rounded one too
     integer_nodes,  // the others keep the float value
+    listed,         // only `uses`; where the value has a pair already, this one follows it and changes the type
     none,           // the model has this Q or DQ already
   };
 
   const ir::Value* value;
   std::size_t group;
   Readers readers;
+  std::vector<ir::Use> uses;
 };
 
 struct FloatNode {
@@ -47,15 +58,22 @@ struct Placement {
   std::vector<Product> products;
   std::vector<Quantizer> quantizers;
   std::vector<ParamGroup> groups;
-  std::unordered_map<const ir::Value*, std::size_t> group_of;
+  std::unordered_map<const ir::Value*, std::size_t> group_of;  // of a value's first quantizer
   std::unordered_set<const ir::Node*> integer_nodes;
   std::vector<FloatNode> float_nodes;
+  bool has_norm_biases = false;  // normalizations on integers take theirs as int32
 
   /// The names of the values whose ranges must be calibrated, in the order of their groups.
   std::vector<std::string> observed_values() const;
 };
 
-/// With `integer_io`, the float32 data that enters and leaves the graph is quantized too.
-Placement place_quantizers(const ir::Graph& graph, bool integer_io, const Choices& choices = {});
+struct PlacementOptions {
+  /// The float32 data that enters and leaves the graph is quantized too.
+  bool integer_io = false;
+  Target target = Target::onnxruntime;
+  ElementType activations = ElementType::uint8;
+};
+
+Placement place_quantizers(const ir::Graph& graph, const PlacementOptions& options = {}, const Choices& choices = {});
 
 }  // namespace qfuse::qdq

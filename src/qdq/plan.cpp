@@ -8,6 +8,7 @@
 #include "qdq/import.h"
 #include "qdq/op_table.h"
 #include "qdq/quantizer_nodes.h"
+#include "qdq/target_forms.h"
 
 namespace qfuse::qdq {
 namespace {
@@ -51,6 +52,12 @@ class QuantizerInserter {
   void insert(const Quantizer& quantizer) {
     const ir::Value& value = *quantizer.value;
     if (quantizer.readers == Quantizer::Readers::none) return;
+    if (quantizer.readers == Quantizer::Readers::listed) {
+      const ir::Value* rounded = model_.add_value(value.name() + "_dequantized", value.type);
+      insert_pair(quantizer, *quantizer.uses[0].node->input(quantizer.uses[0].index), *rounded);
+      for (const auto [node, index] : quantizer.uses) model_.set_input(*node, index, rounded);
+      return;
+    }
     if (quantizer.readers == Quantizer::Readers::all && value.producer()) {
       // The DQ takes over the value, so that graph outputs keep their names.
       const ir::Node& producer = *value.producer();
@@ -74,7 +81,7 @@ class QuantizerInserter {
  private:
   void insert_pair(const Quantizer& quantizer, const ir::Value& from, const ir::Value& to) {
     const ParamGroup& group = placement_.groups[quantizer.group];
-    const QuantParams& params = plan_.at(group.measured->name());
+    const QuantParams& params = plan_.at(group.key());
     const std::string& name = quantizer.value->name();
     ir::Values& operands = group_operands_[quantizer.group];
     if (operands.empty()) operands = add_operands(model_, name, params);
@@ -111,10 +118,11 @@ void insert_quantizers(ir::Model& model, const Placement& placement, const Activ
   QuantizerInserter inserter(model, placement, plan, limit);
   for (const Quantizer& quantizer : placement.quantizers) inserter.insert(quantizer);
   ir::rewrite(model, {drop_redundant_clamp, cancel_requantize, localize_dequantize});
+  if (placement.has_norm_biases) ir::rewrite(model, {integer_norm_bias});
 }
 
 std::optional<float> input_scale_of(const Product& product) {
-  const std::optional<QuantParams> params = activation_params(dequantize_of(&product.input()));
+  const std::optional<QuantParams> params = tensor_params(dequantize_of(&product.input()));
   return params && product.treatment == Treatment::integer ? std::optional(params->scale()) : std::nullopt;
 }
 

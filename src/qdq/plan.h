@@ -16,7 +16,7 @@ struct ProductPlan {
   std::optional<Tensor> bias;  // float32, in place of the model's own
 };
 
-/// By the name of a group's measured value.
+/// By ParamGroup::key().
 using ActivationPlan = std::map<std::string, QuantParams>;
 
 /// By the name of the node.

@@ -45,9 +45,14 @@ std::optional<QuantParams> constant_params(const ir::Node& node) {
   return positive ? std::optional(std::move(params)) : std::nullopt;
 }
 
-std::optional<QuantParams> activation_params(const ir::Node* node) {
+std::optional<QuantParams> tensor_params(const ir::Node* node) {
   std::optional<QuantParams> params = node ? constant_params(*node) : std::nullopt;
-  return params && params->per_tensor() && is_8_bit(params->type) ? params : std::nullopt;
+  return params && params->per_tensor() && bits_of(params->type) <= 16 ? params : std::nullopt;
+}
+
+std::optional<QuantParams> activation_params(const ir::Node* node) {
+  std::optional<QuantParams> params = tensor_params(node);
+  return params && is_8_bit(params->type) ? params : std::nullopt;
 }
 
 QuantParams bias_params(float input_scale, const QuantParams& weight) {
@@ -60,7 +65,7 @@ ir::Outcome drop_redundant_clamp(const ir::Node& quantize) {
   const ir::Node* clamp = is_quantize(quantize) && quantize.input(0) ? quantize.input(0)->producer() : nullptr;
   const std::optional<Range> bounds = clamp ? ir::clamp_bounds(*clamp) : std::nullopt;
   if (!bounds) return ir::no_match;
-  const std::optional<QuantParams> params = activation_params(&quantize);
+  const std::optional<QuantParams> params = tensor_params(&quantize);
   if (!params) return ir::Declined{"the quantizer has no single constant scale"};
   if (IntegerRange{params->quantize(bounds->min), params->quantize(bounds->max)} != limits_of(params->type)) {
     return ir::Declined{"the quantizer's range reaches past the clamp's"};
@@ -72,8 +77,8 @@ ir::Outcome drop_redundant_clamp(const ir::Node& quantize) {
 
 ir::Outcome cancel_requantize(const ir::Node& quantize) {
   const ir::Node* dequantize = is_quantize(quantize) ? dequantize_of(quantize.input(0)) : nullptr;
-  const std::optional<QuantParams> params = activation_params(dequantize);
-  if (!params || params != activation_params(&quantize)) return ir::no_match;
+  const std::optional<QuantParams> params = tensor_params(dequantize);
+  if (!params || params != tensor_params(&quantize)) return ir::no_match;
   ir::Patch patch;
   patch.replace(*quantize.output(), *dequantize->input(0));
   return patch;

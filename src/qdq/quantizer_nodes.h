@@ -18,7 +18,10 @@ const ir::Node* quantize_of(const ir::Value* value);
 /// Empty unless the Q or DQ has constant, positive float32 scales, per tensor or per axis, and a known type.
 std::optional<QuantParams> constant_params(const ir::Node& node);
 
-/// The same, but also empty for a null node, several scales, or a type other than uint8 and int8.
+/// The same, but also empty for a null node, several scales, or a type of other than 8 or 16 bits.
+std::optional<QuantParams> tensor_params(const ir::Node* node);
+
+/// The same for uint8 and int8 alone, which integer kernels take.
 std::optional<QuantParams> activation_params(const ir::Node* node);
 
 /// A bias is int32 at the scale of the sums that it is added to.

@@ -60,6 +60,7 @@ constexpr TargetSpec kTargetTable[] = {
      .symmetric = true,
      .integer_bias = false,
      .rounds_skip_input = true,
+     .gathers_integers = false,
      .has_op = tensorrt_has_op},
     {.target = Target::qnn,
      .name = "qnn",

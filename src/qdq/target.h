@@ -64,6 +64,8 @@ struct TargetSpec {
   bool integer_conv_transpose = true;
   bool centres_transposed_input = false;
   bool per_channel_matmul = true;
+  /// A Gather may read an int8 table, so that only its result is dequantized.
+  bool gathers_integers = true;
   /// The narrowest range of an activation.
   float least_span = 0;
 

@@ -99,7 +99,7 @@ TEST_CASE("the guard relaxes until the caller's own metric holds") {
 }
 
 TEST_CASE("wrong options and empty data are refused") {
-  CHECK_FAILS(quantize_cnn({.activations = ElementType::int16}), UnsupportedError, "activations");
+  CHECK_FAILS(quantize_cnn({.activations = ElementType::int32}), UnsupportedError, "activations");
   CHECK_FAILS(quantize_cnn({.percentile = 101}), InputError, "percentile");
   CHECK_FAILS(quantize_cnn({.max_opset = 9}), InputError, "opset");
   Images none(0);

@@ -33,7 +33,7 @@ TEST_CASE("any factors and shifts that the channel map allows leave a model's re
                                            body),
                                       {"w1", "w2", "w3", "d", "t", "m1", "m2", "m3", "b1", "b2", "b3"});
   ir::Model changed = model.clone();
-  const qdq::Placement placement = qdq::place_quantizers(changed.graph(), false);
+  const qdq::Placement placement = qdq::place_quantizers(changed.graph());
   const ChannelMap map = map_channels(changed.graph(), placement, {});
   Random random(3);
   std::vector<float> factors;

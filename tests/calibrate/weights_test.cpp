@@ -19,7 +19,7 @@ struct Stored {
 /// What the model's one product comes to hold.
 Stored plan_of(const ir::Model& original, float input_scale = 0.1F, WeightScheme scheme = {}) {
   ir::Model model = original.clone();
-  const qdq::Placement placement = qdq::place_quantizers(model.graph(), false);
+  const qdq::Placement placement = qdq::place_quantizers(model.graph());
   const QuantParams params{.scales = {input_scale}, .zero_points = {0}};
   qdq::insert_quantizers(model, placement, {{"x", params}, {"y", params}});
   const qdq::Product& product = placement.products.at(0);

@@ -21,7 +21,7 @@ Summary place(const std::string& body, bool integer_io = false) {
       <float[4] mask = {{0, 0, -1e4, -1e4}}> {{ {} }})",
                                            body),
                                       {"w", "m", "square", "b"});
-  const Placement placement = place_quantizers(model.graph(), integer_io);
+  const Placement placement = place_quantizers(model.graph(), {integer_io});
   std::vector<std::string> quantized, reasons;
   for (const Quantizer& quantizer : placement.quantizers) quantized.push_back(quantizer.value->name());
   for (const auto& [node, reason] : placement.float_nodes) reasons.push_back(node->op() + ": " + reason);

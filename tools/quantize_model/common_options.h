@@ -25,6 +25,13 @@ CLI::Option* add_choice(CLI::App& app, const std::string& name, T& target,
       ->option_text(CLI::detail::join(names, "|"));
 }
 
+template <class T>
+CLI::Option* add_target(CLI::App& app, T& target, const std::string& description) {
+  std::vector<std::pair<std::string, T>> choices;
+  for (const Target each : kTargets) choices.emplace_back(name_of(each), each);
+  return add_choice<T>(app, "--target", target, choices, description);
+}
+
 void add_model(CLI::App& app, const std::string& name, std::filesystem::path& path, const std::string& description);
 void add_format(CLI::App& app, Format& format);
 void add_printing(CLI::App& app, Arguments& arguments);

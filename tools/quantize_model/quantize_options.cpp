@@ -1,4 +1,6 @@
 // The main job's options.
+#include <charconv>
+
 #include "common_options.h"
 #include "statistics_command.h"
 
@@ -8,7 +10,34 @@ namespace {
 constexpr char kControl[] = "Advanced, for single nodes", kNumbers[] = "Advanced, for the numbers",
                kGuard[] = "Advanced, for the guard";
 
+/// NAME=1x3x224x224, where commas serve too, and the name may be left out.
+std::pair<std::string, Shape> parse_input_shape(const std::string& word) {
+  const std::size_t split = word.find_last_of("=:");
+  const char *at = word.data() + (split == std::string::npos ? 0 : split + 1), *end = word.data() + word.size();
+  Shape shape;
+  for (bool more = true; more; ++at) {
+    const auto [next, error] = std::from_chars(at, end, shape.emplace_back());
+    at = next;
+    more = at != end;
+    if (error != std::errc{} || shape.back() < 0 || (more && *at != 'x' && *at != ','))
+      throw InputError("--input-shape: expected a name and sizes, as in image=1x3x224x224, found \"" + word + '"');
+  }
+  return {split == std::string::npos ? "" : word.substr(0, split), shape};
+}
+
+void add_input_shapes(CLI::App& app, QuantizeOptions& options) {
+  const auto store = [&](const std::string& word) {
+    if (!options.input_shapes.insert(parse_input_shape(word)).second)
+      throw InputError("--input-shape: \"" + word + "\" is the second shape for its input");
+  };
+  app.add_option_function<std::string>("--input-shape", store, "Fix an input's shape. It may be repeated")
+      ->trigger_on_parse()
+      ->option_text("NAME=1x3x...")
+      ->group(kNumbers);
+}
+
 void add_main_choices(CLI::App& app, QuantizeOptions& options) {
+  add_target(app, options.target, "");
   add_choice<Mode>(app, "--mode", options.mode,
                    {{"static", Mode::calibrated}, {"dynamic", Mode::dynamic}, {"weights", Mode::weights}},
                    "Without data, dynamic");
@@ -31,16 +60,22 @@ void add_numbers(CLI::App& app, QuantizeOptions& options) {
                            "How activation ranges are chosen"),
         app.add_option("--percentile", options.percentile, "For --method percentile. Default: 99.999")
             ->option_text("P"),
-        add_choice<ElementType>(app, "--activations", options.activations,
-                                {{"uint8", ElementType::uint8}, {"int8", ElementType::int8}}, ""),
+        add_choice<std::optional<ElementType>>(app, "--activations", options.activations,
+                                               {{"uint8", ElementType::uint8},
+                                                {"int8", ElementType::int8},
+                                                {"uint16", ElementType::uint16},
+                                                {"int16", ElementType::int16}},
+                                               "For tensorrt, int8"),
         app.add_flag("--symmetric", options.symmetric, "Centre activation ranges on zero"),
         app.add_flag("--reduce-range", options.reduce_range, "Keep activations within 0..127"),
         app.add_flag("--per-tensor-weights", options.per_tensor_weights, "One scale for a whole weight"),
         app.add_flag("--seven-bit-weights", options.seven_bit_weights, "Keep weights within -63..63"),
+        app.add_flag_callback(
+            "--no-pair-rule", [&] { options.pair_rule = false; }, "Only for CPUs with VNNI, and for Arm"),
         app.add_option("--block-size", options.block_size, "For --mode weights: inputs per scale. Default for int4: 32")
             ->option_text("N"),
         app.add_option("--opset", options.max_opset, "The newest opset that the result may use")->option_text("N"),
-        app.add_flag("--integer-io", options.integer_io, "Make the graph's inputs and outputs 8-bit")}) {
+        app.add_flag("--integer-io", options.integer_io, "Make the graph's inputs and outputs integers")}) {
     option->group(kNumbers);
   }
 }
@@ -124,6 +159,7 @@ void add_quantize(CLI::App& app, Arguments& arguments) {
   add_control(app, arguments.quantize);
   add_guard(app, arguments);
   add_numbers(app, options);
+  add_input_shapes(app, options);
   app.callback([&] {
     if (app.count("--plan") > 0) check_plan_is_alone(app);
     if (app.count("--percentile") > 0 && options.method != Method::percentile)

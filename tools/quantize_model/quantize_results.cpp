@@ -27,6 +27,8 @@ std::string printable(std::string words) {
 
 std::string remedy_text(const RelaxedNode& node) {
   if (node.weights) return fmt::format("{} weights", name_of(*node.weights));
+  if (node.activations && node.treatment == Treatment::integer)
+    return fmt::format("{} activations", name_of(*node.activations));
   switch (node.treatment) {
     case Treatment::dynamic: return "a scale for each sample";
     case Treatment::per_token: return "a scale for each token";
@@ -87,6 +89,7 @@ Json relaxed_json(const RelaxedNode& node) {
           {"op", node.op},
           {"treatment", name_of(node.treatment)},
           {"weights", node.weights ? Json(name_of(*node.weights)) : Json()},
+          {"activations", node.activations ? Json(name_of(*node.activations)) : Json()},
           {"gain_db", node.gain_db}};
 }
 

@@ -32,14 +32,16 @@ void add_calibrate(CLI::App& app, Arguments& arguments) {
          "--shard", [&](const std::string& word) { arguments.shard = parse_shard(word); },
          "Take every Nth sample. I runs from 0 to N-1, or from 1 to N")
       ->option_text("I/N");
+  add_target(app, arguments.quantize.options.target, "");
   add_common(app, arguments);
 }
 
 void calibrate_command(const Arguments& arguments) {
   const Model model = Model::load(arguments.model);
   check_output(arguments, arguments.output);
-  const Statistics statistics = collect_statistics(model, *open_samples(arguments, model),
-                                                   {arguments.shard, arguments.run, progress_for(arguments)});
+  const Statistics statistics =
+      collect_statistics(model, *open_samples(arguments, model),
+                         {arguments.shard, arguments.run, progress_for(arguments), arguments.quantize.options.target});
   statistics.save(arguments.output);
   print(CalibrateOutcome{arguments.output.string(), statistics.samples()}, arguments);
 }

@@ -44,7 +44,7 @@ Assembly::Assembly(const FloatModel& source, const Settings& settings, const Rec
       settings_(settings),
       recipe_(recipe),
       context_(kernels::find_isa(settings.run.isa), settings.run.threads) {
-  const qdq::Placement placement = qdq::place_quantizers(model.graph(), settings.integer_io, recipe.choices);
+  const qdq::Placement placement = settings.place(model.graph(), recipe.choices);
   for (const auto& [node, reason] : placement.float_nodes) {
     if (!node->is("LSTM") || !qdq::is_dynamic(qdq::choice_for(recipe.choices, node->display_name()).treatment) ||
         qdq::dynamic_lstm_obstacle(*node))
@@ -82,12 +82,13 @@ void Assembly::insert_table(const TableName& name) {
       !scheme.seven_bits) {
     const qdq::ProductPlan& plan = heads_[name.head] = round_to_nearest(context_, *head, scheme);
     const qdq::QuantizedConstant rows = qdq::rows_of_head(*head->node, std::get<qdq::QuantizedConstant>(plan.weight));
-    qdq::insert_table(model, *value, rows, column_factors(recipe_, name.head));
+    qdq::insert_table(model, *value, rows, column_factors(recipe_, name.head), settings_.runtime().gathers_integers);
   } else if (settings_.weights == ElementType::int4 && settings_.format == Format::qoperator &&
              qdq::takes_blocks(*value, block_size)) {
     qdq::insert_table(model, *value, calibrate::encode_blocks(context_, matrix, 0, {.block_size = block_size}));
   } else {
-    qdq::insert_table(model, *value, calibrate::encode_rows(matrix, calibrate::RowUse::gathered));
+    qdq::insert_table(model, *value, calibrate::encode_rows(matrix, calibrate::RowUse::gathered), {},
+                      settings_.runtime().gathers_integers);
   }
   release_pages(matrix);
 }

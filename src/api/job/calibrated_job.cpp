@@ -10,7 +10,8 @@
 #include "api/model_access.h"
 #include "calibrate/equalize/equalize.h"
 #include "calibrate/fit/fit.h"
-#include "calibrate/ranges.h"
+#include "core/element_type.h"
+#include "core/shape.h"
 
 namespace qfuse::job {
 namespace {
@@ -53,17 +54,20 @@ class CalibratedJob {
       base_.choices = initial_choices(source_, settings_);
       placement = place(base_.choices);
       activation_options_ = activation_options(source_.model, placement, settings_, report_.warnings);
-      if (settings_.effort != Effort::fast) equalizer.emplace(source_.model.graph(), placement, kept_values());
+      // Sixteen bits hold channels of any size.
+      if (settings_.effort != Effort::fast && is_8_bit(settings_.activation_type()))
+        equalizer.emplace(source_.model.graph(), placement, kept_values());
     });
     survey_.read(data, placement, equalizer ? equalizer->watches() : std::vector<calibrate::Watch>{});
     Trial chosen;
     on_model(original_, [&] {
+      if (settings_.runtime().static_shapes) take_shapes_from_data();
       exclude_unreached();
       // The reference comes first: equalizing may lower the ceiling of a Clip.
       judge_ = std::make_unique<Judge>(source_.model, original_, survey_.parts(), survey_.samples(), fitted_checks(),
                                        spool_, settings_);
-      if (equalizer) {
-        equalize(*equalizer, placement);
+      if (settings_.effort != Effort::fast) {
+        equalizer ? equalize(*equalizer, placement) : weigh();
         record_targets();
         take_cheap_remedies();
       }
@@ -73,9 +77,7 @@ class CalibratedJob {
   }
 
  private:
-  qdq::Placement place(const qdq::Choices& choices) const {
-    return qdq::place_quantizers(source_.model.graph(), settings_.integer_io, choices);
-  }
+  qdq::Placement place(const qdq::Choices& choices) const { return settings_.place(source_.model.graph(), choices); }
 
   /// What is judged, and what the user gave a range, must keep its values.
   std::set<std::string> kept_values() const {
@@ -97,6 +99,17 @@ class CalibratedJob {
     const double least = survey_.samples().held_out().empty() ? 8 : 0;
     const double work = settings_.effort == Effort::fast ? 1e10 : 1e11;
     return static_cast<std::size_t>(std::clamp(survey_.runs_for(work) - 8, least, 128.0));
+  }
+
+  void take_shapes_from_data() {
+    for (const auto& [name, shapes] : survey_.input_shapes()) {
+      if (source_.input_shapes.contains(name)) continue;
+      if (shapes.size() > 1) {
+        fail_input("{} needs static shapes, and input \"{}\" has both {} and {} in the data. Choose with --input-shape",
+                   settings_.runtime().title, name, shape_text(shapes[0]), shape_text(shapes[1]));
+      }
+      base_.input_shapes[name] = shapes[0];
+    }
   }
 
   void exclude_unreached() {
@@ -121,7 +134,7 @@ class CalibratedJob {
         {.scheme_of = [&](const qdq::Product& product) { return settings_.scheme_for(product, base_.choices); },
          .comfortable = damage_at(comfortable_db()),
          .tolerable = damage_at(settings_.bar_db() + 2 * Settings::kSpareDb),
-         .may_add_nodes = !settings_.integer_io});
+         .may_add_nodes = !settings_.integer_io && settings_.runtime().layout != qdq::Layout::every_op});
     if (base_.equalization.empty()) return;
     std::set<std::string> changed;
     apply_equalization(source_, base_, &changed);
@@ -146,8 +159,11 @@ class CalibratedJob {
 
   Recipe recipe_for(const qdq::Choices& choices, const qdq::Placement& placement) {
     survey_.complete(placement);
-    return {base_.equalization, choices,
-            plan_activations(source_.model.graph(), placement, survey_.observations(), activation_options_)};
+    return {base_.equalization,
+            choices,
+            plan_activations(source_.model.graph(), placement, survey_.observations(), activation_options_),
+            {},
+            base_.input_shapes};
   }
 
   void take_cheap_remedies() {
@@ -234,6 +250,7 @@ class CalibratedJob {
     for (RelaxedNode& node : report_.relaxed_nodes) {
       node.treatment = trial.recipe.choices.at(node.name).treatment;
       node.weights = trial.recipe.choices.at(node.name).weights;
+      node.activations = trial.recipe.choices.at(node.name).activations;
     }
     std::ranges::stable_sort(report_.relaxed_nodes, std::greater(), &RelaxedNode::gain_db);
     const Verdict& verdict = trial.verdict;
@@ -247,8 +264,10 @@ class CalibratedJob {
     report_.held_out_samples = fit_ ? judge_->held_out_samples() : judge_->samples();
     report_.drop = verdict.drop;
     report_.acceptable = std::ranges::none_of(verdict.parts, is_lacking) && !(verdict.drop > settings_.max_drop);
-    report_.integer_share = verdict.integer_share;
-    report_.speedup = judge_->float_milliseconds() / verdict.milliseconds;
+    if (std::ranges::all_of(trial.recipe.activations, [](const auto& each) { return is_8_bit(each.second.type); })) {
+      report_.integer_share = verdict.integer_share;
+      report_.speedup = judge_->float_milliseconds() / verdict.milliseconds;
+    }
     std::ranges::copy(survey_.warnings(), std::back_inserter(report_.warnings));
     for (const std::string& output : verdict.doubtful_outputs) {
       report_.warnings.push_back(

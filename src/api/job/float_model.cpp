@@ -2,6 +2,8 @@
 
 #include <climits>
 
+#include "api/job/accelerator_ops.h"
+#include "api/job/static_shapes.h"
 #include "api/steps.h"
 #include "graph/half_precision.h"
 #include "graph/hard_gates.h"
@@ -20,7 +22,9 @@ FloatModel::FloatModel(const ir::Model& source, const Settings& settings)
                 ? io::raise_opset(source, qdq::kFirstBlockedOpset)
                 : source.clone()),
       half_type(ir::stored_half_type(model)) {
-  const auto may_be_chosen = [](const ir::Node& node) { return qdq::find_spec(node) || node.is("LSTM"); };
+  const bool every_op = settings.runtime().layout == qdq::Layout::every_op;
+  const auto may_be_chosen = [&](const ir::Node& node) { return every_op || qdq::find_spec(node) || node.is("LSTM"); };
+  input_shapes = checked_shapes(model.graph(), settings.input_shapes);
   ir::name_nodes(model, may_be_chosen);
   ir::for_each_node(model.graph(), [&](const ir::Node& node) { source_ops.emplace(node.display_name(), node.op()); });
   runtime::tidy(model);
@@ -28,10 +32,12 @@ FloatModel::FloatModel(const ir::Model& source, const Settings& settings)
   io::widen_declarations(model);
   tidy_with_types(model);
   if (settings.mode == Mode::calibrated) ir::rewrite(model, {ir::gather_hard_sigmoid});
+  if (every_op) prepare_for_accelerator(model);
   qdq::merge_quantizers(model);
   ir::name_nodes(model, may_be_chosen);
   // Finds an op that the older opset lacks now, and not after the calibration.
   if (target_opset(model, settings) < model.opset()) io::lower_opset(model, target_opset(model, settings));
+  if (every_op) return;  // a table is then a constant like any other
   for (const qdq::Table& table : qdq::find_tables(model.graph()))
     tables.push_back({table.value->name(), table.heads.empty() ? "" : table.heads[0]->display_name()});
 }

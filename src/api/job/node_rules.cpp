@@ -1,6 +1,5 @@
 #include "api/job/node_rules.h"
 
-#include "calibrate/activations.h"
 #include "core/suggest.h"
 #include "graph/names.h"
 #include "qdq/dynamic.h"
@@ -54,7 +53,7 @@ std::vector<const ir::Node*> select(const FloatModel& source, const NodeSelector
                             : selector.text == (selector.by == NodeSelector::By::op ? op : name);
     if (picked) nodes.push_back(&node);
   });
-  if (nodes.empty()) fail_selector(source, selector);
+  if (nodes.empty() && !selector.may_pick_none) fail_selector(source, selector);
   return nodes;
 }
 
@@ -94,17 +93,19 @@ qdq::Choices initial_choices(const FloatModel& source, const Settings& settings)
   for (const NodeSelector& selector : settings.include)
     std::ranges::copy(select(source, selector), std::inserter(included, included.end()));
   ir::for_each_node(source.model.graph(), [&](const ir::Node& node) {
-    if (!included.empty() && !included.contains(&node))
+    if (!settings.include.empty() && !included.contains(&node))
       choices[node.display_name()] = {Treatment::excluded, {}, "it is not among the included nodes", true};
   });
   for (const NodeRule& rule : settings.nodes) {
     const std::vector<const ir::Node*> nodes = select(source, rule.nodes);
-    if (rule.weights && std::ranges::none_of(nodes, [](const ir::Node* node) { return is_product(*node); }))
+    if (rule.weights && !rule.nodes.may_pick_none &&
+        std::ranges::none_of(nodes, [](const ir::Node* node) { return is_product(*node); }))
       fail_input("\"{}\" picks no node with a weight", rule.nodes.text);
     for (const ir::Node* node : nodes) {
       qdq::NodeChoice& choice = choices[node->display_name()];
       choice.pinned = true;
       if (rule.weights && is_product(*node)) choice.weights = rule.weights;
+      if (rule.activations) choice.activations = rule.activations;
       if (!rule.treatment) continue;
       choice.treatment = rule.treatment.value_or(choice.treatment);
       choice.reason = text("it is {} by request", name_of(choice.treatment));
@@ -120,6 +121,14 @@ void check_choices(const ir::Graph& graph, const qdq::Choices& choices, const Se
     const auto found = nodes.find(name);
     if (found == nodes.end()) fail_input("no node is named \"{}\"", name);
     const ir::Node& node = *found->second;
+    if (qdq::is_dynamic(choice.treatment) && !settings.runtime().integer_ops)
+      fail_input("{} cannot be {}: {} has no such ops", node.label(), name_of(choice.treatment),
+                 settings.runtime().title);
+    if (choice.activations &&
+        !(settings.mixes_activations() && settings.runtime().takes_activations(*choice.activations)))
+      fail_input(
+          "{} cannot have {} activations of its own: that needs the target qnn, at opset 21, and uint8 or uint16",
+          node.label(), *choice.activations);
     if (!is_product(node)) continue;
     const bool narrow = choice.weights.value_or(settings.weights) == ElementType::int4;
     if (qdq::is_dynamic(choice.treatment) &&
@@ -132,9 +141,9 @@ void check_choices(const ir::Graph& graph, const qdq::Choices& choices, const Se
   }
 }
 
-qdq::ActivationPlan given_ranges(const ir::Model& model, const qdq::Placement& placement, const Settings& settings,
-                                 Scheme scheme) {
-  qdq::ActivationPlan given;
+std::map<std::string, Range> given_ranges(const ir::Model& model, const qdq::Placement& placement,
+                                          const Settings& settings) {
+  std::map<std::string, Range> given;
   for (const TensorRule& rule : settings.tensors) {
     const auto group = placement.group_of.find(model.find_value(rule.name));
     if (group == placement.group_of.end()) {
@@ -144,10 +153,11 @@ qdq::ActivationPlan given_ranges(const ir::Model& model, const qdq::Placement& p
       fail_input("no quantized activation is named \"{}\"{}", rule.name, suggestion(rule.name, known));
     }
     if (placement.groups[group->second].existing) fail_input("the model has quantized \"{}\" already", rule.name);
+    if (placement.groups[group->second].required)
+      fail_input("{} takes only one range for \"{}\"", settings.runtime().title, rule.name);
     // Every member, since relaxing a node may split the group.
     for (const qdq::Quantizer& member : placement.quantizers) {
-      if (member.group == group->second)
-        given[member.value->name()] = calibrate::activation_params({rule.min, rule.max}, scheme, settings.reduce_range);
+      if (member.group == group->second) given[member.value->name()] = {rule.min, rule.max};
     }
   }
   return given;

@@ -12,7 +12,7 @@ qdq::Choices initial_choices(const FloatModel& source, const Settings& settings)
 void check_choices(const ir::Graph& graph, const qdq::Choices& choices, const Settings& settings);
 
 /// The parameters for Settings::tensors. Throws InputError for a name that is not a quantized activation's.
-qdq::ActivationPlan given_ranges(const ir::Model& model, const qdq::Placement& placement, const Settings& settings,
-                                 Scheme scheme);
+std::map<std::string, Range> given_ranges(const ir::Model& model, const qdq::Placement& placement,
+                                          const Settings& settings);
 
 }  // namespace qfuse::job

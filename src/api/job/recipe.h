@@ -3,6 +3,7 @@
 
 #include "calibrate/equalize/rescale.h"
 #include "calibrate/weights.h"
+#include "qdq/target.h"
 #include "qfuse/quantize.h"
 
 namespace qfuse::job {
@@ -11,12 +12,20 @@ struct Recipe {
   std::vector<calibrate::ScaledValue> equalization;
   qdq::Choices choices;
   qdq::ActivationPlan activations;
-  qdq::WeightPlan weights;  // a product that it lacks is rounded to nearest
+  qdq::WeightPlan weights;                    // a product that it lacks is rounded to nearest
+  std::map<std::string, Shape> input_shapes;  // those that the data had, where the target needs them
 };
 
 /// The options with their defaults settled.
 struct Settings : QuantizeOptions {
   Settings(const QuantizeOptions& options, bool has_data);
+
+  const qdq::TargetSpec& runtime() const { return qdq::spec_of(target); }
+  ElementType activation_type() const { return activations.value_or(runtime().activation_types[0]); }
+  qdq::Placement place(const ir::Graph& graph, const qdq::Choices& choices = {}) const;
+
+  /// Whether some nodes may have 8-bit activations, and others 16-bit ones.
+  bool mixes_activations() const;
 
   bool per_channel() const;
   double bar_db() const { return min_sqnr.value_or(kDefaultBarDb); }
@@ -26,7 +35,7 @@ struct Settings : QuantizeOptions {
   /// Options that are meant for another runtime or an older one rule out the ops of dynamic quantization.
   bool allows_dynamic() const;
 
-  /// Whether any weight may have 4 bits or blocks.
+  /// Whether any weight may have 4 bits or blocks, or any activation 16 bits.
   bool needs_opset_21() const;
 
   calibrate::WeightScheme scheme_for(const qdq::Product& product, const qdq::Choices& choices) const;

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "api/job/ladder.h"
+#include "core/element_type.h"
 #include "core/strided.h"
 #include "qdq/op_table.h"
 
@@ -26,6 +27,7 @@ class Doctor {
   Doctor(const Diagnosis& diagnosis, bool cheap_only) : facts_(diagnosis), cheap_only_(cheap_only) {
     for (const qdq::Product& product : facts_.placement.products) {
       products_[product.node] = &product;
+      if (product.bias) biased_[product.bias->node] = product.node;
       total_work_ += work_of(product);
       total_bytes_ += static_cast<double>(product.weight().size()) / (is_narrow(product) ? 2 : 1);
     }
@@ -46,10 +48,8 @@ class Doctor {
     for (const Step& step : order_steps(ladders_, harms_, budget())) {
       Remedy& remedy = result_.steps.emplace_back(Remedy{{}, step.gain, step.price.effort, step.price.bytes});
       for (const auto [ladder, level] : step.rungs) {
-        const auto [node, widens] = subjects_[ladder];
-        remedy.changes.push_back({node->display_name(), node->op(),
-                                  widens ? std::nullopt : std::optional(static_cast<Treatment>(level)),
-                                  widens ? std::optional(ElementType::int8) : std::nullopt});
+        Remedy::Change& change = remedy.changes.emplace_back(subjects_[ladder]);
+        if (change.treatment) change.treatment = static_cast<Treatment>(level);
       }
     }
     return std::move(result_);
@@ -75,9 +75,12 @@ class Doctor {
     return pixels * static_cast<double>(product.weight().size());
   }
 
-  static bool is_on_integers(const qdq::Product& product) {
-    return product.treatment < Treatment::relaxed &&
-           !product.node->is("ConvTranspose");  // which runtimes keep in float
+  bool stays_float(const ir::Node& product) const {
+    return product.is("ConvTranspose") && !facts_.settings.runtime().integer_conv_transpose;
+  }
+
+  bool is_on_integers(const qdq::Product& product) const {
+    return product.treatment < Treatment::relaxed && !stays_float(*product.node);
   }
 
   /// Products that share a weight are one layer, applied several times.
@@ -113,7 +116,7 @@ class Doctor {
       const qdq::Product& product = *found->second;
       const std::size_t current = level_of(product.treatment);
       // A layer with little arithmetic still costs its memory traffic.
-      const double share = (work_of(product) / total_work_ + 1 / count) / 2 * (node.is("ConvTranspose") ? 0.1 : 1);
+      const double share = (work_of(product) / total_work_ + 1 / count) / 2 * (stays_float(node) ? 0.1 : 1);
       const bool floats = level == level_of(Treatment::excluded);
       const double size = floats ? 3 * static_cast<double>(product.weight().size()) / total_bytes_ : 0;
       ladder.prices.push_back(
@@ -128,7 +131,7 @@ class Doctor {
     const auto [entry, is_new] = ladder_of_.try_emplace(&node, ladders_.size());
     if (is_new) {
       ladders_.push_back(treatment_ladder(node));
-      subjects_.emplace_back(&node, false);
+      subjects_.push_back({node.display_name(), node.op(), Treatment::integer});
     }
     return {entry->second, level_of(products_.contains(&node) ? treatment : Treatment::relaxed)};
   }
@@ -149,13 +152,17 @@ class Doctor {
   std::vector<const ir::Node*> holders_of(const ir::Values& members) const {
     std::vector<const ir::Node*> nodes;
     const auto add = [&](const ir::Node* node) {
-      if (placement().integer_nodes.contains(node) && !qdq::find_spec(*node)->keeps_params() &&
+      const qdq::OpSpec* row = node ? qdq::find_spec(*node) : nullptr;
+      if (placement().integer_nodes.contains(node) && !(row && row->keeps_params()) &&
           std::ranges::count(nodes, node) == 0)
         nodes.push_back(node);
     };
     for (const ir::Value* value : members) {
       const ir::Node* producer = value->producer();
-      if (products_.contains(producer) && !products_.at(producer)->is_matrix()) add(producer);
+      const qdq::Layout layout = facts_.settings.runtime().layout;
+      const bool must_round = products_.contains(producer) && !products_.at(producer)->is_matrix();
+      if (layout == qdq::Layout::every_op || (layout == qdq::Layout::fused_groups && must_round))
+        add(biased_.contains(producer) ? biased_.at(producer) : producer);
       for (const ir::Use& use : value->uses()) add(use.node);
     }
     return nodes;
@@ -184,10 +191,48 @@ class Doctor {
     add_harm(damage, nodes, Treatment::relaxed);
   }
 
+  /// The node takes about twice its time with 16-bit activations.
+  Rung widening_rung(const ir::Node& node) {
+    const auto [entry, is_new] = widening_ladder_of_.try_emplace(&node, ladders_.size());
+    if (is_new) {
+      const auto product = products_.find(&node);
+      const double count = static_cast<double>(products_.size()) + 1;
+      const double effort =
+          product == products_.end() ? kPlainOpTime / count : (work_of(*product->second) / total_work_ + 1 / count) / 2;
+      ladders_.push_back({{{}, {.effort = effort}}});
+      subjects_.push_back({node.display_name(), node.op(), {}, {}, ElementType::uint16});
+    }
+    return {entry->second, 1};
+  }
+
+  /// A group is wide once the nodes that write and read it are.
+  void add_widening(double damage, const ir::Values& members) {
+    if (!(damage > 0) || !std::isfinite(damage)) return;
+    result_.damage += damage;
+    if (cheap_only_) return;
+    std::vector<const ir::Node*> nodes;
+    std::unordered_set<const ir::Node*> seen;
+    const auto add = [&](const ir::Node* node) {
+      if (const auto product = biased_.find(node); product != biased_.end()) node = product->second;
+      if (placement().integer_nodes.contains(node) && seen.insert(node).second &&
+          choice_of(*node).activations.value_or(facts_.settings.activation_type()) != ElementType::uint16)
+        nodes.push_back(node);
+    };
+    for (const ir::Value* value : members) {
+      add(value->producer());
+      for (const ir::Use& use : value->uses()) add(use.node);
+    }
+    if (std::ranges::any_of(nodes, [&](const ir::Node* node) { return choice_of(*node).pinned; })) return;
+    Harm harm{damage};
+    for (const ir::Node* node : nodes) harm.cure.push_back(widening_rung(*node));
+    harms_.push_back(std::move(harm));
+  }
+
   void add_group(const qdq::ParamGroup& group, const ir::Values& members) {
-    const QuantParams& params = facts_.recipe.activations.at(group.measured->name());
-    add_graded(calibrate::damage_of(group, params, facts_.observations), *group.measured, holders_of(members),
-               Treatment::integer);
+    const QuantParams& params = facts_.recipe.activations.at(group.key());
+    const double damage = calibrate::damage_of(group, params, facts_.observations);
+    if (facts_.settings.mixes_activations() && is_8_bit(params.type)) return add_widening(damage, members);
+    add_graded(damage, *group.measured, holders_of(members), Treatment::integer);
   }
 
   void add_dynamic_input(const qdq::Product& product) {
@@ -235,7 +280,7 @@ class Doctor {
     const double bytes = static_cast<double>(product.weight().size()) / 2;
     harms_.push_back({damage, {{ladders_.size(), 1}}});
     ladders_.push_back({{{}, {.effort = bytes / total_bytes_, .bytes = bytes}}});
-    subjects_.emplace_back(product.node, true);
+    subjects_.push_back({product.name(), product.node->op(), {}, ElementType::int8});
   }
 
   const Diagnosis& facts_;
@@ -244,8 +289,10 @@ class Doctor {
   double total_work_ = 1;
   double total_bytes_ = 1;
   std::vector<Ladder> ladders_;
-  std::vector<std::pair<const ir::Node*, bool>> subjects_;  // of each ladder: its node, and whether it widens weights
+  std::vector<Remedy::Change> subjects_;  // what each ladder changes; a treatment stands for any
   std::unordered_map<const ir::Node*, std::size_t> ladder_of_;
+  std::unordered_map<const ir::Node*, std::size_t> widening_ladder_of_;
+  std::unordered_map<const ir::Node*, const ir::Node*> biased_;  // the product whose bias a node adds
   std::vector<Harm> harms_;
   Remedies result_;
 };
@@ -256,6 +303,7 @@ void Remedy::apply(qdq::Choices& choices) const {
   for (const Change& change : changes) {
     qdq::NodeChoice& choice = choices[change.node];
     if (change.weights) choice.weights = change.weights;
+    if (change.activations) choice.activations = change.activations;
     if (!change.treatment) continue;
     choice.treatment = std::max(choice.treatment, *change.treatment);
     choice.reason = choice.treatment == Treatment::excluded ? "even its weights lose too much accuracy in 8 bits"

@@ -15,6 +15,7 @@ struct Remedy {
     std::string op;
     std::optional<Treatment> treatment;
     std::optional<ElementType> weights;
+    std::optional<ElementType> activations;
   };
 
   std::vector<Change> changes;

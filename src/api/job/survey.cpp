@@ -101,7 +101,12 @@ void Survey::read(DataSource& data, const qdq::Placement& placement, std::vector
   samples_read_ = for_each_sample(data, "Calibrating", settings_.progress, [&](const Sample& sample) {
     std::vector<Tensor> inputs = fit_sample(model.graph(), sample);
     audit.add(inputs, data.name());
-    inputs = unpadded(std::move(inputs));
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      std::vector<Shape>& shapes = input_shapes_[model.graph().inputs()[i]->name()];
+      if (shapes.empty() || (shapes.size() == 1 && shapes[0] != inputs[i].shape())) shapes.push_back(inputs[i].shape());
+    }
+    // Where every op is rounded, the ranges must hold the padding's values too.
+    if (settings_.runtime().layout != qdq::Layout::every_op) inputs = unpadded(std::move(inputs));
     std::ranges::fill(powers, 0);
     const std::vector<Tensor> outputs = watcher.run(inputs);
     std::ranges::transform(total_powers_, powers, total_powers_.begin(), std::plus());

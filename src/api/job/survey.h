@@ -40,6 +40,8 @@ class Survey {
   const std::vector<metrics::Part>& parts() const { return parts_; }
   std::size_t samples_read() const { return samples_read_; }
   const std::set<std::string>& unreached_subgraphs() const { return unreached_; }
+  /// For each input, the first shape that it had, and then another if there was one.
+  const std::map<std::string, std::vector<Shape>>& input_shapes() const { return input_shapes_; }
   const std::vector<std::string>& warnings() const { return warnings_; }
 
  private:
@@ -53,6 +55,7 @@ class Survey {
   SampleStore samples_;
   calibrate::Observations observations_;
   std::set<std::string> unreached_;
+  std::map<std::string, std::vector<Shape>> input_shapes_;
   std::vector<double> total_powers_;
   std::size_t samples_read_ = 0;
   std::size_t labels_taken_ = 0;

@@ -34,10 +34,11 @@ void warn_of_measurements(QuantizeReport& report, const Settings& settings, doub
   // A shorter run is all overhead and noise, and the first run of a model also packs its weights.
   constexpr double kLeastWork = 5e7;
   warn_of_accuracy(report, settings);
-  if (settings.mode == Mode::weights || settings.weights == ElementType::int4) return;
+  if (settings.mode == Mode::weights || settings.weights == ElementType::int4 || !report.integer_share) return;
   if (report.integer_share < 0.5) {
     report.warnings.emplace_back("Most multiply-adds still run in float, so expect little gain in speed.");
-  } else if (report.speedup <= 1 && work >= kLeastWork && report.measured_samples > 2) {
+  } else if (settings.target == Target::onnxruntime && report.speedup <= 1 && work >= kLeastWork &&
+             report.measured_samples > 2) {
     report.warnings.emplace_back("The quantized model ran no faster than the float one. Time both in your runtime.");
   }
 }
@@ -53,13 +54,19 @@ void warn_of_form(QuantizeReport& report, const ir::Graph& graph, const Settings
   for (const ir::Values* ports : {&graph.inputs(), &graph.outputs()}) {
     for (const ir::Value* port : *ports) {
       if (!settings.integer_io || !is_floating(port->type.element)) continue;
-      warnings.push_back(text("\"{}\" stays {}: only float32 data becomes an 8-bit input or output.", port->name(),
+      warnings.push_back(text("\"{}\" stays {}: only float32 data becomes an integer input or output.", port->name(),
                               port->type.element));
     }
   }
   if (settings.max_opset < io::kOldestWorkingOpset && settings.max_opset)
     warnings.emplace_back("Below opset 13 a weight has one scale for all its channels, which costs accuracy.");
-  if (settings.activations == ElementType::int8 && settings.format != Format::qoperator)
+  if (!settings.pair_rule)
+    warnings.emplace_back("Without the pair rule, the model gives wrong results on x86 CPUs that lack VNNI.");
+  if (!settings.runtime().takes_activations(settings.activation_type()))
+    warnings.push_back(text("{} computes in float around {} activations, which is slow.", settings.runtime().title,
+                            settings.activation_type()));
+  if (settings.target == Target::onnxruntime && settings.activations == ElementType::int8 &&
+      settings.format != Format::qoperator)
     warnings.emplace_back(
         "On x86, ONNX Runtime leaves the nodes around an int8 activation with several readers in float.");
 }

@@ -164,7 +164,7 @@ class Fitter {
   Lattice lattice_of(std::int64_t first, std::int64_t count) const {
     if (blocks_) return lattice_of(*blocks_);
     Lattice lattice{Matrix(1, count), Matrix(1, count), Matrix(1, count), length_,
-                    scheme_.type == ElementType::int8 && filters_.paired_length() > 1};
+                    scheme_.obeys_pair_rule() && filters_.paired_length() > 1};
     for (std::int64_t i = 0; i < count; ++i) {
       lattice.step[0][i] = params_.scale(first + i);
       lattice.low[0][i] = static_cast<float>(scheme_.limits().min - params_.zero_point(first + i));

@@ -1,0 +1,20 @@
+// Fixes the free dimensions of a model's inputs, and with them those of every tensor that follows from them.
+#pragma once
+
+#include "graph/ir.h"
+
+namespace qfuse::job {
+
+using InputShapes = std::map<std::string, Shape>;
+
+/// `given`, by the names of the graph's inputs: an empty name stands for the only input. Throws InputError for an
+/// unknown name, or a shape that the input does not take.
+InputShapes checked_shapes(const ir::Graph& graph, const InputShapes& given);
+
+/// The first input with a free dimension that `shapes` does not name, or null.
+const ir::Value* free_input(const ir::Graph& graph, const InputShapes& shapes);
+
+/// Also folds the arithmetic on shapes.
+void fix_shapes(ir::Model& model, const InputShapes& shapes);
+
+}  // namespace qfuse::job

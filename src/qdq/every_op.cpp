@@ -1,0 +1,229 @@
+#include "qdq/every_op.h"
+
+#include "core/convert.h"
+#include "core/element_type.h"
+#include "qdq/data_flow.h"
+#include "qdq/masks.h"
+#include "qdq/op_table.h"
+#include "qdq/quantizer_nodes.h"
+#include "qdq/target.h"
+#include "qdq/target_forms.h"
+
+namespace qfuse::qdq {
+namespace {
+
+using Readers = Quantizer::Readers;
+
+/// Their constants are weights or statistics, which one scale would ruin.
+constexpr std::string_view kKeptInFloat[] = {"BatchNormalization", "GRU", "LSTM", "STFT"};
+
+class EveryOpPlacer {
+ public:
+  EveryOpPlacer(const ir::Graph& graph, const PlacementOptions& options, const Choices& choices)
+      : graph_(graph),
+        options_(options),
+        target_(spec_of(options.target)),
+        choices_(choices),
+        masked_(masked_values(graph)) {}
+
+  Placement run() && {
+    ir::for_each_node(graph_, [&](const ir::Node& node) { visit(node); });
+    for (const ir::Value* input : graph_.inputs()) {
+      if (is_integer_port(*input)) round_at_source(*input, add_group(*input, first_type_of(*input)));
+    }
+    for (const ir::Node* node : order_) add_quantizers(*node, units_.at(node));
+    for (const ir::Value* output : graph_.outputs()) {
+      if (is_integer_port(*output) && !placement_.group_of.contains(output))
+        round_at_source(*output, add_group(*output, options_.activations));
+    }
+    placement_.has_norm_biases = true;
+    return std::move(placement_);
+  }
+
+ private:
+  /// A node on integers, with the Add of its bias if it has one.
+  struct Unit {
+    ElementType type;
+    std::vector<std::size_t> inputs;  // the positions of its data
+    ir::Values outputs;
+    bool keeps_params = false;
+  };
+
+  bool is_integer_port(const ir::Value& value) const { return options_.integer_io && is_data_port(value); }
+
+  /// Such a node becomes a constant once the shapes are fixed.
+  bool follows_from_shapes(const ir::Node& node) {
+    const auto is_known = [&](const ir::Value* input) { return !input || input->constant() || known_.contains(input); };
+    const bool follows = node.is("Shape") || node.is("Size") ||
+                         (node.subgraphs().empty() && !node.op().starts_with("Random") &&
+                          std::ranges::all_of(node.inputs(), is_known) && !is_dequantize(node));
+    if (follows) known_.insert(node.outputs().begin(), node.outputs().end());
+    return follows;
+  }
+
+  void visit(const ir::Node& node) {
+    if (follows_from_shapes(node) || is_quantize(node) || is_dequantize(node)) return;
+    if (placement_.integer_nodes.contains(&node)) return;  // a product's bias
+    if (dequantize_of(node.input(0)) && dequantize_of(node.input(1)) && is_product(node)) return;
+    const NodeChoice choice = choice_for(choices_, node.display_name());
+    Unit unit{choice.activations.value_or(options_.activations)};
+    std::string reason = is_product(node) && node.constant_input(1) ? describe_product(node, choice, unit)
+                                                                    : describe_plain_op(node, unit);
+    if (reason.empty() && choice.treatment != Treatment::integer) reason = choice.reason;
+    if (reason.empty() && choice.treatment == Treatment::integer) {
+      placement_.integer_nodes.insert(&node);
+      units_.emplace(&node, std::move(unit));
+      order_.push_back(&node);
+    } else if (computes_floats(node)) {
+      placement_.float_nodes.push_back({&node, std::move(reason)});
+    }
+  }
+
+  static bool is_product(const ir::Node& node) { return find_spec(node) && find_spec(node)->role == Role::product; }
+
+  /// Both return why the node stays float, or nothing.
+  std::string describe_product(const ir::Node& node, const NodeChoice& choice, Unit& unit) {
+    if (const char* obstacle = find_spec(node)->obstacle_for(node)) return obstacle;
+    auto match = match_product(node);
+    if (auto* reason = std::get_if<std::string>(&match)) return std::move(*reason);
+    Product& product = std::get<Product>(match);
+    product.treatment = choice.treatment;
+    if (choice.treatment != Treatment::excluded) placement_.products.push_back(product);
+    if (choice.treatment == Treatment::integer && product.bias) placement_.integer_nodes.insert(product.bias->node);
+    unit.inputs = {0};
+    unit.outputs = {&product.output()};
+    return {};
+  }
+
+  std::string describe_plain_op(const ir::Node& node, Unit& unit) const {
+    if (!target_.has_op(node)) return text("{} has no such op", target_.title);
+    if (is_among(node, kKeptInFloat)) return "its constants have no integer form";
+    const OpSpec* row = find_spec(node);
+    const char* obstacle = row ? row->obstacle_for(node) : nullptr;
+    if (obstacle && node.is("AveragePool")) return obstacle;
+    for (std::size_t index = 0; index < node.inputs().size(); ++index) {
+      const ir::Value* input = node.input(index);
+      if (!input || !is_float32(*input) || steers({&node, index}) || is_norm_bias({&node, index})) continue;
+      if (masked_.contains(input)) return "it handles a mask, beside which no other value would be left";
+      if (input->constant() && !all_finite(*input->constant())) return "a constant is not finite";
+      unit.inputs.push_back(index);
+    }
+    if (unit.inputs.empty()) return "it has no float32 input";
+    std::ranges::copy_if(node.outputs(), std::back_inserter(unit.outputs), [](const ir::Value* output) {
+      return output && is_float32(*output) && (output->is_graph_output() || !output->uses().empty());
+    });
+    unit.keeps_params = (row && row->keeps_params() && !obstacle) || is_among(node, target_.equal_params_ops) ||
+                        (node.is("Pad") && pads_with_own_values(node));
+    return {};
+  }
+
+  static bool pads_with_own_values(const ir::Node& pad) {
+    const Tensor* fill = ir::float_constant(pad, 2);
+    return !pad.input(2) ||
+           (fill && std::ranges::count(fill->values<float>(), 0.0F) == std::ssize(fill->values<float>()));
+  }
+
+  /// The uses of the value as data, by nodes of that type.
+  std::vector<ir::Use> readers_of(const ir::Value& value, ElementType type) const {
+    std::vector<ir::Use> uses;
+    std::ranges::copy_if(value.uses(), std::back_inserter(uses), [&](const ir::Use& use) {
+      const auto unit = units_.find(use.node);
+      return unit != units_.end() && unit->second.type == type &&
+             std::ranges::binary_search(unit->second.inputs, use.index);
+    });
+    return uses;
+  }
+
+  /// For a value that is made in float: the widest type that a reader wants.
+  ElementType first_type_of(const ir::Value& value) const {
+    std::optional<ElementType> widest;
+    for (const ir::Use& use : value.uses()) {
+      const auto unit = units_.find(use.node);
+      if (unit != units_.end() && (!widest || bits_of(unit->second.type) > bits_of(*widest)))
+        widest = unit->second.type;
+    }
+    return widest.value_or(options_.activations);
+  }
+
+  /// Follows the value while a single node of that type selects from it or clamps it.
+  const ir::Value* end_of_chain(const ir::Value* value, ElementType type) const {
+    while (!value->constant()) {
+      const ir::Node* reader = value->sole_consumer();
+      const auto unit = units_.find(reader);
+      if (unit == units_.end() || unit->second.type != type || !unit->second.keeps_params) break;
+      if (!find_spec(*reader) || !find_spec(*reader)->keeps_params() || reader->outputs().size() != 1) break;
+      if (unit->second.outputs.empty()) break;
+      value = reader->output();
+    }
+    return value;
+  }
+
+  std::size_t add_group(const ir::Value& first, ElementType type) {
+    ParamGroup& group = placement_.groups.emplace_back(ParamGroup{end_of_chain(&first, type)});
+    if (type != options_.activations) group.type = type;
+    group.exact = true;
+    return placement_.groups.size() - 1;
+  }
+
+  void add_quantizer(const ir::Value& value, std::size_t group, Readers readers, std::vector<ir::Use> uses = {}) {
+    placement_.quantizers.push_back({&value, group, readers, std::move(uses)});
+    placement_.group_of.emplace(&value, group);
+    typed_groups_[{&value, placement_.groups[group].type.value_or(options_.activations)}] = group;
+  }
+
+  void round_at_source(const ir::Value& value, std::size_t group) { add_quantizer(value, group, Readers::all); }
+
+  /// The group through which nodes of that type read the value.
+  std::size_t input_group(const ir::Value& value, ElementType type) {
+    if (const auto found = typed_groups_.find({&value, type}); found != typed_groups_.end()) return found->second;
+    const std::size_t group = add_group(value, type);
+    const std::optional<QuantParams> existing = tensor_params(dequantize_of(&value));
+    if (existing && existing->type == type) {
+      placement_.groups[group].existing = existing;
+      add_quantizer(value, group, Readers::none);
+    } else {
+      add_quantizer(value, group, Readers::listed, readers_of(value, type));
+    }
+    return group;
+  }
+
+  std::size_t output_group(const ir::Node& node, const ir::Value& output, ElementType type, std::size_t from) {
+    const std::size_t index = add_group(output, type);
+    ParamGroup& group = placement_.groups[index];
+    group.required = target_.fixed_params_for(node, type);
+    const OpSpec* row = find_spec(node);
+    if (row && is_8_bit(type))
+      (row->role == Role::bridge ? group.preferred_range : group.fixed_range) = row->fixed_range;
+    if (node.is("GlobalAveragePool")) group.averaged = from;
+    return index;
+  }
+
+  void add_quantizers(const ir::Node& node, const Unit& unit) {
+    std::vector<std::size_t> groups;
+    groups.reserve(unit.inputs.size());
+    for (const std::size_t index : unit.inputs) groups.push_back(input_group(*node.input(index), unit.type));
+    for (const ir::Value* output : unit.outputs) {
+      if (tensor_params(quantize_of(output))) continue;  // the model rounds it already
+      round_at_source(*output, unit.keeps_params ? groups[0] : output_group(node, *output, unit.type, groups[0]));
+    }
+  }
+
+  const ir::Graph& graph_;
+  const PlacementOptions& options_;
+  const TargetSpec& target_;
+  const Choices& choices_;
+  std::unordered_set<const ir::Value*> masked_;
+  std::unordered_set<const ir::Value*> known_;  // from the shapes alone
+  std::unordered_map<const ir::Node*, Unit> units_;
+  std::vector<const ir::Node*> order_;
+  std::map<std::pair<const ir::Value*, ElementType>, std::size_t> typed_groups_;
+  Placement placement_;
+};
+
+}  // namespace
+
+Placement place_around_every_op(const ir::Graph& graph, const PlacementOptions& options, const Choices& choices) {
+  return EveryOpPlacer(graph, options, choices).run();
+}
+
+}  // namespace qfuse::qdq

@@ -1,0 +1,26 @@
+// Other ways to write the same quantized graph, for the runtimes that need them.
+#pragma once
+
+#include "graph/rewrite.h"
+
+namespace qfuse::qdq {
+
+/// A DQ of an int32 constant -> its floats. Exact.
+ir::Outcome float_bias(const ir::Node& dequantize);
+
+/// Whether it is the constant that a normalization adds.
+bool is_norm_bias(const ir::Use& use);
+
+/// The float bias of a normalization whose input and scale are quantized -> int32 behind a DQ.
+ir::Outcome integer_norm_bias(const ir::Node& norm);
+
+/// MatMul with a quantized matrix, and the Add of its bias -> Gemm on the rows, between two Reshapes with their own Q
+/// and DQ. A Gemm may have a scale per channel and an int32 bias where a MatMul may not. Exact.
+ir::Outcome matmul_to_gemm(const ir::Node& quantize);
+
+/// Gives every Q and DQ of a single scale that has the type `from` the type `to`, of the other signedness, and moves
+/// its zero point to match. Weights and biases stay. Exact. Returns the Qs that it had to leave, because another op
+/// than a DQ reads their integers.
+std::vector<const ir::Node*> shift_activations(ir::Model& model, ElementType from, ElementType to);
+
+}  // namespace qfuse::qdq

@@ -1,0 +1,227 @@
+"""One float model, laid out for each runtime."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+from harness import Job, build, call, ops_in, report, run_ort, sqnr_db
+from layouts import Graph, check_qnn, check_tensorrt
+from test_transformers import decoder, tokens
+
+CNN = """g (float[N,3,16,16] x, float[8,3,3,3] w0, float[8] b0, float[8,8,3,3] w1, float[8] b1, float[8,8,3,3] w2,
+  float[16,8,3,3] w3, float[16,16,1,1] w4, float[16,8,1,1] w5, float[16,4,2,2] w6, float[10,8] w7, float[10] b7)
+  => (float[N,10] y) {
+  [stem] c0 = Conv <pads = [1,1,1,1]> (x, w0, b0)
+  r0 = Relu(c0)
+  p = MaxPool <kernel_shape = [2,2], strides = [2,2]> (r0)
+  [first] c1 = Conv <pads = [1,1,1,1]> (p, w1, b1)
+  r1 = Relu(c1)
+  c2 = Conv <pads = [1,1,1,1]> (r1, w2)
+  [plain] a1 = Add(p, c2)
+  r2 = Relu(a1)
+  [shortcut] c5 = Conv <strides = [2,2]> (r2, w5)
+  c3 = Conv <pads = [1,1,1,1], strides = [2,2]> (r2, w3)
+  gate = Sigmoid(c3)
+  swish = Mul(c3, gate)
+  c4 = Conv(swish, w4)
+  [projected] a2 = Add(c5, c4)
+  [up] u = ConvTranspose <strides = [2,2]> (a2, w6)
+  t = Tanh(u)
+  both = Concat <axis = 1> (t, u)
+  mean = GlobalAveragePool(both)
+  flat = Flatten(mean)
+  y = Gemm <transB = 1> (flat, w7, b7)
+}"""
+
+
+def cnn_model():
+    return build(CNN, weights=[f"{kind}{index}" for kind in "wb" for index in range(8)])
+
+
+@pytest.fixture
+def cnn(tmp_path):
+    return Job(tmp_path, cnn_model())
+
+
+@pytest.fixture
+def language_model(tmp_path):
+    return Job(tmp_path, decoder(), padded_tokens())
+
+
+def padded_tokens():
+    samples = tokens(24, 1)
+    samples["mask"][::2, :, 16:] = 0
+    return samples
+
+
+def named(graph, name):
+    return next(node for node in graph.nodes if node.name == name)
+
+
+def holds_everywhere(job, path, db):
+    """ONNX Runtime and our executor both keep that much of the float model's output."""
+    expected = run_ort(job.model, job.samples)
+    return min(sqnr_db(expected, run_ort(path, job.samples)), sqnr_db(expected, job.run(path))) > db
+
+
+def test_tensorrt_quantizes_only_the_inputs_of_products_and_the_skip_inputs(cnn):
+    path = cnn.quantize("--target", "tensorrt")
+    graph = check_tensorrt(path)
+    for node in graph.of("DequantizeLinear"):
+        assert {reader.op_type for reader in graph.readers(node.output[0])} <= {"Conv", "ConvTranspose", "Gemm", "Add"}
+    for name in ("plain", "projected"):
+        skip, branch = named(graph, name).input
+        assert graph.dequantize(skip)
+        assert graph.producers[branch].op_type == "Conv"
+    assert holds_everywhere(cnn, path, 25)
+
+
+def test_tensorrt_gets_no_dynamic_op_and_no_gather_of_integers(language_model):
+    path = language_model.quantize("--target", "tensorrt")
+    check_tensorrt(path)
+    assert language_model.report["quantized_tables"] == 1
+    assert holds_everywhere(language_model, path, 20)
+
+
+def test_openvino_rounds_no_activation_function_and_halves_weights_whose_pairs_are_unknown(cnn):
+    path = cnn.quantize("--target", "openvino")
+    graph = Graph(path)
+    assert not graph.dequantize(graph.of("Sigmoid")[0].input[0])
+
+    def largest_weight(name):
+        return np.abs(graph.constants[graph.dequantize(named(graph, name).input[1]).input[0]]).max()
+
+    assert largest_weight("stem") <= 64
+    assert largest_weight("up") <= 64
+    assert largest_weight("first") > 100
+    assert graph.params(graph.dequantize(named(graph, "up").input[0]))[2] == 128
+    assert holds_everywhere(cnn, path, 25)
+
+
+@pytest.mark.parametrize(("activations", "db"), [("uint8", 24), ("uint16", 38)])
+def test_qnn_has_a_pair_around_every_op_and_the_shapes_of_the_data(cnn, activations, db):
+    path = cnn.quantize("--target", "qnn", "--activations", activations)
+    graph = check_qnn(path)
+    assert graph.activation_types() == {activations}
+    assert cnn.report["float_nodes"] == []
+    stored = onnx.load(path).graph
+    assert [dim.dim_value for dim in stored.input[0].type.tensor_type.shape.dim] == [2, 3, 16, 16]
+    assert [dim.dim_value for dim in stored.output[0].type.tensor_type.shape.dim] == [2, 10]
+    assert holds_everywhere(cnn, path, db)
+
+
+def test_qnn_takes_a_transformer_with_its_mask(language_model):
+    path = language_model.quantize("--target", "qnn", "--activations", "uint16")
+    graph = check_qnn(path)
+    assert len(graph.of("MatMul")) == 2
+    assert holds_everywhere(language_model, path, 28)
+
+
+def test_the_guard_widens_some_activations_for_qnn(language_model):
+    path = language_model.quantize("--target", "qnn")
+    assert check_qnn(path).activation_types() == {"uint8", "uint16"}
+    assert {node["activations"] for node in language_model.report["relaxed_nodes"]} == {"uint16"}
+    assert holds_everywhere(language_model, path, 20)
+
+
+def test_a_rule_widens_a_node_and_a_plan_repeats_it(cnn):
+    config, plan = cnn.folder / "config.json", cnn.folder / "plan.json"
+    config.write_text(json.dumps({"version": 1, "nodes": [{"name": "first", "activations": "uint16"}]}))
+    path = cnn.quantize("--target", "qnn", "--config", config, "--save-plan", plan)
+    graph = check_qnn(path)
+    assert graph.params(graph.dequantize(named(graph, "first").input[0]))[0] == "uint16"
+    assert graph.params(graph.dequantize(named(graph, "stem").input[0]))[0] == "uint8"
+    report(cnn.model, "--plan", plan, "-o", cnn.folder / "again.onnx")
+    assert (cnn.folder / "again.onnx").read_bytes() == path.read_bytes()
+
+
+@pytest.mark.parametrize("options", [["--target", "tensorrt"], ["--target", "openvino"], ["--activations", "int16"]])
+def test_a_plan_keeps_the_target(cnn, options):
+    path = cnn.quantize(*options, "--save-plan", cnn.folder / "plan.json")
+    report(cnn.model, "--plan", cnn.folder / "plan.json", "-o", cnn.folder / "again.onnx")
+    assert (cnn.folder / "again.onnx").read_bytes() == path.read_bytes()
+
+
+def test_statistics_serve_the_target_that_they_were_collected_for(cnn):
+    stats, path = cnn.folder / "qnn.stats", cnn.folder / "out.onnx"
+    report("calibrate", cnn.model, "--data", cnn.data, "--target", "qnn", "-o", stats)
+    words = [cnn.model, "--stats", stats, "--target", "qnn", "-o", path]
+    assert "--input-shape" in call(*words).stderr
+    report(*words, "--input-shape", "2x3x16x16")
+    check_qnn(path)
+    assert holds_everywhere(cnn, path, 20)
+
+
+def test_an_exponent_stays_exact_and_shape_arithmetic_is_folded(tmp_path):
+    graph = """g (float[N,T,8] x, float[8,8] w) => (float[N,T,8] y) <float three = {3}, int64 one = {1}> {
+      m = MatMul(x, w)
+      cube = Pow(m, three)
+      dims = Shape(x)
+      length = Gather(dims, one)
+      real = Cast <to = 1> (length)
+      y = Div(cube, real)
+    }"""
+    job = Job(tmp_path, build(graph, weights=["w"]))
+    path = job.quantize("--target", "qnn", "--activations", "uint16")
+    check_qnn(path)
+    assert not {"Shape", "Cast"} & set(ops_in(path))
+    assert holds_everywhere(job, path, 30)
+
+
+def test_an_input_shape_may_differ_from_that_of_the_data(cnn):
+    path = cnn.quantize("--target", "qnn", "--input-shape", "x=5,3,16,16")
+    assert [dim.dim_value for dim in check_qnn(path).types["y"].shape.dim] == [5, 10]
+
+
+def test_samples_of_several_shapes_need_an_input_shape(cnn):
+    folder = cnn.folder / "samples"
+    folder.mkdir()
+    for batch in (1, 2):
+        np.save(folder / f"{batch}.npy", cnn.samples["x"][0, :batch])
+    done = call(cnn.model, "--data", folder, "--target", "qnn", "-o", cnn.folder / "out.onnx")
+    assert done.returncode == 2
+    assert "--input-shape" in done.stderr
+
+
+@pytest.mark.parametrize("activations", ["uint16", "int16"])
+def test_sixteen_bits_beat_eight_and_come_with_a_warning_for_onnx_runtime(cnn, activations):
+    narrow = cnn.quality(cnn.quantize())
+    path = cnn.quantize("--activations", activations)
+    assert Graph(path).activation_types() == {activations}
+    assert "computes in float" in " ".join(cnn.report["warnings"])
+    assert holds_everywhere(cnn, path, narrow + 2)
+
+
+def test_without_the_pair_rule_weights_use_their_whole_range(cnn):
+    def largest_pair(path):
+        graph = Graph(path)
+        weights = graph.constants[graph.dequantize(named(graph, "first").input[1]).input[0]].astype(int)
+        return np.abs(weights[:, 0::2] + weights[:, 1::2]).max()
+
+    assert largest_pair(cnn.quantize()) <= 128
+    assert largest_pair(cnn.quantize("--no-pair-rule")) > 128
+    assert "VNNI" in " ".join(cnn.report["warnings"])
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--target", "tensorrt", "--activations", "uint8"], "takes no uint8 activations"),
+        (["--target", "tensorrt", "--weights", "uint8"], "takes no uint8 weights"),
+        (["--target", "openvino", "--activations", "uint16"], "takes no uint16 activations"),
+        (["--target", "openvino", "--mode", "dynamic"], "no dynamic quantization"),
+        (["--target", "qnn", "--format", "qoperator"], "no qoperator"),
+        (["--target", "qnn", "--mode", "weights"], "static mode"),
+        (["--target", "tensorRT"], "tensorrt"),
+        (["--activations", "uint16", "--opset", "19"], "need 21"),
+        (["--input-shape", "z=1x3x16x16"], 'no input is named "z"'),
+        (["--input-shape", "x=1x4x16x16"], "takes [N, 3, 16, 16]"),
+        (["--input-shape", "x=1x"], "expected a name and sizes"),
+    ],
+)
+def test_what_a_target_cannot_do_is_an_error(cnn, options, cause):
+    done = call(cnn.model, "--data", cnn.data, "-o", cnn.folder / "out.onnx", *options)
+    assert done.returncode == 2
+    assert cause in done.stderr
+    assert not (cnn.folder / "out.onnx").exists()
