@@ -10,6 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from bundled_licences import add_licences
 from scikit_build_core import build
 from scikit_build_core.build import (
     build_sdist,
@@ -32,6 +33,7 @@ def build_wheel(
 ) -> str:
     with TemporaryDirectory() as scratch:
         bare = Path(scratch) / build.build_wheel(scratch, config_settings)
+        add_licences(bare, Path((config_settings or {}).get("build-dir", "build/wheel")))
         repaired = Path(scratch) / "repaired"
         subprocess.run([sys.executable, "-m", "auditwheel", "repair", "--wheel-dir", repaired, bare], check=True)
         [wheel] = repaired.iterdir()

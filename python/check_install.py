@@ -75,6 +75,8 @@ def check(kind: str, folder: Path) -> None:
     if installed - {"pip", "setuptools"} != {"qfuse", "numpy"}:
         sys.exit(f"Expected only qfuse and NumPy, found {sorted(installed)}")
     check_libraries(environment)
+    if not any(environment.glob("lib/python*/site-packages/qfuse-*/licenses/bundled/*onnx*/*")):
+        sys.exit("The licences of the bundled libraries are missing.")
 
     for name in ("model.onnx", "calib.npz"):
         shutil.copy(EXAMPLE / name, folder)

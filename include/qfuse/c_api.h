@@ -122,7 +122,7 @@ qfuse_status qfuse_statistics_merge(const qfuse_statistics* first, const qfuse_s
 void qfuse_statistics_free(qfuse_statistics* statistics);
 
 /* Calibrating in an engine's own executor. */
-qfuse_status qfuse_observer_create(const qfuse_model* model, qfuse_observer** observer);
+qfuse_status qfuse_observer_create(const qfuse_model* model, const qfuse_options* options, qfuse_observer** observer);
 qfuse_status qfuse_observer_model(const qfuse_observer* observer, qfuse_model** model);
 const char* qfuse_observer_tensor(const qfuse_observer* observer, size_t index);
 qfuse_status qfuse_observer_observe(qfuse_observer* observer, const char* tensor, const float* values, size_t count);

@@ -9,7 +9,7 @@ from qfuse import _data, _native
 from qfuse._errors import InputError, warn
 from qfuse._model import Model, ModelLike, PathLike
 from qfuse._results import Comparison, QuantizeReport, QuantizeResult, with_records
-from qfuse._statistics import Engine, Progress, Statistics, calibrate
+from qfuse._statistics import Engine, Progress, Statistics, Target, calibrate
 
 _SELECTORS = ("include", "include_ops", "exclude", "exclude_ops", "relax", "relax_ops")
 
@@ -18,6 +18,7 @@ def quantize(
     model: ModelLike,
     data: _data.Data | Statistics | None = None,
     *,
+    target: Target | None = None,
     mode: Literal["static", "dynamic", "weights"] | None = None,
     format: Literal["qdq", "qoperator", "fake-quant"] | None = None,
     effort: Literal["fast", "normal", "best"] | None = None,
@@ -29,15 +30,18 @@ def quantize(
     reduce_range: bool | None = None,
     per_tensor_weights: bool | None = None,
     seven_bit_weights: bool | None = None,
+    pair_rule: bool | None = None,
     block_size: int | None = None,
     opset: int | None = None,
     integer_io: bool | None = None,
+    input_shapes: Mapping[str, Sequence[int]] | None = None,
     include: Iterable[str] = (),
     include_ops: Iterable[str] = (),
     exclude: Iterable[str] = (),
     exclude_ops: Iterable[str] = (),
     relax: Iterable[str] = (),
     relax_ops: Iterable[str] = (),
+    missing_ok: bool = False,
     ranges: Mapping[str, tuple[float, float]] | None = None,
     config: PathLike | None = None,
     min_sqnr: float | None = None,
@@ -66,7 +70,9 @@ def quantize(
     if engine != "qfuse" or providers is not None:
         if data is None or isinstance(data, Statistics):
             raise InputError("engine and providers need samples to calibrate on")
-        data = calibrate(model, data, engine=engine, providers=providers, threads=threads, progress=progress)
+        data = calibrate(
+            model, data, target=target, engine=engine, providers=providers, threads=threads, progress=progress
+        )
     source: list[Any] = []
     if data is not None:
         source.append(data._handle if isinstance(data, Statistics) else _data.stream(data, model.input_names))

@@ -19,13 +19,14 @@ _DTYPES = {"float": "float32", "double": "float64"}  # ONNX Runtime spells the o
 
 def observe(
     model: Model,
+    target: str | None,
     data: str | tuple[Iterator[dict[str, _data.Encoded]], int | None],
     shard: tuple[int, int],
     providers: Sequence[Any] | None,
     threads: int | None,
     progress: Callable[[str, int, int | None], object] | None,
 ) -> _native.Statistics:
-    observer = _native.Observer(model._handle)
+    observer = _native.Observer(model._handle, {"target": target})
     tensors = observer.tensors()
     samples, size = (iter(_native.DataFile(model._handle, data).next, None), None) if isinstance(data, str) else data
     total = None if size is None else len(range(shard[0], size, shard[1]))

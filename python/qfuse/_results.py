@@ -34,12 +34,13 @@ class FloatNode:
 
 @dataclass(frozen=True, kw_only=True)
 class RelaxedNode:
-    """A node that got more precision than the others. `weights` is their type, where they were widened."""
+    """A node that got more precision than the others. `weights` and `activations` are the types, where widened."""
 
     name: str
     op: str
     treatment: str
     weights: str | None
+    activations: str | None
     gain_db: float
 
 
@@ -148,7 +149,10 @@ class QuantizeReport(_Shown):
         ]
 
     def _tables(self) -> list[_Table]:
-        relaxed = [(n.name, n.op, n.weights or n.treatment, f"{n.gain_db:+.2f} dB") for n in self.relaxed_nodes]
+        relaxed = [
+            (n.name, n.op, n.weights or n.activations or n.treatment, f"{n.gain_db:+.2f} dB")
+            for n in self.relaxed_nodes
+        ]
         groups: dict[tuple[str, str], list[str]] = {}
         for node in self.float_nodes:
             groups.setdefault((node.op, node.reason), []).append(node.name)

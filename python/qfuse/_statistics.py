@@ -11,6 +11,7 @@ from qfuse._errors import InputError
 from qfuse._model import Model, ModelLike, PathLike
 
 Engine = Literal["qfuse", "onnxruntime"]
+Target = Literal["onnxruntime", "openvino", "tensorrt", "qnn"]
 Progress = Callable[[str, int, int | None], object]
 
 
@@ -51,6 +52,7 @@ def calibrate(
     model: ModelLike,
     data: _data.Data,
     *,
+    target: Target | None = None,
     shard: tuple[int, int] = (0, 1),
     engine: Engine = "qfuse",
     providers: Sequence[Any] | None = None,
@@ -67,6 +69,6 @@ def calibrate(
     model = Model(model)
     samples = _data.stream(data, model.input_names)
     if engine == "onnxruntime":
-        return Statistics(_onnxruntime.observe(model, samples, shard, providers, threads, progress))
-    options = {"shard": shard, "threads": threads, "progress": progress}
+        return Statistics(_onnxruntime.observe(model, target, samples, shard, providers, threads, progress))
+    options = {"target": target, "shard": shard, "threads": threads, "progress": progress}
     return Statistics(_native.calibrate(model._handle, samples, options))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import qfuse
 from qfuse._data import Data
-from qfuse._statistics import Engine
+from qfuse._statistics import Engine, Target
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -20,6 +20,7 @@ def calibrate(
     model: qfuse.ModelLike,
     data: Data,
     *,
+    target: Target | None = None,
     shards: int | None = None,
     engine: Engine = "qfuse",
     providers: Sequence[Any] | None = None,
@@ -34,7 +35,7 @@ def calibrate(
     count = max(1, sum(client.nthreads().values())) if shards is None else shards
     if count < 1:
         raise qfuse.InputError(f"shards: expected 1 or more, found {count}")
-    options = {"engine": engine, "providers": providers, "threads": threads}
+    options = {"target": target, "engine": engine, "providers": providers, "threads": threads}
     # One future for all tasks, so that each worker gets one copy.
     [job] = client.scatter([_Job(model, data, options)], hash=False)
     parts = [client.submit(_Job.run, job, (index, count), pure=False) for index in range(count)]

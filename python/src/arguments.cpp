@@ -73,15 +73,25 @@ void read_type(const nb::dict& given, const char* key, Type& target) {
   throw InputError(std::string(key) + ": expected a type such as int8, found \"" + *word + '"');
 }
 
+Target target_from(const nb::dict& given) {
+  std::map<std::string, Target> choices;
+  for (const Target each : kTargets) choices.emplace(name_of(each), each);
+  Target target = Target::onnxruntime;
+  read_choice(given, "target", target, choices);
+  return target;
+}
+
 std::vector<NodeSelector> selectors(const nb::dict& given, const std::string& verb) {
   std::vector<std::string> names, ops;
   read(given, verb.c_str(), names);
   read(given, (verb + "_ops").c_str(), ops);
+  bool missing_ok = false;
+  read(given, "missing_ok", missing_ok);
   std::vector<NodeSelector> all;
   all.reserve(ops.size() + names.size());
-  for (const std::string& op : ops) all.push_back({By::op, op});
+  for (const std::string& op : ops) all.push_back({By::op, op, missing_ok});
   for (const std::string& name : names)
-    all.push_back({name.find_first_of("*?") == std::string::npos ? By::name : By::pattern, name});
+    all.push_back({name.find_first_of("*?") == std::string::npos ? By::name : By::pattern, name, missing_ok});
   return all;
 }
 
@@ -113,6 +123,8 @@ void read_numbers(const nb::dict& given, QuantizeOptions& options) {
   read(given, "reduce_range", options.reduce_range);
   read(given, "per_tensor_weights", options.per_tensor_weights);
   read(given, "seven_bit_weights", options.seven_bit_weights);
+  read(given, "pair_rule", options.pair_rule);
+  read(given, "input_shapes", options.input_shapes);
   read(given, "block_size", options.block_size);
   read(given, "opset", options.max_opset);
   read(given, "integer_io", options.integer_io);
@@ -179,7 +191,7 @@ RunOptions run_options(const nb::dict& given) {
 }
 
 QuantizeOptions quantize_options(const nb::dict& given) {
-  QuantizeOptions options;
+  QuantizeOptions options{.target = target_from(given)};
   read_choice(given, "mode", options.mode,
               {{"static", Mode::calibrated}, {"dynamic", Mode::dynamic}, {"weights", Mode::weights}});
   read_choice(given, "format", options.format,
@@ -203,7 +215,7 @@ CompareOptions compare_options(const nb::dict& given) {
 StatisticsOptions statistics_options(const nb::dict& given) {
   std::pair<std::size_t, std::size_t> shard{0, 1};
   read(given, "shard", shard);
-  return {{shard.first, shard.second}, run_options(given), progress_from(given)};
+  return {{shard.first, shard.second}, run_options(given), progress_from(given), target_from(given)};
 }
 
 }  // namespace qfuse::python

@@ -76,7 +76,8 @@ void bind_statistics(nb::module_& module) {
       .def("save", &Statistics::save, WithoutGil())
       .def("samples", &Statistics::samples);
   nb::class_<Observer>(module, "Observer")
-      .def(nb::init<const Model&>())
+      .def("__init__", [](Observer* observer, const Model& model,
+                          const nb::dict& given) { new (observer) Observer(model, statistics_options(given).target); })
       .def("model", [](const Observer& observer) { return observer.model(); })
       .def("tensors", &Observer::tensors)
       .def("statistics", &Observer::statistics, WithoutGil())

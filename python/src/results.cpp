@@ -35,6 +35,7 @@ nb::dict item(const RelaxedNode& node) {
   nb::dict fields = node_item(node.name, node.op);
   fields["treatment"] = as_str(name_of(node.treatment));
   fields["weights"] = node.weights ? as_str(name_of(*node.weights)) : nb::none();
+  fields["activations"] = node.activations ? as_str(name_of(*node.activations)) : nb::none();
   fields["gain_db"] = node.gain_db;
   return fields;
 }

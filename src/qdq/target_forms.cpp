@@ -1,6 +1,8 @@
 #include "qdq/target_forms.h"
 
 #include "core/convert.h"
+#include "core/element_type.h"
+#include "core/strided.h"
 #include "graph/op_facts.h"
 #include "qdq/op_table.h"
 #include "qdq/quantizer_nodes.h"
@@ -47,6 +49,18 @@ std::pair<const ir::Node*, const ir::Value*> matmul_behind(const ir::Value& valu
   return {};
 }
 
+/// Without transB, ONNX Runtime would take a Gemm with 16-bit inputs for a weight-only one, and round those to 8 bits.
+void transpose_weight(ir::NodeSpec& gemm, ir::Patch& patch) {
+  const ir::Node& dequantize = *gemm.inputs[1]->producer();
+  const Tensor& integers = *dequantize.constant_input(0);
+  if (!is_8_bit(integers.type())) return;
+  ir::NodeSpec spec{.op = dequantize.op(), .inputs = dequantize.inputs(), .domain = dequantize.domain()};
+  spec.inputs[0] = patch.constant(dequantize.input(0)->name(), transposed(integers, {1, 0}));
+  spec.attributes["axis"] = std::int64_t{dequantize.integer("axis", 1) % 2 == 0 ? 1 : 0};
+  gemm.inputs[1] = patch.compute(gemm.inputs[1]->name(), std::move(spec), {ElementType::float32});
+  gemm.attributes["transB"] = std::int64_t{1};
+}
+
 bool is_weight(const ir::Use& use) {
   const OpSpec* row = find_spec(*use.node);
   return row && row->role == Role::product && use.index > 0;
@@ -65,6 +79,22 @@ void shift_zero_point(ir::Model& model, const ir::Node& node, const QuantParams&
   ir::Attributes attributes = node.spec().attributes;
   if (is_quantize(node)) attributes.erase("output_dtype");
   model.set_attributes(node, std::move(attributes));
+}
+
+/// A Q, and then the Clips and DQs that read its integers. Empty if anything else does.
+std::vector<const ir::Node*> nodes_on_integers(const ir::Node& quantize) {
+  std::vector<const ir::Node*> nodes{&quantize};
+  for (std::size_t done = 0; done < nodes.size(); ++done) {
+    if (is_dequantize(*nodes[done])) continue;
+    if (nodes[done]->output()->is_graph_output()) return {};
+    for (const auto [reader, index] : nodes[done]->output()->uses()) {
+      const bool follows =
+          is_dequantize(*reader) ? tensor_params(reader).has_value() : reader->is("Clip") && ir::clamp_bounds(*reader);
+      if (index != 0 || !follows) return {};
+      nodes.push_back(reader);
+    }
+  }
+  return nodes;
 }
 
 }  // namespace
@@ -106,7 +136,8 @@ ir::Outcome matmul_to_gemm(const ir::Node& quantize) {
   if (!is_quantize(quantize) || quantize_of(quantize.input(0)) != &quantize) return ir::no_match;
   const auto [matmul, bias] = matmul_behind(*quantize.input(0));
   const Tensor* weight = matmul ? stored_integers(matmul->input(1)) : nullptr;
-  if (!weight || weight->rank() != 2) return ir::no_match;
+  if (!weight || weight->rank() != 2 || matmul->input(1)->producer()->integer("block_size", 0) != 0)
+    return ir::no_match;
   const ir::Node* dequantize = dequantize_of(matmul->input(0));
   const auto from = tensor_params(dequantize), to = tensor_params(&quantize);
   const std::optional<Shape> shape = static_shape(*quantize.input(0));
@@ -122,38 +153,37 @@ ir::Outcome matmul_to_gemm(const ir::Node& quantize) {
   const bool is_matrix = shape->size() == 2;
   const ir::Value* rows = matmul->input(0);
   if (!is_matrix) rows = rounded(reshaped(rows, "_rows", {-1, weight->shape()[0]}), *dequantize, from->type, patch);
-  const ir::Value* result =
-      patch.compute(name + "_sums", {.op = "Gemm", .inputs = {rows, matmul->input(1), bias}, .name = matmul->name()},
-                    {ElementType::float32});
+  ir::NodeSpec gemm{.op = "Gemm", .inputs = {rows, matmul->input(1), bias}, .name = matmul->name()};
+  transpose_weight(gemm, patch);
+  const ir::Value* result = patch.compute(name + "_sums", std::move(gemm), {ElementType::float32});
   if (!is_matrix) result = reshaped(rounded(result, quantize, to->type, patch), "_restored", *shape);
   patch.set_input(quantize, 0, result);
   return patch;
 }
 
-std::vector<const ir::Node*> shift_activations(ir::Model& model, ElementType from, ElementType to) {
-  std::vector<const ir::Node*> left;
-  ir::for_each_node(model.graph(), [&](const ir::Node& node) {
-    const bool of_constant = is_dequantize(node) && node.constant_input(0);
-    const std::optional<QuantParams> params = is_quantize(node) || of_constant ? tensor_params(&node) : std::nullopt;
+void shift_activations(ir::Model& model, ElementType from, ElementType to) {
+  const auto shift_constant = [&](const ir::Node& node, std::size_t index) {
+    if (const Tensor* integers = node.constant_input(index))
+      model.set_input(node, index, model.add_constant(node.input(index)->name(), shifted(*integers, to)));
+  };
+  ir::for_each_node(model.graph(), [&](const ir::Node& first) {
+    const bool of_constant = is_dequantize(first) && first.constant_input(0);
+    const std::optional<QuantParams> params = is_quantize(first) || of_constant ? tensor_params(&first) : std::nullopt;
     if (!params || params->type != from) return;
-    if (of_constant) {
-      if (std::ranges::any_of(node.output()->uses(), is_weight)) return;
-      model.set_input(node, 0, model.add_constant(node.input(0)->name(), shifted(*node.constant_input(0), to)));
-      return shift_zero_point(model, node, *params, to);
+    if (of_constant && std::ranges::any_of(first.output()->uses(), is_weight)) return;
+    const std::vector<const ir::Node*> nodes = of_constant ? std::vector{&first} : nodes_on_integers(first);
+    // Later nodes first, while their inputs still have the type that a missing zero point implies.
+    for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
+      if (const auto own = (*node)->is("Clip") ? std::nullopt : tensor_params(*node)) {
+        shift_zero_point(model, **node, *own, to);
+      } else {
+        for (const std::size_t bound : {1, 2}) shift_constant(**node, bound);
+      }
+      if (!is_dequantize(**node)) model.edit(*(*node)->output()).type.element = to;
     }
-    const auto dequantizes = [](const ir::Use& use) {
-      return is_dequantize(*use.node) && use.index == 0 && tensor_params(use.node);
-    };
-    if (node.output()->is_graph_output() || !std::ranges::all_of(node.output()->uses(), dequantizes))
-      return left.push_back(&node);
-    for (const ir::Use& use : node.output()->uses()) {
-      if (const auto read_with = tensor_params(use.node)) shift_zero_point(model, *use.node, *read_with, to);
-    }
-    shift_zero_point(model, node, *params, to);
-    model.edit(*node.output()).type.element = to;
+    if (of_constant) shift_constant(first, 0);
   });
   model.remove_unused();
-  return left;
 }
 
 }  // namespace qfuse::qdq

@@ -19,8 +19,7 @@ ir::Outcome integer_norm_bias(const ir::Node& norm);
 ir::Outcome matmul_to_gemm(const ir::Node& quantize);
 
 /// Gives every Q and DQ of a single scale that has the type `from` the type `to`, of the other signedness, and moves
-/// its zero point to match. Weights and biases stay. Exact. Returns the Qs that it had to leave, because another op
-/// than a DQ reads their integers.
-std::vector<const ir::Node*> shift_activations(ir::Model& model, ElementType from, ElementType to);
+/// its zero point to match. Exact. Weights stay, and so does a Q whose integers reach more than Clips and DQs.
+void shift_activations(ir::Model& model, ElementType from, ElementType to);
 
 }  // namespace qfuse::qdq

@@ -190,7 +190,7 @@ TEST_CASE("the C functions do what the C++ ones do") {
   SECTION("through an observer") {
     qfuse_observer* observer = nullptr;
     qfuse_statistics* statistics = nullptr;
-    REQUIRE(qfuse_observer_create(model, &observer) == QFUSE_OK);
+    REQUIRE(qfuse_observer_create(model, nullptr, &observer) == QFUSE_OK);
     const float values[] = {-1, 2};
     for (std::size_t i = 0; const char* name = qfuse_observer_tensor(observer, i); ++i)
       CHECK(qfuse_observer_observe(observer, name, values, 2) == QFUSE_OK);

@@ -87,9 +87,15 @@ def test_what_has_no_effect_warns_by_name(folder):
 
 
 def test_ops_that_the_model_lacks_select_nothing(folder):
-    with pytest.warns(qfuse.QfuseWarning, match="stays float"):
+    with pytest.warns(qfuse.QfuseWarning, match="No weight could be quantized"):
         ort.quantize_dynamic("mlp.onnx", "out.onnx", ["Conv"], activation_type=ort.QuantType.QUInt8)
     assert [array.dtype for array in weights().values()] == [np.float32] * 2
+
+
+def test_sixteen_bit_activations(folder, samples):
+    with pytest.warns(qfuse.QfuseWarning, match="computes in float"):
+        ort.quantize_static("mlp.onnx", "out.onnx", Reader(samples), activation_type=ort.QuantType.QUInt16)
+    assert onnx.TensorProto.UINT16 in {tensor.data_type for tensor in onnx.load("out.onnx").graph.initializer}
 
 
 def test_configs(folder, samples):

@@ -1,5 +1,7 @@
 #include "common_options.h"
 
+#include "qfuse/shapes.h"
+
 namespace qfuse::cli {
 
 CLI::Validator one_of(const std::vector<std::string>& names) {
@@ -17,6 +19,13 @@ void add_model(CLI::App& app, const std::string& name, std::filesystem::path& pa
 void add_format(CLI::App& app, Format& format) {
   add_choice<Format>(app, "--format", format,
                      {{"qdq", Format::qdq}, {"qoperator", Format::qoperator}, {"fake-quant", Format::fake_quant}}, "");
+}
+
+CLI::Option* add_input_shapes(CLI::App& app, QuantizeOptions& options) {
+  const auto store = [&](const std::string& word) { add_input_shape(word, options); };
+  return app.add_option_function<std::string>("--input-shape", store, "Fix an input's shape. It may be repeated")
+      ->trigger_on_parse()
+      ->option_text("NAME=1x3x...");
 }
 
 void add_printing(CLI::App& app, Arguments& arguments) {

@@ -34,6 +34,7 @@ CLI::Option* add_target(CLI::App& app, T& target, const std::string& description
 
 void add_model(CLI::App& app, const std::string& name, std::filesystem::path& path, const std::string& description);
 void add_format(CLI::App& app, Format& format);
+CLI::Option* add_input_shapes(CLI::App& app, QuantizeOptions& options);
 void add_printing(CLI::App& app, Arguments& arguments);
 void add_model_output(CLI::App& app, Arguments& arguments);
 

@@ -1,5 +1,4 @@
 // The main job's options.
-#include <charconv>
 
 #include "common_options.h"
 #include "statistics_command.h"
@@ -9,32 +8,6 @@ namespace {
 
 constexpr char kControl[] = "Advanced, for single nodes", kNumbers[] = "Advanced, for the numbers",
                kGuard[] = "Advanced, for the guard";
-
-/// NAME=1x3x224x224, where commas serve too, and the name may be left out.
-std::pair<std::string, Shape> parse_input_shape(const std::string& word) {
-  const std::size_t split = word.find_last_of("=:");
-  const char *at = word.data() + (split == std::string::npos ? 0 : split + 1), *end = word.data() + word.size();
-  Shape shape;
-  for (bool more = true; more; ++at) {
-    const auto [next, error] = std::from_chars(at, end, shape.emplace_back());
-    at = next;
-    more = at != end;
-    if (error != std::errc{} || shape.back() < 0 || (more && *at != 'x' && *at != ','))
-      throw InputError("--input-shape: expected a name and sizes, as in image=1x3x224x224, found \"" + word + '"');
-  }
-  return {split == std::string::npos ? "" : word.substr(0, split), shape};
-}
-
-void add_input_shapes(CLI::App& app, QuantizeOptions& options) {
-  const auto store = [&](const std::string& word) {
-    if (!options.input_shapes.insert(parse_input_shape(word)).second)
-      throw InputError("--input-shape: \"" + word + "\" is the second shape for its input");
-  };
-  app.add_option_function<std::string>("--input-shape", store, "Fix an input's shape. It may be repeated")
-      ->trigger_on_parse()
-      ->option_text("NAME=1x3x...")
-      ->group(kNumbers);
-}
 
 void add_main_choices(CLI::App& app, QuantizeOptions& options) {
   add_target(app, options.target, "");
@@ -159,7 +132,7 @@ void add_quantize(CLI::App& app, Arguments& arguments) {
   add_control(app, arguments.quantize);
   add_guard(app, arguments);
   add_numbers(app, options);
-  add_input_shapes(app, options);
+  add_input_shapes(app, options)->group(kNumbers);
   app.callback([&] {
     if (app.count("--plan") > 0) check_plan_is_alone(app);
     if (app.count("--percentile") > 0 && options.method != Method::percentile)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
 from typing import TYPE_CHECKING, Any
 
@@ -38,10 +37,6 @@ _ALREADY_SO: dict[str, tuple[object, ...]] = {
     "SmoothQuant": (False,),
     "UseQDQContribOps": (False,),
 }
-
-# How the library refuses a selector that picks nothing.
-_UNKNOWN = re.compile(r"""no node(?: has the op| is named|'s name matches) "(.*?)"(?:; did you mean .*)?$""")
-_FOLDED = re.compile(r'"(.*)" is folded into ')
 
 
 def type_name(member: Enum | None) -> str | None:
@@ -124,33 +119,28 @@ def selection(
     return {"include_ops": ops, "include": nodes, "exclude": excluded}
 
 
-def quantize_leniently(model: qfuse.Model, data: Any, options: Options) -> qfuse.QuantizeResult:
-    """Scripts list ops that the model lacks and nodes that qfuse folds away, which qfuse.quantize refuses.
-
-    It does so before it reads a sample, so each such entry can be dropped and the job started again.
-    """
-    while True:
-        try:
-            result = qfuse.quantize(model, data, **options)
-        except qfuse.InputError as error:
-            if not _drop_refused_entry(str(error), options):
-                raise
-        else:
-            for sentence in result.report.warnings:
-                warn(sentence)
-            return result
+def _names_in(graph: onnx.GraphProto) -> Iterator[str]:
+    for node in graph.node:
+        yield node.name or next(iter(node.output), "")
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from _names_in(attribute.g)
 
 
-def _drop_refused_entry(message: str, options: Options) -> bool:
-    unknown = _UNKNOWN.search(message)
-    refused = unknown or _FOLDED.search(message)
-    key = next((k for k in ("include_ops", "include", "exclude") if refused and refused[1] in options[k]), None)
-    if refused is None or key is None:
-        return False
-    options[key] = [entry for entry in options[key] if entry != refused[1]]
-    if unknown and key != "include_ops":
-        warn(unknown[0])
-    if key != "exclude" and not options["include"] and not options["include_ops"]:
-        warn("none of the ops or nodes to quantize is in the model, so it stays float")
-        options["exclude"] = ["*"]
-    return True
+def _warn_of_unknown_nodes(source: qfuse.ModelLike, options: Options) -> None:
+    listed = [name for name in options["include"] + options["exclude"] if not set(name) & set("*?")]
+    known = set(_names_in(graph_of(source).graph)) if listed else set()
+    for name in listed:
+        if name not in known:
+            warn(f'no node is named "{name}"')
+
+
+def quantize_leniently(
+    source: qfuse.ModelLike, model: qfuse.Model, data: Any, options: Options
+) -> qfuse.QuantizeResult:
+    """Scripts list ops that the model lacks and nodes that qfuse folds away, which qfuse.quantize would refuse."""
+    _warn_of_unknown_nodes(source, options)
+    result = qfuse.quantize(model, data, missing_ok=True, **options)
+    for sentence in result.report.warnings:
+        warn(sentence)
+    return result

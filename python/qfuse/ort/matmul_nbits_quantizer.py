@@ -158,7 +158,8 @@ class MatMulNBitsQuantizer:
         for name, value in arguments.items():
             if value:
                 warn(f"{name}={value!r} is not implemented, and has no effect")
-        result = _translate.quantize_leniently(self.model._current(), data, options)
+        model = self.model._current()
+        result = _translate.quantize_leniently(model, model, data, options)
         self.model = _ModelHolder(result.model)
         if accuracy_level is None and options["weights"] != "int4" and result.report.quantized_bytes < _LARGEST_PROTO:
             accuracy_level = 0  # beside 8-bit weights, rounding the input would double the error

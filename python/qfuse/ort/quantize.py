@@ -53,7 +53,7 @@ def quantize_static(
     *,
     optimize_model: bool | None = None,
 ) -> None:
-    """Calibrates on the reader's samples, and writes a model with 8-bit activations."""
+    """Calibrates on the reader's samples, and writes a model with integer activations."""
     options = {
         "mode": "static",
         "format": _translate.format_name(quant_format),
@@ -70,7 +70,8 @@ def quantize_static(
 
     model = qfuse.Model(model_input)
     data = _calibration_data(model, calibration_data_reader, calibration_providers, calibration_cache_path)
-    _translate.quantize_leniently(model, data, options).model.save(model_output, external_data=use_external_data_format)
+    result = _translate.quantize_leniently(model_input, model, data, options)
+    result.model.save(model_output, external_data=use_external_data_format)
 
 
 def _calibration_data(model: qfuse.Model, reader: Any, providers: Sequence[Any] | None, cache: PathLike | None) -> Any:
@@ -128,7 +129,7 @@ def quantize_dynamic(
         **_translate.selection(model_input, ops, nodes_to_quantize, nodes_to_exclude),
     }
     _translate.warn_of_extras(extra_options or {}, options)
-    result = _translate.quantize_leniently(qfuse.Model(model_input), None, options)
+    result = _translate.quantize_leniently(model_input, qfuse.Model(model_input), None, options)
     result.model.save(model_output, external_data=use_external_data_format)
 
 

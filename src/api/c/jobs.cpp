@@ -156,8 +156,9 @@ qfuse_status qfuse_statistics_merge(const qfuse_statistics* first, const qfuse_s
 
 void qfuse_statistics_free(qfuse_statistics* statistics) { delete statistics; }
 
-qfuse_status qfuse_observer_create(const qfuse_model* model, qfuse_observer** observer) {
-  return create(observer, [&] { return qfuse_observer{Observer(required(model, "model")->model)}; });
+qfuse_status qfuse_observer_create(const qfuse_model* model, const qfuse_options* options, qfuse_observer** observer) {
+  return create(observer,
+                [&] { return qfuse_observer{Observer(required(model, "model")->model, options_of(options).target)}; });
 }
 
 qfuse_status qfuse_observer_model(const qfuse_observer* observer, qfuse_model** model) {

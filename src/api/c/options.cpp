@@ -2,6 +2,7 @@
 #include <charconv>
 
 #include "api/c/handles.h"
+#include "qfuse/shapes.h"
 
 namespace qfuse::c {
 namespace {
@@ -31,7 +32,16 @@ bool flag(Word word) { return choice<bool>(word, {{"true", true}, {"false", fals
 
 ElementType integer_type(Word word) {
   using enum ElementType;
-  return choice<ElementType>(word, {{"int8", int8}, {"uint8", uint8}, {"int4", int4}});
+  return choice<ElementType>(word,
+                             {{"int8", int8}, {"uint8", uint8}, {"int4", int4}, {"uint16", uint16}, {"int16", int16}});
+}
+
+Target target(Word word) {
+  std::vector<std::string> known;
+  for (const Target each : kTargets) {
+    if (word == known.emplace_back(name_of(each))) return each;
+  }
+  fail_input("expected one of {}, found \"{}\"", listed(known), word);
 }
 
 Mode mode(Word word) {
@@ -72,6 +82,9 @@ void add_rule(QuantizeOptions& options, Word word) {
 using Options = QuantizeOptions;
 
 constexpr std::pair<std::string_view, void (*)(Options&, Word)> kSetters[] = {
+    {"target", set<&Options::target, target>},
+    {"input-shape", [](Options& options, Word word) { add_input_shape(word, options); }},
+    {"pair-rule", set<&Options::pair_rule, flag>},
     {"mode", set<&Options::mode, mode>},
     {"format", set<&Options::format, format>},
     {"effort", set<&Options::effort, effort>},
