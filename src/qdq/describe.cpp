@@ -12,23 +12,13 @@
 namespace qfuse::qdq {
 namespace {
 
-/// A product that takes integers as they are, and has no QDQ form.
-struct IntegerProduct {
-  std::string_view op;
-  std::string_view form;
-  std::size_t weight = 1;
-};
-
 constexpr IntegerProduct kIntegerProducts[] = {
-    {"MatMulInteger", "dynamic"},          {"ConvInteger", "dynamic"},        {"DynamicQuantizeMatMul", "dynamic"},
-    {"QLinearConv", "qoperator", 3},       {"QLinearMatMul", "qoperator", 3}, {"QGemm", "qoperator", 3},
-    {"MatMulIntegerToFloat", "qoperator"}, {"MatMulNBits", "weight-only"},    {"DynamicQuantizeLSTM", "dynamic"},
+    {"MatMulInteger", "dynamic", 1, 2},   {"ConvInteger", "dynamic", 1, 2},
+    {"DynamicQuantizeMatMul", "dynamic"}, {"DynamicQuantizeLSTM", "dynamic"},
+    {"QLinearConv", "qoperator", 3, 2},   {"QLinearMatMul", "qoperator", 3, 2},
+    {"QGemm", "qoperator", 3, 2},         {"MatMulIntegerToFloat", "qoperator", 1, 4},
+    {"MatMulNBits", "weight-only"},
 };
-
-const IntegerProduct* find_integer_product(const ir::Node& node) {
-  const auto* found = std::ranges::find(kIntegerProducts, node.op(), &IntegerProduct::op);
-  return found == std::end(kIntegerProducts) ? nullptr : found;
-}
 
 std::string type_name(const ir::Value* value) {
   return value && value->type.element != ElementType::undefined ? std::string(name_of(value->type.element)) : "unknown";
@@ -106,6 +96,11 @@ std::string describe_quantizer(const ir::Node& quantize) {
 }
 
 }  // namespace
+
+const IntegerProduct* find_integer_product(const ir::Node& node) {
+  const auto* found = std::ranges::find(kIntegerProducts, node.op(), &IntegerProduct::op);
+  return found == std::end(kIntegerProducts) ? nullptr : found;
+}
 
 std::vector<std::string> forms_in(const ir::Graph& graph) {
   std::set<std::string> forms;

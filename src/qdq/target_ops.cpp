@@ -7,13 +7,15 @@ namespace qfuse::qdq {
 namespace {
 
 // clang-format off
-/// The parser of TensorRT 10.
+/// What the operator table of onnx-tensorrt 10.15 marks as unsupported.
 constexpr std::string_view kNotInTensorRt[] = {
     "AffineGrid", "Bernoulli", "BitShift", "BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor", "CenterCropPad",
-    "Col2Im", "Compress", "ConcatFromSequence", "ConvInteger", "DFT", "Det", "DynamicQuantizeLinear", "MatMulInteger",
-    "MaxRoiPool", "MaxUnpool", "Multinomial", "Optional", "OptionalGetElement", "OptionalHasElement", "QLinearConv",
-    "QLinearMatMul", "SequenceAt", "SequenceConstruct", "SequenceEmpty", "SequenceErase", "SequenceInsert",
-    "SequenceLength", "SequenceMap", "SplitToSequence", "Unique"};
+    "Col2Im", "Compress", "ConcatFromSequence", "ConvInteger", "DFT", "Det", "DynamicQuantizeLinear", "ImageDecoder",
+    "MatMulInteger", "MaxRoiPool", "MaxUnpool", "MelWeightMatrix", "Multinomial", "NegativeLogLikelihoodLoss",
+    "Optional", "OptionalGetElement", "OptionalHasElement", "QLinearConv", "QLinearMatMul", "RegexFullMatch",
+    "SequenceAt", "SequenceConstruct", "SequenceEmpty", "SequenceErase", "SequenceInsert", "SequenceLength",
+    "SequenceMap", "SoftmaxCrossEntropyLoss", "SplitToSequence", "StringConcat", "StringNormalizer", "StringSplit",
+    "TfIdfVectorizer", "Unique"};
 
 /// The op builders of ONNX Runtime's QNN provider.
 constexpr std::string_view kInQnn[] = {

@@ -44,8 +44,12 @@ void add_convert(CLI::App& app, Arguments& arguments) {
 }
 
 void add_inspect(CLI::App& app, Arguments& arguments) {
-  app.description("Says what a model has quantized, and how.");
+  app.description("Says what a model has quantized, and how, or what a runtime will do with it.");
   add_model(app, "MODEL", arguments.model, "From any tool");
+  std::vector<std::pair<std::string, std::optional<Target>>> targets;
+  for (const Target target : kTargets) targets.emplace_back(name_of(target), target);
+  add_choice(app, "--target", arguments.audited_target, targets,
+             "List what this runtime will refuse, run in float or saturate on");
   add_printing(app, arguments);
 }
 
@@ -88,7 +92,7 @@ constexpr Entry kCommands[] = {{"compare", Command::compare, add_compare, R"(
 )"},
                                {"inspect", Command::inspect, add_inspect, R"(
   quantize-model inspect int8.onnx
-  quantize-model inspect int8.onnx --json
+  quantize-model inspect int8.onnx --target tensorrt --json
 )"}};
 
 /// The main job takes a mistyped command for its model, and then complains of something else.

@@ -19,6 +19,7 @@ struct Arguments {
   SaveOptions save;
   RunOptions run;
   Shard shard;
+  std::optional<Target> audited_target;
   double seconds = 1;
   bool profile = false;
   bool json = false;

@@ -44,6 +44,10 @@ InspectOutcome inspect_command(const Arguments& arguments) {
   return {arguments.model.string(), inspect(Model::load(arguments.model))};
 }
 
+AuditOutcome audit_command(const Arguments& arguments, Target target) {
+  return {arguments.model.string(), audit(Model::load(arguments.model), target)};
+}
+
 BenchOutcome bench_command(const Arguments& arguments) {
   using Clock = std::chrono::steady_clock;
   constexpr std::size_t kFewestRuns = 3;

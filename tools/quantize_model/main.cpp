@@ -13,7 +13,13 @@ ExitStatus execute(const Arguments& arguments) {
     case Command::run: print(run_command(arguments), arguments); break;
     case Command::bench: print(bench_command(arguments), arguments); break;
     case Command::convert: print(convert_command(arguments), arguments); break;
-    case Command::inspect: print(inspect_command(arguments), arguments); break;
+    case Command::inspect:
+      if (arguments.audited_target) {
+        print(audit_command(arguments, *arguments.audited_target), arguments);
+      } else {
+        print(inspect_command(arguments), arguments);
+      }
+      break;
   }
   return ExitStatus::done;
 }

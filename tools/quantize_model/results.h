@@ -20,6 +20,11 @@ struct InspectOutcome {
   ModelDescription description;
 };
 
+struct AuditOutcome {
+  std::string path;
+  Audit audit;
+};
+
 struct BenchOutcome {
   double min_ms;
   double median_ms;
@@ -33,10 +38,12 @@ std::string as_text(const RunOutcome& outcome);
 std::string as_text(const CalibrateOutcome& outcome);
 std::string as_text(const BenchOutcome& outcome);
 std::string as_text(const InspectOutcome& outcome);
+std::string as_text(const AuditOutcome& outcome);
 
 std::string as_json(const RunOutcome& outcome);
 std::string as_json(const CalibrateOutcome& outcome);
 std::string as_json(const BenchOutcome& outcome);
 std::string as_json(const InspectOutcome& outcome);
+std::string as_json(const AuditOutcome& outcome);
 
 }  // namespace qfuse::cli

@@ -9,6 +9,14 @@ Json product_json(const ProductDescription& product) {
           {"bias", product.bias}, {"fuses", product.fuses}, {"reason", product.reason}};
 }
 
+Json finding_json(const Finding& finding) {
+  return {{"fault", name_of(finding.fault)},
+          {"name", finding.name},
+          {"op", finding.op},
+          {"reason", finding.reason},
+          {"cure", finding.cure}};
+}
+
 Json time_json(const NodeTime& node) { return {{"name", node.name}, {"op", node.op}, {"min_ms", node.milliseconds}}; }
 
 }  // namespace
@@ -27,6 +35,15 @@ std::string as_json(const InspectOutcome& outcome) {
                    {"forms", found.forms},
                    {"activation_quantizers", found.activation_quantizers},
                    {"products", array_of(found.products, product_json)}});
+}
+
+std::string as_json(const AuditOutcome& outcome) {
+  const Audit& found = outcome.audit;
+  return document({{"path", outcome.path},
+                   {"target", name_of(found.target)},
+                   {"products", found.products},
+                   {"float_products", found.float_products},
+                   {"findings", array_of(found.findings, finding_json)}});
 }
 
 std::string as_json(const BenchOutcome& outcome) {

@@ -1,0 +1,22 @@
+#include "audit/audit.h"
+
+#include "api/model_access.h"
+
+namespace qfuse {
+
+std::string_view name_of(Fault fault) {
+  switch (fault) {
+    case Fault::refused: return "refused";
+    case Fault::in_float: return "in_float";
+    case Fault::saturates: return "saturates";
+  }
+  fail_input("fault: unknown value {}", static_cast<int>(fault));
+}
+
+Audit audit(const Model& model, Target target) {
+  Audit result;
+  on_model(model, [&] { result = checks::audit(ModelAccess::ir(model), target); });
+  return result;
+}
+
+}  // namespace qfuse

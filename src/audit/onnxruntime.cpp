@@ -1,0 +1,207 @@
+// Which groups of DQ, op and Q ONNX Runtime's CPU provider turns into integer kernels, on x86 with default options.
+#include <bit>
+
+#include "audit/operands.h"
+#include "audit/ort_passes.h"
+#include "audit/saturation.h"
+#include "core/element_type.h"
+#include "qdq/describe.h"
+#include "qdq/op_table.h"
+
+namespace qfuse::checks {
+namespace {
+
+using enum ElementType;
+using qdq::TargetSpec;
+
+constexpr std::int64_t kNewestOpset = 27;
+
+/// A product with its DQs and its Q, each null if it has none.
+struct Group {
+  explicit Group(const ir::Node& product)
+      : node(product),
+        input(dequantize_before(product, 0)),
+        weight(dequantize_before(product, 1)),
+        bias(dequantize_before(product, 2)),
+        output(qdq::quantize_of(product.output())) {}
+
+  const ir::Node& node;
+  const ir::Node *input, *weight, *bias, *output;
+};
+
+bool feeds_a_quantize(const ir::Node& node) {
+  return std::ranges::any_of(node.output()->uses(), [&](const ir::Use& use) {
+    return qdq::is_quantize(*use.node) && &use.node->graph() == &node.graph();
+  });
+}
+
+/// A Relu or Clip with one reader counts as part of the group. The redundant ones are gone by now.
+Verdict clamp_in_the_way(const ir::Node& node) {
+  const ir::Node* clamp = node.output()->uses().size() == 1 ? node.output()->uses()[0].node : nullptr;
+  if (!clamp || !(clamp->is("Relu") || clamp->is("Clip")) || !clamp->output()->sole_consumer()) return std::nullopt;
+  if (qdq::quantize_of(clamp->output()))
+    return in_float("a Relu or Clip stands between it and a Q whose range reaches past that clamp's");
+  return in_float("a Relu or Clip follows it, and no Q follows that", node.is("Conv") ? Cure::quantize : Cure::convert);
+}
+
+Problem unshifted_int8() {
+  return in_float(
+      "an int8 activation beside it has several readers or no stated zero point, so it is not turned into uint8",
+      Cure::convert);
+}
+
+Verdict activation_types(const Group& group, const TargetSpec& spec) {
+  const ElementType input = integer_type(*group.input), output = group.output ? integer_type(*group.output) : input;
+  for (const ElementType type : {input, output}) {
+    if (!spec.takes_activations(type)) return in_float(text("there is no kernel for {} activations", type));
+  }
+  if (input == int8 && group.input->constant_input(0) &&
+      !(group.node.is("Gemm") && integer_type(*group.weight) == int8))
+    return in_float("its first operand is an int8 constant");
+  // Only QGemm has a kernel for int8 times int8 that is used by default.
+  const bool signed_gemm = group.node.is("Gemm") && integer_type(*group.weight) == int8;
+  return input != output || (input == int8 && !signed_gemm) ? Verdict(unshifted_int8()) : std::nullopt;
+}
+
+Verdict bias_form(const Group& group) {
+  const ir::Node& node = group.node;
+  if (!node.input(2)) return std::nullopt;
+  const bool merged = node.spec().attributes.contains(kStoredOp);
+  if (!group.bias || integer_type(*group.bias) != int32) {
+    const char* form = group.bias ? "not int32" : "float";
+    return in_float(merged ? text("it is merged with the Add after it into a Gemm, whose bias is {}", form)
+                           : text("its bias is {}", form),
+                    group.bias ? Cure::quantize : Cure::convert);
+  }
+  if (node.attribute("alpha", 1.0F) != 1 || node.attribute("beta", 1.0F) != 1)
+    return in_float("it has a bias, and its alpha or beta is not 1");
+  if (node.is("Conv") && !has_scale_of_sums(*group.bias, *group.input, *group.weight))
+    return in_float("its bias's scale is not the input's times the weight's");
+  return std::nullopt;
+}
+
+Verdict obstacle_to_fusion(const Group& group, const TargetSpec& spec) {
+  const ir::Node& node = group.node;
+  if (node.is("ConvTranspose") && !spec.integer_conv_transpose)
+    return in_float("there is no integer kernel for ConvTranspose", Cure::none);
+  if (Verdict missing = missing_operand(node, group.input, group.weight)) return missing;
+  if (Verdict clamp = clamp_in_the_way(node)) return clamp;
+  if (!group.output && feeds_a_quantize(node)) return in_float("its result goes to a Q and also elsewhere");
+  if (!group.output && node.is("Conv")) return in_float("no Q follows it, and no integer Conv gives floats");
+  if (!is_8_bit(integer_type(*group.weight)))
+    return in_float(text("there is no kernel for quantized inputs and {} weights", integer_type(*group.weight)));
+  if (Verdict types = activation_types(group, spec)) return types;
+  if (node.is("MatMul") && !scales_outputs(node, *group.weight))
+    return in_float("its weight's scales do not lie along the output channels");
+  return bias_form(group);
+}
+
+/// What it fuses without checking.
+Verdict defect_of_fusion(const Group& group) {
+  if (!is_per_tensor(*group.input) || (group.output && !is_per_tensor(*group.output)))
+    return refused("it is fused although an activation has several scales, and then fails to run");
+  if (!scales_outputs(group.node, *group.weight))
+    return refused("its weight's scales do not lie along the output channels, but the integer kernel takes them so");
+  if (group.bias && !has_scale_of_sums(*group.bias, *group.input, *group.weight))
+    return refused("its bias's scale is not the input's times the weight's, but the integer kernel takes it so");
+  return std::nullopt;
+}
+
+/// A float input times a quantized matrix becomes a MatMulNBits.
+bool becomes_packed(const Group& group) {
+  constexpr std::int64_t kSmallestBlock = 16;
+  const ir::Node& node = group.node;
+  if (!(node.is("MatMul") || node.is("Gemm")) || group.input || !group.weight) return false;
+  if (clamp_in_the_way(node) || feeds_a_quantize(node)) return false;
+  const ir::Node& weight = *group.weight;
+  const Tensor *values = weight.constant_input(0), *scales = weight.constant_input(1);
+  if (!values || !scales || values->rank() != 2 || bits_of(values->type()) > 8 || is_floating(values->type()))
+    return false;
+  if (node.integer("transA", 0) != 0 || node.integer("transB", 0) != 0 || node.attribute("alpha", 1.0F) != 1)
+    return false;
+  if (const ir::Value* bias = node.input(2)) {
+    if (node.attribute("beta", 1.0F) != 1 || bias->rank() != 1 || bias->type.shape->front().size != values->shape()[1])
+      return false;
+  }
+  const std::int64_t block = weight.integer("block_size", 0), axis = weight.integer("axis", 1);
+  if (block != 0) return axis == 0 && block >= kSmallestBlock && std::has_single_bit(static_cast<std::uint64_t>(block));
+  return scales->rank() == 0 || (axis == 1 && scales->shape() == Shape{values->shape()[1]});
+}
+
+Verdict judge_product(const ir::Node& node, const TargetSpec& spec) {
+  const Group group(node);
+  if (becomes_packed(group)) return std::nullopt;
+  if (Verdict obstacle = obstacle_to_fusion(group, spec)) return obstacle;
+  if (Verdict defect = defect_of_fusion(group)) return defect;
+  if (integer_type(*group.input) != uint8) return std::nullopt;
+  return saturation(node, group.weight->constant_input(0), spec.pairing);
+}
+
+Verdict judge_integer_product(const ir::Node& node, const qdq::IntegerProduct& kind, const TargetSpec& spec) {
+  const Tensor* input_scale = node.is("QLinearMatMul") ? node.constant_input(1) : nullptr;
+  if (input_scale && input_scale->size() != 1) return refused("its input has a scale for each row");
+  const ir::Value* zero_point = kind.input_zero_point ? node.input(*kind.input_zero_point) : nullptr;
+  // ConvInteger has no kernel that adds in 16 bits, and neither have int8 inputs.
+  if (node.is("ConvInteger") || (zero_point ? zero_point : node.input(0))->type.element == int8) return std::nullopt;
+  return saturation(node, node.constant_input(kind.weight), spec.pairing);
+}
+
+/// An op that is no product is worth a finding only where the file has put it between a DQ and a Q.
+Verdict judge_between_pairs(const ir::Node& node, const TargetSpec& spec) {
+  const bool selects = node.is("Where");
+  const ir::Node *input = dequantize_before(node, selects ? 1 : 0), *output = qdq::quantize_of(node.output());
+  if (!input || !output) return std::nullopt;
+  const qdq::OpSpec* row = qdq::find_spec(node);
+  if (moves_data(node) || node.is("ReduceMax") || node.is("ReduceMin")) {
+    if (integer_type(*input) != integer_type(*output) && is_8_bit(integer_type(*input)) &&
+        is_8_bit(integer_type(*output)))
+      return unshifted_int8();
+    if (qdq::constant_params(*input) == qdq::constant_params(*output)) return std::nullopt;
+    return in_float("it only moves data, but the parameters before and after it differ");
+  }
+  if (!selects && (!row || row->fused.op.empty()))
+    return in_float("it lies between a DQ and a Q, but there is no integer kernel for it", Cure::none);
+  const ElementType type = integer_type(*output);
+  if (!spec.takes_activations(type)) return in_float(text("there is no kernel for {} activations", type));
+  for (std::size_t index = selects ? 1 : 0; index < node.inputs().size(); ++index) {
+    const ir::Node* operand = dequantize_before(node, index);
+    if (!operand) return in_float("one of its operands does not come from a DQ");
+    if (integer_type(*operand) == type) continue;
+    return operand->constant_input(0)
+               ? in_float("its constant operand has another type than its activations", Cure::convert)
+               : unshifted_int8();
+  }
+  const char* obstacle = row ? row->obstacle_for(node) : nullptr;
+  return obstacle ? Verdict(refused(text("it is fused, although {}", obstacle), Cure::convert)) : std::nullopt;
+}
+
+Verdict judge_quantize(const ir::Node& node) {
+  if (node.input(2) && static_cast<ElementType>(node.integer("output_dtype", 0)) == int8 && integer_type(node) == uint8)
+    return refused("its zero point is turned into uint8, but its output_dtype stays int8", Cure::convert);
+  return std::nullopt;
+}
+
+Verdict judge(const ir::Node& node, const TargetSpec& spec) {
+  if (is_product(node)) return judge_product(node, spec);
+  if (const qdq::IntegerProduct* kind = qdq::find_integer_product(node))
+    return judge_integer_product(node, *kind, spec);
+  if (qdq::is_quantize(node)) return judge_quantize(node);
+  return judge_between_pairs(node, spec);
+}
+
+}  // namespace
+
+void check_onnxruntime(ir::Model& model, Report& report) {
+  if (model.opset() > kNewestOpset) {
+    ir::for_each_node(model.graph(), [&](const ir::Node& node) {
+      if (node.is("QuantizeLinear"))
+        report.add(node.display_name(), node.op(),
+                   refused(text("there is no kernel for it after opset {}", kNewestOpset)));
+    });
+  }
+  apply_basic_level(model);
+  prepare_for_cpu(model);
+  report.judge_nodes(model.graph(), judge);
+}
+
+}  // namespace qfuse::checks
