@@ -1,6 +1,7 @@
 // What works on a model that is quantized already: converting it, and describing it.
 #include "api/model_access.h"
 #include "api/steps.h"
+#include "audit/audit.h"
 #include "graph/half_precision.h"
 #include "io/onnx_file.h"
 #include "qdq/blocked.h"
@@ -9,8 +10,8 @@
 #include "qdq/fusion.h"
 #include "qdq/import.h"
 #include "qdq/quantizer_nodes.h"
-
 #include "qdq/stored_once.h"
+#include "qdq/target_forms.h"
 #include "qfuse/qfuse.h"
 #include "runtime/fold_constants.h"
 #include "runtime/lowering.h"
@@ -18,14 +19,26 @@
 namespace qfuse {
 namespace {
 
+/// Activations get the signedness that the target prefers.
+void shift_for(const qdq::TargetSpec& target, ir::Model& model) {
+  using enum ElementType;
+  ir::rewrite(model, {qdq::unfuse_movement});
+  const bool wants_signed = target.activation_types[0] == int8;
+  qdq::shift_activations(model, wants_signed ? uint8 : int8, wants_signed ? int8 : uint8);
+  if (target.takes_activations(uint16)) qdq::shift_activations(model, int16, uint16);
+}
+
 /// Any tool's model as plain QDQ. Folding constants has rounded float weights, and resolved computed biases.
-ir::Model normalized(const Model& source) {
+ir::Model normalized(const Model& source, const qdq::TargetSpec* target = nullptr) {
   ir::Model model = ModelAccess::ir(source).clone();
   try {
     ir::rewrite(model, {qdq::unfuse});
     tidy_with_types(model);
-    ir::rewrite(model, {qdq::unfuse, qdq::drop_redundant_clamp, runtime::move_clamp_behind_quantize,
-                        qdq::cancel_requantize, qdq::sink_dequantize, qdq::state_zero_point, runtime::fold_constants});
+    ir::rewrite(model, {qdq::unfuse, qdq::drop_redundant_clamp, qdq::cancel_requantize});
+    if (target) shift_for(*target, model);
+    if (!target || target->integer_ops) ir::rewrite(model, {runtime::move_clamp_behind_quantize});
+    ir::rewrite(model, {qdq::unfuse, qdq::drop_redundant_clamp, qdq::cancel_requantize, qdq::sink_dequantize,
+                        qdq::state_zero_point, runtime::fold_constants});
     qdq::merge_quantizers(model);
     // Fusing turns float biases into int32 and gives weights their zero points, and unfusing keeps that.
     ir::rewrite(model, {qdq::fuse_group});
@@ -53,22 +66,34 @@ void restate_blocks(ir::Model& model, Format format) {
   ir::rewrite(model, {qdq::unpack_weight, qdq::unpack_table});
 }
 
+void expect_accepted(const ir::Model& model, const qdq::TargetSpec& target) {
+  const std::vector<Finding> findings = checks::audit(model, target.target).findings;
+  const auto refused = std::ranges::count(findings, Fault::refused, &Finding::fault);
+  if (refused == 0) return;
+  const Finding& first = findings[0];
+  fail_unsupported("converting is not enough for {}, which would refuse {} \"{}\"{}: {}. The cure: {}", target.title,
+                   first.op, first.name, refused > 1 ? text(" and {} more", refused - 1) : "", first.reason,
+                   first.cure);
+}
+
 }  // namespace
 
 Model convert(const Model& model, Format format, std::optional<Target> target) {
   if (qdq::forms_in(ModelAccess::ir(model).graph()) == std::vector<std::string>{"float"}) {
     fail_input("{}: expected a quantized model, found a float one; quantizing it needs data", ModelAccess::name(model));
   }
-  ir::Model result = normalized(model);
-  try {
+  const qdq::TargetSpec& spec = qdq::spec_of(target.value_or(Target::onnxruntime));
+  if (format == Format::qoperator && !spec.integer_ops)
+    fail_input("format: the target {} takes no qoperator model", spec.name);
+  ir::Model result = normalized(model, target ? &spec : nullptr);
+  on_model(model, [&] {
     restate_blocks(result, format);
-  } catch (...) {
-    rethrow_in(ModelAccess::name(model));
-  }
-
-  apply_format(result, format, result.opset(), qdq::spec_of(target.value_or(Target::onnxruntime)));
-  if (const auto half = ir::stored_half_type(ModelAccess::ir(model))) ir::narrow_constants(result, *half);
-  qdq::store_constants_once(result);
+    if (spec.layout == qdq::Layout::every_op) ir::rewrite(result, {qdq::integer_norm_bias});
+    apply_format(result, format, result.opset(), spec);
+    if (const auto half = ir::stored_half_type(ModelAccess::ir(model))) ir::narrow_constants(result, *half);
+    qdq::store_constants_once(result);
+    if (target) expect_accepted(result, spec);
+  });
   return ModelAccess::wrap(std::move(result), ModelAccess::name(model) + ", converted");
 }
 

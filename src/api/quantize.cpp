@@ -87,7 +87,7 @@ QuantizeResult build(const Model& model, const FloatModel& source, const Setting
     report.opset = static_cast<int>(opset);
     report.float_bytes = io::saved_size(ModelAccess::ir(model));
     report.quantized_bytes = io::saved_size(older_form ? *older_form : built);
-    job::warn_of_form(report, built.graph(), settings);
+    job::warn_of_form(report, built, settings);
     result = ModelAccess::wrap(std::move(built), ModelAccess::name(model) + ", quantized", std::move(older_form));
   });
   return {result.value(),  // NOLINT(bugprone-unchecked-optional-access): set, or it has thrown

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import onnx
 import pytest
-from harness import Job, build, call, ops_in, report, run_ort, sqnr_db
+from harness import Job, build, call, ops_in, ops_in_ort, report, run_ort, sqnr_db
 from layouts import Graph, check_qnn, check_tensorrt
 from test_transformers import decoder, tokens
 
@@ -225,3 +225,69 @@ def test_what_a_target_cannot_do_is_an_error(cnn, options, cause):
     assert done.returncode == 2
     assert cause in done.stderr
     assert not (cnn.folder / "out.onnx").exists()
+
+
+def refusals(path, target):
+    return [each for each in report("inspect", path, "--target", target)["findings"] if each["fault"] == "refused"]
+
+
+@pytest.mark.parametrize("target", ["onnxruntime", "openvino", "tensorrt", "qnn"])
+def test_a_target_finds_no_fault_with_its_own_files(cnn, tmp_path, target):
+    (tmp_path / "text").mkdir()
+    for job in (cnn, Job(tmp_path / "text", decoder(), padded_tokens())):
+        findings = report("inspect", job.quantize("--target", target), "--target", target)["findings"]
+        assert {each["fault"] for each in findings} <= {"in_float"}
+
+
+def convert(job, path, *options):
+    result = job.folder / "converted.onnx"
+    done = call("convert", path, "-o", result, *options)
+    if done.returncode == 0:
+        onnx.checker.check_model(result, full_check=True)
+    return result, done
+
+
+def agree(job, first, second):
+    return sqnr_db(run_ort(first, job.samples, optimize=False), run_ort(second, job.samples, optimize=False)) > 50
+
+
+@pytest.mark.parametrize("options", [[], ["--symmetric"], ["--symmetric", "--format", "qoperator"]])
+def test_convert_makes_int8_activations_uint8_for_onnx_runtime(cnn, options):
+    signed = cnn.quantize("--activations", "int8", *options)
+    path, done = convert(cnn, signed, "--target", "onnxruntime")
+    assert done.returncode == 0, done.stderr
+    assert Graph(path).activation_types() == {"uint8"}
+    assert ops_in_ort(path)["QLinearConv"] == 6
+    assert agree(cnn, signed, path)
+
+
+def test_convert_takes_a_symmetric_model_to_tensorrt(cnn):
+    centred = cnn.quantize("--symmetric")
+    assert refusals(centred, "tensorrt")
+    path, done = convert(cnn, centred, "--target", "tensorrt")
+    assert done.returncode == 0, done.stderr
+    check_tensorrt(path)
+    assert agree(cnn, centred, path)
+
+
+def test_convert_says_where_a_new_calibration_is_needed(cnn):
+    path, done = convert(cnn, cnn.quantize(), "--target", "tensorrt")
+    assert done.returncode == 4
+    assert "zero point" in done.stderr
+    assert "--data" in done.stderr
+    assert not path.exists()
+
+
+def test_convert_warns_of_what_stays_in_float(cnn):
+    _, done = convert(cnn, cnn.quantize("--target", "tensorrt"), "--target", "onnxruntime")
+    assert done.returncode == 0
+    assert "will run in float" in done.stderr
+
+
+def test_convert_fixes_shapes_for_qnn(cnn):
+    free = cnn.quantize()
+    assert "--input-shape" in convert(cnn, free, "--target", "qnn")[1].stderr
+    path, done = convert(cnn, free, "--target", "qnn", "--input-shape", "2x3x16x16")
+    assert done.returncode == 0, done.stderr
+    assert not refusals(path, "qnn")
+    assert agree(cnn, free, path)

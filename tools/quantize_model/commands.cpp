@@ -3,8 +3,11 @@
 #include <fmt/format.h>
 
 #include <chrono>
+#include <set>
 
 #include "job_steps.h"
+#include "messages.h"
+#include "qfuse/shapes.h"
 
 namespace qfuse::cli {
 namespace {
@@ -21,6 +24,19 @@ Sample first_sample(Session& session, DataSource& data) {
   }
 }
 
+/// What converting could not cure, once for each reason.
+void warn_of_findings(const Audit& audit) {
+  std::set<std::string> reasons;
+  for (const Finding& finding : audit.findings) {
+    if (!reasons.insert(finding.reason).second) continue;
+    const auto others = std::ranges::count(audit.findings, finding.reason, &Finding::reason) - 1;
+    print_warning(fmt::format("{} {:?}{} will {}: {}. The cure: {}", finding.op, finding.name,
+                              others > 0 ? fmt::format(" and {} more", others) : "",
+                              finding.fault == Fault::saturates ? "saturate" : "run in float", finding.reason,
+                              finding.cure));
+  }
+}
+
 }  // namespace
 
 RunOutcome run_command(const Arguments& arguments) {
@@ -34,9 +50,12 @@ RunOutcome run_command(const Arguments& arguments) {
 InspectOutcome convert_command(const Arguments& arguments) {
   const Model model = Model::load(arguments.model);
   check_output(arguments, arguments.output);
-  const Model result = convert(model, arguments.format);
+  const auto& shapes = arguments.quantize.options.input_shapes;
+  const Model result =
+      convert(shapes.empty() ? model : with_input_shapes(model, shapes), arguments.format, arguments.audited_target);
   InspectOutcome outcome{arguments.output.string(), inspect(result)};
   result.save(arguments.output, arguments.save);
+  if (arguments.audited_target) warn_of_findings(audit(result, *arguments.audited_target));
   return outcome;
 }
 

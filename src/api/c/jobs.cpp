@@ -134,7 +134,7 @@ qfuse_status qfuse_statistics_collect(const qfuse_model* model, qfuse_data* data
   return create(statistics, [&] {
     const QuantizeOptions& given = options_of(options);
     return qfuse_statistics{collect_statistics(required(model, "model")->model, *required(data, "data")->source,
-                                               {{shard, shards}, given.run, given.progress})};
+                                               {{shard, shards}, given.run, given.progress, given.target})};
   });
 }
 

@@ -1,5 +1,6 @@
 #include "api/job/warnings.h"
 
+#include "audit/audit.h"
 #include "core/element_type.h"
 #include "io/onnx_file.h"
 
@@ -28,6 +29,16 @@ void warn_of_accuracy(QuantizeReport& report, const Settings& settings) {
         text("The score falls by {:.2f}, and may fall by only {}.", *report.drop, *settings.max_drop));
 }
 
+/// Of what the float model brought with it, such as an op that the runtime lacks.
+void warn_of_refusals(QuantizeReport& report, const ir::Model& model, const qdq::TargetSpec& target) {
+  std::set<std::string> reasons;
+  for (const Finding& finding : checks::audit(model, target.target).findings) {
+    if (finding.fault != Fault::refused || !reasons.insert(finding.reason).second) continue;
+    report.warnings.push_back(
+        text("{} will refuse {} \"{}\": {}.", target.title, finding.op, finding.name, finding.reason));
+  }
+}
+
 }  // namespace
 
 void warn_of_measurements(QuantizeReport& report, const Settings& settings, double work) {
@@ -43,7 +54,9 @@ void warn_of_measurements(QuantizeReport& report, const Settings& settings, doub
   }
 }
 
-void warn_of_form(QuantizeReport& report, const ir::Graph& graph, const Settings& settings) {
+void warn_of_form(QuantizeReport& report, const ir::Model& model, const Settings& settings) {
+  const ir::Graph& graph = model.graph();
+  if (settings.target != Target::onnxruntime) warn_of_refusals(report, model, settings.runtime());
   std::vector<std::string>& warnings = report.warnings;
   if (report.quantized_products + report.quantized_tables == 0)
     warnings.emplace_back("No weight could be quantized, so the model is no smaller or faster.");

@@ -8,6 +8,6 @@ namespace qfuse::job {
 void warn_of_measurements(QuantizeReport& report, const Settings& settings, double work);
 
 /// About the finished model, and what its options cost.
-void warn_of_form(QuantizeReport& report, const ir::Graph& graph, const Settings& settings);
+void warn_of_form(QuantizeReport& report, const ir::Model& model, const Settings& settings);
 
 }  // namespace qfuse::job
