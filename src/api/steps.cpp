@@ -43,6 +43,7 @@ void apply_format(ir::Model& model, Format format, std::int64_t opset, const qdq
   if (fuses_groups) ir::rewrite(model, {qdq::untranspose_weight, qdq::shield_weight_only_result});
   if (format == Format::fake_quant) ir::rewrite(model, {qdq::fake_quantize_constant});
   ir::rewrite(model, {qdq::shield_float_pool, qdq::shield_float_weight});
+  if (opset >= qdq::kFirstBlockedOpset) ir::rewrite(model, {qdq::shield_signed_movement});
   if (fuses_groups) ir::rewrite(model, {qdq::shield_float_clamp, qdq::shield_float_result});
 }
 

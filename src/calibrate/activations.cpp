@@ -110,7 +110,10 @@ qdq::ActivationPlan plan_activations(const ir::Graph& graph, const qdq::Placemen
     if (const auto given = options.given.find(value.name()); given != options.given.end()) {
       range = given->second;
     } else if (group.needs_calibration()) {
-      scheme.symmetric |= group.centred && observations.statistics.at(value.name()).bounds().min < 0;
+      if (group.centred) {
+        const bool is_signed = observations.statistics.at(value.name()).bounds().min < 0;
+        scheme = {is_signed ? ElementType::int8 : ElementType::uint8, is_signed};
+      }
       const float averaged_scale = group.averaged ? plan.at(placement.groups[*group.averaged].key()).scale() : 0;
       range = adjusted(calibrated_range(value, scheme), group, scheme.type, averaged_scale);
       range.max = std::max(range.max, std::min(range.min, 0.0F) + options.least_span);

@@ -203,7 +203,8 @@ class EveryOpPlacer {
     groups.reserve(unit.inputs.size());
     for (const std::size_t index : unit.inputs) groups.push_back(input_group(*node.input(index), unit.type));
     for (const ir::Value* output : unit.outputs) {
-      if (tensor_params(quantize_of(output))) continue;  // the model rounds it already
+      const std::optional<QuantParams> existing = tensor_params(quantize_of(output));
+      if (existing && existing->type == unit.type) continue;
       round_at_source(*output, unit.keeps_params ? groups[0] : output_group(node, *output, unit.type, groups[0]));
     }
   }

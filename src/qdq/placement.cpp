@@ -192,7 +192,9 @@ class Placer {
       for (const ir::Value* output : candidate.outputs) {
         const bool may_give_floats = !candidate.spec->fused_to_float.op.empty() ||
                                      (candidate.is_product() && target_.layout == Layout::product_inputs);
-        if (!may_give_floats || is_wanted(output)) rounded_.insert(output);
+        // Where no op joins in, a pair belongs to the product that reads it.
+        const bool pairs_at_readers = target_.layout == Layout::product_inputs && target_.joining_ops.empty();
+        if (!may_give_floats || (is_wanted(output) && !pairs_at_readers)) rounded_.insert(output);
       }
     }
   }

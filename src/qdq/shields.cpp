@@ -99,6 +99,20 @@ ir::Outcome shield_weight_only_result(const ir::Node& add) {
   return ir::no_match;
 }
 
+ir::Outcome shield_signed_movement(const ir::Node& node) {
+  const auto reads_int8 = [](const ir::Node& reader) {
+    const std::optional<QuantParams> params = activation_params(dequantize_of(reader.input(0)));
+    return params && params->type == ElementType::int8 && !dequantize_of(reader.input(0))->constant_input(0);
+  };
+  const OpSpec* row = find_spec(node);
+  if (row && row->role == Role::movement && reads_int8(node) && !quantize_of(node.output())) return sum_before(node);
+  for (std::size_t index = 0; node.is("Add") && index < 2; ++index) {
+    const ir::Node* matmul = node.input(index)->produced_by("MatMul");
+    if (matmul && reads_int8(*matmul) && matmul->input(0)->rank() != 2) return sum_before(node, index);
+  }
+  return ir::no_match;
+}
+
 void shield_outer_weights(ir::Model& model) {
   std::vector<const ir::Node*> weights;
   ir::for_each_node(model.graph(), [&](const ir::Node& node) {

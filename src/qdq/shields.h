@@ -23,6 +23,10 @@ ir::Outcome shield_float_result(const ir::Node& reader);
 /// dequantizes the weight on every run.
 ir::Outcome shield_weight_only_result(const ir::Node& add);
 
+/// From opset 21 on, it cannot load the Q that it adds itself after an op that moves dequantized int8 values. It also
+/// puts such a Reshape before a MatMul on several axes whose result goes to an Add.
+ir::Outcome shield_signed_movement(const ir::Node& node);
+
 /// It cannot load a subgraph in which such a product's weight comes from a graph around it. A Transpose that moves
 /// nothing, which it folds into a constant of the subgraph, stands between. Tidying would fold it too.
 void shield_outer_weights(ir::Model& model);

@@ -95,7 +95,7 @@ def test_openvino_rounds_no_activation_function_and_halves_weights_whose_pairs_a
     assert largest_weight("stem") <= 64
     assert largest_weight("up") <= 64
     assert largest_weight("first") > 100
-    assert graph.params(graph.dequantize(named(graph, "up").input[0]))[2] == 128
+    assert graph.params(graph.dequantize(named(graph, "up").input[0]))[::2] == ("int8", 0)
     assert holds_everywhere(cnn, path, 25)
 
 
@@ -237,6 +237,7 @@ def test_a_target_finds_no_fault_with_its_own_files(cnn, tmp_path, target):
     for job in (cnn, Job(tmp_path / "text", decoder(), padded_tokens())):
         findings = report("inspect", job.quantize("--target", target), "--target", target)["findings"]
         assert {each["fault"] for each in findings} <= {"in_float"}
+        assert job.report["warnings"] == []
 
 
 def convert(job, path, *options):
@@ -291,3 +292,21 @@ def test_convert_fixes_shapes_for_qnn(cnn):
     assert done.returncode == 0, done.stderr
     assert not refusals(path, "qnn")
     assert agree(cnn, free, path)
+
+
+@pytest.mark.parametrize("options", [["--target", "tensorrt"], ["--activations", "int8"]])
+@pytest.mark.parametrize(
+    "graph",
+    [
+        """g (float[2,5,8] x, float[8,8] w, float[8] b) => (float[2,5,8] y) { m = MatMul(x, w)
+          y = Add(m, b) }""",
+        """g (float[1,4,8,8] x, float[4,4,1,1] w, float[4,4,1,1] b) => (float[1,4,8,8] y, float[1,8,8,4] z) {
+          m = Conv(x, w)
+          y = Conv(m, b)
+          z = Transpose <perm = [0,2,3,1]> (m) }""",
+    ],
+    ids=["bias", "movement"],
+)
+def test_onnx_runtime_loads_int8_activations_at_opset_21(tmp_path, graph, options):
+    job = Job(tmp_path, build(graph, weights=["w", "b"], opset=21))
+    assert job.quality(job.quantize(*options)) > 30

@@ -13,7 +13,7 @@ bool has_unknown_pairs(const qdq::Product& product) {
   if (product.is_matrix() || product.treatment != Treatment::integer) return false;
   const std::int64_t groups = product.groups(), channels = product.input_channels() / groups;
   const bool depthwise = channels == 1 && groups > 1 && groups == product.layout.channels;
-  return !depthwise && (channels % 2 != 0 || product.node->is("ConvTranspose"));
+  return product.node->is("ConvTranspose") || (!depthwise && channels % 2 != 0);
 }
 
 }  // namespace

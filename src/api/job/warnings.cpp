@@ -29,13 +29,16 @@ void warn_of_accuracy(QuantizeReport& report, const Settings& settings) {
         text("The score falls by {:.2f}, and may fall by only {}.", *report.drop, *settings.max_drop));
 }
 
-/// Of what the float model brought with it, such as an op that the runtime lacks.
-void warn_of_refusals(QuantizeReport& report, const ir::Model& model, const qdq::TargetSpec& target) {
-  std::set<std::string> reasons;
+/// Of what the float model or the options brought with them, such as an op that the runtime lacks.
+void warn_of_findings(QuantizeReport& report, const ir::Model& model, const qdq::TargetSpec& target) {
+  std::set<std::string> listed, reasons;
+  for (const FloatNode& node : report.float_nodes) listed.insert(node.name);
   for (const Finding& finding : checks::audit(model, target.target).findings) {
-    if (finding.fault != Fault::refused || !reasons.insert(finding.reason).second) continue;
-    report.warnings.push_back(
-        text("{} will refuse {} \"{}\": {}.", target.title, finding.op, finding.name, finding.reason));
+    const bool is_product = finding.op.starts_with("Conv") || finding.op == "Gemm" || finding.op == "MatMul";
+    const bool surprises = finding.fault == Fault::in_float && is_product && !listed.contains(finding.name);
+    if ((finding.fault != Fault::refused && !surprises) || !reasons.insert(finding.reason).second) continue;
+    report.warnings.push_back(text("{} will {} {} \"{}\"{}: {}.", target.title, surprises ? "run" : "refuse",
+                                   finding.op, finding.name, surprises ? " in float" : "", finding.reason));
   }
 }
 
@@ -56,7 +59,7 @@ void warn_of_measurements(QuantizeReport& report, const Settings& settings, doub
 
 void warn_of_form(QuantizeReport& report, const ir::Model& model, const Settings& settings) {
   const ir::Graph& graph = model.graph();
-  if (settings.target != Target::onnxruntime) warn_of_refusals(report, model, settings.runtime());
+  if (settings.target != Target::onnxruntime) warn_of_findings(report, model, settings.runtime());
   std::vector<std::string>& warnings = report.warnings;
   if (report.quantized_products + report.quantized_tables == 0)
     warnings.emplace_back("No weight could be quantized, so the model is no smaller or faster.");
