@@ -63,6 +63,20 @@ Verdict activation_types(const Group& group, const TargetSpec& spec) {
   return input != output || (input == int8 && !signed_gemm) ? Verdict(unshifted_int8()) : std::nullopt;
 }
 
+bool has_per_tensor_activations(const Group& group) {
+  return is_per_tensor(*group.input) && (!group.output || is_per_tensor(*group.output));
+}
+
+/// It looks at the scales of a MatMul that a Q follows, and at some of a Gemm's. Other groups it fuses blindly.
+Verdict checked_scales(const Group& group) {
+  const bool gemm = group.node.is("Gemm"), rounded_matmul = group.node.is("MatMul") && group.output;
+  if (!gemm && !rounded_matmul) return std::nullopt;
+  if (!has_per_tensor_activations(group)) return in_float("an activation beside it has several scales");
+  if (gemm ? is_blocked(*group.weight) : !scales_outputs(group.node, *group.weight))
+    return in_float("its weight's scales do not lie along the output channels");
+  return std::nullopt;
+}
+
 Verdict bias_form(const Group& group) {
   const ir::Node& node = group.node;
   if (!node.input(2)) return std::nullopt;
@@ -91,16 +105,18 @@ Verdict obstacle_to_fusion(const Group& group, const TargetSpec& spec) {
   if (!is_8_bit(integer_type(*group.weight)))
     return in_float(text("there is no kernel for quantized inputs and {} weights", integer_type(*group.weight)));
   if (Verdict types = activation_types(group, spec)) return types;
-  if (node.is("MatMul") && !scales_outputs(node, *group.weight))
-    return in_float("its weight's scales do not lie along the output channels");
+  if (Verdict scales = checked_scales(group)) return scales;
   return bias_form(group);
 }
 
 /// What it fuses without checking.
 Verdict defect_of_fusion(const Group& group) {
-  if (!is_per_tensor(*group.input) || (group.output && !is_per_tensor(*group.output)))
+  if (!has_per_tensor_activations(group))
     return refused("it is fused although an activation has several scales, and then fails to run");
-  if (!scales_outputs(group.node, *group.weight))
+  const Tensor* scales = group.weight->constant_input(1);
+  const bool one_block = is_blocked(*group.weight) && group.weight->integer("axis", 1) == 0 && scales &&
+                         scales->rank() == 2 && scales->shape()[0] == 1;
+  if (!one_block && !scales_outputs(group.node, *group.weight))
     return refused("its weight's scales do not lie along the output channels, but the integer kernel takes them so");
   if (group.bias && !has_scale_of_sums(*group.bias, *group.input, *group.weight))
     return refused("its bias's scale is not the input's times the weight's, but the integer kernel takes it so");
@@ -176,9 +192,12 @@ Verdict judge_between_pairs(const ir::Node& node, const TargetSpec& spec) {
 }
 
 Verdict judge_quantize(const ir::Node& node) {
-  if (node.input(2) && static_cast<ElementType>(node.integer("output_dtype", 0)) == int8 && integer_type(node) == uint8)
-    return refused("its zero point is turned into uint8, but its output_dtype stays int8", Cure::convert);
-  return std::nullopt;
+  if (static_cast<ElementType>(node.integer("output_dtype", 0)) != int8 || integer_type(node) != uint8)
+    return std::nullopt;
+  const bool added = node.spec().attributes.contains(kStoredOp);
+  return refused(text("{} has an output_dtype of int8 but gets a uint8 zero point, so loading fails",
+                      added ? "the Q that ONNX Runtime adds beside it" : "it"),
+                 Cure::convert);
 }
 
 Verdict judge(const ir::Node& node, const TargetSpec& spec) {

@@ -198,17 +198,20 @@ bool can_be_copied(const ir::Node* quantizer) {
 }
 
 /// Puts a Q and a DQ with the parameters of `like` behind the producer of `value`, whose output keeps its name.
-void insert_pair(ir::Model& model, const ir::Value& value, const ir::Node& like) {
+void insert_pair(ir::Model& model, const ir::Value& value, const ir::Node& like, const ir::Node& mover) {
+  constexpr std::int64_t kFirstOpsetWithOutputType = 21;
   const ir::Node& producer = *value.producer();
   const ElementType type = integer_type(like);
   const ir::Value *real = model.add_value(value.name(), value.type),
                   *integers = model.add_value(value.name(), {type, value.type.shape});
   model.set_output(producer, std::ranges::find(producer.outputs(), &value) - producer.outputs().begin(), real);
   model.swap_names(value, *real);
-  ir::Attributes stated;
-  if (!like.input(2)) stated["output_dtype"] = static_cast<std::int64_t>(type);
+  ir::Attributes stated{{kStoredOp, mover.op()}};
+  const bool states_type = qdq::is_quantize(like) ? like.integer("output_dtype", 0) != 0
+                                                  : like.domain().empty() && model.opset() >= kFirstOpsetWithOutputType;
+  if (states_type || !like.input(2)) stated["output_dtype"] = static_cast<std::int64_t>(type);
   const ir::Node& quantize = model.insert_after(
-      producer, {"QuantizeLinear", {real, like.input(1), like.input(2)}, {integers}, stated, "", like.display_name()});
+      producer, {"QuantizeLinear", {real, like.input(1), like.input(2)}, {integers}, stated, "", mover.display_name()});
   model.insert_after(
       quantize, {"DequantizeLinear", {integers, like.input(1), like.input(2)}, {&value}, {}, "", like.display_name()});
 }
@@ -221,14 +224,21 @@ void propagate_pairs(ir::Model& model) {
     const ir::Node* quantize = qdq::quantize_of((*mover)->output());
     const ir::Value& input = *(*mover)->input(0);
     if (can_be_copied(quantize) && input.producer() && input.sole_consumer() && !qdq::dequantize_of(&input))
-      insert_pair(model, input, *quantize);
+      insert_pair(model, input, *quantize, **mover);
   }
   for (const ir::Node* mover : movers) {
     const ir::Node* dequantize = dequantize_before(*mover, 0);
     if (!can_be_copied(dequantize) || dequantize->constant_input(0)) continue;
     if (std::ranges::none_of(mover->output()->uses(), [](const ir::Use& use) { return qdq::is_quantize(*use.node); }))
-      insert_pair(model, *mover->output(), *dequantize);
+      insert_pair(model, *mover->output(), *dequantize, *mover);
   }
+}
+
+/// Without a stated order it cannot tell where a weight's axis of scales goes.
+ir::Outcome fold_stated_transpose(const ir::Node& node) {
+  const ir::Node* dequantize = dequantize_before(node, 0);
+  if (!dequantize || (!is_per_tensor(*dequantize) && !node.spec().attributes.contains("perm"))) return ir::no_match;
+  return fold_weight_transpose(node);
 }
 
 ir::Outcome drop_clamp(const ir::Node& clamp) {
@@ -278,7 +288,7 @@ void apply_basic_level(ir::Model& model) {
     merge_equal_nodes(model);
     ir::rewrite(model, {merge_matmul_add});
     propagate_pairs(model);
-    ir::rewrite(model, {quantize_float_operands, copy_shared_dequantize, fold_weight_transpose});
+    ir::rewrite(model, {quantize_float_operands, copy_shared_dequantize, fold_stated_transpose});
     if (round > 0 && nodes_of(model).size() == before) return;
   }
 }

@@ -53,6 +53,7 @@ WEIGHTS = {
     "W": "DQ<axis=0>(w,ws,wz)",
     "M": "DQ<axis=1>(m,ws,wz)",
     "MT": "DQ<axis=0>(m,ws,wz)",
+    "K": "DQ(i5,s,i)",
     "B": "DQ<axis=0>(bi,bs)",
 }
 

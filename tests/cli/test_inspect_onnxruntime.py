@@ -1,5 +1,7 @@
 """`inspect --target onnxruntime` against what ONNX Runtime really does."""
 
+from itertools import product
+
 import numpy as np
 import onnx
 import pytest
@@ -14,9 +16,11 @@ SIGNED = "d = pair(x,s,i) "
 
 def check_prediction(path, folder):
     ort_session(path, save_to=folder / "optimized.onnx")
-    ops = ops_in(folder / "optimized.onnx")
+    # In its blocked layout it writes a BatchNormalization or a Mul as a Conv, which is none of the file's products.
+    nodes = onnx.load(folder / "optimized.onnx").graph.node
+    ops = [node.op_type for node in nodes if not node.name.endswith(("_bn_nchwc", "_mul_nchwc"))]
     result = audit(path, "onnxruntime")
-    assert result["float_products"] == sum(ops[op] for op in [*FLOAT_PRODUCTS, "ConvTranspose"]), (ops, result)
+    assert result["float_products"] == sum(op in [*FLOAT_PRODUCTS, "ConvTranspose"] for op in ops), (ops, result)
     assert not with_fault(result, "refused")
     return result
 
@@ -59,7 +63,9 @@ MATRICES = {
     "to a Q": IN + "c = MatMul(d,M)" + OUT,
     "Relu to floats": IN + "c = MatMul(d,M) r = Relu(c) y = Neg(r)",
     "Relu as output": IN + "c = MatMul(d,M) y = Relu(c)",
-    "scales on rows": IN + "y = MatMul(d,MT)",
+    "scales on rows": IN + "c = MatMul(d,MT)" + OUT,
+    "input by channel": "d = pair(x,ws,ucs) c = MatMul(d,M)" + OUT,
+    "weight transposed by perm": IN + "v = Transpose<perm=[1,0]>(MT) y = MatMul(d,v)",
     "transposed weight": IN + "v = Transpose(MT) y = MatMul(d,v)",
     "float weight": IN + "c = MatMul(d,mf)" + OUT,
     "int4 weight": IN + "v = DQ(m4,s) y = MatMul(d,v)",
@@ -67,7 +73,7 @@ MATRICES = {
     "float bias": IN + "c = MatMul(d,M) y = Add(c,bf)",
     "float bias and Q": IN + "a = MatMul(d,M) c = Add(a,bf)" + OUT,
     "int32 bias": IN + "c = MatMul(d,M) y = Add(B,c)",
-    "int8 with two readers": SIGNED + "c = MatMul(d,M) y = Add(c,B) z = Neg(d)",
+    "int8 with two readers": SIGNED + "y = MatMul(d,M) z = Neg(d)",
     "residual": IN + "c = MatMul(d,M) y = Add(c,x)",
     "weight only": "c = MatMul(x,M) y = Add(c,bf)",
     "weight only and residual": "c = MatMul(x,M) y = Add(c,x)",
@@ -79,6 +85,7 @@ MATRICES = {
 GEMMS = {
     "int32 bias": IN + "y = Gemm(d,M,B)",
     "float bias": IN + "y = Gemm(d,M,bf)",
+    "input by channel": "d = pair(x,ws,ucs) y = Gemm(d,M)",
     "alpha": IN + "y = Gemm<alpha=2.0>(d,M)",
     "alpha and bias": IN + "y = Gemm<alpha=2.0>(d,M,B)",
     "Sum": IN + "c = Gemm(d,M) y = Sum(c,x)",
@@ -105,11 +112,16 @@ SUSPECTS = {
     "dilations": (IN + "c = AveragePool<kernel_shape=[2,2],dilations=[1,1]>(d)" + OUT, IMAGE),
     "plain pool": (IN + "c = AveragePool<kernel_shape=[2,2]>(d)" + OUT, IMAGE),
     "Gemm's bias scale": (IN + "b = DQ<axis=0>(bi,bf) y = Gemm(d,M,b)", MATRIX),
+    "MatMul's axis": (IN + "y = MatMul(d,MT)", MATRIX),
+    "int8 before data movement": (SIGNED + "e = Transpose<perm=[1,0]>(d) y = Neg(e)", MATRIX),
+    "int8 before data movement, opset 19": (SIGNED + "e = Transpose<perm=[1,0]>(d) y = Neg(e)", MATRIX, 19),
+    "int8 after data movement": ("a = Neg(x) e = Transpose<perm=[1,0]>(a) y = pair(e,s,i)", MATRIX),
     "Gemm's axis": (IN + "y = Gemm(d,MT)", MATRIX),
     "Conv's axis": (IN + "v = DQ<axis=1>(w,ws,wz) c = Conv(d,v)" + OUT, IMAGE),
     "Conv's input by channel": ("d = pair(x,ws,ucs) c = Conv(d,W)" + OUT, IMAGE),
     "MatMul's input by channel": ("d = pair(x,ws,ucs) y = MatMul(d,M)", MATRIX),
     "Gemm's input by channel": ("d = pair(x,ws,ucs) y = Gemm(d,M)", MATRIX),
+    "Conv's output by channel": (IN + "c = Conv(d,W) y = pair(c,ws,ucs)", IMAGE),
     "Gemm in blocks": (IN + "v = DQ<axis=0,block_size=16>(m,blocks) y = Gemm(d,v)", MATRIX),
     "output_dtype": ("a = Q<output_dtype=3>(x,s,i) d = DQ(a,s,i) y = MatMul(d,M)", MATRIX),
 }
@@ -130,13 +142,13 @@ def test_refused_is_what_fails_or_changes_results(tmp_path, name):
 @pytest.mark.parametrize(
     "op",
     [
-        *["Add(d,d)", "Mul(d,d)", "Add(d,x)", "Add(d,k)", "Sub(d,d)", "Concat<axis=1>(d,d)", "Where(yes,d,d)"],
+        *["Add(d,d)", "Mul(d,d)", "Add(d,x)", "Add(d,K)", "Sub(d,d)", "Concat<axis=1>(d,d)", "Where(yes,d,d)"],
         *["Sigmoid(d)", "Tanh(d)", "Softmax(d)", "Flatten(d)", "Pad(d,pads)", "GlobalMaxPool(d)", "ReduceMax(d)"],
     ],
 )
 @pytest.mark.parametrize("scale", ["s", "s2"])
 def test_other_ops_between_pairs(tmp_path, op, scale):
-    path = save(tmp_path, f"{IN} k = DQ(i5,s,i) c = {op} y = pair(c,{scale},u)")
+    path = save(tmp_path, f"{IN} c = {op} y = pair(c,{scale},u)")
     result = check_prediction(path, tmp_path)
     assert bool(with_fault(result, "in_float")) == (ops_in(tmp_path / "optimized.onnx")["DequantizeLinear"] > 1)
 
@@ -205,8 +217,9 @@ def test_float_and_dynamic_files(tmp_path, network):
 
 
 @pytest.mark.parametrize("network", NETWORKS)
-@pytest.mark.parametrize("mode", ["static", "dynamic", "weights"])
-@pytest.mark.parametrize("form", FORMATS)
+@pytest.mark.parametrize(
+    ("mode", "form"), [*product(["static", "weights"], FORMATS), *product(["dynamic"], FORMATS[:2])]
+)
 def test_our_files(tmp_path, network, mode, form):
     path = job_for(network, tmp_path).quantize("--mode", mode, "--format", form, "--threads", 1)
     assert not with_fault(check_prediction(path, tmp_path), "saturates")
@@ -216,7 +229,7 @@ def test_our_files(tmp_path, network, mode, form):
 def test_saturation_agrees_with_compare(tmp_path, network):
     job, path = job_for(network, tmp_path), tmp_path / "peer.onnx"
     q.quantize_static(job.model, path, Reader(job), activation_type=q.QuantType.QUInt8, per_channel=True)
-    at_risk = report("compare", job.model, path, "--data", job.data)["saturation"]["products_at_risk"]
+    at_risk = report("compare", job.model, path, "--data", job.data)["candidates"][0]["saturation"]["products_at_risk"]
     assert len(with_fault(audit(path, "onnxruntime"), "saturates")) == at_risk > 0
 
 

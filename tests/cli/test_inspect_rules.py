@@ -36,8 +36,21 @@ RULES = {
         rule("d = pair(x,s,{}) t = Transpose(x) e = pair(t,s,i) y = MatMul(d,e)", "u", "u0", "in_float", "two", MATRIX),
         rule("d = pair(x,s,u0) e = {}(d) y = Conv(e,W)", "Sigmoid", "Relu", "in_float", "input"),
         rule(INTEGERS.format("b = QLinearConv(a,s,u,w,{},s2,u)"), "ws,wz", "s,i", "refused", "each channel"),
-        rule(INTEGERS.format("b = com.microsoft.{}(a,s,u,s2,u)"), "QLinearGlobalAveragePool", "QLinearSigmoid", "refused", "op"),
-        rule("a = Q(x,s,u) {}", "b = MatMulInteger(a,m,u) y = Cast<to=1>(b)", "y = DQ(a,s,u)", "in_float", "dynamic", MATRIX),
+        rule(
+            INTEGERS.format("b = com.microsoft.{}(a,s,u,s2,u)"),
+            "QLinearGlobalAveragePool",
+            "QLinearSigmoid",
+            "refused",
+            "op",
+        ),
+        rule(
+            "a = Q(x,s,u) {}",
+            "b = MatMulInteger(a,m,u) y = Cast<to=1>(b)",
+            "y = DQ(a,s,u)",
+            "in_float",
+            "dynamic",
+            MATRIX,
+        ),
     ],
     "tensorrt": [
         rule("y = pair(x,s,{})", "u128", "i", "refused", "uint8"),
@@ -51,7 +64,9 @@ RULES = {
         rule(SIGNED + "v = pair(wf,s,i) y = Conv({},v)", "x", "d", "in_float", "input"),
         rule(SIGNED + "c = Conv<pads=[1,1,1,1]>(d,W) y = Add(c,{})", "x", "d", "in_float", "skip input"),
         rule("{}", "a = Q(x,s,i) b = Flatten(a) y = DQ(b,s,i)", "y = Gather(MT,rows)", "refused", "int8 values"),
-        rule("a = Q(x,s,i) {}", "b = QLinearConv(a,s,i,w,s,i,s,i) y = DQ(b,s,i)", "y = DQ(a,s,i)", "refused", "qoperator"),
+        rule(
+            "a = Q(x,s,i) {}", "b = QLinearConv(a,s,i,w,s,i,s,i) y = DQ(b,s,i)", "y = DQ(a,s,i)", "refused", "qoperator"
+        ),
         rule("{}", "a, y, b = DynamicQuantizeLinear(x)", "y = Neg(x)", "refused", "dynamic"),
         rule("y = {}(x)", "Det", "Erf", "refused", "this op"),
         rule("y = MaxPool<kernel_shape=[2,2],dilations={}>(x)", "[2,2]", "[1,1]", "refused", "dilations"),
