@@ -136,7 +136,8 @@ bool becomes_packed(const Group& group) {
   if (node.integer("transA", 0) != 0 || node.integer("transB", 0) != 0 || node.attribute("alpha", 1.0F) != 1)
     return false;
   if (const ir::Value* bias = node.input(2)) {
-    if (node.attribute("beta", 1.0F) != 1 || bias->rank() != 1 || bias->type.shape->front().size != values->shape()[1])
+    const auto& dims = bias->type.shape;
+    if (node.attribute("beta", 1.0F) != 1 || !dims || dims->size() != 1 || dims->front().size != values->shape()[1])
       return false;
   }
   const std::int64_t block = weight.integer("block_size", 0), axis = weight.integer("axis", 1);

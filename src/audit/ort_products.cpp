@@ -11,14 +11,17 @@ namespace {
 
 using Dims = std::vector<ir::Dim>;
 
+/// Empty if the rank is unknown.
+Dims dims_of(const ir::Value& value) { return value.type.shape.value_or(Dims{}); }
+
 bool same(const ir::Dim& first, const ir::Dim& second) {
   return first.size ? first.size == second.size : !first.symbol.empty() && first.symbol == second.symbol;
 }
 
 bool can_be_bias(const ir::Value& addend, const ir::Dim& rows, const ir::Dim& columns, bool vector_only) {
-  if (addend.rank() == 1) return same(addend.type.shape->front(), columns);
-  if (addend.rank() != 2 || vector_only) return false;
-  const Dims& dims = *addend.type.shape;
+  const Dims dims = dims_of(addend);
+  if (dims.size() == 1) return same(dims[0], columns);
+  if (dims.size() != 2 || vector_only) return false;
   return (dims[0].size == 1 && same(dims[1], columns)) ||
          (same(dims[0], rows) && (dims[1].size == 1 || same(dims[1], columns)));
 }
@@ -36,8 +39,8 @@ ir::NodeSpec named_copy(const ir::Node& node) {
 
 ir::Outcome gemm_for(const ir::Node& matmul, const ir::Node& add, const ir::Value& addend) {
   const ir::Value &left = *matmul.input(0), &right = *matmul.input(1);
-  if (left.rank().value_or(0) == 0 || right.rank() != 2 || !is_floating(left.type.element)) return ir::no_match;
-  const Dims &dims = *left.type.shape, &weight = *right.type.shape;
+  const Dims dims = dims_of(left), weight = dims_of(right);
+  if (dims.empty() || weight.size() != 2 || !is_floating(left.type.element)) return ir::no_match;
   const bool reshapes = dims.size() != 2;
   const auto is_static = [](const Dims& shape) {
     return std::ranges::all_of(shape, [](const ir::Dim& dim) { return dim.size.has_value(); });
@@ -87,7 +90,7 @@ ir::Outcome absorb_sum(const ir::Node& sum) {
   for (const std::size_t index : {0, 1}) {
     const ir::Node* gemm = private_producer(sum, index, "Gemm");
     if (!gemm || gemm->input(2) || gemm->output()->rank() != 2) continue;
-    const Dims& dims = *gemm->output()->type.shape;
+    const Dims dims = dims_of(*gemm->output());
     if (!can_be_bias(*sum.input(1 - index), dims[0], dims[1], false)) continue;
     ir::NodeSpec spec = named_copy(*gemm);
     spec.inputs = {gemm->input(0), gemm->input(1), sum.input(1 - index)};

@@ -134,7 +134,7 @@ def test_refused_is_what_fails_or_changes_results(tmp_path, name):
     feed = {"x": np.random.default_rng(0).normal(size=plain.get_inputs()[0].shape).astype(np.float32)}
     try:
         broken = not np.allclose(ort_session(path).run(None, feed)[0], plain.run(None, feed)[0], atol=0.075)
-    except Exception:  # noqa: BLE001 (its exceptions have no common base)
+    except Exception:  # its exceptions have no common base
         broken = True
     assert bool(with_fault(audit(path, "onnxruntime"), "refused")) == broken
 
