@@ -67,11 +67,13 @@ bool has_per_tensor_activations(const Group& group) {
   return is_per_tensor(*group.input) && (!group.output || is_per_tensor(*group.output));
 }
 
+Problem several_scales() { return in_float("an activation beside it has several scales"); }
+
 /// It looks at the scales of a MatMul that a Q follows, and at some of a Gemm's. Other groups it fuses blindly.
 Verdict checked_scales(const Group& group) {
   const bool gemm = group.node.is("Gemm"), rounded_matmul = group.node.is("MatMul") && group.output;
   if (!gemm && !rounded_matmul) return std::nullopt;
-  if (!has_per_tensor_activations(group)) return in_float("an activation beside it has several scales");
+  if (!has_per_tensor_activations(group)) return several_scales();
   if (gemm ? is_blocked(*group.weight) : !scales_outputs(group.node, *group.weight))
     return in_float("its weight's scales do not lie along the output channels");
   return std::nullopt;
@@ -104,9 +106,11 @@ Verdict obstacle_to_fusion(const Group& group, const TargetSpec& spec) {
   if (!group.output && node.is("Conv")) return in_float("no Q follows it, and no integer Conv gives floats");
   if (!is_8_bit(integer_type(*group.weight)))
     return in_float(text("there is no kernel for quantized inputs and {} weights", integer_type(*group.weight)));
-  if (Verdict types = activation_types(group, spec)) return types;
-  if (Verdict scales = checked_scales(group)) return scales;
-  return bias_form(group);
+  Verdict obstacle = activation_types(group, spec);
+  if (!obstacle) obstacle = checked_scales(group);
+  if (!obstacle) obstacle = bias_form(group);
+  // Another type or bias would not help such a group, so converting is no cure.
+  return obstacle && !has_per_tensor_activations(group) ? several_scales() : obstacle;
 }
 
 /// What it fuses without checking.

@@ -133,3 +133,11 @@ def test_bad_input(tmp_path):
         done = call("inspect", path, "--target", target)
         assert done.returncode == 2
         assert words in done.stderr
+
+
+@pytest.mark.parametrize("params", ["ws,wz", "ws,ucs"])
+def test_converting_is_not_offered_for_an_activation_with_several_scales(tmp_path, params):
+    path = save(tmp_path, f"d = pair(x,{params}) c = Conv(d,W,bf)" + OUT)
+    [finding] = audit(path, "onnxruntime")["findings"]
+    assert "several scales" in finding["reason"]
+    assert "--data" in finding["cure"]
