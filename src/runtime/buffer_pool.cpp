@@ -8,6 +8,9 @@ namespace qfuse::runtime {
 
 Tensor BufferPool::take(ElementType type, Shape shape) {
   const std::size_t size = byte_size_of(type, element_count(shape));
+  // Where many tensors are alive, as in a trace of a long graph, a search would cost more than a small one's work.
+  constexpr std::size_t kFewBuffers = 256, kBytesPerProbe = 64;
+  if (buffers_.size() > std::max(kFewBuffers, size / kBytesPerProbe)) return {type, std::move(shape)};
   const auto is_free = [](const Buffer& buffer) { return buffer.bytes.use_count() == 1; };
   const auto fitting = std::ranges::lower_bound(buffers_, size, {}, &Buffer::size);
   auto chosen = std::find_if(fitting, buffers_.end(), is_free);
