@@ -9,6 +9,9 @@
 namespace qfuse {
 namespace {
 
+/// Far more ops than any exporter puts in a row to move a cache. It bounds the recursions below.
+constexpr int kMostMoves = 64;
+
 bool is_among(const ir::Node& node, std::initializer_list<std::string_view> ops) {
   return std::ranges::count(ops, node.op()) > 0;
 }
@@ -27,12 +30,12 @@ bool moves_axes(const ir::Node& node) {
 bool is_concat(const ir::Node& node) { return is_among(node, {"Concat", "QLinearConcat"}); }
 
 /// Whether the value leaves a graph, through ops that only move it.
-bool is_returned(const ir::Value* value, std::set<const ir::Value*>& seen) {
-  if (!value || !seen.insert(value).second) return false;
+bool is_returned(const ir::Value* value, std::set<const ir::Value*>& seen, int depth = 0) {
+  if (!value || depth > kMostMoves || !seen.insert(value).second) return false;
   return value->is_graph_output() || std::ranges::any_of(value->uses(), [&](const ir::Use& use) {
            const bool moves =
                is_concat(*use.node) || (use.index == 0 && (keeps_axes(*use.node) || moves_axes(*use.node)));
-           return moves && is_returned(use.node->output(), seen);
+           return moves && is_returned(use.node->output(), seen, depth + 1);
          });
 }
 
@@ -60,13 +63,14 @@ std::optional<Growth> growth_at(const ir::Use& use) {
 }
 
 /// The first growth of the value whose result is returned.
-std::optional<Growth> find_growth(const ir::Value& value) {
+std::optional<Growth> find_growth(const ir::Value& value, int depth = 0) {
+  if (depth > kMostMoves) return std::nullopt;
   for (const ir::Use& use : value.uses()) {
     std::set<const ir::Value*> seen;
     if (const auto growth = growth_at(use); growth && is_returned(growth->result, seen)) return growth;
     if (use.index != 0 || !(keeps_axes(*use.node) || moves_axes(*use.node))) continue;
     for (const ir::Value* output : use.node->outputs()) {
-      std::optional<Growth> growth = output ? find_growth(*output) : std::nullopt;
+      std::optional<Growth> growth = output ? find_growth(*output, depth + 1) : std::nullopt;
       if (!growth) continue;
       if (moves_axes(*use.node)) growth->axis.reset();
       return growth;
@@ -86,11 +90,12 @@ std::optional<std::size_t> length_axis(const ir::ValueType& type, std::optional<
 }
 
 /// The If that the value decides.
-const ir::Node* steered_if(const ir::Value& value) {
+const ir::Node* steered_if(const ir::Value& value, int depth = 0) {
+  if (depth > kMostMoves) return nullptr;
   for (const ir::Use& use : value.uses()) {
     if (use.node->is("If")) return use.node;
     if (use.index != 0 || !(keeps_axes(*use.node) || moves_axes(*use.node)) || !use.node->output()) continue;
-    if (const ir::Node* found = steered_if(*use.node->output())) return found;
+    if (const ir::Node* found = steered_if(*use.node->output(), depth + 1)) return found;
   }
   return nullptr;
 }

@@ -16,12 +16,13 @@ using Size = std::optional<std::int64_t>;
 bool counts_channels(Size size) { return size == 1 || size == 3; }
 
 /// The number of channels that a convolution expects of the value.
-Size convolved_channels(const ir::Value& value) {
+Size convolved_channels(const ir::Value& value, int steps_left = 16) {
+  if (steps_left == 0) return std::nullopt;
   for (const ir::Use& use : value.uses()) {
     const ir::Node& node = *use.node;
     if (use.index != 0) continue;
     if (node.is("Cast") || node.is("QuantizeLinear") || node.is("DequantizeLinear")) {
-      if (const Size found = convolved_channels(*node.output())) return found;
+      if (const Size found = convolved_channels(*node.output(), steps_left - 1)) return found;
     }
     const ir::Value* weight = node.is("Conv") ? node.input(1) : node.is("QLinearConv") ? node.input(3) : nullptr;
     if (weight && weight->produced_by("DequantizeLinear")) weight = weight->producer()->input(0);
