@@ -36,9 +36,13 @@ Stepper::Stretch Stepper::stretch_before(const ir::Value& value) const {
 
 /// A DQ runs again in each stretch that reads it, so that it fuses there and only its integers are stored.
 bool Stepper::is_awaited(const ir::Value& value) const {
-  return std::ranges::any_of(value.uses(), [&](const ir::Use& use) {
-    return qdq::is_dequantize(*use.node) ? is_awaited(*use.node->output()) : !done_.contains(use.node);
-  });
+  const std::vector<ir::Use>& uses = value.uses();
+  std::size_t& at = waiting_use_[&value];
+  for (std::size_t tried = 0; tried < uses.size(); ++tried, ++at) {
+    const ir::Node& reader = *uses[at % uses.size()].node;
+    if (qdq::is_dequantize(reader) ? is_awaited(*reader.output()) : !done_.contains(&reader)) return true;
+  }
+  return false;
 }
 
 void Stepper::run(const Stretch& stretch, const ir::Value& wanted, Visit visit) {

@@ -34,6 +34,7 @@ class Stepper {
   Engine engine_;
   std::unordered_map<const ir::Value*, Spooled> stored_;  // a tensor per sample
   std::unordered_set<const ir::Node*> done_;
+  mutable std::unordered_map<const ir::Value*, std::size_t> waiting_use_;  // where is_awaited() last found one
 };
 
 }  // namespace qfuse::calibrate
