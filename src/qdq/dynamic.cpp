@@ -81,8 +81,13 @@ class InputSteps {
   }
 
   bool comes_before_product(const ir::Node& node) const {
-    return std::any_of(ir::Model::position_of(node), node.graph().nodes().end(),
-                       [&](const ir::Node& later) { return &later == &product_; });
+    const auto precedes = [&](const ir::Node& first) {
+      return std::any_of(ir::Model::position_of(first), first.graph().nodes().end(),
+                         [&](const ir::Node& later) { return &later == &product_; });
+    };
+    // Where many products share the step, the way from its latest reader is much shorter.
+    const std::vector<ir::Use>& uses = node.output()->uses();
+    return (!uses.empty() && precedes(*uses.back().node)) || precedes(node);
   }
 
   const ir::Node& product_;
