@@ -4,6 +4,7 @@
 #include <onnx/inliner/inliner.h>
 
 #include "graph/copy.h"
+#include "io/c_locale.h"
 #include "io/onnx_file.h"
 #include "io/proto.h"
 
@@ -83,6 +84,7 @@ std::optional<ir::Model> expanded(const ir::Node& node, const onnx::OpSchema& sc
 }  // namespace
 
 void expand_functions(ir::Model& model, FunctionRef<bool(const ir::Node&)> native) {
+  const CLocale c_locale;
   std::vector<std::pair<const ir::Node*, const onnx::OpSchema*>> calls;
   ir::for_each_node(model.graph(), [&](const ir::Node& node) {
     if (!node.domain().empty() || native(node)) return;

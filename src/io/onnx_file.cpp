@@ -5,6 +5,7 @@
 #include <onnx/inliner/inliner.h>
 
 #include "graph/fused_ops.h"
+#include "io/c_locale.h"
 #include "io/files.h"
 #include "io/proto.h"
 
@@ -78,6 +79,7 @@ void lift_large_constants(ir::Model& model) {
 }
 
 ir::Model prepare(onnx::ModelProto& proto, const fs::path& folder) {
+  const CLocale c_locale;
   try {
     if (proto.functions_size() > 0) onnx::inliner::InlineLocalFunctions(proto, /*convert_version=*/true);
   } catch (const std::runtime_error& error) {
