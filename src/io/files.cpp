@@ -105,14 +105,9 @@ void OutputFile::write(const void* bytes, std::size_t size) {
   if (std::fwrite(bytes, 1, size, file_.get()) != size) fail_write(staged_.target(), last_error());
 }
 
-const fs::path& OutputFile::flush() {
+fs::path OutputFile::flush() {
   if (std::fflush(file_.get()) != 0) fail_write(staged_.target(), last_error());
-  if (!has_name_) {
-    const std::string source = path_of_descriptor(fileno(file_.get()));
-    has_name_ = linkat(AT_FDCWD, source.c_str(), AT_FDCWD, staged_.path().c_str(), AT_SYMLINK_FOLLOW) == 0;
-    if (!has_name_) fail_write(staged_.target(), last_error());
-  }
-  return staged_.path();
+  return has_name_ ? staged_.path() : fs::path(path_of_descriptor(fileno(file_.get())));
 }
 
 void OutputFile::sync() {
@@ -120,14 +115,22 @@ void OutputFile::sync() {
     fail_write(staged_.target(), last_error());
 }
 
-void OutputFile::rewind() {
-  if (std::fseek(file_.get(), 0, SEEK_SET) != 0) fail_write(staged_.target(), last_error());
+void OutputFile::seek(std::uint64_t offset) {
+  if (fseeko(file_.get(), static_cast<off_t>(offset), SEEK_SET) != 0) fail_write(staged_.target(), last_error());
 }
 
 void OutputFile::commit() {
   sync();
-  flush();
-  staged_.commit();
+  if (has_name_) return staged_.commit();
+  const auto link_to = [source = flush()](const fs::path& name) {
+    return linkat(AT_FDCWD, source.c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) == 0;
+  };
+  // A link cannot replace a file, so only then is there a moment with a second name.
+  if (link_to(staged_.target())) return;
+  if (errno != EEXIST || !link_to(staged_.path())) fail_write(staged_.target(), last_error());
+  std::error_code error;
+  fs::rename(staged_.path(), staged_.target(), error);
+  if (error) fail_write(staged_.target(), error.message());
 }
 
 void check_writable(const fs::path& path) { const OutputFile probe(path); }

@@ -66,14 +66,15 @@ class OutputFile {
 
   void write(const void* bytes, std::size_t size);
   void write(std::string_view bytes) { write(bytes.data(), bytes.size()); }
-  void rewind();
+  void seek(std::uint64_t offset);
+  void rewind() { seek(0); }
   void commit();
 
   /// Waits until the bytes are on the disk. Files that belong together do this before the first of them commits.
   void sync();
 
   /// Makes what was written readable at the returned path, for as long as this object lives.
-  const std::filesystem::path& flush();
+  std::filesystem::path flush();
 
  private:
   StagedPath staged_;

@@ -46,13 +46,6 @@ class EntryStream : public ByteStream {
   std::uint64_t position_ = 0;
 };
 
-bool add_stored(zip_t* archive, const std::string& name, const std::filesystem::path& file) {
-  zip_source_t* source = zip_source_file(archive, file.c_str(), 0, ZIP_LENGTH_TO_END);
-  const zip_int64_t index = source ? zip_file_add(archive, name.c_str(), source, ZIP_FL_ENC_GUESS) : -1;
-  if (index < 0) zip_source_free(source);
-  return index >= 0 && zip_set_file_compression(archive, index, ZIP_CM_STORE, 0) == 0;
-}
-
 }  // namespace
 
 std::map<std::string, std::unique_ptr<ByteStream>> open_zip(const std::filesystem::path& path) {
@@ -67,19 +60,6 @@ std::map<std::string, std::unique_ptr<ByteStream>> open_zip(const std::filesyste
     entries[entry.name] = std::make_unique<EntryStream>(archive, entry);
   }
   return entries;
-}
-
-void write_zip(const std::filesystem::path& path, const std::map<std::string, std::filesystem::path>& files) {
-  StagedPath staged(path);
-  int code = 0;
-  Archive archive(zip_open(staged.path().c_str(), ZIP_CREATE | ZIP_EXCL, &code), zip_discard);
-  if (!archive) fail_input("{}: cannot be written: {}", path.string(), describe(code));
-  bool good = true;
-  for (const auto& [name, file] : files) good = good && add_stored(archive.get(), name, file);
-  if (!good || zip_close(archive.get()) != 0)
-    fail_input("{}: cannot be written: {}", path.string(), zip_strerror(archive.get()));
-  [[maybe_unused]] const zip_t* freed_by_zip_close = archive.release();
-  staged.commit();
 }
 
 }  // namespace qfuse::io
