@@ -4,6 +4,7 @@
 
 #include "core/convert.h"
 #include "core/shape.h"
+#include "graph/queries.h"
 
 namespace qfuse::ir {
 namespace {
@@ -128,8 +129,7 @@ Outcome quick_gelu(Expansion& out) {
 Outcome skip_layer_normalization(Expansion& out) {
   const Node& node = out.node();
   for (const Value* moment : {node.output(1), node.output(2)}) {
-    if (moment && (moment->is_graph_output() || !moment->uses().empty()))
-      return Declined{"its training outputs are in use"};
+    if (is_used(moment)) return Declined{"its training outputs are in use"};
   }
   const Value* sum = out.plus_input(out.plus_input(node.input(0), 4), 1);
   out.give(sum, 3);

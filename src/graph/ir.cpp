@@ -3,13 +3,12 @@
 #include <algorithm>
 
 #include "graph/copy.h"
+#include "graph/queries.h"
 
 namespace qfuse::ir {
 namespace {
 
 Node& mutable_node(const Node& node) { return const_cast<Node&>(node); }
-
-bool is_unused(const Value* value) { return !value || (value->uses().empty() && !value->is_graph_output()); }
 
 }  // namespace
 
@@ -204,13 +203,12 @@ void Model::remove(const Node& node) {
 void Model::remove_unused() {
   while (!maybe_unused_values_.empty() || !maybe_unused_nodes_.empty()) {
     for (const Value* value : std::exchange(maybe_unused_values_, {})) {
-      if (!is_unused(value)) continue;
+      if (is_used(value)) continue;
       edit(*value).constant_.reset();
       if (value->producer()) maybe_unused_nodes_.push_back(value->producer());
     }
     for (const Node* node : std::exchange(maybe_unused_nodes_, {})) {
-      if (!node->removed() && !node->outputs().empty() && std::ranges::all_of(node->outputs(), is_unused))
-        remove(*node);
+      if (!node->removed() && !node->outputs().empty() && std::ranges::none_of(node->outputs(), is_used)) remove(*node);
     }
   }
 }

@@ -3,16 +3,13 @@
 #include <numeric>
 
 #include "core/disjoint_sets.h"
+#include "graph/queries.h"
 #include "qdq/op_table.h"
 #include "qdq/quantizer_nodes.h"
 #include "qdq/relevance.h"
 
 namespace qfuse::calibrate {
 namespace {
-
-bool is_any_of(const ir::Node& node, std::initializer_list<std::string_view> ops) {
-  return std::ranges::any_of(ops, [&](std::string_view op) { return node.is(op); });
-}
 
 /// The length of the channel axis, where it is fixed, or else 0.
 std::int64_t static_channels(const ir::Value& value, std::size_t trailing_axes) {
@@ -94,7 +91,7 @@ class Mapper {
       add_source(input, trailing_axes, product.input_channels()).native = false;
     MappedValue* mapped = find(input);
     if (mapped && mapped->trailing_axes == trailing_axes && std::ssize(mapped->factors) == product.input_channels())
-      mapped->takers.push_back(product.node);
+      mapped->takers.insert(product.node);
     add_source(&product.output(), trailing_axes, product.layout.channels).shiftable = product.can_have_bias();
   }
 
@@ -127,7 +124,7 @@ class Mapper {
   }
 
   MappedValue& pass(const ir::Node& node, MappedValue& input, std::size_t trailing_axes) {
-    input.takers.push_back(&node);
+    input.takers.insert(&node);
     return add(node.output(), trailing_axes, input.factors);
   }
 
@@ -207,7 +204,7 @@ class Mapper {
       return false;
     for (std::size_t channel = 0; channel < first.factors.size(); ++channel)
       sets_.join(first.factors[channel], second->factors[channel]);
-    second->takers.push_back(&node);
+    second->takers.insert(&node);
     return true;
   }
 
@@ -226,7 +223,7 @@ class Mapper {
       return false;
     std::vector<std::size_t> factors;
     for (const ir::Value* input : node.inputs()) {
-      find(input)->takers.push_back(&node);
+      find(input)->takers.insert(&node);
       std::ranges::copy(find(input)->factors, std::back_inserter(factors));
     }
     add(node.output(), trailing_axes, std::move(factors));
@@ -244,7 +241,7 @@ class Mapper {
     mapped.splits_integers = !mapped.native && on_integers(value.producer());
     for (const ir::Use& use : value.uses()) {
       const ir::Node& reader = *use.node;
-      if (reader.is("Shape") || reader.is("Size") || std::ranges::count(mapped.takers, &reader) > 0) continue;
+      if (reader.is("Shape") || reader.is("Size") || mapped.takers.contains(&reader)) continue;
       mapped.needs_new_node = true;
       if (qdq::is_quantize(reader)) return false;
       if (!on_integers(&reader)) continue;

@@ -18,7 +18,7 @@ struct MappedValue {
   /// Whether its producer gives the scaled form. If not, a new Mul does.
   bool native = true;
   /// The nodes that take the scaled form. If the value is native, a new Mul restores it for all others.
-  std::vector<const ir::Node*> takers;
+  std::unordered_set<const ir::Node*> takers;
   bool needs_new_node = false;
   /// The new node would stand between two that run on integers.
   bool splits_integers = false;

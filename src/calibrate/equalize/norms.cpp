@@ -29,7 +29,7 @@ std::vector<float> reach_of(const MappedValue& mapped, const ChannelMap& map, ir
   }
   if (!norm || !(norm->is("LayerNormalization") || norm->is("RMSNormalization") || norm->is("Mul"))) return {};
   const auto is_taker = [&](const ir::Value* input) {
-    return map.find(input) && std::ranges::count(map.find(input)->takers, norm) > 0;
+    return map.find(input) && map.find(input)->takers.contains(norm);
   };
   if (std::ranges::any_of(norm->inputs(), is_taker)) return {};
   std::vector<float> reach = vector_operand(*norm, channels);

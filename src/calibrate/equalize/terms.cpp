@@ -175,7 +175,7 @@ BalanceProblem balance_problem(const Evidence& evidence, const Equalizer::Option
       add_activation(&product.input());
     const MappedValue* input = map.find(&product.input());
     const ChannelStatistics* statistics = input ? evidence.statistics_of(*input) : nullptr;
-    if (statistics && std::ranges::count(input->takers, product.node) > 0)
+    if (statistics && input->takers.contains(product.node))
       problem.weights.push_back(weight_term(evidence, product, options.scheme_of(product), *input, *statistics));
   }
   return problem;

@@ -2,16 +2,13 @@
 
 #include "core/noise.h"
 #include "graph/extract.h"
+#include "graph/queries.h"
 #include "runtime/lowering.h"
 
 namespace qfuse::calibrate {
 namespace {
 
 double finite_or_zero(float value) { return std::isfinite(value) ? value : 0; }
-
-bool is_any_of(const ir::Node& node, std::initializer_list<std::string_view> ops) {
-  return std::ranges::any_of(ops, [&](std::string_view op) { return node.is(op); });
-}
 
 }  // namespace
 

@@ -4,6 +4,7 @@
 #include "core/convert.h"
 #include "core/shape.h"
 #include "graph/op_facts.h"
+#include "graph/queries.h"
 #include "graph/tidy.h"
 
 namespace qfuse::ir {
@@ -28,7 +29,7 @@ bool is_no_op(const Node& node) {
   if (node.is("Pad")) return node.constant_input(1) && all_equal(to_vector<std::int64_t>(*node.constant_input(1)), 0);
   if (!node.is("Dropout")) return false;
   const Value* mask = node.output(1);
-  if (mask && (mask->is_graph_output() || !mask->uses().empty())) return false;
+  if (is_used(mask)) return false;
   return !node.input(2) || (node.constant_input(2) && !to_scalar<bool>(*node.constant_input(2)));
 }
 
