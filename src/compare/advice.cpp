@@ -8,8 +8,19 @@ namespace {
 
 using Names = std::vector<std::string>;
 
-void add_once(Names& names, const std::string& name) {
-  if (std::ranges::count(names, name) == 0) names.push_back(name);
+/// Keeps the first of each.
+void drop_repeats(Names& names, std::unordered_set<std::string> seen = {}) {
+  Names kept;
+  for (std::string& name : names) {
+    if (seen.insert(name).second) kept.push_back(std::move(name));
+  }
+  names = std::move(kept);
+}
+
+void add_once(Names& names, const Names& more) {
+  if (more.empty()) return;
+  names.insert(names.end(), more.begin(), more.end());
+  drop_repeats(names);
 }
 
 /// Whether the main job would round a tensor for this node's sake.
@@ -25,11 +36,12 @@ Names integer_readers(const ir::Value& tensor, const NodeSet& spared) {
     pending.pop_back();
     for (const ir::Use& use : value ? value->uses() : std::vector<ir::Use>{}) {
       if (spared.contains(use.node)) continue;
-      if (computes_on_integers(use.node)) add_once(names, use.node->display_name());
+      if (computes_on_integers(use.node)) names.push_back(use.node->display_name());
       if (passes_values_on(use.node) && use.index == 0)
         std::ranges::copy(use.node->outputs(), std::back_inserter(pending));
     }
   }
+  drop_repeats(names);
   return names;
 }
 
@@ -55,6 +67,9 @@ std::string option_words(std::string_view option, const Names& names) {
 std::vector<Remedy> remedies_for(const Layer& layer, const Links& links, const LayerError& error) {
   constexpr double kHalfPowerDb = 3;
   std::vector<Remedy> remedies;
+  // A layer that was not traced has only its share of the whole.
+  if (!error.weights_alone_sqnr_db && !error.rounding_alone_sqnr_db && !layer.repeats)
+    remedies.push_back({noise_ratio(error.alone_sqnr_db)});
   if (error.weights_alone_sqnr_db) {
     Remedy& remedy = remedies.emplace_back(Remedy{noise_ratio(*error.weights_alone_sqnr_db)});
     // A dynamic layer rounds its input too, and that is at fault if the weights are much better than the result.
@@ -81,12 +96,12 @@ Advice advise(std::vector<Remedy> remedies) {
   for (const Remedy& remedy : remedies) {
     if (total - passed <= std::min(total / 2, noise_ratio(kBarDb))) break;
     if (advice.relax.size() + advice.exclude.size() >= kEnoughNames) break;
-    for (const std::string& name : remedy.relax) add_once(advice.relax, name);
-    for (const std::string& name : remedy.exclude) add_once(advice.exclude, name);
+    add_once(advice.relax, remedy.relax);
+    add_once(advice.exclude, remedy.exclude);
     passed += remedy.noise;
     if (!remedy.relax.empty() || !remedy.exclude.empty()) removed += remedy.noise;
   }
-  std::erase_if(advice.relax, [&](const std::string& name) { return std::ranges::count(advice.exclude, name) > 0; });
+  drop_repeats(advice.relax, {advice.exclude.begin(), advice.exclude.end()});
   advice.options = (option_words("--relax", advice.relax) + option_words("--exclude", advice.exclude)).erase(0, 1);
   advice.damage_percent = 100 * removed / total;
   return advice;

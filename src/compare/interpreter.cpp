@@ -80,6 +80,11 @@ Interpreter::Interpreter(ir::Model model, const RunOptions& options, const OwnOp
   }
 }
 
+std::size_t Interpreter::affordable_runs() const {
+  constexpr std::size_t kMostSteps = 5'000'000, kFewestRuns = 32;
+  return std::max(kFewestRuns, kMostSteps / (steps_.size() + 1));
+}
+
 Trace Interpreter::start(std::span<const Tensor> inputs) const {
   ensure(inputs.size() == graph().inputs().size(), "there is a tensor for each input");
   Trace trace;

@@ -50,6 +50,10 @@ class Interpreter {
   /// Empty if an op then refuses its input.
   std::vector<Tensor> outputs_with(const Trace& base, const ir::Value& value, Tensor changed, const Spared& spared);
 
+  /// How many runs a study may make where it wants one for each layer. That is enough for any real model, and keeps
+  /// the time from growing with the square of the nodes.
+  std::size_t affordable_runs() const;
+
   /// A measure of all that it has run, in multiply-adds or their like. Unlike time, it is the same on every machine.
   double work() const { return work_; }
 

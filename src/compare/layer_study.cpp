@@ -155,17 +155,31 @@ void LayerStudy::measure(const std::vector<Tensor>& inputs) {
 }
 
 double LayerStudy::Totals::noise() const {
-  return noise_ratio(weights_alone.sqnr_db()) + noise_ratio(rounding_alone.sqnr_db());
+  if (!traced_instead) return noise_ratio(weights_alone.sqnr_db()) + noise_ratio(rounding_alone.sqnr_db());
+  const double own = noise_ratio(local.sqnr_db()), other = noise_ratio(traced_instead->local.sqnr_db());
+  return traced_instead->noise() * (own < other ? own / other : 1);
 }
 
 bool LayerStudy::Effort::allows_another(double work_allowed) const {
   return samples == 0 || work + work / static_cast<double>(samples) <= work_allowed;
 }
 
+/// Cuts the layers into as many stretches as can be traced, and takes the one with the worst local error from each.
+void LayerStudy::choose_traced() {
+  const std::size_t count = layers_.size();
+  const std::size_t stretches = wanted_damage_samples_ ? count : std::min(count, reference_.affordable_runs());
+  for (std::size_t i = 0; i < stretches; ++i) {
+    const std::span stretch(totals_.data() + i * count / stretches, totals_.data() + (i + 1) * count / stretches);
+    Totals& worst = *std::ranges::min_element(stretch, {}, [](const Totals& each) { return each.local.sqnr_db(); });
+    for (Totals& each : stretch) each.traced_instead = &each == &worst ? nullptr : &worst;
+    traced_.push_back(&worst - totals_.data());
+  }
+}
+
 void LayerStudy::trace_damage(const Pass& pass) {
   constexpr double kWorkOnAll = 6e11, kWorkOnWorst = 5e11;  // each about a quarter of a minute on one core
-  std::vector<std::size_t> chosen(layers_.size());
-  std::iota(chosen.begin(), chosen.end(), 0);
+  if (traced_.empty()) choose_traced();
+  std::vector<std::size_t> chosen = traced_;
   if (wanted_damage_samples_ ? on_all_.samples < *wanted_damage_samples_ : on_all_.allows_another(kWorkOnAll))
     return measure_damage(pass, chosen, on_all_);
   if (wanted_damage_samples_ || !on_worst_.allows_another(kWorkOnWorst)) return;
@@ -214,9 +228,9 @@ LayerError LayerStudy::describe(const Layer& layer, const Totals& totals) {
       error.weight_sqnr_db = weight_sqnr_db(*layer.node, *origin.weighted, candidate_,
                                             error.rescaled || std::ranges::any_of(origin.sources, is_rescaled));
     }
-    error.weights_alone_sqnr_db = totals.weights_alone.sqnr_db();
+    if (!totals.traced_instead) error.weights_alone_sqnr_db = totals.weights_alone.sqnr_db();
   }
-  if (layer.quantizer) error.rounding_alone_sqnr_db = totals.rounding_alone.sqnr_db();
+  if (layer.quantizer && !totals.traced_instead) error.rounding_alone_sqnr_db = totals.rounding_alone.sqnr_db();
   error.alone_sqnr_db = -10 * std::log10(totals.noise());
   if (const std::optional<Range> range = layer.quantizer ? layer.quantizer->range : std::nullopt) {
     const double count = std::accumulate(totals.histogram.begin(), totals.histogram.end(), 0.0);
@@ -246,6 +260,12 @@ void LayerStudy::finish(Comparison& comparison) {
   comparison.worst_damage_samples = on_all_.samples + on_worst_.samples;
   comparison.advice = advise(std::move(remedies));
   warn_of_gaps(candidate_, links_, comparison.warnings);
+  if (traced_.size() < layers_.size()) {
+    comparison.warnings.push_back(
+        text("only {} of the {} layers were traced to the outputs, and the others' damage is estimated from those; "
+             "--damage-samples 1 traces all",
+             traced_.size(), layers_.size()));
+  }
 }
 
 }  // namespace qfuse::metrics

@@ -27,6 +27,7 @@ class LayerStudy {
     OutputDeviation weights_alone, rounding_alone;
     std::vector<std::uint64_t> histogram;
     std::uint64_t clipped = 0;
+    const Totals* traced_instead = nullptr;  // a neighbour, where there are too many layers to trace
 
     double noise() const;
   };
@@ -48,6 +49,7 @@ class LayerStudy {
   void measure(const std::vector<Tensor>& inputs);
   void run_on_exact_inputs(const std::vector<Tensor>& inputs, Pass& pass);
   Tensor local_result(const Layer& layer, const Pass& pass);
+  void choose_traced();
   void trace_damage(const Pass& pass);
   void measure_damage(const Pass& pass, std::span<const std::size_t> chosen, Effort& effort);
   LayerError describe(const Layer& layer, const Totals& totals);
@@ -63,6 +65,7 @@ class LayerStudy {
   Links links_;
   std::vector<Layer> layers_;
   std::vector<Totals> totals_;
+  std::vector<std::size_t> traced_;
   std::size_t samples_ = 0;
   Effort on_all_, on_worst_;
 };

@@ -1,6 +1,7 @@
 #include "compare/layers.h"
 
 #include <deque>
+#include <set>
 
 #include "graph/op_facts.h"
 #include "qdq/op_table.h"
@@ -37,13 +38,16 @@ const ir::Node* node_before_clamps(const ir::Value* value) {
 Spared spared_by(const Quantizer& quantizer, const Links& links) {
   const ir::Value& input = quantizer.input();
   Spared spared{.graph_output = input.is_graph_output()};
+  std::unordered_set<const ir::Value*> results;
+  std::set<std::pair<std::string, std::string>> ops_and_names;
   for (const ir::Use& use : input.uses()) {
-    const auto result = links.find(use.node->output());
-    for (const ir::Use& other : links.at(&input).reference->uses()) {
-      const bool same_result = result != links.end() && result->second.reference == other.node->output();
-      const bool same_name = use.node->is(other.node->op()) && use.node->display_name() == other.node->name();
-      if (same_result || same_name) spared.nodes.insert(other.node);
-    }
+    if (const auto result = links.find(use.node->output()); result != links.end())
+      results.insert(result->second.reference);
+    if (use.node->domain().empty()) ops_and_names.emplace(use.node->op(), use.node->display_name());
+  }
+  for (const auto [reader, index] : links.at(&input).reference->uses()) {
+    if (results.contains(reader->output()) || ops_and_names.contains({reader->op(), reader->name()}))
+      spared.nodes.insert(reader);
   }
   return spared;
 }

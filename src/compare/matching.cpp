@@ -1,6 +1,7 @@
 #include "compare/matching.h"
 
 #include <deque>
+#include <ranges>
 
 #include "compare/deviation.h"
 #include "compare/weight_error.h"
@@ -16,6 +17,8 @@ constexpr double kLikelyDb = 6;      // below it, only a name can suggest a matc
 constexpr double kMapGainDb = 6;     // what a channel map must explain to be considered
 constexpr double kPlainGainDb = 15;  // what the rounding of weights seldom explains
 constexpr double kClearDb = 1;       // a difference at the outputs that is not chance
+
+constexpr std::size_t kMostVisited = 300;  // of the values around one, however wide the graph is
 
 struct Option {
   const ir::Value* reference;
@@ -47,7 +50,7 @@ const ir::Value* behind_absorbed_clamp(const ir::Value* value, const Quantizer& 
 class Matcher {
  public:
   Matcher(Interpreter& reference, Simulation& candidate, std::span<const std::vector<Tensor>> samples)
-      : reference_(reference), candidate_(candidate) {
+      : reference_(reference), candidate_(candidate), trials_left_(candidate.interpreter().affordable_runs() / 2) {
     for (const std::vector<Tensor>& inputs : samples)
       runs_.push_back({reference.run(inputs), candidate.interpreter().start(inputs)});
     for (std::size_t i = 0; i < candidate.graph().inputs().size(); ++i)
@@ -97,7 +100,8 @@ class Matcher {
   Origin origin_of(const ir::Node& node) const {
     Origin origin{.lossy = qdq::is_dequantize(node), .dynamic = rounds_its_input(node)};
     const auto add_source = [&](const ir::Value* source) {
-      if (std::ranges::count(origin.sources, source) == 0) origin.sources.push_back(source);
+      if (origin.sources.size() < kMostVisited && std::ranges::count(origin.sources, source) == 0)
+        origin.sources.push_back(source);
     };
     for (const ir::Value* operand : candidate_.interpreter().operands(node)) {
       if (links_.contains(operand)) add_source(operand);
@@ -124,7 +128,7 @@ class Matcher {
 
   /// The reference's tensors of the right size that lie closest behind the sources, and the one of the same name.
   ir::Values nearby(const ir::Value& value, const Origin& origin) const {
-    constexpr std::size_t kMostFound = 10, kMostVisited = 300;
+    constexpr std::size_t kMostFound = 10;
     ir::Values found;
     std::deque<const ir::Value*> queue;
     std::unordered_set<const ir::Value*> seen;
@@ -134,7 +138,8 @@ class Matcher {
     for (const ir::Value* source : origin.sources) visit(links_.at(source).reference);
     for (; !queue.empty() && found.size() < kMostFound && seen.size() < kMostVisited; queue.pop_front()) {
       if (fits(queue.front(), value)) found.push_back(queue.front());
-      for (const ir::Use& use : queue.front()->uses()) std::ranges::for_each(use.node->outputs(), visit);
+      for (const ir::Use& use : queue.front()->uses() | std::views::take(kMostVisited))
+        std::ranges::for_each(use.node->outputs(), visit);
     }
     const ir::Value* namesake = reference_.model().find_value(value.name());
     if (fits(namesake, value) && std::ranges::count(found, namesake) == 0) found.push_back(namesake);
@@ -211,6 +216,13 @@ class Matcher {
     return deviation.sqnr_db();
   }
 
+  /// A trial compares two outcomes. Once they are used up, the other evidence decides.
+  bool take_trial() {
+    if (trials_left_ == 0) return false;
+    --trials_left_;
+    return true;
+  }
+
   /// Rounded weights can scale or shift a channel too. But a deliberate map shows in the stored weights, and later
   /// layers undo it, so that the outputs suffer if the tensor comes without it.
   bool is_deliberate(const ir::Value& value, const Origin& origin, const Match& fitted, const Match& known) {
@@ -223,6 +235,7 @@ class Matcher {
     const auto is_plain = [&](const ir::Value* source) { return links_.at(source).map.is_identity(); };
     const bool evident = !origin.lossy || fitted.sqnr_db - known.sqnr_db > kPlainGainDb ||
                          (stored && std::ranges::all_of(origin.sources, is_plain));
+    if (!take_trial()) return evident;
     return outcome_db(value, &fitted) > outcome_db(value, &known) + (evident ? -kClearDb : kClearDb);
   }
 
@@ -239,6 +252,7 @@ class Matcher {
     if (match.sqnr_db >= kSureDb && (origin.lossy || match.option.named)) return true;
     if (has_same_weights(match.option.reference->producer(), *value.producer())) return true;
     if (!match.option.named && !(origin.lossy && hinted) && match.sqnr_db < kLikelyDb) return false;
+    if (!take_trial()) return match.option.named;
     return outcome_db(value, &match) >= outcome_db(value, nullptr) - (match.option.named ? kClearDb : 0);
   }
 
@@ -260,6 +274,7 @@ class Matcher {
 
   Interpreter& reference_;
   Simulation& candidate_;
+  std::size_t trials_left_;
   std::vector<Run> runs_;
   Links links_;
   std::unordered_map<const ir::Value*, Origin> unmatched_;

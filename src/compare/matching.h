@@ -11,7 +11,7 @@ namespace qfuse::metrics {
 
 /// What lies between a candidate's value and the matched values before it.
 struct Origin {
-  ir::Values sources;                  // those matched values
+  ir::Values sources;                  // those matched values, or the first few hundred
   const ir::Node* weighted = nullptr;  // the node that has rounded constants
   bool lossy = false;
   bool dynamic = false;  // an activation is rounded on the way, with a scale from run time

@@ -11,16 +11,16 @@ namespace qfuse::metrics {
 namespace {
 
 /// Whether the value, perhaps reshaped or cast, indexes a table of that many rows.
-bool indexes_table(const ir::Value& value, std::int64_t rows) {
-  return std::ranges::any_of(value.uses(), [&](const ir::Use& use) {
-    const ir::Node& node = *use.node;
-    if (node.is("Gather") && use.index == 1) {
-      const auto& shape = node.input(0)->type.shape;
-      return shape && shape->size() == 2 && shape->front().size == rows;
-    }
-    const bool passes = node.is("Reshape") || node.is("Cast") || node.is("Identity") || node.is("Flatten");
-    return passes && use.index == 0 && indexes_table(*node.output(), rows);
-  });
+bool indexes_table(const ir::Value& value, std::int64_t rows, int steps_left = 16) {
+  return steps_left > 0 && std::ranges::any_of(value.uses(), [&](const ir::Use& use) {
+           const ir::Node& node = *use.node;
+           if (node.is("Gather") && use.index == 1) {
+             const auto& shape = node.input(0)->type.shape;
+             return shape && shape->size() == 2 && shape->front().size == rows;
+           }
+           const bool passes = node.is("Reshape") || node.is("Cast") || node.is("Identity") || node.is("Flatten");
+           return passes && use.index == 0 && indexes_table(*node.output(), rows, steps_left - 1);
+         });
 }
 
 bool looks_like_mask(const Tensor& tensor) {
