@@ -1,5 +1,6 @@
 #include "calibrate/spool.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -22,6 +23,10 @@ std::filesystem::path temporary_folder() {
 }
 
 int open_nameless_file() {
+#ifdef O_TMPFILE
+  // It never has a name, so no kill can leave it behind. Not every file system has such files.
+  if (const int file = open(temporary_folder().c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600); file >= 0) return file;
+#endif
   std::string name = (temporary_folder() / "qfuse-XXXXXX").string();
   const int file = mkstemp(name.data());
   if (file < 0) fail_file();

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "progress_bar.h"
+#include "qfuse/inputs.h"
 
 namespace qfuse::cli {
 namespace {
@@ -24,6 +25,21 @@ DataOptions data_options(const Arguments& arguments) {
   return options;
 }
 
+/// Also for files that do not exist yet.
+bool same_place(const fs::path& first, const fs::path& second) {
+  std::error_code error;
+  const fs::path place = fs::weakly_canonical(fs::absolute(first, error), error);
+  return !place.empty() && place == fs::weakly_canonical(fs::absolute(second, error), error);
+}
+
+/// OUT.data, OUT.1.data and so on.
+bool may_hold_weights_of(const fs::path& path, const fs::path& model) {
+  const fs::path stem = fs::path(path).replace_extension();
+  const bool numbered = stem.extension().string().find_first_not_of(".0123456789") == std::string::npos;
+  return path.extension() == ".data" &&
+         (same_place(stem, model) || (numbered && same_place(fs::path(stem).replace_extension(), model)));
+}
+
 }  // namespace
 
 std::unique_ptr<DataSource> open_samples(const Arguments& arguments, const Model& model) {
@@ -39,11 +55,9 @@ Progress progress_for(const Arguments& arguments) { return arguments.quiet ? Pro
 void check_output(const Arguments& arguments, const fs::path& path, std::vector<fs::path> taken) {
   std::error_code error;
   taken.insert(taken.end(), {arguments.model, arguments.data, arguments.data_options.labels});
-  for (const fs::path& other : taken) {
-    if (fs::equivalent(path, other, error) ||
-        (!other.empty() && fs::absolute(path).lexically_normal() == fs::absolute(other).lexically_normal()))
-      throw InputError(fmt::format("{}: the output would replace an input, or another output", path.string()));
-  }
+  const auto replaces = [&](const fs::path& other) { return same_place(path, other) || is_part_of_input(path, other); };
+  if (std::ranges::any_of(taken, replaces) || may_hold_weights_of(path, arguments.output))
+    throw InputError(fmt::format("{}: the output would replace an input, or another output", path.string()));
   if (arguments.command == Command::run) return;
   if (fs::is_directory(path, error))
     throw InputError(fmt::format("{}: expected a file to write, found a folder", path.string()));
