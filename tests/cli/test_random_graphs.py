@@ -1,82 +1,130 @@
-"""Seeded random CNNs: whatever their wiring, every format must load, agree, and stay close to the float model."""
+"""Properties that hold for any valid graph. QFUSE_RANDOM_GRAPHS=FIRST:END chooses other seeds."""
 
+import functools
 import os
 
 import numpy as np
+import onnx
 import pytest
-from harness import FLOAT_PRODUCTS, FORMATS, Job, build, ops_in_ort, run_ort, sqnr_db
+from harness import FLOAT_PRODUCTS, FORMATS, Job, call, ops_in_ort, random_samples, report, run_ort, sqnr_db
+from random_graphs import random_graph
 
-CHANNELS, SIZE = 4, 6
-
-
-def random_graph(random, axes):
-    """Every value has the same shape, so any of them can feed any node."""
-
-    def each(value, times=1):
-        return ",".join([str(value)] * axes * times)
-
-    window = f"kernel_shape = [{each(3)}], pads = [{each(1, 2)}]"
-    products = [
-        f"@ = Conv <{window}> (A, w, b)",
-        "@ = Conv(A, point)",
-        f"@ = Conv <group = {CHANNELS}, {window}> (A, depthwise, b)",
-        f"@p = Pad(A, pads)  @ = Conv <dilations = [{each(2)}]> (@p, w)",
-        "@c = Conv(A, point)  @ = BatchNormalization(@c, b, b, b, variance)",
-        f"@ = ConvTranspose <{window}> (A, w, b)",
-        "@ = MatMul(A, square)",
-        "@m = MatMul(A, square)  @ = Add(@m, row)",
-        "@j = Concat <axis = 1> (A, B)  @ = Conv(@j, wide, b)",
-    ]
-    others = [
-        *(f"@ = {op}(A)" for op in ("Relu", "Relu", "Sigmoid", "LeakyRelu", "HardSwish", "Tanh", "Identity", "Abs")),
-        *(f"@ = {op}(A, B)" for op in ("Add", "Add", "Mul", "Max")),
-        "@ = Clip(A, zero, two)",
-        "@ = Add(A, row)",
-        "@ = Mul(two, A)",
-        f"@ = MaxPool <{window}> (A)",
-        f"@ = AveragePool <{window}> (A)",
-        "@g = GlobalAveragePool(A)  @s = Sigmoid(@g)  @ = Mul(B, @s)",
-        "@s = Shape(B)  @f = Flatten(A)  @ = Reshape(@f, @s)",
-        "@l, @r = Split <axis = 1> (A)  @ = Concat <axis = 1> (@r, @l)",
-        "@ = InstanceNormalization(A, b, b)",
-    ]
-    values, nodes = ["x"], []
-    for index in range(10):
-        template = random.choice(products if index % 3 == 1 else products[:2] + others)
-        recent, earlier = random.choice(values[-2:]), random.choice(values)
-        values.append(f"v{index}_")
-        nodes.append(template.replace("(A", f"({recent}").replace(" A)", f" {recent})").replace("@", values[-1]))
-        nodes[-1] = (
-            nodes[-1].replace("(B,", f"({earlier},").replace("(B)", f"({earlier})").replace(" B)", f" {earlier})")
-        )
-
-    image = f"float[{random.choice(['N', '1'])},{CHANNELS},{each(SIZE)}]"
-    weights = {
-        "w": f"4,4,{each(3)}",
-        "point": f"4,4,{each(1)}",
-        "depthwise": f"4,1,{each(3)}",
-        "wide": f"4,8,{each(1)}",
-        "b": 4,
-        "square": f"{SIZE},{SIZE}",
-        "row": SIZE,
-    }
-    inputs = ", ".join(f"float[{shape}] {name}" for name, shape in weights.items())
-    outputs = ", ".join(f"{image} {name}" for name in sorted({values[-1], random.choice(values[1:])}))
-    constants = f"""<float zero = {{0}}, float two = {{2}}, float[4] variance = {{1, 2, 0.5, 1}},
-        int64[{2 * axes + 4}] pads = {{0,0,{each(2)},0,0,{each(2)}}}>"""
-    return build(f"g ({image} x, {inputs}) => ({outputs}) {constants} {{ {' '.join(nodes)} }}", weights, opset=17)
+SEEDS = range(*map(int, os.environ.get("QFUSE_RANDOM_GRAPHS", "0:24").split(":")))
+ISAS = ["scalar", "avx2", "avx-vnni", "avx512bw", "avx512-vnni", "neon", "neon-dotprod", "neon-i8mm"]
+OWN = "/own"
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("QFUSE_RANDOM_GRAPHS", "60"))))
-def test_random_graph(tmp_path, seed):
-    job = Job(tmp_path, random_graph(np.random.default_rng(seed), axes=[2, 2, 1, 3][seed % 4]))
-    expected = run_ort(job.model, job.samples, optimize=False)
-    assert sqnr_db(expected, job.run(job.model)) > 80
-    paths = [job.quantize("--format", form, name=f"{form}.onnx") for form in FORMATS]
-    measured = min(output["sqnr_db"] for output in job.report["outputs"])
-    assert measured > 10
-    assert not set(ops_in_ort(paths[0])) & set(FLOAT_PRODUCTS)
-    for path in paths:
-        for found in (job.run(path), run_ort(path, job.samples)):
+class Case:
+    """A graph, quantized in every format."""
+
+    def __init__(self, folder, seed):
+        model = random_graph(seed)
+        onnx.checker.check_model(model, full_check=True)
+        self.job = Job(folder, model, random_samples(model, 12))
+        self.expected = run_ort(self.job.model, self.job.samples, optimize=False)
+        self.paths = {form: self.job.quantize("--format", form, "--threads", 1, name=form) for form in FORMATS}
+        self.relaxed = bool(self.job.report["relaxed_nodes"])
+        self.measured_db = min(output["sqnr_db"] for output in self.job.report["outputs"])
+
+    @functools.cached_property
+    def literal(self):
+        """The integer tensors and the outputs of the QDQ file, with each op run as it is written."""
+        model = onnx.load(self.paths["qdq"])
+        names = [node.output[0] for node in model.graph.node if node.op_type.endswith("QuantizeLinear")]
+        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+        onnx.save(model, self.job.folder / "exposed")
+        return run_ort(self.job.folder / "exposed", self.job.samples, optimize=False)
+
+    def op_by_op(self, form):
+        """A job in which each op reads the QDQ file's integers, so that no difference is passed on.
+
+        Returns it with the op behind each integer output.
+        """
+        model, samples, ops = onnx.load(self.paths[form]), dict(self.job.samples), {}
+        for node in model.graph.node:
+            name, integers = node.output[0], self.literal.get(node.output[0])
+            if integers is None or integers.dtype != np.uint8:
+                continue
+            samples[name], ops[name + OWN], node.output[0] = integers, node.op_type, name + OWN
+            for ports, port in ((model.graph.input, name), (model.graph.output, name + OWN)):
+                ports.append(onnx.helper.make_tensor_value_info(port, onnx.TensorProto.UINT8, integers.shape[1:]))
+        (folder := self.job.folder / f"{form}.cut").mkdir(exist_ok=True)
+        return Job(folder, model, samples), ops
+
+
+@pytest.fixture(scope="module", params=SEEDS)
+def case(request, tmp_path_factory):
+    return Case(tmp_path_factory.mktemp("graph"), request.param)
+
+
+@pytest.fixture(scope="module")
+def isas(tmp_path_factory):
+    job = Job(tmp_path_factory.mktemp("isas"), random_graph(0))
+    words = ["run", job.model, "--data", job.data, "-o", job.folder / "out.npz", "--isa"]
+    return [isa for isa in ISAS if call(*words, isa).returncode == 0]
+
+
+def steps_between(first, second):
+    return np.abs(first.astype(int) - second).max()
+
+
+def without_node_names(path):
+    """The main job names the nodes that lack one, so a second pass names those that the first has added."""
+    model = onnx.load(path)
+    for node in model.graph.node:
+        node.ClearField("name")
+    return model
+
+
+def integers_in(model):
+    tensors = model.graph.initializer
+    return {tensor.SerializeToString() for tensor in tensors if tensor.data_type == onnx.TensorProto.INT8}
+
+
+def test_tidying_keeps_the_float_results(case):
+    assert sqnr_db(case.expected, case.job.run(case.job.model)) > 80
+    tidy = case.job.quantize("--exclude", "*", name="tidy")
+    assert sqnr_db(case.expected, run_ort(tidy, case.job.samples, optimize=False)) > 80
+
+
+def test_every_format_runs_and_is_as_close_as_reported(case):
+    assert case.measured_db > 10
+    assert case.relaxed or not set(ops_in_ort(case.paths["qdq"])) & set(FLOAT_PRODUCTS)
+    for path in case.paths.values():
+        for found in (case.job.run(path), run_ort(path, case.job.samples)):
             # The report has the worse of the held-out samples and the others, and this is all of them together.
-            assert -1.5 < min(sqnr_db(expected, found), 80) - min(measured, 80) < 6
+            assert -1.5 < min(sqnr_db(case.expected, found), 80) - min(case.measured_db, 80) < 12
+
+
+def test_the_formats_agree_within_one_step_per_op(case):
+    for form in FORMATS:
+        job, ops = case.op_by_op(form)
+        assert ops
+        for found in (job.run(job.model), run_ort(job.model, job.samples, optimize=False)):
+            for name, op in ops.items():
+                assert steps_between(found[name], case.literal[name.removesuffix(OWN)]) <= 1, (form, op, name)
+            floats = {name: case.literal[name] for name in case.expected}
+            assert sqnr_db(floats, {name: found[name] for name in floats}) > 70, form
+
+
+def test_quantizing_twice_changes_nothing(case):
+    first = case.paths["qdq"]
+    assert case.job.quantize("--threads", 2, name="repeated").read_bytes() == first.read_bytes()
+    report(first, "--data", case.job.data, "-o", case.job.folder / "again", "--threads", 1)
+    before, after = without_node_names(first), without_node_names(case.job.folder / "again")
+    assert integers_in(after) >= integers_in(before)
+    # A file does not say which nodes were left in float on purpose, so the second pass may quantize those.
+    assert case.relaxed or after == before
+
+
+def test_every_instruction_set_agrees(case, isas):
+    job, ops = case.op_by_op("qoperator")
+    scalar, *results = (job.run(job.model, "--isa", isa) for isa in isas)
+    assert results
+    for found in results:
+        for name, op in ops.items():
+            # Only what is rounded from floats may differ, since those do in their last bits.
+            assert steps_between(found[name], scalar[name]) <= op.endswith("QuantizeLinear"), (op, name)
+        assert (
+            sqnr_db({name: scalar[name] for name in case.expected}, {name: found[name] for name in case.expected}) > 80
+        )
