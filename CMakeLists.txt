@@ -6,12 +6,21 @@ option(QFUSE_BENCHMARKS "Build the kernel benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(QFUSE_INSTALL "Build the shared libraries, and add the rules that install the package" ${PROJECT_IS_TOP_LEVEL})
 option(QFUSE_PYTHON "Build the Python extension, with the nanobind that Python_EXECUTABLE has" OFF)
 option(QFUSE_WERROR "Treat warnings as errors" OFF)
-option(QFUSE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(QFUSE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer, and link the fuzzers; needs Clang" OFF)
 
 include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
 
 add_subdirectory(src)
+if(QFUSE_SANITIZE)
+  # What guides the fuzzers. Numeric loops go without, and only the parsers report their comparisons, which is slow.
+  foreach(module core graph io qdq runtime api)
+    target_compile_options(qfuse_${module} PRIVATE -fsanitize-coverage=inline-8bit-counters,pc-table)
+  endforeach()
+  foreach(module io api)
+    target_compile_options(qfuse_${module} PRIVATE -fsanitize-coverage=trace-cmp)
+  endforeach()
+endif()
 add_subdirectory(tools)
 if(QFUSE_INSTALL AND NOT QFUSE_SANITIZE AND NOT SKBUILD) # a wheel has its own layout
   include(cmake/Install.cmake)

@@ -28,8 +28,13 @@ if(QFUSE_WERROR)
   add_compile_options(-Werror)
 endif()
 if(QFUSE_SANITIZE)
+  if(NOT CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+    message(FATAL_ERROR "QFUSE_SANITIZE needs Clang. Delete ${PROJECT_BINARY_DIR}, and use the preset \"sanitize\".")
+  endif()
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
-                      -D_GLIBCXX_ASSERTIONS)
+                      -fno-sanitize=function,object-size -fsanitize-address-use-after-return=never) # costly to compile
+  # Abseil and protobuf lay their classes out by these two, and their libraries are release builds.
+  add_compile_definitions(NDEBUG NDEBUG_SANITIZER _GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=address,undefined)
 endif()
 

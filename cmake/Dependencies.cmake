@@ -76,6 +76,7 @@ function(qfuse_is_installed package minimum result)
     COMMAND "${CMAKE_COMMAND}" -S "${probe}" -B "${probe}/build" -G "${CMAKE_GENERATOR}"
             "-DCMAKE_MAKE_PROGRAM=${CMAKE_MAKE_PROGRAM}" "-DCMAKE_C_COMPILER=${CMAKE_C_COMPILER}"
             "-DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER}" "-DCMAKE_PREFIX_PATH=${CMAKE_PREFIX_PATH}"
+            "-DCMAKE_TOOLCHAIN_FILE=${CMAKE_TOOLCHAIN_FILE}"
             "-D${package}_DIR=${${package}_DIR}" "-D${package}_ROOT=${${package}_ROOT}"
     RESULT_VARIABLE failed OUTPUT_QUIET ERROR_QUIET)
   if(failed)
@@ -85,11 +86,11 @@ function(qfuse_is_installed package minimum result)
   endif()
 endfunction()
 
-# The pins may have changed, so what was found in an earlier download is looked for again.
+# The pins may have changed, so what was found in an earlier download is looked for again. The compiler stays.
 get_cmake_property(entries CACHE_VARIABLES)
 foreach(entry IN LISTS entries)
   string(FIND "$CACHE{${entry}}" "${QFUSE_DOWNLOAD_DIR}/" position)
-  if(position EQUAL 0 AND NOT entry STREQUAL "CMAKE_PREFIX_PATH")
+  if(position EQUAL 0 AND NOT entry STREQUAL "CMAKE_PREFIX_PATH" AND NOT "$CACHE{${entry}}" MATCHES "/clang-[0-9.]+/")
     unset(${entry} CACHE)
   endif()
 endforeach()

@@ -1,15 +1,22 @@
 include(Catch)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/tests/fuzz/[^/]*$")
 add_executable(unit-tests ${sources})
 target_include_directories(unit-tests PRIVATE . "${PROJECT_SOURCE_DIR}/src")
 target_link_libraries(unit-tests PRIVATE qfuse::qfuse fmt::fmt Catch2::Catch2WithMain)
 set_property(SOURCE qdq/operators_page_test.cpp runtime/node_cases_test.cpp
              PROPERTY COMPILE_DEFINITIONS QFUSE_TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
-if(NOT QFUSE_SANITIZE)
-  target_compile_options(unit-tests PRIVATE -O1) # they take far longer to compile than to run
-endif()
+# They take far longer to compile than to run.
+target_compile_options(unit-tests PRIVATE $<IF:$<BOOL:${QFUSE_SANITIZE}>,-O0,-O1>)
 catch_discover_tests(unit-tests)
+add_subdirectory(fuzz)
+
+# The examples are a project of their own. This target is never built: it gives clang-tidy their compile commands.
+file(GLOB_RECURSE examples CONFIGURE_DEPENDS ../examples/*.c ../examples/*.cpp)
+list(FILTER examples EXCLUDE REGEX "/onnxruntime_host/")
+add_library(linted_examples OBJECT EXCLUDE_FROM_ALL ${examples})
+target_link_libraries(linted_examples PRIVATE qfuse::qfuse)
 
 if(QFUSE_X86)
   # The integer tiles once more, without their instruction sets' flags and under other names, against SIMDe.

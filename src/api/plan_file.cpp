@@ -29,6 +29,8 @@ Json tensor_json(const Tensor& tensor) {
 Tensor read_tensor(const Fields& owner, const std::string& key, std::initializer_list<ElementType> types) {
   const Fields fields(owner.object(key), key, {"type", "shape", "base64"});
   const std::optional<ElementType> type = fields.type("type", types);
+  if (!std::ranges::all_of(fields.array("shape"), [](const Json& length) { return length.is_number_integer(); }))
+    fields.fail_value("shape", "whole numbers");
   const auto shape = fields.required<Shape>("shape");
   const auto letters = fields.required<std::string>("base64");
   if (!type) fields.fail_value("type", "a type");
@@ -184,6 +186,9 @@ qdq::ProductPlan read_weight(const Json& object, const std::string& name) {
                            to_vector<std::int32_t>(read_tensor(fields, "zero_points", {int32})),
                            fields.required<int>("axis")};
   if (params.zero_points.size() != params.scales.size()) fields.fail_value("zero_points", "one for each scale");
+  const IntegerRange limits = limits_of(params.type);
+  if (std::ranges::min(params.zero_points) < limits.min || std::ranges::max(params.zero_points) > limits.max)
+    fields.fail_value("zero_points", text("{} to {}", limits.min, limits.max));
   plan.weight = qdq::QuantizedConstant{integers, params};
   return plan;
 }

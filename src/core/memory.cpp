@@ -11,6 +11,8 @@
 #include <new>
 #include <optional>
 
+#include "core/allocation_cap.h"
+
 namespace qfuse {
 namespace {
 
@@ -80,6 +82,7 @@ std::shared_ptr<std::byte> mapped_copy(std::span<const std::byte> bytes) {
 }  // namespace
 
 std::shared_ptr<std::byte> allocate_bytes(std::size_t size) {
+  AllocationCap::check(size);
   const std::align_val_t alignment{size < kHugePage ? kCacheLine : kHugePage};
   auto* bytes = static_cast<std::byte*>(::operator new(size, alignment));
 #ifdef MADV_HUGEPAGE

@@ -12,6 +12,13 @@ namespace qfuse {
 
 inline constexpr auto kSequenceType = static_cast<ElementType>(-1);
 
+/// Throws InputError for a sequence or an empty optional.
+void expect_tensor(const Tensor& value);
+
+/// Throws InputError if it is above the limit.
+void expect_sequence_length(std::int64_t count);
+
+/// Throws InputError unless the items are tensors.
 Tensor make_sequence(std::vector<Tensor> items);
 
 /// Throws InputError if it is no sequence.

@@ -3,17 +3,19 @@
 #include <numeric>
 
 #include "core/error.h"
+#include "core/limits.h"
 
 namespace qfuse {
 
 std::int64_t element_count(std::span<const std::int64_t> shape) {
-  // Leaves room to multiply by the bits of any element type.
-  constexpr std::int64_t kLimit = std::int64_t{1} << 48;
+  if (std::ssize(shape) > input_limits.tensor_rank)
+    fail_input("a shape of {} axes is too long: the limit is {}", shape.size(), input_limits.tensor_rank);
   std::int64_t count = 1;
   bool empty = false;
   for (const std::int64_t dimension : shape) {
     if (dimension < 0) fail_input("the shape [{}] has a negative dimension", listed(shape));
-    if (dimension > kLimit / count) fail_input("the shape [{}] is too large", listed(shape));
+    if (dimension > input_limits.tensor_elements / count)
+      fail_input("the shape [{}] is too large: the limit is {} elements", listed(shape), input_limits.tensor_elements);
     empty |= dimension == 0;
     count *= std::max<std::int64_t>(dimension, 1);
   }

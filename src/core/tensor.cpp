@@ -10,6 +10,7 @@
 namespace qfuse {
 
 Tensor::Tensor(ElementType type, Shape shape) : Tensor(type, std::move(shape), nullptr) {
+  if (type == kSequenceType) fail_element_type(type);
   storage_ = allocate_bytes(byte_size());
 }
 

@@ -12,6 +12,7 @@
 
 #include "core/error.h"
 #include "core/function_ref.h"
+#include "core/limits.h"
 #include "image/orientation.h"
 
 namespace qfuse::image {
@@ -53,6 +54,7 @@ class JpegDecoder {
     state_.client_data = &trap_;
     errors_.error_exit = on_error;
     errors_.emit_message = on_warning;
+    progress_.progress_monitor = on_progress;
   }
   JpegDecoder(const JpegDecoder&) = delete;
   JpegDecoder& operator=(const JpegDecoder&) = delete;
@@ -61,6 +63,7 @@ class JpegDecoder {
   Picture decode(std::string_view file) {
     trap_.run([&] {
       jpeg_create_decompress(&state_);
+      state_.progress = &progress_;
       jpeg_mem_src(&state_, reinterpret_cast<const unsigned char*>(file.data()), file.size());
       jpeg_save_markers(&state_, JPEG_APP0 + 1, 0xffff);
       jpeg_read_header(&state_, TRUE);
@@ -93,6 +96,12 @@ class JpegDecoder {
     }
   }
 
+  /// Each scan of a progressive picture takes a few bytes of the file, and a pass over all pixels.
+  static void on_progress(j_common_ptr state) {
+    if (reinterpret_cast<j_decompress_ptr>(state)->input_scan_number > input_limits.jpeg_scans)
+      static_cast<ErrorTrap*>(state->client_data)->spring("it has more scans than the limit");
+  }
+
   std::string_view exif() const {
     constexpr std::string_view kPrefix("Exif\0\0", 6);
     for (const jpeg_marker_struct* marker = state_.marker_list; marker; marker = marker->next) {
@@ -104,6 +113,7 @@ class JpegDecoder {
 
   ErrorTrap trap_;
   jpeg_error_mgr errors_{};
+  jpeg_progress_mgr progress_{};
   jpeg_decompress_struct state_{};
 };
 

@@ -1,14 +1,15 @@
 #include "image/picture.h"
 
 #include "core/error.h"
+#include "core/limits.h"
 
 namespace qfuse::image {
 
 Picture::Picture(std::int64_t rows, std::int64_t columns, std::int64_t depth)
     : height(rows), width(columns), channels(depth) {
-  constexpr std::int64_t kMostPixels = std::int64_t{1} << 28;
-  if (width < 1 || height < 1 || height > kMostPixels / width)
-    fail_input("expected a picture of 1 to {} pixels, found one of {}x{}", kMostPixels, height, width);
+  const std::int64_t most = input_limits.picture_pixels;
+  if (width < 1 || height < 1 || height > most / width)
+    fail_input("expected a picture of 1 to {} pixels, found one of {}x{}", most, height, width);
   pixels.resize(height * width * channels);
 }
 

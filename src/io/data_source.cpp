@@ -1,6 +1,7 @@
 #include "io/data_source.h"
 
 #include "core/element_type.h"
+#include "core/limits.h"
 #include "core/rows.h"
 #include "core/shape.h"
 #include "io/npy.h"
@@ -56,6 +57,10 @@ class StackedSamples : public DataSource {
       }
       note_conversions(array, note);
     }
+    // Samples without elements take no room in the file, so its size does not bound their number.
+    const auto is_empty = [](const auto& each) { return element_count(each.second.shape()) == 0; };
+    if (first.shape()[0] > input_limits.archive_entries && std::ranges::all_of(arrays_, is_empty))
+      fail_input("its {} samples are all empty", first.shape()[0]);
     count_ = static_cast<std::int64_t>(std::min<std::size_t>(first.shape()[0], limit.value_or(SIZE_MAX)));
   }
 

@@ -7,10 +7,24 @@ namespace {
 
 std::string default_as_empty(const std::string& domain) { return domain == "ai.onnx" ? "" : domain; }
 
+void verify(const onnx::OpSchema& schema, const onnx::NodeProto& node) {
+  if (!schema.Deprecated()) {
+    schema.Verify(node);
+  } else if (node.input_size() < schema.min_input() || node.output_size() < schema.min_output() ||
+             std::ranges::count(node.output(), "") > 0) {  // Verify() refuses a deprecated op, and files have them
+    fail_input("it lacks an input or output");
+  }
+  const auto& formals = schema.inputs();
+  for (int i = 0; i < node.input_size() && !formals.empty(); ++i) {
+    const auto& formal = formals[std::min<std::size_t>(i, formals.size() - 1)];
+    if (node.input(i).empty() && formal.GetOption() != onnx::OpSchema::Optional) fail_input("input {} is missing", i);
+  }
+}
+
 class Importer {
  public:
-  Importer(ir::Model& model, const std::filesystem::path& folder, const ir::Model* original)
-      : model_(model), tensors_(folder), original_(original) {}
+  Importer(ir::Model& model, const std::filesystem::path& model_file, const ir::Model* original)
+      : model_(model), tensors_(model_file), original_(original) {}
 
   void import_graph(onnx::GraphProto& proto, const ir::Graph& graph) {
     scopes_.emplace_back();
@@ -49,6 +63,7 @@ class Importer {
 
  private:
   const ir::Value* define(const std::string& name, const ir::Value* value = nullptr) {
+    if (name.empty()) fail_input("an input or initializer has no name");
     if (scopes_.back().contains(name)) fail_input("the value \"{}\" is defined twice", name);
     return scopes_.back()[name] = value ? value : model_.add_value(name);
   }
@@ -81,6 +96,8 @@ class Importer {
       } catch (...) {
         rethrow_in(text("initializer \"{}\"", owned.name()));
       }
+      if (owned.data_type() <= onnx::TensorProto::UNDEFINED)
+        fail_input("initializer \"{}\" has no element type", owned.name());
       if (!is_numeric(owned)) *proto.add_initializer() = owned;
     }
     for (const auto& sparse : proto.sparse_initializer()) define(sparse.values().name());
@@ -112,7 +129,7 @@ class Importer {
     const auto newest = onnx::OpSchemaRegistry::DomainToVersionRange::Instance().Map().at("").second;
     if (!schema) schema = onnx::OpSchemaRegistry::Schema(proto.op_type(), newest, proto.domain());
     try {
-      if (schema && !schema->Deprecated()) schema->Verify(proto);
+      if (schema) verify(*schema, proto);
     } catch (const std::runtime_error& error) {
       if (proto.domain().empty() && opset > newest)
         fail_unsupported("qfuse knows opsets up to {}: {}", newest, error.what());
@@ -174,10 +191,10 @@ ir::ValueType read_type(const onnx::TypeProto& proto) {
   return type;
 }
 
-ir::Model import_model(onnx::ModelProto& proto, const std::filesystem::path& folder, const ir::Model* original) {
+ir::Model import_model(onnx::ModelProto& proto, const std::filesystem::path& model_file, const ir::Model* original) {
   ir::Model model;
   for (const auto& opset : proto.opset_import()) model.opsets[default_as_empty(opset.domain())] = opset.version();
-  Importer(model, folder, original).import_graph(*proto.mutable_graph(), model.graph());
+  Importer(model, model_file, original).import_graph(*proto.mutable_graph(), model.graph());
   proto.clear_graph();
   proto.clear_opset_import();
   model.extras = original ? original->extras : ir::Opaque{proto.SerializeAsString()};

@@ -7,6 +7,7 @@
 #include "core/element_type.h"
 #include "core/shape.h"
 #include "core/strided.h"
+#include "io/booleans.h"
 
 namespace qfuse::io {
 namespace {
@@ -85,7 +86,7 @@ Tensor NpyReader::read(Shape shape) {
     const std::size_t width = bytes_of(type_), size = tensor.byte_size();
     for (std::size_t at = 0; at < size; at += width) std::reverse(tensor.bytes() + at, tensor.bytes() + at + width);
   }
-  return tensor;
+  return with_true_as_one(std::move(tensor));
 }
 
 Tensor NpyReader::read_all() { return fortran_order_ ? read_fortran_rows(0, shape_[0]) : read(shape_); }

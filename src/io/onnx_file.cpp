@@ -4,14 +4,26 @@
 #include <onnx/defs/parser.h>
 #include <onnx/inliner/inliner.h>
 
+#include "core/limits.h"
 #include "graph/fused_ops.h"
 #include "io/files.h"
 #include "io/proto.h"
+#include "io/validation.h"
 
 namespace qfuse::io {
 namespace {
 
 namespace fs = std::filesystem;
+
+/// Protobuf does not say why it failed, so this tries again with room for more levels.
+bool is_nested_too_deeply(const fs::path& path) {
+  constexpr int kDeepestMessage = 2000;
+  const InputFile file(path);
+  google::protobuf::io::FileInputStream stream(file.descriptor());
+  google::protobuf::io::CodedInputStream coded(&stream);
+  coded.SetRecursionLimit(kDeepestMessage);
+  return onnx::ModelProto().ParseFromCodedStream(&coded) && coded.ConsumedEntireMessage();
+}
 
 onnx::ModelProto read_proto(const fs::path& path) {
   InputFile file(path);
@@ -31,6 +43,9 @@ onnx::ModelProto read_proto(const fs::path& path) {
   if (bytes.starts_with("PK"))
     fail_input("expected an ONNX model, found a zip archive, such as an .npz file or a checkpoint");
   if (bytes.starts_with("version https://git-lfs")) fail_input("expected an ONNX model, found a Git LFS pointer");
+  proto = {};
+  if (!parsed && is_nested_too_deeply(path))
+    fail_input("its subgraphs are nested deeper than the limit of {}", input_limits.graph_nesting);
   fail_input("expected an ONNX model, found a file that is truncated or of another kind");
 }
 
@@ -77,13 +92,16 @@ void lift_large_constants(ir::Model& model) {
   if (lifted) model.compact();
 }
 
-ir::Model prepare(onnx::ModelProto& proto, const fs::path& folder) {
+ir::Model prepare(onnx::ModelProto& proto, const fs::path& path) {
+  if (proto.functions_size() > 0) check_functions(proto);
   try {
     if (proto.functions_size() > 0) onnx::inliner::InlineLocalFunctions(proto, /*convert_version=*/true);
-  } catch (const std::runtime_error& error) {
+  } catch (const std::exception& error) {
     fail_input("its local functions cannot be inlined: {}", error.what());
   }
-  ir::Model model = import_model(proto, folder);
+  check_structure(proto);
+  ir::Model model = import_model(proto, path);
+  check_operands(model.graph());
   model.opsets.try_emplace("", kOldestWorkingOpset);
   lift_large_constants(model);
   infer_types(model);
@@ -102,7 +120,7 @@ ir::Model prepare(onnx::ModelProto& proto, const fs::path& folder) {
 ir::Model load_model(const fs::path& path) {
   try {
     onnx::ModelProto proto = read_proto(path);
-    return prepare(proto, path.parent_path());
+    return prepare(proto, path);
   } catch (...) {
     rethrow_in(path.string());
   }

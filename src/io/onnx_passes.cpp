@@ -1,8 +1,8 @@
 // The onnx library's own passes, applied to the IR through an outline.
-#include <onnx/shape_inference/implementation.h>
-
 #include "core/element_type.h"
+#include "core/limits.h"
 #include "graph/old_defaults.h"
+#include "io/guarded_inference.h"
 #include "io/onnx_file.h"
 #include "io/proto.h"
 
@@ -55,12 +55,7 @@ std::string_view cause_of(const std::exception& error) {
 
 void run_inference(ir::Model& model) {
   onnx::ModelProto outline = export_outline(model);
-  try {
-    onnx::shape_inference::InferShapes(outline);
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
-    // Models whose declared shapes are wrong run all the same. Types only enable rewrites, and the executor
-    // checks the real ones, so what was inferred up to the conflict is enough.
-  }
+  infer_shapes(outline);
   copy_types(outline.graph(), model);
 }
 
@@ -68,9 +63,9 @@ void run_inference(ir::Model& model) {
 std::optional<std::int64_t> stated_rank(const ir::Node& node) {
   if (node.is("Transpose") && node.spec().attributes.contains("perm")) return node.attribute("perm", Shape{}).size();
   if (!node.is("Reshape") || !node.input(1)) return std::nullopt;
-  constexpr std::int64_t kMostAxes = 64;
   const auto& shape = node.input(1)->type.shape;
-  return shape && shape->size() == 1 && shape->front().size <= kMostAxes ? shape->front().size : std::nullopt;
+  return shape && shape->size() == 1 && shape->front().size <= input_limits.tensor_rank ? shape->front().size
+                                                                                        : std::nullopt;
 }
 
 /// ONNX's inference loses the rank at a Reshape to a computed shape, which is how exporters split attention heads.

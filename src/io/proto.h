@@ -13,22 +13,21 @@ namespace qfuse::io {
 /// Makes tensors of protos. External data is mapped, each file once, and the tensors share the mapping.
 class TensorReader {
  public:
-  /// `folder` is where external data is looked for.
-  explicit TensorReader(std::filesystem::path folder) : folder_(std::move(folder)) {}
+  /// External data is looked for beside `model_file`, and refused if that is empty.
+  explicit TensorReader(std::filesystem::path model_file) : model_file_(std::move(model_file)) {}
 
   /// May take the proto's elements away, to spare a copy.
   Tensor read(onnx::TensorProto& proto);
 
  private:
+  Tensor read_stored(onnx::TensorProto& proto);
   Tensor read_external(const onnx::TensorProto& proto, ElementType type, const Shape& shape);
 
-  std::filesystem::path folder_;
+  std::filesystem::path model_file_;
   std::map<std::filesystem::path, std::pair<std::shared_ptr<std::byte>, std::uint64_t>> mapped_;  // with their sizes
 };
 
-inline Tensor read_tensor(onnx::TensorProto proto, const std::filesystem::path& folder) {
-  return TensorReader(folder).read(proto);
-}
+inline Tensor read_tensor(onnx::TensorProto proto) { return TensorReader({}).read(proto); }
 
 inline constexpr std::uint64_t kLargestProto = std::numeric_limits<int>::max();
 
@@ -53,7 +52,7 @@ ir::ValueType read_type(const onnx::TypeProto& proto);
 
 /// Takes the proto apart as it goes, so that the weights are in memory only once. `original` is the model whose
 /// outline the proto was made from: it supplies the large constants, and the declarations and metadata.
-ir::Model import_model(onnx::ModelProto& proto, const std::filesystem::path& folder,
+ir::Model import_model(onnx::ModelProto& proto, const std::filesystem::path& model_file,
                        const ir::Model* original = nullptr);
 
 /// `store` gives an initializer its elements.

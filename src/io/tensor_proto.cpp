@@ -4,6 +4,7 @@
 #include "core/element_type.h"
 #include "core/memory.h"
 #include "core/shape.h"
+#include "io/booleans.h"
 #include "io/files.h"
 #include "io/proto.h"
 
@@ -26,6 +27,31 @@ std::uint64_t parse_count(const onnx::StringStringEntryProto& entry) {
   return count;
 }
 
+bool has_part(const fs::path& path, const char* part) { return std::ranges::count(path, fs::path(part)) > 0; }
+
+bool lies_in(const fs::path& file, const fs::path& folder) {
+  return std::ranges::mismatch(folder, file).in1 == folder.end();
+}
+
+/// A symbolic link may lead to where the model's own does, or from a Hugging Face snapshot to the cache's blobs.
+fs::path external_file(const fs::path& model_file, const fs::path& location) {
+  if (model_file.empty()) fail_input("it is external data, which only a model's file can have");
+  if (location.empty() || location.has_root_path() || has_part(location, ".."))
+    fail_input("its external data must lie in the model's folder, not at \"{}\"", location.string());
+  fs::path path = model_file.parent_path() / location.lexically_normal();
+  std::error_code error;
+  const fs::path target = fs::canonical(path, error);
+  if (error) return path;  // opening it tells why
+  const fs::path folder = fs::canonical(fs::absolute(model_file, error).parent_path(), error);
+  const bool inside =
+      !error && (lies_in(target, folder) || (has_part(folder, "snapshots") && has_part(target, "blobs")));
+  if (!inside && (!lies_in(target, fs::canonical(model_file, error).parent_path()) || error)) {
+    fail_input("its external data must lie in the model's folder, but \"{}\" is a link to {}", location.string(),
+               target.string());
+  }
+  return path;
+}
+
 /// Each number of the field holds `size` bytes of the tensor in its low end.
 template <class Field>
 Tensor read_field(const Field& field, std::size_t size, ElementType type, const Shape& shape) {
@@ -44,20 +70,18 @@ Tensor TensorReader::read_external(const onnx::TensorProto& proto, ElementType t
   std::uint64_t offset = 0;
   const std::uint64_t size = byte_size_of(type, element_count(shape));
   for (const auto& entry : proto.external_data()) {
-    if (entry.key() == "location") location = fs::path(entry.value()).lexically_normal();
+    if (entry.key() == "location") location = entry.value();
     if (entry.key() == "offset") offset = parse_count(entry);
     if (entry.key() == "length") expect_bytes(type, shape, parse_count(entry));
   }
-  if (location.empty() || location.has_root_path() || *location.begin() == "..") {
-    fail_input("its external data must lie in the model's folder, not at \"{}\"", location.string());
-  }
+  const fs::path path = external_file(model_file_, location);
   try {
-    InputFile file(folder_ / location);
+    InputFile file(path);
     if (offset > file.size() || size > file.size() - offset) {
       fail_input("expected {} bytes at offset {}, but the file has {}", size, offset, file.size());
     }
     if (size >= kSmallestExternalBytes && offset % byte_size_of(type, 1) == 0) {
-      auto& [bytes, mapped_size] = mapped_[location];
+      auto& [bytes, mapped_size] = mapped_[path];
       if (!bytes || mapped_size != file.size()) bytes = map_bytes(file.descriptor(), mapped_size = file.size());
       if (bytes) return {type, shape, {bytes, bytes.get() + offset}};
     }
@@ -66,11 +90,13 @@ Tensor TensorReader::read_external(const onnx::TensorProto& proto, ElementType t
     file.read(tensor.bytes(), size);
     return tensor;
   } catch (...) {
-    rethrow_in(text("external data {}", (folder_ / location).string()));
+    rethrow_in(text("external data {}", path.string()));
   }
 }
 
-Tensor TensorReader::read(onnx::TensorProto& proto) {
+Tensor TensorReader::read(onnx::TensorProto& proto) { return with_true_as_one(read_stored(proto)); }
+
+Tensor TensorReader::read_stored(onnx::TensorProto& proto) {
   const auto type = static_cast<ElementType>(proto.data_type());
   const Shape shape(proto.dims().begin(), proto.dims().end());
   if (proto.data_location() == onnx::TensorProto::EXTERNAL) return read_external(proto, type, shape);

@@ -20,7 +20,7 @@ Message parse(const std::string& bytes) {
 
 Tensor read(const onnx::TensorProto& proto) {
   if (!is_numeric(proto)) fail_unsupported("only tensors of numbers are supported");
-  return read_tensor(proto, {});
+  return read_tensor(proto);
 }
 
 Tensor read(const onnx::SequenceProto& proto) {

@@ -3,6 +3,7 @@
 #include <zip.h>
 
 #include "core/error.h"
+#include "core/limits.h"
 
 namespace qfuse::io {
 namespace {
@@ -60,10 +61,22 @@ std::map<std::string, std::unique_ptr<ByteStream>> open_zip(const std::filesyste
   const std::shared_ptr<zip_t> archive = Archive(zip_open(path.c_str(), ZIP_RDONLY, &code), zip_discard);
   if (!archive) fail_input("expected a NumPy .npz or .npy file, found something else ({})", describe(code));
   std::map<std::string, std::unique_ptr<ByteStream>> entries;
-  for (zip_int64_t index = 0; index < zip_get_num_entries(archive.get(), 0); ++index) {
+  const zip_int64_t count = zip_get_num_entries(archive.get(), 0);
+  if (count > input_limits.archive_entries)
+    fail_input("the archive has {} entries, and the limit is {}", count, input_limits.archive_entries);
+  const std::uint64_t most_bytes =
+      std::max<std::uint64_t>(input_limits.archive_bytes, InputFile(path).size() * input_limits.archive_ratio);
+  std::uint64_t bytes = 0;
+  for (zip_int64_t index = 0; index < count; ++index) {
     zip_stat_t entry;
     if (zip_stat_index(archive.get(), index, 0, &entry) != 0)
       fail_input("the archive is damaged: {}", zip_strerror(archive.get()));
+    if (entry.size > most_bytes - bytes) {
+      fail_input("\"{}\": the archive expands to more than the limit of {} bytes; save it without compression",
+                 entry.name, most_bytes);
+    }
+    bytes += entry.size;
+    if (entries.contains(entry.name)) fail_input("the archive holds \"{}\" twice", entry.name);
     entries[entry.name] = std::make_unique<EntryStream>(archive, entry);
   }
   return entries;

@@ -1,12 +1,14 @@
 #include "runtime/buffer_pool.h"
 
 #include "core/element_type.h"
+#include "core/sequence.h"
 #include "core/shape.h"
 #include "kernels/arena.h"
 
 namespace qfuse::runtime {
 
 Tensor BufferPool::take(ElementType type, Shape shape) {
+  if (type == kSequenceType) fail_element_type(type);
   const std::size_t size = byte_size_of(type, element_count(shape));
   const auto is_free = [](const Buffer& buffer) { return buffer.bytes.use_count() == 1; };
   const auto fitting = std::ranges::lower_bound(buffers_, size, {}, &Buffer::size);

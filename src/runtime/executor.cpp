@@ -71,7 +71,9 @@ std::set<std::string> Executor::unreached_subgraphs() const {
   std::vector<const ir::Graph*> graphs;
   program_.find_unreached(graphs);
   std::set<std::string> names;
-  for (const ir::Graph* graph : graphs) names.insert(graph->outputs().at(0)->name());
+  for (const ir::Graph* graph : graphs) {
+    if (!graph->outputs().empty()) names.insert(graph->outputs()[0]->name());
+  }
   return names;
 }
 

@@ -1,5 +1,6 @@
 #include "runtime/fold_constants.h"
 
+#include "core/allocation_cap.h"
 #include "core/element_type.h"
 #include "core/memory.h"
 #include "graph/tidy.h"
@@ -21,6 +22,9 @@ ir::Outcome fold_constants(const ir::Node& node) {
 
   std::vector<Tensor> results;
   try {
+    // A result that would be declined below for its size is not worth computing. Ops may work in wider types.
+    constexpr std::size_t kFreeBytes = std::size_t{64} << 20, kWorkingGrowth = 32;
+    const AllocationCap cap(kWorkingGrowth * bytes_before + kFreeBytes);
     results = evaluate(node, inputs);
   } catch (const Error& error) {
     // Left for the executor to report, since the node may lie in a branch that never runs.

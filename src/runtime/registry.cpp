@@ -2,11 +2,28 @@
 
 #include "core/convert.h"
 #include "core/element_type.h"
+#include "core/sequence.h"
 
 namespace qfuse::runtime {
 namespace {
 
 bool holds_halves(const Tensor* tensor) { return tensor && is_half(tensor->type()); }
+
+bool takes_any_value(const ir::Node& node) {
+  const auto has_it = [&](std::span<const OpEntry> family) {
+    return std::ranges::count(family, node.op(), &OpEntry::op) > 0;
+  };
+  return node.is("Identity") || has_it(control_flow_ops()) || has_it(sequence_ops());
+}
+
+Operator on_tensors_only(Operator run) {
+  return [run = std::move(run)](Call& call) {
+    for (const Tensor* input : call.inputs()) {
+      if (input) expect_tensor(*input);
+    }
+    run(call);
+  };
+}
 
 Operator in_float32(Operator run) {
   return [run = std::move(run)](Call& call) {
@@ -87,7 +104,8 @@ Operator create_operator(const ir::Node& node, const SubgraphFactory& subgraphs)
   Setup setup(node, subgraphs);
   Operator result = entry->create(setup);
   setup.expect_all_read();
-  return entry->takes_half ? result : in_float32(std::move(result));
+  if (!entry->takes_half) result = in_float32(std::move(result));
+  return takes_any_value(node) ? result : on_tensors_only(std::move(result));
 }
 
 std::vector<Tensor> evaluate(const ir::Node& node, std::span<const Tensor* const> inputs) {

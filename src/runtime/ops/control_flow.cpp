@@ -1,7 +1,9 @@
 // If, Loop and Scan.
 #include <limits>
 
+#include "core/allocation_cap.h"
 #include "core/convert.h"
+#include "core/limits.h"
 #include "core/sequence.h"
 #include "core/shape.h"
 #include "runtime/ops/stacking.h"
@@ -24,6 +26,37 @@ std::vector<Tensor> inputs_between(const Call& call, std::size_t begin, std::siz
   return values;
 }
 
+/// Counts the trips of a loop together with those of the loops around it and inside it, since they multiply.
+class Trips {
+ public:
+  Trips() {
+    if (depth++ == 0) taken = 0;
+  }
+  Trips(const Trips&) = delete;
+  Trips& operator=(const Trips&) = delete;
+  ~Trips() { --depth; }
+
+  void expect_room(std::int64_t count) const {
+    if (count > input_limits.loop_trips - taken)
+      fail_input("it takes more than the limit of {} trips, with any loops around it", input_limits.loop_trips);
+  }
+
+  void take_one() const {
+    expect_room(1);
+    ++taken;
+  }
+
+ private:
+  static inline thread_local std::int64_t depth = 0, taken = 0;
+};
+
+/// Whether a body gives back the condition that it got, or a constant true, so that only the trip count ends it.
+bool keeps_condition(const ir::Graph& body) {
+  const ir::Value* condition = body.outputs()[0];
+  if (const ir::Node* copy = condition->produced_by("Identity")) condition = copy->input(0);
+  return condition == body.inputs()[1] || (condition->constant() && to_scalar<bool>(*condition->constant()));
+}
+
 /// The outputs of a body that are gathered over its iterations.
 class Gathered {
  public:
@@ -33,7 +66,11 @@ class Gathered {
   /// Takes them off the end of the body's results. They are copied out of the pool, which searches its buffers.
   void take_from(std::vector<Tensor>& results) {
     const std::size_t first = results.size() - items_.size();
-    for (std::size_t i = 0; i < items_.size(); ++i) items_[i].push_back(deep_copy(results[first + i]));
+    for (std::size_t i = 0; i < items_.size(); ++i) {
+      expect_tensor(results[first + i]);
+      AllocationCap::check((items_[i].size() + 1) * results[first + i].byte_size());
+      items_[i].push_back(results[first + i].clone());
+    }
     results.resize(first);
   }
 
@@ -75,13 +112,17 @@ Operator loop(Setup& setup) {
   expect_count("outputs", 1 + std::max(carried, setup.node().outputs().size()), body.graph->outputs().size());
   if (!setup.node().input(0) && !setup.node().input(1))
     fail_input("it has neither a trip count nor a condition, so it never ends");
+  const bool is_counted = !setup.node().input(1) || keeps_condition(*body.graph);
   return [=](Call& call) {
     const std::int64_t trips =
         call.optional_input(0) ? to_scalar<std::int64_t>(call.input(0)) : std::numeric_limits<std::int64_t>::max();
     std::vector<Tensor> state = inputs_between(call, 2, 2 + carried);  // the condition goes in front
     state.insert(state.begin(), call.optional_input(1) ? call.input(1) : scalar_tensor(true));
     Gathered gathered(*body.graph, 1 + carried);
+    const Trips counter;
+    if (is_counted && to_scalar<bool>(state[0])) counter.expect_room(trips);
     for (std::int64_t trip = 0; trip < trips && (!call.optional_input(1) || to_scalar<bool>(state[0])); ++trip) {
+      counter.take_one();
       state.insert(state.begin(), scalar_tensor(trip));
       state = body.run(state);
       gathered.take_from(state);
@@ -117,7 +158,10 @@ Operator scan(Setup& setup) {
     }
     std::vector<Tensor> state = inputs_between(call, 0, carried);
     Gathered gathered(*body.graph, carried);
+    const Trips counter;
+    counter.expect_room(length);
     for (std::int64_t step = 0; step < length; ++step) {
+      counter.take_one();
       for (std::size_t i = 0; i < scanned; ++i)
         state.push_back(entry_of(call, sources[i], axis_of(i), backward[i] != 0 ? length - 1 - step : step));
       state = body.run(state);

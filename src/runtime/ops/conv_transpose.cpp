@@ -108,6 +108,10 @@ class TransposedConvolution {
     const AutoPad auto_pad = attributes_.auto_pad();
     for (std::size_t i = 0; i < count; ++i) {
       kernels::WindowAxis& axis = window.axes[i];
+      // These reject what would overflow.
+      element_count(Shape{axis.input, axis.stride});
+      if (!output_padding_.empty()) element_count(Shape{output_padding_[i]});
+      if (!output_shape_.empty()) element_count(output_shape_);
       const std::int64_t whole =
           axis.stride * (axis.input - 1) + span_of(axis) + (output_padding_.empty() ? 0 : output_padding_[i]);
       axis.output = whole - axis.pad_begin - axis.pad_end;
@@ -116,6 +120,7 @@ class TransposedConvolution {
       const std::int64_t total = std::max<std::int64_t>(whole - axis.output, 0);
       axis.pad_begin = auto_pad == AutoPad::same_upper ? total / 2 : total - total / 2;
     }
+    element_count(output_shape(window, 1));  // rejects pads that leave less than nothing
     return window;
   }
 

@@ -34,7 +34,9 @@ struct Conversion {
     const Tensor* zero_point = call.optional_input(2);
     if (zero_point && zero_point->type() != type)
       fail_input("the zero point is {}, but the values are {}", zero_point->type(), type);
-    return read_block_params(call.input(1), zero_point, type, axis, call.input(0).shape(), block_size);
+    QuantParams result = read_block_params(call.input(1), zero_point, type, axis, call.input(0).shape(), block_size);
+    if (block_size == 0) expect_positive(result.scales);  // a block's scale may carry the sign of its peak
+    return result;
   }
 
   static bool has_kernel(const QuantParams& params) { return params.per_tensor() && is_8_bit(params.type); }

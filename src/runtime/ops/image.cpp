@@ -34,6 +34,7 @@ kernels::Window WindowAttributes::describe(const Shape& image, const Shape& kern
   if (!kernel_shape_.empty() && kernel_shape_ != kernel) {
     fail_input("kernel_shape is {}, but the weight's is {}", shape_text(kernel_shape_), shape_text(kernel));
   }
+  element_count(kernel);  // rejects a kernel whose taps cannot be numbered
   kernels::Window window{.batch = image[0]};
   const bool padded = auto_pad_ == AutoPad::notset;
   for (std::size_t axis = 0; axis < count; ++axis) {
@@ -65,6 +66,7 @@ kernels::Window WindowAttributes::slide(const Shape& image, const Shape& kernel)
     // No window may start in the padding at the end.
     if (ceil_mode_ && (axis.output - 1) * axis.stride >= axis.pad_begin + axis.input) --axis.output;
   }
+  element_count(output_shape(window, 1));  // rejects pads that make too many windows
   return window;
 }
 

@@ -56,6 +56,7 @@ void slice(Call& call) {
   if (ends.size() != starts.size() || axes.size() != starts.size() || steps.size() != starts.size()) {
     fail_input("starts, ends, axes and steps differ in length");
   }
+  axis_mask(axes, input.rank());  // rejects repeats
   Shape shape = input.shape(), strides = strides_of(shape);
   std::int64_t offset = 0;
   for (std::size_t i = 0; i < axes.size(); ++i) {

@@ -5,13 +5,17 @@
 
 namespace qfuse::runtime {
 
+void expect_positive(std::span<const float> scales) {
+  for (const float value : scales) {
+    if (!(value > 0 && std::isfinite(value))) fail_input("expected a positive, finite scale, found {}", value);
+  }
+}
+
 QuantParams byte_params(const Tensor& scale, const Tensor* zero_point, ElementType type) {
   if (!is_8_bit(type)) fail_element_type(type);
   QuantParams params = read_params(scale, zero_point, type, 0);
   if (params.type != type) fail_input("the zero point is {}, but the values are {}", params.type, type);
-  for (const float value : params.scales) {
-    if (!(value > 0 && std::isfinite(value))) fail_input("expected a positive, finite scale, found {}", value);
-  }
+  expect_positive(params.scales);
   return params;
 }
 

@@ -15,6 +15,9 @@ struct OperandAt {
 
 inline std::int64_t count_of(const Tensor& tensor) { return static_cast<std::int64_t>(tensor.size()); }
 
+/// Throws InputError for a scale that is zero, negative or not finite.
+void expect_positive(std::span<const float> scales);
+
 /// Throws InputError unless they describe `type`, uint8 or int8, and every scale is positive and finite.
 QuantParams byte_params(const Tensor& scale, const Tensor* zero_point, ElementType type);
 

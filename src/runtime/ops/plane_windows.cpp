@@ -11,7 +11,6 @@ Shape spatial_shape(const Shape& image) {
 
 PlaneWindows::PlaneWindows(const WindowAttributes& attributes, const Shape& image, const Shape& kernel)
     : plane_size_(element_count(spatial_shape(image))) {
-  element_count(kernel);  // rejects a kernel whose taps cannot be numbered
   Shape channels_last = image;
   std::rotate(channels_last.begin() + 1, channels_last.begin() + 2, channels_last.end());
   axes_ = attributes.slide(channels_last, kernel).axes;

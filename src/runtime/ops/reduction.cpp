@@ -50,7 +50,7 @@ struct Norm : Sum {
   }
   template <class T>
   static T finish(Wide<T> sum, std::int64_t /*count*/) {
-    return static_cast<T>(std::sqrt(sum));
+    return static_cast<T>(static_cast<Wide<T>>(std::sqrt(sum)));
   }
 };
 

@@ -1,5 +1,8 @@
 // Pad, which works one axis at a time by mapping each output index to an input index. Resize has its own file.
+#include "core/allocation_cap.h"
 #include "core/convert.h"
+#include "core/element_type.h"
+#include "core/limits.h"
 #include "core/shape.h"
 #include "runtime/ops/movement.h"
 #include "runtime/ops/resize.h"
@@ -33,9 +36,16 @@ Operator pad(Setup& setup) {
       const std::int64_t before = pads[i], after = pads[axes.size() + i];
       if (before == 0 && after == 0) continue;
       // Negative pads crop first.
+      const std::int64_t most = input_limits.tensor_elements;
+      if (std::min(before, after) < -most || std::max(before, after) > most)
+        fail_input("the pads {} are out of range", shape_text(pads));
       const std::int64_t first = std::max<std::int64_t>(-before, 0);
       const std::int64_t kept = result.shape()[axis] - first + std::min<std::int64_t>(after, 0);
-      Shape indices(element_count(Shape{result.shape()[axis] + before + after}));
+      Shape padded = result.shape();
+      padded[axis] += before + after;
+      AllocationCap::check(byte_size_of(result.type(), element_count(padded)));
+      AllocationCap::check(padded[axis] * sizeof(std::int64_t));
+      Shape indices(padded[axis]);
       for (std::int64_t out = 0; out < std::ssize(indices); ++out) {
         const std::int64_t source = pad_source(mode, out - before - first, std::max<std::int64_t>(kept, 0));
         indices[out] = source < 0 ? source : first + source;

@@ -163,7 +163,7 @@ class Resize {
       axis.extent = static_cast<float>(axis.output);
       axis.scale = axis.input == 0 ? 1 : axis.extent / static_cast<float>(axis.input);
     }
-    if (policy_ == AspectPolicy::stretch) return;
+    if (policy_ == AspectPolicy::stretch || axes.empty()) return;
     const auto [least, greatest] = std::ranges::minmax(axes, {}, &Axis::scale);
     for (Axis& axis : axes) {
       axis.scale = policy_ == AspectPolicy::not_larger ? least.scale : greatest.scale;

@@ -56,6 +56,7 @@ Shape part_lengths(const Tensor* split, std::int64_t length) {
   if (split && split->rank() > 0) return to_vector<std::int64_t>(*split);
   const std::int64_t each = split ? to_scalar<std::int64_t>(*split) : 1;
   if (each < 1) fail_input("expected parts of a positive length, found {}", each);
+  expect_sequence_length(length / each);
   Shape lengths(length / each, each);
   if (length % each != 0) lengths.push_back(length % each);
   return lengths;
@@ -64,6 +65,7 @@ Shape part_lengths(const Tensor* split, std::int64_t length) {
 Operator split(Setup& setup) {
   return [given_axis = setup.integer("axis", 0), keep_axis = setup.flag("keepdims", true)](Call& call) {
     const Tensor& input = call.input(0);
+    expect_tensor(input);
     const std::size_t axis = resolve_axis(given_axis, input.rank());
     const std::int64_t length = input.shape()[axis];
     const Shape lengths = part_lengths(call.optional_input(1), length);

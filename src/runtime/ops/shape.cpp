@@ -127,7 +127,11 @@ Operator range(Setup& setup) {
       if (!(std::abs(count) < 1e15)) fail_input("a range from {} to {} by {} has no end", start, limit, delta);
       const std::span<T> values =
           call.output(call.input(0).type(), {std::max<std::int64_t>(count, 0)}).template values<T>();
-      for (std::int64_t i = 0; i < std::ssize(values); ++i) values[i] = static_cast<T>(start + i * delta);
+      for (std::int64_t i = 0; i < std::ssize(values); ++i) {
+        // On the way to an element that fits, the product may not.
+        using Step = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
+        values[i] = static_cast<T>(static_cast<Step>(start) + static_cast<Step>(i) * static_cast<Step>(delta));
+      }
     });
   };
 }

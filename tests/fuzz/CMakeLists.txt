@@ -1,0 +1,25 @@
+# Only the sanitize preset links the fuzzers. Other builds know how to compile them, which clang-tidy needs.
+add_library(fuzz_support OBJECT EXCLUDE_FROM_ALL support.cpp)
+target_include_directories(fuzz_support PUBLIC .. "${PROJECT_SOURCE_DIR}/src")
+target_link_libraries(fuzz_support PUBLIC qfuse::qfuse fmt::fmt)
+set_property(SOURCE support.cpp PROPERTY COMPILE_DEFINITIONS QFUSE_FUZZ_FOLDER="${PROJECT_BINARY_DIR}/fuzz")
+add_custom_target(fuzzers)
+add_dependencies(fuzzers quantize-model) # it makes some of the seeds
+
+function(qfuse_fuzzer name)
+  if(QFUSE_SANITIZE)
+    add_executable(fuzz-${name} ${name}.cpp ${ARGN})
+    target_link_options(fuzz-${name} PRIVATE -fsanitize=fuzzer)
+    add_dependencies(fuzzers fuzz-${name})
+  else()
+    add_library(fuzz-${name} OBJECT EXCLUDE_FROM_ALL ${name}.cpp ${ARGN})
+  endif()
+  target_link_libraries(fuzz-${name} PRIVATE fuzz_support)
+endfunction()
+
+qfuse_fuzzer(arrays)
+qfuse_fuzzer(documents)
+qfuse_fuzzer(labels)
+qfuse_fuzzer(statistics)
+qfuse_fuzzer(model model_mutator.cpp)
+target_link_libraries(fuzz-model PRIVATE ONNX::onnx protobuf::libprotobuf)
