@@ -10,6 +10,9 @@ set_property(SOURCE qdq/operators_page_test.cpp runtime/node_cases_test.cpp
 # They take far longer to compile than to run.
 target_compile_options(unit-tests PRIVATE $<IF:$<BOOL:${QFUSE_SANITIZE}>,-O0,-O1>)
 catch_discover_tests(unit-tests)
+if(QFUSE_SANITIZE)
+  target_sources(quantize-model PRIVATE support/leak_suppressions.cpp)
+endif()
 add_subdirectory(fuzz)
 
 # The examples are a project of their own. This target is never built: it gives clang-tidy their compile commands.

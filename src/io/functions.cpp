@@ -95,7 +95,7 @@ void expand_functions(ir::Model& model, FunctionRef<bool(const ir::Node&)> nativ
     std::optional<ir::Model> body;
     try {
       body = expanded(node, *call->second, model.opset());
-    } catch (const std::runtime_error& error) {
+    } catch (const std::exception& error) {
       fail_unsupported("{}: its function body cannot be built: {}", node.label(), error.what());
     }
     if (!body) continue;

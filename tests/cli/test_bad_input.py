@@ -115,6 +115,15 @@ def test_a_wrong_node(tmp_path, opset, constants, nodes, message):
     assert_bad(["run", job.model, "--data", job.data, "-o", tmp_path / "out.npz"], message)
 
 
+def test_a_function_body_that_cannot_be_built_is_no_internal_error(tmp_path):
+    body = "b (float[1] p, float[1] q) => (float[1] r) { r = Add(p, q) }"
+    model = build(f"g (float[1] x) => (y) {{ s = SequenceConstruct(x)  y = SequenceMap(s) <body = {body}> }}")
+    job = Job(tmp_path, model)
+    done = call_capped("run", job.model, "--data", job.data, "-o", tmp_path / "out.npz")
+    assert done.returncode == 4
+    assert 'SequenceMap "y"' in done.stderr
+
+
 def test_any_byte_but_zero_is_true(tmp_path):
     odd = np.uint8([0, 1, 2, 255]).view(bool)
     model = build("g (bool[4] x, bool[4] c) => (bool[4] y) { n = Not(x)  y = Xor(n, c) }", constants={"c": odd[::-1]})

@@ -8,7 +8,7 @@ add_dependencies(fuzzers quantize-model) # it makes some of the seeds
 
 function(qfuse_fuzzer name)
   if(QFUSE_SANITIZE)
-    add_executable(fuzz-${name} ${name}.cpp ${ARGN})
+    add_executable(fuzz-${name} ${name}.cpp ${ARGN} ../support/leak_suppressions.cpp)
     target_link_options(fuzz-${name} PRIVATE -fsanitize=fuzzer)
     add_dependencies(fuzzers fuzz-${name})
   else()
