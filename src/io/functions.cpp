@@ -42,6 +42,15 @@ ir::Model isolated(const ir::Node& node, std::int64_t opset) {
   return model;
 }
 
+/// SequenceMap's builder reads its inputs' types without a check, and the IR knows a sequence's only if it is declared.
+void settle_sequences(std::vector<onnx::TypeProto>& types) {
+  if (types[0].value_case() == onnx::TypeProto::VALUE_NOT_SET) types[0].mutable_sequence_type();
+  for (std::size_t index = 1; index < types.size(); ++index) {
+    if (types[index].value_case() == onnx::TypeProto::VALUE_NOT_SET)
+      fail_unsupported("the type of input {} is not declared", index);
+  }
+}
+
 /// A body may be written for a newer opset than its op is from. The executor takes nodes of any opset.
 std::optional<onnx::FunctionProto> body_for(const onnx::OpSchema& schema, const onnx::ModelProto& model) {
   const onnx::NodeProto& node = model.graph().node(0);
@@ -50,6 +59,7 @@ std::optional<onnx::FunctionProto> body_for(const onnx::OpSchema& schema, const 
     auto declared = model.graph().input().begin();
     for (const std::string& name : node.input())
       types.push_back(name.empty() ? onnx::TypeProto{} : (declared++)->type());
+    if (node.op_type() == "SequenceMap") settle_sequences(types);
     onnx::FunctionProto body;
     const int version = schema.context_dependent_function_opset_versions().back();
     if (schema.BuildContextDependentFunction(onnx::FunctionBodyBuildContextImpl(node, types), body, version))

@@ -124,6 +124,13 @@ def test_a_function_body_that_cannot_be_built_is_no_internal_error(tmp_path):
     assert 'SequenceMap "y"' in done.stderr
 
 
+def test_a_sequence_without_a_declared_type_can_be_mapped(tmp_path):
+    body = "b (float[1] p) => (float[1] r) { r = Neg(p) }"
+    nodes = f"s = SequenceConstruct(x, x)  m = SequenceMap(s) <body = {body}>  y = ConcatFromSequence<axis=0>(m)"
+    job = Job(tmp_path, build(f"g (float[1] x) => (float[2] y) {{ {nodes} }}"), {"x": np.float32([[3]])})
+    assert job.run(job.model)["y"].tolist() == [[-3, -3]]
+
+
 def test_any_byte_but_zero_is_true(tmp_path):
     odd = np.uint8([0, 1, 2, 255]).view(bool)
     model = build("g (bool[4] x, bool[4] c) => (bool[4] y) { n = Not(x)  y = Xor(n, c) }", constants={"c": odd[::-1]})
