@@ -1,12 +1,14 @@
 #include "runtime/buffer_pool.h"
 
 #include "core/element_type.h"
+#include "core/sequence.h"
 #include "core/shape.h"
 #include "kernels/arena.h"
 
 namespace qfuse::runtime {
 
 Tensor BufferPool::take(ElementType type, Shape shape) {
+  if (type == kSequenceType) fail_element_type(type);
   const std::size_t size = byte_size_of(type, element_count(shape));
   // Where many tensors are alive, as in a trace of a long graph, a search would cost more than a small one's work.
   constexpr std::size_t kFewBuffers = 256, kBytesPerProbe = 64;
