@@ -26,12 +26,20 @@ Json tensor_json(const Tensor& tensor) {
           {"base64", to_base64({tensor.bytes(), tensor.byte_size()})}};
 }
 
+Shape read_shape(const Fields& owner, const std::string& key, const Json& lengths) {
+  if (!lengths.is_array() || !std::ranges::all_of(lengths, [](const Json& each) { return each.is_number_integer(); }))
+    owner.fail_value(key, "whole numbers");
+  return lengths.get<Shape>();
+}
+
+std::optional<ElementType> activation_type(const Fields& fields, const std::string& key) {
+  return fields.type(key, {uint8, int8, uint16, int16});
+}
+
 Tensor read_tensor(const Fields& owner, const std::string& key, std::initializer_list<ElementType> types) {
   const Fields fields(owner.object(key), key, {"type", "shape", "base64"});
   const std::optional<ElementType> type = fields.type("type", types);
-  if (!std::ranges::all_of(fields.array("shape"), [](const Json& length) { return length.is_number_integer(); }))
-    fields.fail_value("shape", "whole numbers");
-  const auto shape = fields.required<Shape>("shape");
+  const Shape shape = read_shape(fields, "shape", fields.required<Json>("shape"));
   const auto letters = fields.required<std::string>("base64");
   if (!type) fields.fail_value("type", "a type");
   if (base64_length(byte_size_of(*type, element_count(shape))) != letters.size())
@@ -50,7 +58,11 @@ std::vector<float> read_scales(const Fields& fields) {
 
 Json settings_json(const job::Settings& settings) {
   const auto or_null = [](std::optional<int> value) { return value ? Json(*value) : Json(); };
-  return {{"mode", mode_words()[static_cast<std::size_t>(settings.mode)]},
+  return {{"target", name_of(settings.target)},
+          {"activations", settings.activations ? Json(name_of(*settings.activations)) : Json()},
+          {"pair_rule", settings.pair_rule},
+          {"input_shapes", settings.input_shapes},
+          {"mode", mode_words()[static_cast<std::size_t>(settings.mode)]},
           {"weights", name_of(settings.weights)},
           {"per_tensor_weights", settings.per_tensor_weights},
           {"seven_bit_weights", settings.seven_bit_weights},
@@ -63,15 +75,22 @@ Json settings_json(const job::Settings& settings) {
 job::Settings read_settings(const Json& object) {
   const Fields fields(object, "settings",
                       {"mode", "weights", "per_tensor_weights", "seven_bit_weights", "block_size", "reduce_range",
-                       "integer_io", "opset"});
-  const QuantizeOptions options{.mode = static_cast<Mode>(fields.choice("mode", mode_words()).value_or(0)),
-                                .reduce_range = fields.required<bool>("reduce_range"),
-                                .weights = fields.weight_type("weights").value_or(int8),
-                                .per_tensor_weights = fields.required<bool>("per_tensor_weights"),
-                                .seven_bit_weights = fields.required<bool>("seven_bit_weights"),
-                                .block_size = fields.optional<int>("block_size"),
-                                .max_opset = fields.optional<int>("opset"),
-                                .integer_io = fields.required<bool>("integer_io")};
+                       "integer_io", "opset", "target", "activations", "pair_rule", "input_shapes"});
+  std::vector<std::string> targets;
+  for (const Target target : kTargets) targets.emplace_back(name_of(target));
+  QuantizeOptions options{.target = kTargets[fields.choice("target", targets).value_or(0)],
+                          .mode = static_cast<Mode>(fields.choice("mode", mode_words()).value_or(0)),
+                          .activations = activation_type(fields, "activations"),
+                          .reduce_range = fields.required<bool>("reduce_range"),
+                          .weights = fields.weight_type("weights").value_or(int8),
+                          .per_tensor_weights = fields.required<bool>("per_tensor_weights"),
+                          .seven_bit_weights = fields.required<bool>("seven_bit_weights"),
+                          .pair_rule = fields.optional<bool>("pair_rule").value_or(true),
+                          .block_size = fields.optional<int>("block_size"),
+                          .max_opset = fields.optional<int>("opset"),
+                          .integer_io = fields.required<bool>("integer_io")};
+  for (const auto& item : fields.object("input_shapes").items())
+    options.input_shapes[item.key()] = read_shape(fields, "input_shapes", item.value());
   return {options, true};
 }
 
@@ -82,15 +101,17 @@ Json nodes_json(const job::Recipe& recipe) {
   for (const auto& [name, choice] : choices) {
     Json& node = nodes[name] = {{"treatment", name_of(choice.treatment)}};
     if (choice.weights) node["weights"] = name_of(*choice.weights);
+    if (choice.activations) node["activations"] = name_of(*choice.activations);
     if (!choice.reason.empty()) node["reason"] = choice.reason;
   }
   return nodes;
 }
 
 qdq::NodeChoice read_node(const Json& object, const std::string& name) {
-  const Fields fields(object, text("node \"{}\"", name), {"treatment", "weights", "reason"});
+  const Fields fields(object, text("node \"{}\"", name), {"treatment", "weights", "activations", "reason"});
   return {fields.treatment("treatment").value_or(Treatment::integer), fields.weight_type("weights"),
-          fields.optional<std::string>("reason").value_or("the plan says so")};
+          fields.optional<std::string>("reason").value_or("the plan says so"), false,
+          activation_type(fields, "activations")};
 }
 
 Json activations_json(const Contents& plan) {
@@ -105,7 +126,7 @@ Json activations_json(const Contents& plan) {
 
 void read_activation(const Json& object, const std::string& name, Contents& plan) {
   const Fields fields(object, text("activation \"{}\"", name), {"type", "scale", "zero_point", "shared_with"});
-  const QuantParams params{fields.type("type", {uint8, int8}).value_or(uint8),
+  const QuantParams params{activation_type(fields, "type").value_or(uint8),
                            {fields.required<float>("scale")},
                            {fields.required<int>("zero_point")}};
   const IntegerRange limits = limits_of(params.type);

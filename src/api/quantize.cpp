@@ -12,8 +12,10 @@
 #include "api/statistics_job.h"
 #include "api/steps.h"
 #include "calibrate/equalize/norms.h"
+#include "core/element_type.h"
 #include "graph/half_precision.h"
 #include "io/onnx_file.h"
+#include "qdq/blocked.h"
 #include "qdq/export.h"
 #include "qdq/stored_once.h"
 
@@ -109,6 +111,8 @@ void complete_activations(const FloatModel& source, const PlanAccess::Contents& 
     const auto found = recipe.activations.find(group.key());
     if (found == recipe.activations.end())
       fail_input("\"{}\" is to be quantized, and has no entry under \"activations\"", group.key());
+    if (!is_8_bit(found->second.type) && source.model.opset() < qdq::kFirstBlockedOpset)
+      fail_input("\"{}\" cannot be {} in a plan that was made for 8-bit activations", group.key(), found->second.type);
     needed.insert(*found);
   }
   recipe.activations = std::move(needed);

@@ -2,6 +2,7 @@
 
 #include "core/convert.h"
 #include "core/element_type.h"
+#include "graph/queries.h"
 #include "qdq/data_flow.h"
 #include "qdq/masks.h"
 #include "qdq/op_table.h"
@@ -109,9 +110,8 @@ class EveryOpPlacer {
       unit.inputs.push_back(index);
     }
     if (unit.inputs.empty()) return "it has no float32 input";
-    std::ranges::copy_if(node.outputs(), std::back_inserter(unit.outputs), [](const ir::Value* output) {
-      return output && is_float32(*output) && (output->is_graph_output() || !output->uses().empty());
-    });
+    std::ranges::copy_if(node.outputs(), std::back_inserter(unit.outputs),
+                         [](const ir::Value* output) { return ir::is_used(output) && is_float32(*output); });
     unit.keeps_params = (row && row->keeps_params() && !obstacle) || is_among(node, target_.equal_params_ops) ||
                         (node.is("Pad") && pads_with_own_values(node));
     return {};

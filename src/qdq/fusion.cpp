@@ -4,6 +4,7 @@
 #include "core/element_type.h"
 #include "core/shape.h"
 #include "graph/op_facts.h"
+#include "graph/queries.h"
 #include "qdq/operand_order.h"
 #include "qdq/quantizer_nodes.h"
 
@@ -74,7 +75,7 @@ ir::Outcome fuse_movement(const ir::Node& node, const OpSpec& row, const Operand
   for (const ir::Value*& output : std::span(spec.outputs).first(row.outputs_of(node).size())) {
     if (!output) continue;
     const ir::Node* quantize = quantize_of(output);
-    const bool unused = output->uses().empty() && !output->is_graph_output();
+    const bool unused = !ir::is_used(output);
     if (!unused && activation_params(quantize) != input.params) {
       return ir::Declined{"its output is not quantized with its input's parameters"};
     }

@@ -2,6 +2,7 @@
 
 #include "core/convert.h"
 #include "core/element_type.h"
+#include "graph/queries.h"
 #include "qdq/data_flow.h"
 #include "qdq/every_op.h"
 #include "qdq/masks.h"
@@ -78,9 +79,7 @@ class Placer {
     } else {
       const auto inputs = spec->inputs_of(node);
       Candidate& candidate = candidates_.emplace_back(Candidate{&node, spec, {inputs.begin(), inputs.end()}});
-      std::ranges::copy_if(spec->outputs_of(node), std::back_inserter(candidate.outputs), [](const ir::Value* output) {
-        return output && (output->is_graph_output() || !output->uses().empty());
-      });
+      std::ranges::copy_if(spec->outputs_of(node), std::back_inserter(candidate.outputs), ir::is_used);
     }
   }
 

@@ -4,6 +4,7 @@
 #include "core/element_type.h"
 #include "core/narrow_types.h"
 #include "core/shape.h"
+#include "graph/queries.h"
 #include "qdq/quantizer_nodes.h"
 #include "runtime/registry.h"
 
@@ -91,9 +92,6 @@ ir::Outcome fuse_softmax(Group& group) {
 }
 
 ir::Outcome fuse_normalization(Group& group) {
-  const auto is_used = [](const ir::Value* value) {
-    return value && (value->is_graph_output() || !value->uses().empty());
-  };
   if (is_used(group.node.output(1)) || is_used(group.node.output(2))) return ir::Declined{"its moments are read"};
   ir::Values operands = group.operands();
   if (!append_real_constants(group, 1, operands)) return ir::Declined{"its scale or bias is not constant"};

@@ -1,15 +1,12 @@
 #include "core/shape.h"
 #include "core/strided.h"
+#include "graph/queries.h"
 #include "qdq/quantizer_nodes.h"
 #include "runtime/lowering.h"
 #include "runtime/registry.h"
 
 namespace qfuse::runtime {
 namespace {
-
-bool is_any_of(const ir::Node& node, std::initializer_list<std::string_view> ops, std::string_view domain = "") {
-  return std::ranges::any_of(ops, [&](std::string_view op) { return node.is(op, domain); });
-}
 
 /// The rank of a value that a Transpose has just made channels-first, or 0.
 std::size_t restored_rank(const ir::Value* value) {

@@ -7,7 +7,6 @@
 
 #include "job_steps.h"
 #include "messages.h"
-#include "qfuse/shapes.h"
 
 namespace qfuse::cli {
 namespace {

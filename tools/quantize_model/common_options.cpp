@@ -1,7 +1,5 @@
 #include "common_options.h"
 
-#include "qfuse/shapes.h"
-
 namespace qfuse::cli {
 
 CLI::Validator one_of(const std::vector<std::string>& names) {

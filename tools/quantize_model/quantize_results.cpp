@@ -2,20 +2,37 @@
 
 #include <fmt/format.h>
 
+#include <set>
+
 #include "json.h"
 #include "text.h"
 
 namespace qfuse::cli {
 namespace {
 
+/// One line for each reason, with the ops and how many there are of each.
+std::string reason_lines(const NodeGroups& groups) {
+  std::map<std::string, std::string> ops_by_reason;
+  for (const auto& [key, names] : groups) {
+    std::string& ops = ops_by_reason[key.second];
+    ops += fmt::format("{}{} {}", ops.empty() ? "" : ", ", names.size(), key.first);
+  }
+  std::string lines;
+  for (const auto& [reason, ops] : ops_by_reason) lines += fmt::format("  {}: {}\n", ops, reason);
+  return lines;
+}
+
 /// Without the relaxed nodes, which have their own lines.
 std::string float_node_lines(const QuantizeReport& report) {
+  constexpr std::size_t kMostLines = 20;
+  std::set<std::string> relaxed;
+  for (const RelaxedNode& node : report.relaxed_nodes) relaxed.insert(node.name);
   NodeGroups groups;
   for (const FloatNode& node : report.float_nodes) {
-    if (std::ranges::count(report.relaxed_nodes, node.name, &RelaxedNode::name) == 0)
-      groups[{node.op, node.reason}].push_back(node.name);
+    if (!relaxed.contains(node.name)) groups[{node.op, node.reason}].push_back(node.name);
   }
-  if (groups.empty()) return report.relaxed_nodes.empty() ? "Left in float: nothing\n" : "";
+  if (groups.empty()) return relaxed.empty() ? "Left in float: nothing\n" : "";
+  if (groups.size() > kMostLines) return "Left in float (--json names the nodes):\n" + reason_lines(groups);
   return "Left in float:\n" + group_lines(groups);
 }
 

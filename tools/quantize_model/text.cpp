@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
+
 namespace qfuse::cli {
 
 std::string size_text(std::uint64_t bytes) {
@@ -16,6 +18,10 @@ std::string counted(std::size_t count, std::string_view noun) {
 std::string output_lines(const std::vector<OutputError>& outputs) {
   std::string lines;
   for (const OutputError& output : outputs) {
+    if (output.skipped_samples > 0 && std::isnan(output.sqnr_db)) {
+      lines += fmt::format("  {:?}: not measured, since its shape differed in every sample\n", output.name);
+      continue;
+    }
     lines += fmt::format("  {:?}: SQNR {:.1f} dB, cosine {:.5f}", output.name, output.sqnr_db, output.cosine);
     if (output.top1_agreement) lines += fmt::format(", top-1 agreement {:.1f}%", *output.top1_agreement);
     if (output.skipped_samples > 0)

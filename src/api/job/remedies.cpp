@@ -151,10 +151,10 @@ class Doctor {
   /// The nodes that must leave the integers for a group's quantizers to go.
   std::vector<const ir::Node*> holders_of(const ir::Values& members) const {
     std::vector<const ir::Node*> nodes;
+    std::unordered_set<const ir::Node*> seen;
     const auto add = [&](const ir::Node* node) {
       const qdq::OpSpec* row = node ? qdq::find_spec(*node) : nullptr;
-      if (placement().integer_nodes.contains(node) && !(row && row->keeps_params()) &&
-          std::ranges::count(nodes, node) == 0)
+      if (placement().integer_nodes.contains(node) && !(row && row->keeps_params()) && seen.insert(node).second)
         nodes.push_back(node);
     };
     for (const ir::Value* value : members) {
