@@ -67,6 +67,44 @@ void check_inputs(const std::string& op, const Context& node) {
   }
 }
 
+/// Gives a required input of unknown type an empty type in place of null, which some ops do not test for.
+class WithoutNullTypes : public Context {
+ public:
+  WithoutNullTypes(const onnx::OpSchema& schema, Context& node) : formals_(schema.inputs()), node_(node) {}
+
+  // NOLINTBEGIN(readability-identifier-naming)
+  const onnx::TypeProto* getInputType(std::size_t index) const override {
+    const onnx::TypeProto* type = node_.getInputType(index);
+    if (type || formals_.empty()) return type;
+    const bool optional = formals_[std::min(index, formals_.size() - 1)].GetOption() == onnx::OpSchema::Optional;
+    return optional ? nullptr : &unknown_;
+  }
+
+  const onnx::AttributeProto* getAttribute(const std::string& name) const override { return node_.getAttribute(name); }
+  std::size_t getNumInputs() const override { return node_.getNumInputs(); }
+  bool hasInput(std::size_t index) const override { return node_.hasInput(index); }
+  const onnx::TensorProto* getInputData(std::size_t index) const override { return node_.getInputData(index); }
+  std::size_t getNumOutputs() const override { return node_.getNumOutputs(); }
+  onnx::TypeProto* getOutputType(std::size_t index) override { return node_.getOutputType(index); }
+  bool hasOutput(std::size_t index) override { return node_.hasOutput(index); }
+  onnx::GraphInferencer* getGraphAttributeInferencer(const std::string& name) override {
+    return node_.getGraphAttributeInferencer(name);
+  }
+  const onnx::SparseTensorProto* getInputSparseData(std::size_t index) const override {
+    return node_.getInputSparseData(index);
+  }
+  const onnx::TensorShapeProto* getSymbolicInput(std::size_t index) const override {
+    return node_.getSymbolicInput(index);
+  }
+  std::string getDisplayName() const override { return node_.getDisplayName(); }
+  // NOLINTEND(readability-identifier-naming)
+
+ private:
+  const std::vector<onnx::OpSchema::FormalParameter>& formals_;
+  Context& node_;
+  onnx::TypeProto unknown_;
+};
+
 class GuardedSchemas : public onnx::ISchemaRegistry {
  public:
   const onnx::OpSchema* GetSchema(  // NOLINT(readability-identifier-naming)
@@ -90,7 +128,8 @@ class GuardedSchemas : public onnx::ISchemaRegistry {
       if (fault_.empty()) fault_ = text("{}: {}", node.getDisplayName(), error.what());
       throw;
     }
-    schema.GetTypeAndShapeInferenceFunction()(node);
+    WithoutNullTypes safe(schema, node);
+    schema.GetTypeAndShapeInferenceFunction()(safe);
   }
 
   mutable std::map<const onnx::OpSchema*, onnx::OpSchema> guarded_;

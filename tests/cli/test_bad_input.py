@@ -131,6 +131,11 @@ def test_a_sequence_without_a_declared_type_can_be_mapped(tmp_path):
     assert job.run(job.model)["y"].tolist() == [[-3, -3]]
 
 
+def test_inference_survives_an_input_of_unknown_type(tmp_path):
+    model = build("g (float[2,2] x) => (y) { u = com.microsoft.Unknown(x)  y = EyeLike<dtype=1>(u) }")
+    assert call_capped("inspect", Job(tmp_path, model).model).returncode == 0
+
+
 def test_any_byte_but_zero_is_true(tmp_path):
     odd = np.uint8([0, 1, 2, 255]).view(bool)
     model = build("g (bool[4] x, bool[4] c) => (bool[4] y) { n = Not(x)  y = Xor(n, c) }", constants={"c": odd[::-1]})
