@@ -9,6 +9,7 @@
 #include "api/samples.h"
 #include "compare/task_scores.h"
 #include "io/onnx_file.h"
+#include "kernels/team.h"
 
 namespace qfuse {
 namespace {
@@ -205,7 +206,9 @@ std::vector<Comparison> compare(const Model& reference, std::span<const Model> c
   own.progress = shielded(options.progress);
   return with_callbacks([&] {
     Harness harness(reference, candidates, own);
-    for_each_sample(data, "Comparing", own.progress, [&](const Sample& sample) { harness.add(sample, data.name()); });
+    kernels::with_team(own.run.threads, [&] {
+      for_each_sample(data, "Comparing", own.progress, [&](const Sample& sample) { harness.add(sample, data.name()); });
+    });
     return harness.finish();
   });
 }

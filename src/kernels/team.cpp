@@ -108,6 +108,7 @@ thread_local std::uint64_t job_count = 0;
 }  // namespace
 
 void with_team(int threads, FunctionRef<void()> body) {
+  if (threads == 0) threads = omp_get_max_threads();
   if (threads <= 1 || idle_team) return body();
   Team team(threads);
   std::exception_ptr failure;

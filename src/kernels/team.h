@@ -12,6 +12,7 @@
 namespace qfuse::kernels {
 
 /// Runs `body` on the calling thread, with the others standing by for share_work(). Exceptions pass through.
+/// 0 stands for one thread per core.
 void with_team(int threads, FunctionRef<void()> body);
 
 /// Calls `work(piece)`, which must not throw, for `shares * pieces_per_share` pieces. Outside with_team(), it forms a

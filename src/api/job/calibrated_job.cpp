@@ -12,6 +12,7 @@
 #include "calibrate/fit/fit.h"
 #include "core/element_type.h"
 #include "core/shape.h"
+#include "kernels/team.h"
 
 namespace qfuse::job {
 namespace {
@@ -295,7 +296,10 @@ class CalibratedJob {
 }  // namespace
 
 Outcome calibrate_job(FloatModel& source, const Model& original, DataSource& data, const Settings& settings) {
-  return CalibratedJob(source, original, settings).run(data);
+  Outcome outcome;
+  // Thousands of short runs follow. On a busy machine, a parallel region for each would wait a time slice.
+  kernels::with_team(settings.run.threads, [&] { outcome = CalibratedJob(source, original, settings).run(data); });
+  return outcome;
 }
 
 }  // namespace qfuse::job

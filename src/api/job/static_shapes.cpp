@@ -12,7 +12,8 @@ namespace qfuse::job {
 namespace {
 
 bool is_static(const ir::Value& value) {
-  return value.type.shape && std::ranges::all_of(*value.type.shape, [](const ir::Dim& dim) { return dim.size.has_value(); });
+  return value.type.shape &&
+         std::ranges::all_of(*value.type.shape, [](const ir::Dim& dim) { return dim.size.has_value(); });
 }
 
 ir::Outcome fold_known_shape(const ir::Node& node) {
