@@ -135,7 +135,7 @@ def test_a_config_sets_treatments_weights_and_ranges(job):
         ({"version": 2}, "reads up to 1"),
         ({"version": 1, "node": []}, 'did you mean "nodes"'),
         ('{"version": 1, "nodes": [], "nodes": []}', "stands twice"),
-        ({"version": 1, "nodes": [{"name": "stem"}]}, 'nodes[0]: expected "treatment" or "weights"'),
+        ({"version": 1, "nodes": [{"name": "stem"}]}, 'nodes[0]: expected "treatment", "weights" or'),
         ({"version": 1, "nodes": [{"name": "stem", "op": "Conv", "weights": "int8"}]}, "found 2"),
         ({"version": 1, "nodes": [{"name": "stem", "treatment": "float"}]}, "one of integer, dynamic"),
         ({"version": 1, "nodes": [{"name": "stem", "treatment": "dynamic"}]}, 'Conv "stem" cannot be dynamic'),
@@ -189,7 +189,7 @@ def test_an_edited_plan_is_followed(job):
         (lambda plan: plan["activations"].pop("x"), '"x" is to be quantized'),
         (lambda plan: plan["activations"]["x"].update(scale=0), "a positive number"),
         (lambda plan: plan["activations"]["x"].update(zero_point=256), "0 to 255"),
-        (lambda plan: plan["weights"]["stem"]["integers"].update(shape=[2**40]), "as many values"),
+        (lambda plan: plan["weights"]["stem"]["integers"].update(shape=[2**35]), "as many values"),
         (lambda plan: plan["weights"].update(stem=plan["weights"]["c3"]), "does not fit"),
     ],
 )

@@ -55,7 +55,7 @@ RULES = {
     "tensorrt": [
         rule("y = pair(x,s,{})", "u128", "i", "refused", "uint8"),
         rule("y = pair(x,s,{})", "i5", "i", "refused", "zero point"),
-        rule("y = pair(x,{},i)", "zero", "s", "refused", "positive"),
+        rule("a = ReduceMax<keepdims=0>(x) y = pair(x,{},i)", "a", "s", "refused", "positive"),
         rule("y = pair(x,{})", "ws,wz", "s,i", "refused", "single scale"),
         rule(SIGNED + "y = Conv(d,W,{})", "B", "bf", "refused", "bias"),
         rule(SIGNED + "v = DQ{}(m,ws,wz) y = MatMul(d,v)", "", "<axis=1>", "refused", "axis", MATRIX),
