@@ -2,8 +2,9 @@
 
 #include <onnx/shape_inference/implementation.h>
 
-#include "core/error.h"
+#include "core/convert.h"
 #include "core/limits.h"
+#include "io/proto.h"
 
 namespace qfuse::io {
 namespace {
@@ -45,10 +46,21 @@ void expect_between(const Context& node, const std::string& name, std::int64_t l
   std::ranges::for_each(attribute->ints(), check);
 }
 
+/// An input whose stored values divide a length.
+void expect_positive(const Context& node, std::size_t input, std::int64_t greatest = INT64_MAX) {
+  const onnx::TensorProto* stored = input < node.getNumInputs() ? node.getInputData(input) : nullptr;
+  if (!stored || (stored->data_type() != onnx::TensorProto::INT64 && stored->data_type() != onnx::TensorProto::INT32))
+    return;
+  for (const std::int64_t value : to_vector<std::int64_t>(read_tensor(*stored))) {
+    if (value < 1 || value > greatest) fail_input("input {} cannot hold the length {}", input, value);
+  }
+}
+
 /// These mean the same in every op that has them.
 void check_attributes(const Context& node) {
   constexpr std::int64_t kGreatest = std::int64_t{1} << 30;
-  for (const char* name : {"strides", "dilations", "kernel_shape", "group"}) expect_between(node, name, 1, kGreatest);
+  for (const char* name : {"strides", "dilations", "kernel_shape", "group", "q_num_heads", "kv_num_heads"})
+    expect_between(node, name, 1, kGreatest);
   for (const char* name : {"axis", "axes"})
     expect_between(node, name, -input_limits.tensor_rank, input_limits.tensor_rank);
   expect_between(node, "blocksize", 1, 65536);
@@ -60,6 +72,9 @@ void check_attributes(const Context& node) {
 void check_inputs(const std::string& op, const Context& node) {
   if (op == "ConstantOfShape") expect_short(node, 0);
   if (op == "Expand" || op == "Reshape" || op == "Col2Im") expect_short(node, 1);
+  if (op == "Col2Im") expect_positive(node, 2, 65535);  // their product must not wrap around to 0
+  if (op == "STFT" || (op == "SplitToSequence" && shape_of(node, 1) && shape_of(node, 1)->dim_size() == 0))
+    expect_positive(node, 1);
   if (op == "Conv" || op == "ConvTranspose" || op == "ConvInteger" || op == "DeformConv" || op == "QLinearConv") {
     const std::size_t weight = op == "QLinearConv" ? 3 : 1;
     expect_rank(node, weight, 3);
