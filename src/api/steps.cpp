@@ -37,6 +37,7 @@ void apply_format(ir::Model& model, Format format, std::int64_t opset, const qdq
     ir::rewrite(model, {opset < kFirstOpsetWithIntegerMaxPool ? fuse_except_max_pool : qdq::fuse_group});
   if (format == Format::qoperator) ir::rewrite(model, {qdq::pack_weight});
   if (!target.per_channel_matmul) ir::rewrite(model, {qdq::matmul_to_gemm});
+  ir::rewrite(model, {qdq::shield_wide_gemm});
   if (!target.integer_bias) ir::rewrite(model, {qdq::float_bias});
   // Some shields serve only ONNX Runtime's speed. The others keep its results right, for whoever tries a file there.
   const bool fuses_groups = target.layout == qdq::Layout::fused_groups;

@@ -57,7 +57,8 @@ Verdict saturation(const ir::Node& product, const Tensor* weight, qdq::Pairing p
 
   const Filters filters = filters_of(product, *weight);
   const bool reads_rgb = is_conv && filters.inputs == 3 && product.integer("group", 1) == 1;
-  if (pairing == qdq::Pairing::channels && filters.inputs % 2 != 0 && !reads_rgb) {
+  if (pairing == qdq::Pairing::channels && filters.inputs % 2 != 0 && (is_conv || product.is("ConvTranspose")) &&
+      !reads_rgb) {
     if (std::ranges::all_of(filters.values, [](std::int8_t value) { return obeys_pair_rule(value, value); }))
       return std::nullopt;
     return Problem{Fault::saturates,

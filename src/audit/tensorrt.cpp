@@ -85,7 +85,7 @@ Verdict judge_product(const ir::Node& node) {
 
 Verdict judge_residual(const ir::Node& add) {
   const auto is_integer_conv = [](const ir::Value* value) {
-    return value->produced_by("Conv") && !judge_product(*value->producer());
+    return value->produced_by("Conv") && value->sole_consumer() && !judge_product(*value->producer());
   };
   const auto needs_no_pair = [](const ir::Value* value) { return value->constant() || dequantize_above(value); };
   if (std::ranges::none_of(add.inputs(), is_integer_conv) || std::ranges::any_of(add.inputs(), needs_no_pair))

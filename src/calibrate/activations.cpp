@@ -47,9 +47,9 @@ Range automatic_range(const ir::Value& value, bool near_output, const Observatio
   return range;
 }
 
-/// Sixteen bits can spare a little for values greater than any that were seen.
+/// Sixteen bits can spare one for values greater than any that were seen.
 Range roomy_range(const ir::Value& value, const Statistics& statistics) {
-  constexpr float kHeadroom = 1.25F;
+  constexpr float kHeadroom = 2;
   Range limits = qdq::relevant_range(value);
   if (const auto bounds = value.producer() ? ir::clamp_bounds(*value.producer()) : std::nullopt)
     limits = {std::max(limits.min, bounds->min), std::min(limits.max, bounds->max)};

@@ -1,6 +1,8 @@
 #include "qdq/shields.h"
 
+#include "core/element_type.h"
 #include "core/shape.h"
+#include "core/strided.h"
 #include "qdq/matrix_product.h"
 #include "qdq/op_table.h"
 #include "qdq/quantizer_nodes.h"
@@ -111,6 +113,23 @@ ir::Outcome shield_signed_movement(const ir::Node& node) {
     if (matmul && reads_int8(*matmul) && matmul->input(0)->rank() != 2) return sum_before(node, index);
   }
   return ir::no_match;
+}
+
+ir::Outcome shield_wide_gemm(const ir::Node& gemm) {
+  if (!gemm.is("Gemm") || gemm.integer("transB", 0) != 0) return ir::no_match;
+  const std::optional<QuantParams> input = tensor_params(dequantize_of(gemm.input(0)));
+  const ir::Node* weight = dequantize_of(gemm.input(1));
+  const Tensor* integers = weight && constant_params(*weight) ? weight->constant_input(0) : nullptr;
+  if (!input || is_8_bit(input->type) || !integers || integers->rank() != 2) return ir::no_match;
+  ir::Patch patch;
+  ir::NodeSpec dequantize{.op = weight->op(), .inputs = weight->inputs(), .domain = weight->domain()},
+      spec = gemm.spec();
+  dequantize.inputs[0] = patch.constant(weight->input(0)->name(), transposed(*integers, {1, 0}));
+  dequantize.attributes["axis"] = std::int64_t{weight->integer("axis", 1) % 2 == 0 ? 1 : 0};
+  spec.inputs[1] = patch.compute(gemm.input(1)->name(), std::move(dequantize), {ElementType::float32});
+  spec.attributes["transB"] = std::int64_t{1};
+  patch.add(std::move(spec));
+  return patch;
 }
 
 void shield_outer_weights(ir::Model& model) {

@@ -27,6 +27,10 @@ ir::Outcome shield_weight_only_result(const ir::Node& add);
 /// puts such a Reshape before a MatMul on several axes whose result goes to an Add.
 ir::Outcome shield_signed_movement(const ir::Node& node);
 
+/// It takes a Gemm with a 16-bit input for a weight-only one, and rounds that input to 8 bits. A weight that is stored
+/// transposed breaks the pattern.
+ir::Outcome shield_wide_gemm(const ir::Node& gemm);
+
 /// It cannot load a subgraph in which such a product's weight comes from a graph around it. A Transpose that moves
 /// nothing, which it folds into a constant of the subgraph, stands between. Tidying would fold it too.
 void shield_outer_weights(ir::Model& model);

@@ -1,8 +1,7 @@
 #include "qdq/target_forms.h"
 
 #include "core/convert.h"
-#include "core/element_type.h"
-#include "core/strided.h"
+
 #include "graph/op_facts.h"
 #include "qdq/op_table.h"
 #include "qdq/quantizer_nodes.h"
@@ -47,18 +46,6 @@ std::pair<const ir::Node*, const ir::Value*> matmul_behind(const ir::Value& valu
       return {sums->produced_by("MatMul"), add->input(index)};
   }
   return {};
-}
-
-/// Without transB, ONNX Runtime would take a Gemm with 16-bit inputs for a weight-only one, and round those to 8 bits.
-void transpose_weight(ir::NodeSpec& gemm, ir::Patch& patch) {
-  const ir::Node& dequantize = *gemm.inputs[1]->producer();
-  const Tensor& integers = *dequantize.constant_input(0);
-  if (!is_8_bit(integers.type())) return;
-  ir::NodeSpec spec{.op = dequantize.op(), .inputs = dequantize.inputs(), .domain = dequantize.domain()};
-  spec.inputs[0] = patch.constant(dequantize.input(0)->name(), transposed(integers, {1, 0}));
-  spec.attributes["axis"] = std::int64_t{dequantize.integer("axis", 1) % 2 == 0 ? 1 : 0};
-  gemm.inputs[1] = patch.compute(gemm.inputs[1]->name(), std::move(spec), {ElementType::float32});
-  gemm.attributes["transB"] = std::int64_t{1};
 }
 
 bool is_weight(const ir::Use& use) {
@@ -153,9 +140,8 @@ ir::Outcome matmul_to_gemm(const ir::Node& quantize) {
   const bool is_matrix = shape->size() == 2;
   const ir::Value* rows = matmul->input(0);
   if (!is_matrix) rows = rounded(reshaped(rows, "_rows", {-1, weight->shape()[0]}), *dequantize, from->type, patch);
-  ir::NodeSpec gemm{.op = "Gemm", .inputs = {rows, matmul->input(1), bias}, .name = matmul->name()};
-  transpose_weight(gemm, patch);
-  const ir::Value* result = patch.compute(name + "_sums", std::move(gemm), {ElementType::float32});
+  const ir::NodeSpec gemm{.op = "Gemm", .inputs = {rows, matmul->input(1), bias}, .name = matmul->name()};
+  const ir::Value* result = patch.compute(name + "_sums", gemm, {ElementType::float32});
   if (!is_matrix) result = reshaped(rounded(result, quantize, to->type, patch), "_restored", *shape);
   patch.set_input(quantize, 0, result);
   return patch;

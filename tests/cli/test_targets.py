@@ -1,12 +1,14 @@
 """One float model, laid out for each runtime."""
 
 import json
+import os
 
 import numpy as np
 import onnx
 import pytest
 from harness import Job, build, call, ops_in, ops_in_ort, report, run_ort, sqnr_db
 from layouts import Graph, check_qnn, check_tensorrt
+from random_graphs import random_graph
 from test_transformers import decoder, tokens
 
 CNN = """g (float[N,3,16,16] x, float[8,3,3,3] w0, float[8] b0, float[8,8,3,3] w1, float[8] b1, float[8,8,3,3] w2,
@@ -310,3 +312,27 @@ def test_convert_fixes_shapes_for_qnn(cnn):
 def test_onnx_runtime_loads_int8_activations_at_opset_21(tmp_path, graph, options):
     job = Job(tmp_path, build(graph, weights=["w", "b"], opset=21))
     assert job.quality(job.quantize(*options)) > 30
+
+
+def test_an_if_on_shapes_goes_with_the_branch_that_no_longer_fits(tmp_path):
+    graph = """g (float[N,8] x, float[8,8] w) => (float[N,8] y) <int64 zero = {0}, int64 one = {1}, int64[1] at = {0}> {
+      m = MatMul(x, w)
+      dims = Shape(m)
+      rows = Gather(dims, zero)
+      single = Equal(rows, one)
+      y = If <then_branch = a () => (float[N,8] lone) { s = Squeeze(m, at) lone = Unsqueeze(s, at) },
+              else_branch = b () => (float[N,8] many) { many = Abs(m) }> (single)
+    }"""
+    job = Job(tmp_path, build(graph, weights=["w"]))
+    path = job.quantize("--target", "qnn")
+    assert "If" not in ops_in(path)
+    assert holds_everywhere(job, path, 30)
+
+
+@pytest.mark.parametrize("seed", range(*map(int, os.environ.get("QFUSE_RANDOM_GRAPHS", "18:24").split(":"))))
+@pytest.mark.parametrize("target", ["openvino", "tensorrt", "qnn", "qnn --activations uint16"])
+def test_a_random_graph_is_as_close_as_reported_on_every_target(tmp_path, target, seed):
+    job = Job(tmp_path, random_graph(seed))
+    path = job.quantize("--threads", 1, "--target", *target.split())
+    assert all(each["op"] in ("If", "Loop") for each in refusals(path, target.split()[0]))
+    assert holds_everywhere(job, path, min(60, *(output["sqnr_db"] for output in job.report["outputs"])) - 3)

@@ -32,6 +32,33 @@ ir::Outcome fold_known_shape(const ir::Node& node) {
   return patch;
 }
 
+/// An If on a constant -> the branch that it takes. The other one may not even fit the shapes.
+ir::Outcome inline_constant_if(const ir::Node& node) {
+  const Tensor* condition = node.is("If") ? node.constant_input(0) : nullptr;
+  if (!condition || condition->size() != 1) return ir::no_match;
+  const auto taken =
+      std::ranges::find(node.subgraphs(), to_scalar<float>(*condition) != 0 ? "then_branch" : "else_branch",
+                        &ir::Node::Subgraphs::value_type::first);
+  if (taken == node.subgraphs().end()) return ir::no_match;
+  ir::Patch patch;
+  std::unordered_map<const ir::Value*, const ir::Value*> copies;
+  const auto copy_of = [&](const ir::Value* value) { return copies.contains(value) ? copies.at(value) : value; };
+  for (const ir::Node& inner : taken->second->nodes()) {
+    if (inner.removed()) continue;
+    if (!inner.subgraphs().empty()) return ir::Declined{"its branch has subgraphs"};
+    ir::NodeSpec spec = inner.spec();
+    std::ranges::transform(spec.inputs, spec.inputs.begin(), copy_of);
+    for (const ir::Value*& output : spec.outputs) {
+      if (output) output = copies.emplace(output, patch.value(output->name(), output->type)).first->second;
+    }
+    patch.add(std::move(spec));
+  }
+  for (std::size_t index = 0; index < node.outputs().size(); ++index) {
+    if (node.output(index)) patch.replace(*node.output(index), *copy_of(taken->second->outputs().at(index)));
+  }
+  return patch;
+}
+
 std::size_t count_nodes(const ir::Graph& graph) {
   std::size_t count = 0;
   ir::for_each_node(graph, [&](const ir::Node&) { ++count; });
@@ -74,7 +101,7 @@ void fix_shapes(ir::Model& model, const InputShapes& shapes) {
   // A folded shape lets inference get past the next Reshape.
   for (std::size_t before = 0; std::exchange(before, count_nodes(model.graph())) != before;) {
     io::infer_types(model);
-    ir::rewrite(model, {fold_known_shape, runtime::fold_constants});
+    ir::rewrite(model, {fold_known_shape, inline_constant_if, runtime::fold_constants});
   }
   const auto declare = [&](const ir::Values& values) {
     for (const ir::Value* value : values) {
