@@ -80,7 +80,8 @@ QuantParams read_params(const Tensor& scale, const Tensor* zero_point, ElementTy
 
 QuantParams read_block_params(const Tensor& scale, const Tensor* zero_point, ElementType type, std::int64_t axis,
                               const Shape& shape, std::int64_t block_size) {
-  if (block_size == 0 || scale.size() == 1) return read_params(scale, zero_point, type, axis);
+  const bool per_tensor = scale.size() == 1 && (!zero_point || zero_point->size() == 1);
+  if (block_size == 0 || per_tensor) return read_params(scale, zero_point, type, axis);
   Shape blocked = shape;
   std::int64_t& length = blocked[resolve_axis(axis, shape.size())];
   length = block_count(length, block_size);

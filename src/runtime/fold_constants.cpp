@@ -12,6 +12,7 @@ namespace qfuse::runtime {
 ir::Outcome fold_constants(const ir::Node& node) {
   const bool random = node.op().starts_with("Random") || node.is("Multinomial");
   if (node.inputs().empty() || random || qdq::is_dequantize(node)) return ir::no_match;
+  if (std::ranges::count(node.outputs(), nullptr) == std::ssize(node.outputs())) return ir::no_match;
   std::vector<const Tensor*> inputs;
   std::size_t bytes_before = 0, bytes_after = 0;
   for (const ir::Value* input : node.inputs()) {

@@ -167,3 +167,11 @@ def test_random_ops_are_not_folded(tmp_path):
     graph = "g (float[64] x) => (float[64] y) <float[64] c = {" + ",".join("0" * 64) + "}> {"
     job = Job(tmp_path, build(graph + "r = RandomNormalLike <seed = 1.0> (c)  y = Add(x, r) }"))
     assert "RandomNormalLike" in ops_in(job.quantize())
+
+
+def test_a_constant_node_that_leaves_out_all_its_outputs_is_passed_over(tmp_path):
+    graph = "g (float[2] x, float[1,1,2] c, float[1,4,2] w, float[1,4,1] r) => (float[2] y) { y = Neg(x) }"
+    model = build(graph, weights=["c", "w", "r"])
+    model.graph.node.append(onnx.helper.make_node("LSTM", ["c", "w", "r"], [""], hidden_size=1))
+    job = Job(tmp_path, model)
+    assert np.array_equal(job.run(job.model)["y"], -job.samples["x"])
