@@ -82,10 +82,19 @@ void check_inputs(const std::string& op, const Context& node) {
   }
 }
 
-/// Gives a required input of unknown type an empty type in place of null, which some ops do not test for.
-class WithoutNullTypes : public Context {
+/// Whether the op's stored inputs are lists, which may be empty. Other ops read their first element unchecked.
+bool takes_empty_lists(const std::string& op) {
+  constexpr std::string_view kOps[] = {"ConstantOfShape", "Expand",  "Pad",  "Reshape",  "Resize",
+                                       "Slice",           "Squeeze", "Tile", "Unsqueeze"};
+  return op.starts_with("Reduce") || std::ranges::count(kOps, op) > 0;
+}
+
+/// Gives a required input of unknown type an empty type in place of null, which some ops do not test for, and hides the
+/// data of an empty input from the ops that expect an element.
+class SafeContext : public Context {
  public:
-  WithoutNullTypes(const onnx::OpSchema& schema, Context& node) : formals_(schema.inputs()), node_(node) {}
+  SafeContext(const onnx::OpSchema& schema, Context& node)
+      : formals_(schema.inputs()), node_(node), shows_empty_(takes_empty_lists(schema.Name())) {}
 
   // NOLINTBEGIN(readability-identifier-naming)
   const onnx::TypeProto* getInputType(std::size_t index) const override {
@@ -95,10 +104,15 @@ class WithoutNullTypes : public Context {
     return optional ? nullptr : &unknown_;
   }
 
+  const onnx::TensorProto* getInputData(std::size_t index) const override {
+    const onnx::TensorProto* data = node_.getInputData(index);
+    return data && !shows_empty_ && std::ranges::count(data->dims(), 0) > 0 ? nullptr : data;
+  }
+
   const onnx::AttributeProto* getAttribute(const std::string& name) const override { return node_.getAttribute(name); }
   std::size_t getNumInputs() const override { return node_.getNumInputs(); }
   bool hasInput(std::size_t index) const override { return node_.hasInput(index); }
-  const onnx::TensorProto* getInputData(std::size_t index) const override { return node_.getInputData(index); }
+
   std::size_t getNumOutputs() const override { return node_.getNumOutputs(); }
   onnx::TypeProto* getOutputType(std::size_t index) override { return node_.getOutputType(index); }
   bool hasOutput(std::size_t index) override { return node_.hasOutput(index); }
@@ -117,6 +131,7 @@ class WithoutNullTypes : public Context {
  private:
   const std::vector<onnx::OpSchema::FormalParameter>& formals_;
   Context& node_;
+  bool shows_empty_;
   onnx::TypeProto unknown_;
 };
 
@@ -143,7 +158,7 @@ class GuardedSchemas : public onnx::ISchemaRegistry {
       if (fault_.empty()) fault_ = text("{}: {}", node.getDisplayName(), error.what());
       throw;
     }
-    WithoutNullTypes safe(schema, node);
+    SafeContext safe(schema, node);
     schema.GetTypeAndShapeInferenceFunction()(safe);
   }
 

@@ -100,6 +100,7 @@ FAULTS = [
     (18, "int64 n = {0}", "s = SplitToSequence(x, n)  y = ConcatFromSequence<axis=0>(s)", "the length 0"),
     (18, "int64[2] a = {2,2}, int64[2] b = {0,1}", "y = Col2Im(x, a, b)", "the length 0"),
     (21, "float s = {2}, uint8[3] z = {1,2,3}", "y = QuantizeLinear<block_size=5>(x, s, z)", "for blocks of 5"),
+    (18, "float[0] d = {}, float[2] v = {0,1}", "y = OneHot(x, d, v)", "OneHot"),
     (18, "float[1,1,1] w = {1}", "y = Conv(x, w)", "axes"),
     (18, "int64[1] n = {30000000000}", "s = ConstantOfShape<value=int64[1]{1}>(n)  y = Expand(x, s)", "axes"),
     (18, "", "s = SequenceConstruct(x)  y = Concat<axis=0>(s, s)", "found a sequence"),
