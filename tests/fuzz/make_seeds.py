@@ -50,6 +50,9 @@ JOBS = [
     ["--mode", "dynamic"],
     ["--mode", "weights", "--weights", "int4", "--block-size", "16"],
     ["--mode", "weights", "--weights", "int4", "--block-size", "16", "--format", "qoperator"],
+    ["--target", "openvino"],
+    ["--target", "tensorrt"],
+    ["--target", "qnn"],
 ]
 
 
@@ -102,8 +105,8 @@ def write_node_cases(cases, seeds):
         if model.ByteSize() > LARGEST_SEED:
             continue
         (seeds / case.name).write_bytes(model.SerializeToString())
-        if number % 4 == 0:  # for the converter of old opsets
-            model.opset_import[0].version = 7 + number // 4 % 6
+        if number % 4 == 0:  # for the raising of old opsets
+            model.opset_import[0].version = 5 + number // 4 % 8
             (seeds / f"{case.name}-old").write_bytes(model.SerializeToString())
 
 
