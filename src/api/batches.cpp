@@ -2,6 +2,7 @@
 
 #include "api/samples.h"
 #include "core/error.h"
+#include "core/identical.h"
 #include "core/rows.h"
 #include "core/shape.h"
 
@@ -14,10 +15,6 @@ std::optional<Shape> shape_as_row(const ir::Value& input, const Tensor& tensor, 
   if (!row.shape || row.shape->empty() || row.shape->front().size.value_or(size) != size) return std::nullopt;
   row.shape->front().size = 1;
   return fitted_shape(row, tensor.shape());
-}
-
-bool have_same_elements(const Tensor& left, const Tensor& right) {
-  return std::equal(left.bytes(), left.bytes() + left.byte_size(), right.bytes(), right.bytes() + right.byte_size());
 }
 
 /// An input without the batch axis, such as a threshold, serves the whole batch.
@@ -34,7 +31,7 @@ Tensor join_input(const ir::Value& input, const std::vector<Sample>& samples, co
       fail_input("{}: input \"{}\" has the shape {}, and cannot share a batch with the {} of {}", batch.names[i],
                  input.name(), shape_text(tensor.shape()), shape_text(first.shape()), batch.names[0]);
     }
-    if (!shape && !have_same_elements(tensor, first)) {
+    if (!shape && !have_same_bytes(tensor, first)) {
       fail_input("{}: input \"{}\" has no batch axis, so it has to equal that of {}", batch.names[i], input.name(),
                  batch.names[0]);
     }

@@ -18,7 +18,7 @@ namespace {
 class Runner {
  public:
   Runner(const Model& model, const RunOptions& options)
-      : session_(with_node_names(model), options),
+      : session_(comparable(model), options),
         cost_{ModelAccess::name(model), io::saved_size(ModelAccess::ir(model)), INFINITY} {}
 
   Sample run(const Sample& inputs) {

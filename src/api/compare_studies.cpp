@@ -30,7 +30,7 @@ ir::Values in_order_of(const ir::Values& wanted, const ir::Values& offered) {
 
 /// Tidy, and with the reference's inputs and outputs in the reference's order.
 ir::Model aligned(const Model& source, const Model& reference) {
-  ir::Model model = executable(ModelAccess::ir(with_node_names(source)));
+  ir::Model model = ModelAccess::ir(comparable(source)).clone();
   const ir::Graph& ports = ModelAccess::ir(reference).graph();
   if (model.graph().inputs().size() != ports.inputs().size()) fail_input("its inputs are not the reference's");
   if (ports.inputs().size() > 1)
@@ -53,9 +53,10 @@ ir::Model as_float_ops(ir::Model model) {
 
 }  // namespace
 
-Model with_node_names(const Model& model) {
+Model comparable(const Model& model) {
   ir::Model named = ModelAccess::ir(model).clone();
   ir::rewrite(named, {name_node});
+  on_model(model, [&] { named = repeatable(named); });
   return ModelAccess::wrap(std::move(named), ModelAccess::name(model));
 }
 

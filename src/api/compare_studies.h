@@ -6,8 +6,8 @@
 
 namespace qfuse {
 
-/// A node without a name goes by its first output's. This makes that its name, which folding and fusion then keep.
-Model with_node_names(const Model& model);
+/// A repeatable() copy, in which a node without a name has its first output's. Folding and fusion then keep that.
+Model comparable(const Model& model);
 
 /// One candidate's layers and saturation. A study that the model defeats ends with a warning, since the figures for
 /// the outputs still hold.

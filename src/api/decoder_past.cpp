@@ -12,6 +12,7 @@ namespace {
 /// Far more ops than any exporter puts in a row to move a cache. It bounds the recursions below.
 constexpr int kMostMoves = 64;
 
+/// In any domain, since Microsoft's has quantized forms of several.
 bool is_among(const ir::Node& node, std::initializer_list<std::string_view> ops) {
   return std::ranges::count(ops, node.op()) > 0;
 }

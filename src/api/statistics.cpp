@@ -59,7 +59,7 @@ Statistics collect_statistics(const Model& model, DataSource& data, const Statis
   }
   std::unique_ptr<calibrate::Watcher> watcher;
   on_model(model, [&] {
-    source = executable(source);
+    source = repeatable(source);
     watcher = std::make_unique<calibrate::Watcher>(source, std::move(watches), engine);
   });
   job::Unpadder unpadded(source, engine);

@@ -12,6 +12,10 @@ void tidy_with_types(ir::Model& model);
 /// A copy that the executor takes: composite ops that it lacks are written out.
 ir::Model executable(const ir::Model& model);
 
+/// An executable() copy in which each random op draws the same numbers on every run, as does its namesake in another
+/// model. Otherwise a measurement would take the model's own noise for error.
+ir::Model repeatable(const ir::Model& model);
+
 /// Turns a QDQ model into `format`, with only what `opset` allows, and ready for the target.
 void apply_format(ir::Model& model, Format format, std::int64_t opset, const qdq::TargetSpec& target);
 

@@ -5,6 +5,7 @@
 #include "compare/advice.h"
 #include "compare/weight_error.h"
 #include "core/element_type.h"
+#include "core/identical.h"
 #include "qdq/quantizer_nodes.h"
 
 namespace qfuse::metrics {
@@ -197,7 +198,7 @@ void LayerStudy::measure_damage(const Pass& pass, std::span<const std::size_t> c
     const Tensor& exact = pass.reference.at(link.reference);
     const Tensor own = link.map.backward(pass.own.at(&value));
     if (own.size() != exact.size() || own.type() != exact.type()) return damage.add(expected, {});
-    if (std::equal(own.bytes(), own.bytes() + own.byte_size(), exact.bytes())) return damage.add(expected, expected);
+    if (have_same_bytes(own, exact)) return damage.add(expected, expected);
     damage.add(expected, reference_.outputs_with(pass.reference, *link.reference, own.reshaped(exact.shape()), spared));
   };
   const std::string stage = text("Tracing damage, sample {}", samples_);

@@ -149,13 +149,19 @@ void probe_distribution(std::span<float> row, std::uint64_t seed) {
 
 }  // namespace
 
-std::vector<Part> parts_of(const ir::Graph& graph) {
+std::vector<Part> parts_of(const ir::Graph& graph, std::span<const Decision> decisions) {
   std::vector<Part> parts;
   for (const ir::Value* output : graph.outputs()) {
     if (is_floating(output->type.element)) {
       add_float(graph, *output, {output->name(), "", View::plain, {output->name()}}, parts);
     } else if (output->type.element != ElementType::undefined) {
       add_deciders(graph, *output, parts);
+    }
+  }
+  for (const Decision& decision : decisions) {
+    for (const std::string& cause : decision.causes) {
+      if (std::ranges::count(parts, std::vector{cause}, &Part::values) == 0)
+        parts.push_back({decision.output, text("the values \"{}\" behind it", cause), View::plain, {cause}});
     }
   }
   return parts;

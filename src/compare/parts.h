@@ -2,8 +2,8 @@
 // beside them, and a large common offset drowns the differences between logits.
 #pragma once
 
+#include "compare/decisions.h"
 #include "compare/metrics.h"
-#include "graph/ir.h"
 
 namespace qfuse::metrics {
 
@@ -20,8 +20,8 @@ struct Part {
   std::vector<std::string> values;  // pooled; the output itself, or what it is made of
 };
 
-/// An integer output is judged by the floats that decide it.
-std::vector<Part> parts_of(const ir::Graph& graph);
+/// An integer output is judged by the floats that decide it, and so is each of `decisions`.
+std::vector<Part> parts_of(const ir::Graph& graph, std::span<const Decision> decisions);
 
 /// The sum of squares that a part's error is compared with.
 double signal_power(Part::View view, const Tensor& values);

@@ -3,6 +3,7 @@
 #include "core/allocation_cap.h"
 #include "core/element_type.h"
 #include "core/memory.h"
+#include "graph/queries.h"
 #include "graph/tidy.h"
 #include "qdq/quantizer_nodes.h"
 #include "runtime/registry.h"
@@ -10,8 +11,7 @@
 namespace qfuse::runtime {
 
 ir::Outcome fold_constants(const ir::Node& node) {
-  const bool random = node.op().starts_with("Random") || node.is("Multinomial");
-  if (node.inputs().empty() || random || qdq::is_dequantize(node)) return ir::no_match;
+  if (node.inputs().empty() || ir::draws_random_numbers(node) || qdq::is_dequantize(node)) return ir::no_match;
   if (std::ranges::count(node.outputs(), nullptr) == std::ssize(node.outputs())) return ir::no_match;
   std::vector<const Tensor*> inputs;
   std::size_t bytes_before = 0, bytes_after = 0;

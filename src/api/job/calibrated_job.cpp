@@ -65,8 +65,7 @@ class CalibratedJob {
       if (settings_.runtime().static_shapes) take_shapes_from_data();
       exclude_unreached();
       // The reference comes first: equalizing may lower the ceiling of a Clip.
-      judge_ = std::make_unique<Judge>(source_.model, original_, survey_.parts(), survey_.samples(), fitted_checks(),
-                                       spool_, settings_);
+      judge_ = std::make_unique<Judge>(source_.model, original_, survey_, fitted_checks(), spool_, settings_);
       if (settings_.effort != Effort::fast) {
         equalizer ? equalize(*equalizer, placement) : weigh();
         record_targets();
@@ -275,6 +274,13 @@ class CalibratedJob {
           text("A few samples hold most of the error in output \"{}\", so other data may keep several dB less. "
                "Check it on more, with compare.",
                output));
+    }
+    if (verdict.otherwise_decided > 0) {
+      const metrics::Decision& decision = survey_.decisions()[0];
+      report_.warnings.push_back(
+          text("Output \"{}\" follows from choices such as \"{}\", which come out otherwise in {} of {} samples. "
+               "Its error is measured with the float model's choices.",
+               decision.output, decision.value, verdict.otherwise_decided, judge_->samples()));
     }
     warn_of_measurements(report_, settings_, 1 / survey_.runs_for(1));
     return {std::move(trial.recipe), std::move(report_)};

@@ -5,6 +5,7 @@
 #include "api/model_access.h"
 #include "api/output_errors.h"
 #include "api/steps.h"
+#include "core/identical.h"
 
 namespace qfuse::job {
 namespace {
@@ -45,23 +46,25 @@ void keep_worse(Verdict& verdict, const Verdict& other) {
     if (is_worse(other.parts[i], verdict.parts[i])) verdict.parts[i] = other.parts[i];
   }
   verdict.doubtful_outputs.insert(other.doubtful_outputs.begin(), other.doubtful_outputs.end());
+  verdict.otherwise_decided += other.otherwise_decided;
   verdict.margin_db = std::min(verdict.margin_db, other.margin_db);
   verdict.milliseconds = std::min(verdict.milliseconds, other.milliseconds);
 }
 
 }  // namespace
 
-Judge::Judge(const ir::Model& model, const Model& source, std::vector<metrics::Part> parts, const SampleStore& samples,
-             std::size_t fitted, calibrate::Spool& spool, const Settings& settings)
-    : settings_(settings), samples_(samples), parts_(std::move(parts)) {
+Judge::Judge(const ir::Model& model, const Model& source, const Survey& survey, std::size_t fitted,
+             calibrate::Spool& spool, const Settings& settings)
+    : settings_(settings), samples_(survey.samples()), parts_(survey.parts()), decisions_(survey.decisions()) {
   for (const ir::Value* output : model.graph().outputs()) shown_.push_back(output->name());
-  for (const metrics::Part& part : parts_) {
-    std::ranges::copy_if(part.values, std::back_inserter(shown_),
-                         [&](const std::string& name) { return std::ranges::count(shown_, name) == 0; });
-  }
+  const auto show = [&](const std::string& name) {
+    if (std::ranges::count(shown_, name) == 0) shown_.push_back(name);
+  };
+  for (const metrics::Part& part : parts_) std::ranges::for_each(part.values, show);
+  for (const metrics::Decision& decision : decisions_) show(decision.value);
   runtime::Executor executor = executor_for(model);
-  held_out_ = cases_of(executor, samples.held_out(), spool);
-  fitted_ = cases_of(executor, spread_of(samples.for_fitting(), fitted), spool);
+  held_out_ = cases_of(executor, samples_.held_out(), spool);
+  fitted_ = cases_of(executor, spread_of(samples_.for_fitting(), fitted), spool);
   if (settings.max_drop) float_score_ = settings.metric ? settings.metric(source) : top1(executor);
 }
 
@@ -80,7 +83,8 @@ std::vector<Judge::Case> Judge::cases_of(runtime::Executor& executor, std::span<
 }
 
 runtime::Executor Judge::executor_for(const ir::Model& model) const {
-  ir::Model shown = executable(model);
+  ir::Model shown = repeatable(model);
+  metrics::impose(decisions_, shown);
   ir::Values outputs;
   for (const std::string& name : shown_) {
     outputs.push_back(shown.find_value(name));
@@ -117,6 +121,10 @@ Verdict Judge::measure(runtime::Executor& executor, const ir::Graph& graph, std:
       for (const std::string& name : parts_[i].values) part_errors[i].add(expected.at(name), actual.at(name));
       part_errors[i].end_sample();
     }
+    const auto differs = [&](const metrics::Decision& decision) {
+      return !are_identical(expected.at(decision.value), actual.at(decision.value));
+    };
+    verdict.otherwise_decided += std::ranges::any_of(decisions_, differs) ? 1 : 0;
     work = {work.integer + executor.resources().work.integer, work.floating + executor.resources().work.floating};
     if (settings_.progress) settings_.progress("Checking", ++done, samples());
   }

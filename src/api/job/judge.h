@@ -2,9 +2,7 @@
 #pragma once
 
 #include "api/job/recipe.h"
-#include "api/job/sample_store.h"
-#include "calibrate/watcher.h"
-#include "compare/parts.h"
+#include "api/job/survey.h"
 
 namespace qfuse::job {
 
@@ -14,6 +12,7 @@ struct Verdict {
   /// By how much the worst part is above its bar, less any unusual uncertainty.
   double margin_db = INFINITY;
   std::set<std::string> doubtful_outputs;  // near their bar, and with most of their error in a few samples
+  std::size_t otherwise_decided = 0;       // samples on which the model's own decisions are not the imposed ones
   std::optional<double> drop;
   double integer_share = 0;
   double milliseconds = 0;  // the least of a run
@@ -23,8 +22,8 @@ class Judge {
  public:
   /// Runs the float model on the held-out samples, and on `fitted` of the others. Where errors are rare and large, a
   /// few samples show too little, so each figure is the worse of the two sets'.
-  Judge(const ir::Model& model, const Model& source, std::vector<metrics::Part> parts, const SampleStore& samples,
-        std::size_t fitted, calibrate::Spool& spool, const Settings& settings);
+  Judge(const ir::Model& model, const Model& source, const Survey& survey, std::size_t fitted, calibrate::Spool& spool,
+        const Settings& settings);
 
   Verdict operator()(const ir::Model& candidate) const;
 
@@ -47,8 +46,9 @@ class Judge {
 
   const Settings& settings_;
   const SampleStore& samples_;
-  std::vector<metrics::Part> parts_;
-  std::vector<std::string> shown_;  // the graph's outputs, and then the other values of the parts
+  const std::vector<metrics::Part>& parts_;
+  const std::vector<metrics::Decision>& decisions_;
+  std::vector<std::string> shown_;  // the graph's outputs, and then the other values of the parts and the decisions
   std::vector<Case> held_out_, fitted_;
   double float_milliseconds_ = INFINITY;
   double float_score_ = 0;

@@ -45,12 +45,15 @@ std::set<std::string> rounding_readers(const ir::Value& value, const qdq::Placem
 Survey::Survey(const FloatModel& source, const Settings& settings, calibrate::Spool& spool)
     : source_(source),
       settings_(settings),
-      parts_(metrics::parts_of(source.model.graph())),
+      decisions_(metrics::decisions_of(source.model.graph())),
+      parts_(metrics::parts_of(source.model.graph(), decisions_)),
       samples_(spool, store_capacity(settings.effort), settings.effort != Effort::fast),
       total_powers_(parts_.size()) {}
 
 ir::Model Survey::as_run(const ir::Model& model) const {
-  return executable(ir::inline_taken_branches(model, unreached_));
+  ir::Model copy = repeatable(ir::inline_taken_branches(model, unreached_));
+  metrics::impose(decisions_, copy);
+  return copy;
 }
 
 std::vector<calibrate::Watch> Survey::missing_statistics(const qdq::Placement& placement) {
@@ -93,7 +96,12 @@ void Survey::read(DataSource& data, const qdq::Placement& placement, std::vector
                          }});
     }
   }
-  const ir::Model model = executable(source_.model);
+  std::vector<Tensor> decided(decisions_.size());
+  for (std::size_t i = 0; i < decisions_.size(); ++i) {
+    watches.push_back({decisions_[i].value, 0,
+                       [&kept = decided[i]](const kernels::Context&, const Tensor& values) { kept = values.clone(); }});
+  }
+  const ir::Model model = repeatable(source_.model);
   calibrate::Watcher watcher(model, std::move(watches), engine());
   Unpadder unpadded(model, engine());
   DataAudit audit(model.graph());
@@ -112,6 +120,7 @@ void Survey::read(DataSource& data, const qdq::Placement& placement, std::vector
     std::ranges::transform(total_powers_, powers, total_powers_.begin(), std::plus());
     total_work_ += static_cast<double>(watcher.executor().resources().work.floating);
     std::vector<std::int64_t> labels = take_labels(outputs.at(0), data);
+    inputs.insert(inputs.end(), decided.begin(), decided.end());
     // Bad data would spoil every fit and every measurement.
     if (is_finite(inputs) || is_finite(outputs)) {
       samples_.offer(inputs, powers, std::move(labels));

@@ -28,7 +28,8 @@ class Survey {
   /// Drops the statistics of values that have changed.
   void forget(const std::set<std::string>& names);
 
-  /// A copy that the executor takes, without the branches that no sample took.
+  /// A copy that takes the kept samples, which end with the float model's decisions. It lacks the branches that no
+  /// sample took.
   ir::Model as_run(const ir::Model& model) const;
 
   /// How many runs of the model take that many multiply-adds. Small models get more samples, for the same time.
@@ -38,6 +39,7 @@ class Survey {
   const calibrate::Observations& observations() const { return observations_; }
   const SampleStore& samples() const { return samples_; }
   const std::vector<metrics::Part>& parts() const { return parts_; }
+  const std::vector<metrics::Decision>& decisions() const { return decisions_; }
   std::size_t samples_read() const { return samples_read_; }
   const std::set<std::string>& unreached_subgraphs() const { return unreached_; }
   /// For each input, the first shape that it had, and then another if there was one.
@@ -51,6 +53,7 @@ class Survey {
 
   const FloatModel& source_;
   const Settings& settings_;
+  std::vector<metrics::Decision> decisions_;
   std::vector<metrics::Part> parts_;
   SampleStore samples_;
   calibrate::Observations observations_;

@@ -1,4 +1,6 @@
 // Ops that draw random numbers.
+#include "runtime/ops/random.h"
+
 #include <bit>
 #include <cmath>
 #include <numbers>
@@ -24,7 +26,14 @@ double portable_log(double x) {
 /// C++ fixes what its engines yield but not what its distributions do, so those are written here.
 class Stream {
  public:
-  explicit Stream(Setup& setup) : engine_(seed_of(setup)) {}
+  explicit Stream(Setup& setup) : engine_(seed_of(setup)), pinned_to_(setup.optional<std::string>(kPinnedTo)) {}
+
+  void start_run() {
+    if (!pinned_to_) return;
+    const std::vector<std::uint8_t> bytes(pinned_to_->begin(), pinned_to_->end());
+    std::seed_seq seeds(bytes.begin(), bytes.end());
+    engine_.seed(seeds);
+  }
 
   /// From 0 up to but not including 1, with `digits` binary digits.
   double uniform(int digits = 53) { return std::ldexp(static_cast<double>(engine_() >> (64 - digits)), -digits); }
@@ -44,6 +53,7 @@ class Stream {
   }
 
   std::mt19937_64 engine_;
+  std::optional<std::string> pinned_to_;
 };
 
 int significant_digits(ElementType type) {
@@ -73,6 +83,7 @@ template <class Distribution>
 void draw_output(Call& call, const Distribution& distribution, Stream& stream, ElementType type, const Shape& shape) {
   const int digits = significant_digits(type);
   Tensor draws = call.temporary(ElementType::float64, shape);
+  stream.start_run();
   for (double& value : draws.values<double>()) value = distribution.draw(stream, digits);
   call.set_output(converted(draws, type));
 }
@@ -118,6 +129,7 @@ Operator multinomial(Setup& setup) {
     }
     std::vector<double> weights = to_vector<double>(call.input(0));
     Tensor classes = call.temporary(ElementType::int64, {shape[0], count});
+    stream.start_run();
     for (std::int64_t sample = 0; sample < shape[0]; ++sample) {
       const std::span<double> totals = std::span(weights).subspan(sample * shape[1], shape[1]);
       accumulate_weights(totals);
