@@ -46,20 +46,26 @@ def onnxruntime(model: Path, feed: Feed, threads: int) -> Timer:
     return partial(best_ms, lambda: session.run(None, feed))
 
 
-def openvino(model: Path, feed: Feed, threads: int) -> Timer:
+def openvino_request(model: Path, feed: Feed, threads: int) -> Any:
+    """With the shapes of the inputs that `feed` has."""
     os.environ["CI"] = "true"  # turns telemetry off
     import openvino as ov
 
     core = ov.Core()
     network = core.read_model(model)
-    network.reshape({name: list(value.shape) for name, value in feed.items()})
+    if feed:
+        network.reshape({name: list(value.shape) for name, value in feed.items()})
     settings = {
         "INFERENCE_NUM_THREADS": threads,
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_PRECISION_HINT": "f32",
         "ENABLE_HYPER_THREADING": True,
     }
-    request = core.compile_model(network, "CPU", settings).create_infer_request()
+    return core.compile_model(network, "CPU", settings).create_infer_request()
+
+
+def openvino(model: Path, feed: Feed, threads: int) -> Timer:
+    request = openvino_request(model, feed, threads)
     return partial(best_ms, lambda: request.infer(feed, share_inputs=True, share_outputs=True))
 
 

@@ -1,4 +1,4 @@
-"""Print the tables of docs/performance.md: kernels beside oneDNN, and models beside ONNX Runtime and OpenVINO."""
+"""Print the manual's figures, each beside its peers: speed by default, and accuracy and the job's cost on request."""
 
 import argparse
 import json
@@ -11,35 +11,15 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
-PROGRAM = Path("build/release/bin/quantize-model")
+import quality
+from corpus import LANGUAGE_MODELS, NNCF, Corpus, Times, output_of
+from tables import print_heading, print_row
+
 KERNELS = Path("build/release/bin/kernel-benchmarks")
-MODELS = {
-    "resnet18": "nncf",
-    "resnet50": "nncf",
-    "efficientnet-lite0": "nncf",
-    "minilm": "nncf-transformer",
-    "distilbert-sst2": "nncf-transformer",
-    "vit-base": "nncf-transformer",
-}
 DECODER = "smollm2"
 PEERS = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
-PARTS = ["kernels", "int8", "capped", "float", "int4"]
-
-Times = dict[str, float]
-
-
-def output_of(*command: object) -> str:
-    return subprocess.run([str(word) for word in command], check=True, stdout=subprocess.PIPE, text=True).stdout
-
-
-def print_row(cells: Sequence[str]) -> None:
-    print("| " + " | ".join(cells) + " |", flush=True)
-
-
-def print_heading(title: str, cells: Sequence[str]) -> None:
-    print(f"\n### {title}\n")
-    print_row(cells)
-    print("|" + "---|" * len(cells))
+MODEL_PARTS = ["int8", "capped", "float", "int4"]
+SPEED_PARTS = ["kernels", *MODEL_PARTS]
 
 
 def cpu_name() -> str:
@@ -94,52 +74,6 @@ def print_kernels(isas: list[str], rounds: int) -> None:
         print("\nSkipped oneDNN: the benchmarks were built without it.")
 
 
-class Corpus:
-    """The yardstick's models, and the quantized files, which are made where they are missing."""
-
-    def __init__(self, args: argparse.Namespace) -> None:
-        self.args = args
-        self.python = args.data / "judge/bin/python"
-
-    def source(self, name: str, file: str = "model.onnx") -> Path:
-        return Path(self.args.data, "corpus", name, file)
-
-    def present(self, names: Sequence[str]) -> list[str]:
-        wanted = [name for name in names if not self.args.models or name in self.args.models]
-        for name in wanted:
-            if not self.source(name).exists():
-                print(f"\nSkipped {name}: {self.source(name)} is missing.")
-        return [name for name in wanted if self.source(name).exists()]
-
-    def ours(self, name: str, suffix: str = "", options: Sequence[str] = ()) -> Path:
-        path = Path("build/bench", f"{name}{suffix}.onnx")
-        if self.args.quantized and (given := Path(self.args.quantized, path.name)).exists():
-            return given
-        if not path.exists() or path.stat().st_mtime < PROGRAM.stat().st_mtime:
-            print(f"quantizing {name} into {path}", file=sys.stderr)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            output_of(PROGRAM, self.source(name), "--data", self.source(name, "calib.npz"), "-o", path, *options)
-        return path
-
-    def nncf(self, name: str) -> Path:
-        path = Path(self.args.peers, f"{name}-nncf.onnx")
-        if not path.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            script = self.args.yardstick / "peers.py"
-            output_of(self.python, script, MODELS[name], self.source(name), self.source(name, "calib.npz"), path)
-        return path
-
-    def times(self, name: str, model: Path, *options: object) -> Times:
-        script, data = Path(__file__).with_name("engine_times.py"), self.source(name, "calib.npz")
-        times: Times = json.loads(
-            output_of(self.python, script, PROGRAM, model, data, "--rounds", self.args.rounds, *options)
-        )
-        return times
-
-    def int8(self, name: str, *options: object) -> Times:
-        return self.times(name, self.ours(name), *options, "--also", self.nncf(name))
-
-
 def print_times(case: str, rows: dict[str, Times]) -> None:
     def ratio(peer: str, group: Sequence[Times]) -> str:
         complete = all(peer in times for times in group)
@@ -154,7 +88,7 @@ def print_times(case: str, rows: dict[str, Times]) -> None:
 
 
 def print_models(corpus: Corpus, isas: list[str]) -> None:
-    parts, names = corpus.args.parts, corpus.present(list(MODELS))
+    parts, names = corpus.args.parts, corpus.present(list(NNCF))
     decoders = corpus.present([DECODER]) if "int4" in parts else []
     ratios = [f"Speed over {peer}" for peer in PEERS.values()]
     print_heading("Models, ms per sample", ["Case", "Model", "qfuse", *PEERS.values(), *ratios])
@@ -166,7 +100,7 @@ def print_models(corpus: Corpus, isas: list[str]) -> None:
             rows = {name: corpus.times(name, corpus.source(name), "--threads", threads) for name in names}
             print_times(f"float, {on}", rows)
         for name in decoders:
-            model = corpus.ours(name, "-int4", ["--mode", "weights", "--weights", "int4"])
+            model = corpus.ours(name, "int4")
             print_times(
                 f"int4, one token, {on}", {name: corpus.times(name, model, "--threads", threads, "--one-token")}
             )
@@ -179,9 +113,15 @@ def main() -> None:
     parser.add_argument("--yardstick", type=Path, help="the folder of the yardstick's scripts")
     parser.add_argument("--data", type=Path, help="the folder that its setup script has filled")
     parser.add_argument("--quantized", type=Path, help="use the files NAME.onnx in this folder; others are made")
-    parser.add_argument("--peers", type=Path, default="build/bench", help="where NAME-nncf.onnx is kept")
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--models", nargs="+", choices=[*MODELS, DECODER])
+    parser.add_argument("--peers", type=Path, default="build/bench", help="where the peers' files are kept")
+    parser.add_argument(
+        "--parts",
+        nargs="+",
+        choices=[*SPEED_PARTS, *quality.PARTS],
+        default=SPEED_PARTS,
+        help="by default, those of speed",
+    )
+    parser.add_argument("--models", nargs="+", choices=[*NNCF, *LANGUAGE_MODELS])
     parser.add_argument("--threads", nargs="+", type=int, default=sorted({1, os.cpu_count() or 1}))
     parser.add_argument("--rounds", type=int, default=5, help="turns of each engine; the best counts")
     args = parser.parse_args()
@@ -198,10 +138,14 @@ def main() -> None:
     print(f"{cpu_name()}, {os.cpu_count()} cores, {isas[0]}")
     if "kernels" in args.parts:
         print_kernels(isas, args.rounds)
-    if args.parts != ["kernels"] and args.data:
+    if not args.data:
+        if args.parts != ["kernels"]:
+            print("\nSkipped whole models: they need --yardstick and --data.")
+        return
+    if set(args.parts) & set(MODEL_PARTS):
         print_models(Corpus(args), isas)
-    elif args.parts != ["kernels"]:
-        print("\nSkipped whole models: they need --yardstick and --data.")
+    for part in filter(quality.PARTS.__contains__, args.parts):
+        quality.PARTS[part](Corpus(args))
 
 
 if __name__ == "__main__":
