@@ -1,5 +1,6 @@
 #include "core/memory.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -59,16 +60,25 @@ std::shared_ptr<std::byte> map_file(int descriptor, std::size_t size, bool of_bi
   return bytes;
 }
 
+/// Negative if it fails. Without O_TMPFILE the file has a name for a moment, while it is still empty.
+int open_unnamed(const std::filesystem::path& folder) {
+#ifdef O_TMPFILE
+  if (const int unnamed = open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600); unnamed >= 0) return unnamed;
+#endif
+  std::string name = folder / "qfuse-XXXXXX";
+  const int descriptor = mkstemp(name.data());
+  if (descriptor >= 0) unlink(name.c_str());
+  return descriptor;
+}
+
 /// Null if the temporary folder cannot take the bytes and still leave room for others, the job's own output among them.
 std::shared_ptr<std::byte> mapped_copy(std::span<const std::byte> bytes) {
   std::error_code error;
   const std::filesystem::path folder = std::filesystem::temp_directory_path(error);
   const std::filesystem::space_info space = std::filesystem::space(folder, error);
   if (error || space.available < bytes.size() + kSpareDiskBytes) return nullptr;
-  std::string name = folder / "qfuse-XXXXXX";
-  const int descriptor = mkstemp(name.data());
+  const int descriptor = open_unnamed(folder);
   if (descriptor < 0) return nullptr;
-  unlink(name.c_str());
   std::size_t done = 0;
   for (ssize_t written = 0; done < bytes.size(); done += written) {
     written = write(descriptor, &bytes[done], bytes.size() - done);

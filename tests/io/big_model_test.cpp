@@ -1,3 +1,6 @@
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <fstream>
 
 #include "core/memory.h"
@@ -27,6 +30,20 @@ long resident_kilobytes(const std::string& file_name) {
     if (found && line.starts_with("Rss:")) return std::stol(line.substr(4));
   }
   return -1;
+}
+
+/// Linux shows a file that never had a name as # and its inode.
+bool maps_unnamed_file() {
+  std::ifstream regions("/proc/self/maps");
+  for (std::string line; std::getline(regions, line);) {
+    if (line.ends_with("(deleted)") && line.find("/#") != std::string::npos) return true;
+  }
+  return false;
+}
+
+bool has_unnamed_files() {
+  const int descriptor = open(std::filesystem::temp_directory_path().c_str(), O_TMPFILE | O_RDWR, 0600);
+  return descriptor >= 0 && close(descriptor) == 0;
 }
 #endif
 
@@ -65,6 +82,7 @@ TEST_CASE("what tidying computes from a big model's weights is mapped too") {
   runtime::tidy(model);
   CHECK(ops_of(model) == "MatMul");
   CHECK(resident_kilobytes("(deleted)") == (big ? 0 : -1));
+  CHECK(maps_unnamed_file() == (big && has_unnamed_files()));
   CHECK(distance(model, original) == 0);
 }
 #endif
