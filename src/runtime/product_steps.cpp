@@ -35,8 +35,10 @@ bool is_scale(const ir::Value& value, int depth = 4) {
   if (!node || depth == 0) return value.constant() != nullptr;
   if (node->is("DynamicQuantizeLinear")) return &value == node->output(1);
   if (node->op().starts_with("Reduce") || node->is("RowPeaks", kPrivate)) return true;
-  return std::ranges::all_of(node->inputs(),
-                             [&](const ir::Value* input) { return !input || is_scale(*input, depth - 1); });
+  constexpr std::size_t kMostOperands = 5;  // the search takes their number to the power of its depth
+  return node->inputs().size() <= kMostOperands && std::ranges::all_of(node->inputs(), [&](const ir::Value* input) {
+           return !input || is_scale(*input, depth - 1);
+         });
 }
 
 /// A ScaledMatMul for the value so far, if it is one, or the floats of a MatMulInteger that the kernel takes whole.
@@ -134,11 +136,12 @@ ir::Outcome fuse_row_peaks(const ir::Node& reduction) {
 }
 
 ir::Outcome fuse_scales(const ir::Node& mul) {
+  constexpr std::size_t kMostFactors = 8;  // each further one copies them all, which is quadratic in a long chain
   if (!mul.is("Mul")) return ir::no_match;
   for (const std::size_t side : {0, 1}) {
     std::optional<ir::NodeSpec> spec = scaled_product(mul.input(side));
     const ir::Value* factor = mul.input(1 - side);
-    if (!spec || !is_scale(*factor)) continue;
+    if (!spec || spec->inputs.size() >= scaled::kFirstFactor + kMostFactors || !is_scale(*factor)) continue;
     spec->inputs.resize(std::max<std::size_t>(spec->inputs.size(), scaled::kFirstFactor));
     const ir::Node* pair = sole_source(factor, "Mul");
     std::ranges::copy(pair ? pair->inputs() : ir::Values{factor}, std::back_inserter(spec->inputs));

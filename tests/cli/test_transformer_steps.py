@@ -88,6 +88,25 @@ def test_per_token_scales_around_a_plain_quantizer(tmp_path):
     check(graph.job(tmp_path, np.float32), "RowPeaks Div Div QuantizeLinear ScaledMatMul")
 
 
+def test_a_product_takes_in_only_the_start_of_a_long_chain_of_scales(tmp_path):
+    graph = Graph(reals((3, 40)))
+    peaks = row_peaks(graph)
+    product = scaled_product(graph, *quantize_dynamically(graph, "x"))
+    for _ in range(8):
+        product = graph.add("Mul", product, peaks)
+    check(graph.job(tmp_path, np.float32), "RowPeaks ScaledMatMul Mul Mul")
+
+
+def test_the_search_for_a_scale_stops_at_a_wide_node(tmp_path):
+    """Three of them in a row have a billion paths."""
+    graph = Graph(reals((3, 40)))
+    factor = row_peaks(graph)
+    for _ in range(3):
+        factor = graph.add("Max", *[factor] * 1000)
+    graph.add("Mul", scaled_product(graph, *quantize_dynamically(graph, "x")), factor)
+    check(graph.job(tmp_path, np.float32), "RowPeaks Max Max Max ScaledMatMul Mul")
+
+
 def test_products_share_their_quantizer(tmp_path):
     graph = Graph(reals((3, 40)))
     left = quantize_dynamically(graph, "x")
