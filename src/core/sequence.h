@@ -22,7 +22,11 @@ void expect_sequence_length(std::int64_t count);
 Tensor make_sequence(std::vector<Tensor> items);
 
 /// Throws InputError if it is no sequence.
-const std::vector<Tensor>& items_of(const Tensor& sequence);
+std::span<const Tensor> items_of(const Tensor& sequence);
+
+/// The sequence with one more item. Appending to the result takes constant time, since the two then share their list;
+/// that ends the life of what items_of() gave for either, and is for one thread at a time.
+Tensor appended(const Tensor& sequence, const Tensor& item);
 
 inline bool is_sequence(const Tensor& value) { return value.type() == kSequenceType; }
 inline bool is_nothing(const Tensor& value) { return value.type() == ElementType::undefined; }

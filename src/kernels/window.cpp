@@ -54,8 +54,8 @@ PaddedImage::PaddedImage(Context& context, const Window& window, const Source& s
   }
   if (strides_ == source_strides_ && !source.flip_sign && !source.overread) return;
 
-  std::byte* const padded =
-      context.scratch(window.batch * strides_[0] + 2 * std::size_t{kOverreadBytes}) + kOverreadBytes;
+  const std::int64_t sizes[] = {window.batch, strides_[0]};
+  std::byte* const padded = context.scratch(element_count(sizes) + 2 * std::size_t{kOverreadBytes}) + kOverreadBytes;
   origin_ = padded;
   if (window.axes.empty()) {
     copy(source.pixels, window.batch * source.pixel_bytes, source.flip_sign, padded);

@@ -25,8 +25,12 @@ Operator on_tensors_only(Operator run) {
   };
 }
 
-Operator in_float32(Operator run) {
-  return [run = std::move(run)](Call& call) {
+/// An op may mix types, as LayerNormalization does with its moments, so an output that is known to be float32 stays so.
+Operator in_float32(const ir::Node& node, Operator run) {
+  std::vector<bool> stays_wide;
+  for (const ir::Value* output : node.outputs())
+    stays_wide.push_back(output && output->type.element == ElementType::float32);
+  return [stays_wide = std::move(stays_wide), run = std::move(run)](Call& call) {
     const auto first_half = std::ranges::find_if(call.inputs(), holds_halves);
     if (first_half == call.inputs().end()) return run(call);
     std::vector<const Tensor*> inputs(call.inputs().begin(), call.inputs().end());
@@ -37,8 +41,8 @@ Operator in_float32(Operator run) {
     Call inner(call.resources(), inputs, outputs);
     run(inner);
     for (std::size_t i = 0; i < outputs.size(); ++i) {
-      call.set_output(
-          outputs[i].type() == ElementType::float32 ? converted(outputs[i], (*first_half)->type()) : outputs[i], i);
+      const bool rounds = outputs[i].type() == ElementType::float32 && !stays_wide[i];
+      call.set_output(rounds ? converted(outputs[i], (*first_half)->type()) : outputs[i], i);
     }
   };
 }
@@ -104,7 +108,7 @@ Operator create_operator(const ir::Node& node, const SubgraphFactory& subgraphs)
   Setup setup(node, subgraphs);
   Operator result = entry->create(setup);
   setup.expect_all_read();
-  if (!entry->takes_half) result = in_float32(std::move(result));
+  if (!entry->takes_half) result = in_float32(node, std::move(result));
   return takes_any_value(node) ? result : on_tensors_only(std::move(result));
 }
 

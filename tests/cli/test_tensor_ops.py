@@ -17,10 +17,10 @@ def integers(low, high, *shape, dtype=np.int64):
     return RANDOM.integers(low, high, shape, dtype)
 
 
-def job_of(folder, node, inputs, outputs="y", runs=1):
+def job_of(folder, node, inputs, outputs="y", runs=1, opset=24):
     """The inputs are named a, b, c. Their axes are symbolic, so that it is the executor that checks them."""
     arrays = dict(zip("abcd", map(np.asarray, inputs), strict=False))
-    model = build(f"g () => () {{ {outputs} = {node} }}", opset=24)
+    model = build(f"g () => () {{ {outputs} = {node} }}", opset=opset)
     for name, array in arrays.items():
         element = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
         axes = [f"{name}{axis}" for axis in range(array.ndim)]
@@ -58,6 +58,11 @@ def name_of(value):
         ("CumSum <exclusive = 1, reverse = 1> (a, b)", [integers(-9, 9, 3, 7, 2, dtype=np.int32), -2], "y"),
         ("LpNormalization <p = 1, axis = 1> (a)", [floats(2, 3, 4) * np.float32([0, 1, 1, 1])], "y"),
         ("Det(a)", [floats(2, 3, 6, 6)], "y"),
+        ("ReduceL1(a, b)", [integers(-9, 9, 3, 4, dtype=np.int32), [1]], "y"),
+        ("ReduceLogSum(a, b)", [integers(1, 99, 3, 4), [0]], "y"),
+        ("BatchNormalization(a, b, c, d, b)", [floats(5), *np.float32([[2], [3], [-1]])], "y"),
+        ("BatchNormalization(a, b, c, d, b)", [floats(2, 1, 3), *np.float16([[2], [3], [-1]])], "y"),
+        ("LayerNormalization(a, b)", [np.float16([[1000, 1000.5]]), np.float16([0, 0])], "y, mean, deviation"),
         ("GatherElements <axis = 1> (a, b)", [floats(4, 5, 6), integers(-5, 5, 3, 9, 2)], "y"),
         ("GatherND <batch_dims = 2> (a, b)", [floats(2, 3, 4, 5, 2), integers(-4, 4, 2, 3, 7, 2)], "y"),
         (
@@ -87,9 +92,28 @@ def test_agrees_with_onnx_runtime(tmp_path, node, inputs, outputs):
         assert_matches(actual[name], expected)
 
 
+@pytest.mark.parametrize("opset", [11, 17])
+@pytest.mark.parametrize("op", ["ReduceL1", "ReduceLogSum", "ReduceSumSquare"])
+def test_reductions_from_before_they_had_function_bodies(tmp_path, op, opset):
+    values = floats(3, 40, 5) + 1
+    job = job_of(tmp_path, f"{op} <axes = [-2], keepdims = 0> (a)", [values], opset=opset)
+    assert_matches(job.run(job.model)["y"], run_ort(job.model, job.samples)["y"])
+
+
+@pytest.mark.parametrize("node", ["Transpose(a)", "Gather(a, b)", "Concat <axis = 0> (a)", "Squeeze(a)"])
+def test_moving_halves_keeps_every_bit(tmp_path, node):
+    """A detour through float32 would change the NaNs, and convert a whole table to take one row of it."""
+    bits = np.arange(2**16, dtype=np.uint16)
+    moved = results(tmp_path, node, [bits.view(np.float16), bits.astype(np.int64)])["y"][0]
+    np.testing.assert_array_equal(moved.view(np.uint16), bits)
+
+
 @pytest.mark.parametrize(
     ("node", "inputs", "expected"),
     [
+        ("Reshape(a, b)", [floats(0, 3, 4), [0, -1]], floats(0, 12)),
+        ("Reshape(a, b)", [floats(2, 0, 4), [0, -1]], floats(2, 0)),
+        ("MatMul(a, b)", [floats(10**5, 1, 0, 0), floats(10**5, 0, 0)], floats(10**5, 10**5, 0, 0)),
         ("Pow(a, b)", [[3, -7, -1, 2, 0], [39, 21, -3, -1, 0]], [3**39, -(7**21), -1, 0, 1]),
         ("Pow(a, b)", [np.float32([1001]), np.float16([2])], np.float32([1002001])),
         ("Mod(a, b)", [[LEAST, 2**62 + 1], [-1, -2]], [0, -1]),
@@ -105,6 +129,28 @@ def test_agrees_with_onnx_runtime(tmp_path, node, inputs, outputs):
 )
 def test_extreme_values(tmp_path, node, inputs, expected):
     np.testing.assert_array_equal(results(tmp_path, node, inputs)["y"][0], np.asarray(expected), strict=True)
+
+
+def test_sequences_with_one_start_keep_their_own_ends(tmp_path):
+    model = build("""g (float[1] a, float[1] b) => (float[?] y) {
+        none = SequenceEmpty()  start = SequenceInsert(none, a)
+        left = SequenceInsert(start, a)  right = SequenceInsert(start, b)  longer = SequenceInsert(left, b)
+        s = ConcatFromSequence <axis = 0> (start)  l = ConcatFromSequence <axis = 0> (left)
+        r = ConcatFromSequence <axis = 0> (right)  m = ConcatFromSequence <axis = 0> (longer)
+        y = Concat <axis = 0> (s, l, r, m) }""")
+    job = Job(tmp_path, model, {"a": np.float32([[1]]), "b": np.float32([[2]])})
+    assert job.run(job.model)["y"].ravel().tolist() == [1, 1, 1, 1, 2, 1, 1, 2]
+
+
+def test_a_loop_appends_without_copying_its_sequence(tmp_path):
+    """Copies would come to 45 billion items."""
+    model = build("""g (int64 trips) => (int64[?] y) <bool go = {1}> {
+        none = SequenceEmpty <dtype = 7> ()
+        all = Loop(trips, go, none) <body = b (int64 i, bool c, seq(int64) s) => (bool d, seq(int64) t) {
+            d = Identity(c)  t = SequenceInsert(s, i) }>
+        y = ConcatFromSequence <axis = 0, new_axis = 1> (all) }""")
+    job = Job(tmp_path, model, {"trips": np.array([300_000])})
+    np.testing.assert_array_equal(job.run(job.model)["y"].ravel(), np.arange(300_000))
 
 
 @pytest.mark.parametrize(
@@ -159,6 +205,8 @@ def test_without_a_seed_every_process_draws_anew(tmp_path):
     [
         ("Mod(a, b)", [[1], [0]], "divided by zero"),
         ("Det(a)", [floats(2, 3)], "expected square matrices"),
+        ("MatMul(a, b)", [floats(200_000, 1, 1, 1), floats(200_000, 1, 1)], "is too large"),
+        ("ConvTranspose(a, b)", [floats(1, 1, 200_000), floats(1, 1, 200_000)], "is too large"),
         ("Dropout(a, b, c)", [floats(2), np.float32(0.5), True], "only with a ratio of 0"),
         ("GatherElements(a, b)", [floats(2, 2), [[0, 2]]], "index 2 is out of range"),
         ("GatherElements(a, b)", [floats(2, 2), [[0, 0, 0]]], "do not fit data"),

@@ -67,4 +67,12 @@ TEST_CASE("pooling matches its definition on every instruction set") {
   }
 }
 
+TEST_CASE("a padded batch whose size would overflow is refused") {
+  const WindowAxis axis{.output = 2, .stride = (std::int64_t{1} << 36) - 1};
+  const Pooling pooling{{.batch = 1 << 28, .axes = {axis}}};
+  Context context(find_isa("scalar"));
+  std::byte pixel{};
+  CHECK_THROWS_AS(max_pool(context, pooling, &pixel, /*is_signed=*/false, &pixel), InputError);
+}
+
 }  // namespace qfuse::kernels

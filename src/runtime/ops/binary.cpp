@@ -246,7 +246,7 @@ constexpr OpEntry kOps[] = {
     {"And", stateless<logical<std::logical_and<>>>},
     {"Or", stateless<logical<std::logical_or<>>>},
     {"Xor", stateless<logical<std::not_equal_to<>>>},
-    {"Where", stateless<where>},
+    {.op = "Where", .create = stateless<where>, .takes_half = true},
 };
 
 }  // namespace

@@ -60,10 +60,11 @@ struct Geometry {
 template <class T, class Multiply>
 void add_products(Call& call, const Geometry& shape, std::span<T> sums, Multiply multiply) {
   if (sums.empty() || call.input(0).size() == 0) return;
-  const Shape targets = scatter_targets(shape.window);
-  const std::int64_t taps = shape.window.taps(), pixels = std::ssize(targets) / taps;
+  const Shape& image = call.input(0).shape();
+  const std::int64_t taps = shape.window.taps(), pixels = element_count(image, 1, image.size() - 1);
   const std::int64_t groups = shape.groups, outputs = shape.outputs, batch = shape.window.batch;
   Tensor products = call.temporary(element_type_of<T>(), {pixels, groups, taps, outputs});
+  const Shape targets = scatter_targets(shape.window);  // after the products, whose size is checked
   for (std::int64_t sample = 0; sample < batch; ++sample) {
     multiply(kernels::Window{.batch = pixels}, sample * pixels * groups * shape.inputs, products);
     T* const out = sums.data() + sample * (std::ssize(sums) / batch);

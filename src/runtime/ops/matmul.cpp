@@ -1,4 +1,5 @@
 // Matrix products, in float and on integers.
+#include "core/allocation_cap.h"
 #include "core/convert.h"
 #include "core/memory.h"
 #include "core/shape.h"
@@ -52,6 +53,8 @@ Problem describe(const Tensor& left, const Shape& right, bool right_transposed) 
     problem.pairs = {{0, 0}};
     return problem;
   }
+  if (element_count(problem.output) == 0) return problem;
+  AllocationCap::check(element_count(stack) * sizeof(problem.pairs[0]));
   const Shape strides[] = {broadcast_strides(a, stack), broadcast_strides(b, stack)};
   for_each_run(stack, strides, [&](const Run& run) {
     for (std::int64_t i = 0; i < run.length; ++i)

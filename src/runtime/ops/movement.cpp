@@ -153,15 +153,15 @@ Operator space_to_depth(Setup& setup) {
 }
 
 constexpr OpEntry kOps[] = {
-    {"Concat", concat},
-    {"DepthToSpace", depth_to_space},
-    {"Expand", stateless<expand_op>},
-    {"Gather", gather},
-    {"Slice", stateless<slice>},
-    {"SpaceToDepth", space_to_depth},
-    {.op = "Split", .create = split, .max_outputs = SIZE_MAX},
-    {"Tile", stateless<tile>},
-    {"Transpose", transpose_op},
+    {.op = "Concat", .create = concat, .takes_half = true},
+    {.op = "DepthToSpace", .create = depth_to_space, .takes_half = true},
+    {.op = "Expand", .create = stateless<expand_op>, .takes_half = true},
+    {.op = "Gather", .create = gather, .takes_half = true},
+    {.op = "Slice", .create = stateless<slice>, .takes_half = true},
+    {.op = "SpaceToDepth", .create = space_to_depth, .takes_half = true},
+    {.op = "Split", .create = split, .max_outputs = SIZE_MAX, .takes_half = true},
+    {.op = "Tile", .create = stateless<tile>, .takes_half = true},
+    {.op = "Transpose", .create = transpose_op, .takes_half = true},
 };
 
 }  // namespace

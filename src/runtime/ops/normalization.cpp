@@ -24,9 +24,15 @@ Moments moments_of(std::span<const float> values, float epsilon) {
   return {static_cast<float>(mean), static_cast<float>(1 / std::sqrt(squares / count + epsilon))};
 }
 
+/// A vector counts as a batch of one channel.
+Shape with_channels(Shape shape) {
+  if (shape.size() == 1) shape.push_back(1);
+  return shape;
+}
+
 std::span<const float> channel_operand(const Call& call, std::size_t index) {
   const Tensor &data = call.input(0), &operand = call.input(index);
-  if (data.rank() < 2 || operand.shape() != Shape{data.shape()[1]}) {
+  if (data.rank() == 0 || operand.shape() != Shape{with_channels(data.shape())[1]}) {
     fail_input("input {} of shape {} does not match the channels of {}", index, shape_text(operand.shape()),
                shape_text(data.shape()));
   }
@@ -38,7 +44,8 @@ void normalize_planes(Call& call, FunctionRef<Moments(std::int64_t, std::span<co
   const std::span<const float> input = call.floats(0), scale = channel_operand(call, 1),
                                bias = channel_operand(call, 2);
   float* output = call.output_like(call.input(0)).values<float>().data();
-  for_each_channel_run(call.input(0).shape(), 1, [&](std::int64_t channel, std::int64_t begin, std::int64_t end) {
+  const Shape shape = with_channels(call.input(0).shape());
+  for_each_channel_run(shape, 1, [&](std::int64_t channel, std::int64_t begin, std::int64_t end) {
     const std::span<const float> plane = input.subspan(begin, end - begin);
     const Moments found = moments(channel, plane);
     std::ranges::transform(plane, output + begin,

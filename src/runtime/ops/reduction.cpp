@@ -43,11 +43,21 @@ struct Mean : Sum {
   }
 };
 
-struct Norm : Sum {
+struct Magnitudes : Sum {
+  template <class T>
+  static Wide<T> fold(Wide<T> sum, T x) {
+    return std::signbit(static_cast<double>(x)) ? sum - x : sum + x;
+  }
+};
+
+struct Squares : Sum {
   template <class T>
   static Wide<T> fold(Wide<T> sum, T x) {
     return sum + static_cast<Wide<T>>(x) * x;
   }
+};
+
+struct Norm : Squares {
   template <class T>
   static T finish(Wide<T> sum, std::int64_t /*count*/) {
     return static_cast<T>(static_cast<Wide<T>>(std::sqrt(sum)));
@@ -80,6 +90,13 @@ struct Extreme {
   template <class T>
   static T finish(T best, std::int64_t /*count*/) {
     return best;
+  }
+};
+
+struct LogSum : Sum {
+  template <class T>
+  static T finish(double sum, std::int64_t /*count*/) {
+    return std::log(sum);
   }
 };
 
@@ -148,7 +165,7 @@ Operator reduce(Setup& setup) {
         axis_mask(axes.empty() && !empty_means_none ? all_axes(input.rank()) : axes, input.rank());
     Tensor& output = call.output(input.type(), reduced_shape(input.shape(), reduced, keep_axes));
     const Shape kept_shape = reduced_shape(input.shape(), reduced, true);
-    if constexpr (std::is_same_v<Fold, LogSumExp>) {
+    if constexpr (std::is_same_v<Fold, LogSum> || std::is_same_v<Fold, LogSumExp>) {
       Tensor wide = call.temporary(ElementType::float64, kept_shape);
       fold_into<Fold, double>(converted(input, ElementType::float64), kept_shape, wide);
       convert_into(wide, output);
@@ -245,13 +262,16 @@ constexpr OpEntry kOps[] = {
     {"Det", stateless<determinants>},
     {"Hardmax", hardmax},
     {"LpNormalization", lp_normalization},
+    {"ReduceL1", reduce<Magnitudes>},
     {"ReduceL2", reduce<Norm>},
+    {"ReduceLogSum", reduce<LogSum>},
     {"ReduceLogSumExp", reduce<LogSumExp>},
     {"ReduceMax", reduce<Extreme<true>>},
     {"ReduceMean", reduce<Mean>},
     {"ReduceMin", reduce<Extreme<false>>},
     {"ReduceProd", reduce<Product>},
     {"ReduceSum", reduce<Sum>},
+    {"ReduceSumSquare", reduce<Squares>},
 };
 
 }  // namespace

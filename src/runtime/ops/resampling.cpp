@@ -56,7 +56,8 @@ Operator pad(Setup& setup) {
   };
 }
 
-constexpr OpEntry kOps[] = {{"Pad", pad}, {.op = "Resize", .create = resize, .takes_half = true}};
+constexpr OpEntry kOps[] = {{.op = "Pad", .create = pad, .takes_half = true},
+                            {.op = "Resize", .create = resize, .takes_half = true}};
 
 }  // namespace
 

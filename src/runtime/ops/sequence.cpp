@@ -29,14 +29,22 @@ void construct(Call& call) {
   call.set_output(make_sequence(std::move(items)));
 }
 
+std::vector<Tensor> copied_items(const Call& call) {
+  const std::span<const Tensor> items = items_of(call.input(0));
+  return {items.begin(), items.end()};
+}
+
 void insert(Call& call) {
-  std::vector<Tensor> items = items_of(call.input(0));
-  items.insert(items.begin() + position_of(call, 2, /*past_end=*/true), call.input(1));
+  const std::ptrdiff_t position = position_of(call, 2, /*past_end=*/true);
+  if (position == std::ssize(items_of(call.input(0))))
+    return void(call.set_output(appended(call.input(0), call.input(1))));
+  std::vector<Tensor> items = copied_items(call);
+  items.insert(items.begin() + position, call.input(1));
   call.set_output(make_sequence(std::move(items)));
 }
 
 void erase(Call& call) {
-  std::vector<Tensor> items = items_of(call.input(0));
+  std::vector<Tensor> items = copied_items(call);
   items.erase(items.begin() + position_of(call, 1, /*past_end=*/false));
   call.set_output(make_sequence(std::move(items)));
 }
@@ -47,8 +55,8 @@ void length(Call& call) { call.set_output(scalar_tensor<std::int64_t>(std::ssize
 
 Operator concat(Setup& setup) {
   return [axis = setup.required<std::int64_t>("axis"), new_axis = setup.flag("new_axis")](Call& call) {
-    const std::vector<Tensor>& items = items_of(call.input(0));
-    call.set_output(new_axis ? stack(call, items, axis) : concatenate(call, items, axis));
+    call.set_output(new_axis ? stack(call, copied_items(call), axis)
+                             : concatenate(call, items_of(call.input(0)), axis));
   };
 }
 

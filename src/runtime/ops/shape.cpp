@@ -59,13 +59,16 @@ Operator reshape(Setup& setup) {
   return [allow_zero = setup.flag("allowzero")](Call& call) {
     const Tensor& input = call.input(0);
     const Shape requested = to_vector<std::int64_t>(call.input(1));
-    Shape result = requested;
+    // Copied axes cancel out of the length of a free one, which so stays defined if they are empty.
+    Shape result = requested, other_inputs = input.shape(), other_outputs = requested;
     for (std::size_t axis = 0; axis < std::min(result.size(), input.rank()) && !allow_zero; ++axis) {
-      if (result[axis] == 0) result[axis] = input.shape()[axis];
+      if (result[axis] != 0) continue;
+      result[axis] = input.shape()[axis];
+      other_inputs[axis] = other_outputs[axis] = 1;
     }
     if (const auto free = std::ranges::find(result, -1); free != result.end()) {
-      *free = 1;
-      *free = static_cast<std::int64_t>(input.size()) / std::max<std::int64_t>(element_count(result), 1);
+      other_outputs[free - result.begin()] = 1;
+      *free = element_count(other_inputs) / std::max<std::int64_t>(element_count(other_outputs), 1);
     }
     if (element_count(result) != static_cast<std::int64_t>(input.size())) {
       fail_input("the shape {} cannot be reshaped to {}", shape_text(input.shape()), shape_text(requested));
@@ -140,14 +143,14 @@ constexpr OpEntry kOps[] = {
     {.op = "BitCast", .create = bit_cast, .takes_half = true},
     {"ConstantOfShape", constant_of_shape},
     {.op = "Dropout", .create = dropout, .max_outputs = 2, .takes_half = true},
-    {"Flatten", flatten},
-    {"Identity", stateless<identity>},
+    {.op = "Flatten", .create = flatten, .takes_half = true},
+    {.op = "Identity", .create = stateless<identity>, .takes_half = true},
     {"Range", range},
-    {"Reshape", reshape},
-    {"Shape", shape},
-    {"Size", stateless<size>},
-    {"Squeeze", stateless<squeeze>},
-    {"Unsqueeze", stateless<unsqueeze>},
+    {.op = "Reshape", .create = reshape, .takes_half = true},
+    {.op = "Shape", .create = shape, .takes_half = true},
+    {.op = "Size", .create = stateless<size>, .takes_half = true},
+    {.op = "Squeeze", .create = stateless<squeeze>, .takes_half = true},
+    {.op = "Unsqueeze", .create = stateless<unsqueeze>, .takes_half = true},
 };
 
 }  // namespace
