@@ -1,7 +1,9 @@
 #include "graph/hard_gates.h"
 
-#include "core/convert.h"
+#include <cmath>
+
 #include "graph/op_facts.h"
+#include "graph/patterns.h"
 
 namespace qfuse::ir {
 namespace {
@@ -14,10 +16,10 @@ struct WithScalar {
 /// The operands of a binary node, if one is a single number that adds no axis to the other.
 std::optional<WithScalar> scalar_operand(const Node& node) {
   for (const std::size_t index : {1, 0}) {
-    const Tensor* constant = index == 0 && node.is("Div") ? nullptr : float_constant(node, index);
+    if (index == 0 && node.is("Div")) break;
     const Value* other = node.input(1 - index);
-    if (constant && constant->size() == 1 && constant->rank() <= other->rank().value_or(0))
-      return WithScalar{other, to_scalar<float>(*constant)};
+    if (const std::optional<float> scalar = scalar_beside(*node.input(index), *other))
+      return WithScalar{other, *scalar};
   }
   return std::nullopt;
 }

@@ -5,9 +5,6 @@
 
 namespace qfuse::ir {
 
-/// For a model raised from before opset 11: ONNX's converter gives its Resize nodes the newer pixel mapping.
-void restore_old_resize_mapping(Model& model);
-
 /// For the executor, which reads every node by the newest defaults. The result may not suit the model's own opset.
 void spell_out_old_defaults(Model& model);
 

@@ -20,6 +20,12 @@ const Tensor* float_constant(const Node& node, std::size_t index) {
   return constant && constant->type() == ElementType::float32 ? constant : nullptr;
 }
 
+const Tensor* stored_tensor(const Value& value) {
+  const Node* constant = value.produced_by("Constant");
+  if (!constant || constant->spec().attributes.empty()) return value.constant();
+  return std::get_if<Tensor>(&constant->spec().attributes.begin()->second);
+}
+
 std::optional<WeightLayout> weight_layout(const Node& product, const Shape& weight) {
   const std::size_t rank = weight.size();
   if (product.is("Conv") && rank >= 3) return WeightLayout{0, weight[0]};

@@ -12,6 +12,9 @@ std::optional<Range> clamp_bounds(const Node& node);
 /// Null unless that input is a float32 constant.
 const Tensor* float_constant(const Node& node, std::size_t index);
 
+/// The initializer that a value is, or the tensor of its Constant node. Null for any other.
+const Tensor* stored_tensor(const Value& value);
+
 /// How the weight of a Conv, ConvTranspose, Gemm or MatMul, which is input 1, maps to its output channels.
 struct WeightLayout {
   std::size_t axis;       // of the weight: along it lie the output channels, or those of one group

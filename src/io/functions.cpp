@@ -57,9 +57,11 @@ std::optional<onnx::FunctionProto> body_for(const onnx::OpSchema& schema, const 
   const onnx::NodeProto& node = model.graph().node(0);
   if (schema.HasContextDependentFunction()) {
     std::vector<onnx::TypeProto> types;
-    auto declared = model.graph().input().begin();
-    for (const std::string& name : node.input())
-      types.push_back(name.empty() ? onnx::TypeProto{} : (declared++)->type());
+    const auto& inputs = model.graph().input();
+    for (const std::string& name : node.input()) {
+      const auto declared = std::ranges::find(inputs, name, &onnx::ValueInfoProto::name);
+      types.push_back(declared == inputs.end() ? onnx::TypeProto{} : declared->type());
+    }
     if (node.op_type() == "SequenceMap") settle_sequences(types);
     onnx::FunctionProto body;
     const int version = schema.context_dependent_function_opset_versions().back();
@@ -70,9 +72,21 @@ std::optional<onnx::FunctionProto> body_for(const onnx::OpSchema& schema, const 
   return *schema.GetFunction(schema.function_opset_versions().back());
 }
 
+bool has_body(const onnx::OpSchema& schema) { return schema.HasFunction() || schema.HasContextDependentFunction(); }
+
+/// Some ops, such as ReduceL1, got their body only in a later version. Null if none has one.
+const onnx::OpSchema* schema_with_body(const std::string& op, std::int64_t opset) {
+  const onnx::OpSchema* own = onnx::OpSchemaRegistry::Schema(op, static_cast<int>(opset));
+  if (!own || has_body(*own)) return own;
+  const onnx::OpSchema* newest = onnx::OpSchemaRegistry::Schema(op);
+  return newest && has_body(*newest) ? newest : nullptr;
+}
+
 std::optional<ir::Model> expanded(const ir::Node& node, const onnx::OpSchema& schema, std::int64_t opset) {
-  onnx::ModelProto proto = export_model(
-      isolated(node, opset), [](const Tensor& tensor, onnx::TensorProto& out) { write_tensor(tensor, out); });
+  ir::Model alone = isolated(node, opset);
+  if (opset < schema.since_version()) alone = raise_opset(alone, schema.since_version());
+  onnx::ModelProto proto =
+      export_model(alone, [](const Tensor& tensor, onnx::TensorProto& out) { write_tensor(tensor, out); });
   onnx::NodeProto& call = *proto.mutable_graph()->mutable_node(0);
   for (const auto& [name, attribute] : schema.attributes()) {
     if (attribute.default_value.has_name() && !node.spec().attributes.contains(name))
@@ -98,8 +112,7 @@ void expand_functions(ir::Model& model, FunctionRef<bool(const ir::Node&)> nativ
   std::vector<std::pair<const ir::Node*, const onnx::OpSchema*>> calls;
   ir::for_each_node(model.graph(), [&](const ir::Node& node) {
     if (!node.domain().empty() || native(node)) return;
-    const onnx::OpSchema* schema = onnx::OpSchemaRegistry::Schema(node.op(), static_cast<int>(model.opset()));
-    if (schema && (schema->HasFunction() || schema->HasContextDependentFunction())) calls.emplace_back(&node, schema);
+    if (const onnx::OpSchema* schema = schema_with_body(node.op(), model.opset())) calls.emplace_back(&node, schema);
   });
   // Backwards, so that a node inside another's subgraph is expanded before that subgraph is copied.
   for (auto call = calls.rbegin(); call != calls.rend(); ++call) {
@@ -123,14 +136,11 @@ void expand_functions(ir::Model& model, FunctionRef<bool(const ir::Node&)> nativ
 }
 
 std::vector<StandardOp> standard_ops() {
-  std::map<std::string, bool> has_body;
-  for (const onnx::OpSchema& schema : onnx::OpSchemaRegistry::get_all_schemas()) {
-    if (schema.domain().empty() && !schema.Deprecated())
-      has_body[schema.Name()] = schema.HasFunction() || schema.HasContextDependentFunction();
-  }
   std::vector<StandardOp> ops;
-  ops.reserve(has_body.size());
-  for (const auto& [name, body] : has_body) ops.push_back({name, body});
+  for (const onnx::OpSchema& schema : onnx::OpSchemaRegistry::get_all_schemas()) {
+    if (schema.domain().empty() && !schema.Deprecated()) ops.push_back({schema.Name(), has_body(schema)});
+  }
+  std::ranges::sort(ops, {}, &StandardOp::name);
   return ops;
 }
 

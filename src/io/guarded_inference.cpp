@@ -63,6 +63,7 @@ void check_attributes(const Context& node) {
     expect_between(node, name, 1, kGreatest);
   for (const char* name : {"axis", "axes"})
     expect_between(node, name, -input_limits.tensor_rank, input_limits.tensor_rank);
+  expect_between(node, "pads", -kGreatest, kGreatest);
   expect_between(node, "blocksize", 1, 65536);
   expect_between(node, "batch_dims", 0, input_limits.tensor_rank);
   expect_between(node, "num_scan_inputs", 1, static_cast<std::int64_t>(node.getNumInputs()));
@@ -177,6 +178,12 @@ void infer_shapes(onnx::ModelProto& model) {
     // checks the real ones, so what was inferred up to the conflict is enough.
   }
   if (!schemas.fault().empty()) fail_input("{}", schemas.fault());
+}
+
+void check_types(onnx::ModelProto model) {
+  const GuardedSchemas schemas;
+  onnx::shape_inference::InferShapes(model, &schemas,
+                                     onnx::ShapeInferenceOptions(/*check_type_val=*/true, /*strict_mode_val=*/1));
 }
 
 }  // namespace qfuse::io

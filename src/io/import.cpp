@@ -23,8 +23,7 @@ void verify(const onnx::OpSchema& schema, const onnx::NodeProto& node) {
 
 class Importer {
  public:
-  Importer(ir::Model& model, const std::filesystem::path& model_file, const ir::Model* original)
-      : model_(model), tensors_(model_file), original_(original) {}
+  Importer(ir::Model& model, const std::filesystem::path& model_file) : model_(model), tensors_(model_file) {}
 
   void import_graph(onnx::GraphProto& proto, const ir::Graph& graph) {
     scopes_.emplace_back();
@@ -32,12 +31,7 @@ class Importer {
     ir::Values inputs, outputs;
     for (const auto& input : proto.input()) {
       if (scopes_.back().contains(input.name())) continue;  // an initializer that is listed as an input too
-      const ir::Value* held_back = original_ ? original_->find_value(input.name()) : nullptr;
-      if (held_back && held_back->constant()) {
-        define(input.name(), model_.add_constant(input.name(), *held_back->constant()));
-      } else {
-        declare(*inputs.emplace_back(define(input.name())), input);
-      }
+      declare(*inputs.emplace_back(define(input.name())), input);
     }
     model_.set_graph_inputs(graph, std::move(inputs));
     // A subgraph may repeat a name, which then gets a suffix. The outer graph takes its names first, to keep them.
@@ -50,7 +44,7 @@ class Importer {
       if (const auto found = scopes_.back().find(info.name()); found != scopes_.back().end())
         declare(*found->second, info);
     }
-    for (const auto& output : proto.output()) declare(*outputs.emplace_back(resolve(output.name())), output);
+    for (const auto& output : proto.output()) declare(*outputs.emplace_back(result_of(graph, output.name())), output);
     model_.set_graph_outputs(graph, std::move(outputs));
     scopes_.pop_back();
 
@@ -75,14 +69,17 @@ class Importer {
     fail_input("the value \"{}\" is used, but nothing defines it", name);
   }
 
+  /// A subgraph that gives out a value from around it gets an Identity, so that each graph owns its outputs.
+  const ir::Value* result_of(const ir::Graph& graph, const std::string& name) {
+    const ir::Value* value = resolve(name);
+    if (scopes_.back().contains(name)) return value;
+    return model_.append_node(graph, {"Identity", {value}, {model_.add_value(name)}}).output();
+  }
+
   void declare(const ir::Value& value, const onnx::ValueInfoProto& info) {
     ir::Value& target = model_.edit(value);
     if (!value.constant()) target.type = read_type(info.type());
-    if (!original_) {
-      target.declaration = {info.SerializeAsString()};
-    } else if (const ir::Value* before = original_->find_value(info.name())) {
-      target.declaration = before->declaration;
-    }
+    target.declaration = {info.SerializeAsString()};
   }
 
   /// Those that a Tensor cannot hold stay in the proto, and so in the graph's extras.
@@ -149,8 +146,6 @@ class Importer {
     *extras.mutable_metadata_props() = proto.metadata_props();
     *extras.mutable_device_configurations() = proto.device_configurations();
     spec.extras = {extras.SerializeAsString()};
-    const ir::Value* before = original_ && proto.output_size() > 0 ? original_->find_value(proto.output(0)) : nullptr;
-    if (before && before->producer()) spec.extras = before->producer()->spec().extras;
     return spec;
   }
 
@@ -173,7 +168,6 @@ class Importer {
 
   ir::Model& model_;
   TensorReader tensors_;
-  const ir::Model* original_;
   std::vector<std::unordered_map<std::string, const ir::Value*>> scopes_;
 };
 
@@ -191,15 +185,19 @@ ir::ValueType read_type(const onnx::TypeProto& proto) {
   return type;
 }
 
-ir::Model import_model(onnx::ModelProto& proto, const std::filesystem::path& model_file, const ir::Model* original) {
+ir::Model import_model(onnx::ModelProto& proto, const std::filesystem::path& model_file) {
   ir::Model model;
   for (const auto& opset : proto.opset_import()) model.opsets[default_as_empty(opset.domain())] = opset.version();
-  Importer(model, model_file, original).import_graph(*proto.mutable_graph(), model.graph());
+  Importer(model, model_file).import_graph(*proto.mutable_graph(), model.graph());
   proto.clear_graph();
   proto.clear_opset_import();
-  model.extras = original ? original->extras : ir::Opaque{proto.SerializeAsString()};
-  if (original) model.edit(model.graph()).extras = original->graph().extras;
+  model.extras = {proto.SerializeAsString()};
   return model;
+}
+
+void check_against_schemas(const ir::Model& model) {
+  onnx::ModelProto outline = export_outline(model);
+  import_model(outline, {});
 }
 
 }  // namespace qfuse::io

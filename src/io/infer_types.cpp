@@ -1,15 +1,9 @@
-// The onnx library's own passes, applied to the IR through an outline.
+// The types of values. ONNX's inference is applied to the IR through an outline.
 #include "core/element_type.h"
 #include "core/limits.h"
-#include "graph/old_defaults.h"
 #include "io/guarded_inference.h"
 #include "io/onnx_file.h"
 #include "io/proto.h"
-
-// Declared here because its header instantiates every adapter, which is slow to compile.
-namespace onnx::version_conversion {
-ModelProto ConvertVersion(const ModelProto& model, int target_version);  // NOLINT(readability-identifier-naming)
-}
 
 namespace qfuse::io {
 namespace {
@@ -34,23 +28,6 @@ void widen_items(onnx::TypeProto& type) {
   if (is_half(static_cast<ElementType>(type.tensor_type().elem_type()))) {
     type.mutable_tensor_type()->set_elem_type(onnx::TensorProto::FLOAT);
   }
-}
-
-/// The converter passes these nodes on with another meaning.
-void expect_convertible(const ir::Model& model) {
-  ir::for_each_node(model.graph(), [&](const ir::Node& node) {
-    if (node.is("Scan") && model.opset() < 9) fail_unsupported("{} has a batch axis", node.label());
-    if (!node.is("Hardmax") || model.opset() >= 13) return;
-    const std::int64_t axis = node.integer("axis", 1);
-    if (axis != -1 && node.input(0)->rank() != axis + 1) fail_unsupported("{} spans several axes", node.label());
-  });
-}
-
-/// The converter's messages start with its own source file and a failed assertion.
-std::string_view cause_of(const std::exception& error) {
-  const std::string_view message = error.what(), marker = "failed: ";
-  const std::size_t at = message.find(marker);
-  return at == std::string_view::npos ? message : message.substr(at + marker.size());
 }
 
 void run_inference(ir::Model& model) {
@@ -104,20 +81,6 @@ void widen_declarations(ir::Model& model) {
     widen(node.outputs());
     for (const auto& [name, subgraph] : node.subgraphs()) widen(subgraph->inputs());
   });
-}
-
-ir::Model raise_opset(const ir::Model& model, std::int64_t opset) {
-  try {
-    expect_convertible(model);
-    onnx::ModelProto converted =
-        onnx::version_conversion::ConvertVersion(export_outline(model), static_cast<int>(opset));
-    ir::Model result = import_model(converted, {}, &model);
-    if (model.opset() < 11) ir::restore_old_resize_mapping(result);
-    infer_types(result);
-    return result;
-  } catch (const std::exception& error) {
-    fail_unsupported("the model cannot be converted from opset {} to {}: {}", model.opset(), opset, cause_of(error));
-  }
 }
 
 }  // namespace qfuse::io

@@ -1,34 +1,16 @@
 // Moves a model to an older opset. ONNX's converter lacks most downward steps, even for Relu, so this goes by the
 // schemas: a node serves as it is if the older schema accepts it, except where an op's meaning changed.
-#include <onnx/shape_inference/implementation.h>
+#include <onnx/defs/schema.h>
 
 #include "core/convert.h"
 #include "core/shape.h"
+#include "io/guarded_inference.h"
 #include "io/onnx_file.h"
+#include "io/opset_changes.h"
 #include "io/proto.h"
 
 namespace qfuse::io {
 namespace {
-
-/// An input that was an attribute before some opset.
-struct MovedOperand {
-  std::string_view op_prefix;
-  std::int64_t since;
-  std::size_t input;
-  const char* attribute;
-};
-
-// Later inputs come first, so that each is the last one when it is taken off.
-constexpr MovedOperand kMovedOperands[] = {{"ReduceSumSquare", 18, 1, "axes"},
-                                           {"ReduceSum", 13, 1, "axes"},
-                                           {"Reduce", 18, 1, "axes"},
-                                           {"Squeeze", 13, 1, "axes"},
-                                           {"Unsqueeze", 13, 1, "axes"},
-                                           {"Split", 13, 1, "split"},
-                                           {"Clip", 11, 2, "max"},
-                                           {"Clip", 11, 1, "min"},
-                                           {"Pad", 11, 2, "value"},
-                                           {"Pad", 11, 1, "pads"}};
 
 /// Ops whose older version takes the same operands but means something else, and the opset of the change.
 constexpr std::pair<std::string_view, std::int64_t> kChangedMeanings[] = {
@@ -36,9 +18,7 @@ constexpr std::pair<std::string_view, std::int64_t> kChangedMeanings[] = {
 
 void move_operands(ir::NodeSpec& node, std::int64_t opset) {
   for (const MovedOperand& moved : kMovedOperands) {
-    if (!node.op.starts_with(moved.op_prefix) || node.op == "SplitToSequence") continue;
-    if (opset >= moved.since) return;
-    if (node.inputs.size() != moved.input + 1) continue;
+    if (node.op != moved.op || opset >= moved.since || node.inputs.size() != moved.input + 1) continue;
     if (const ir::Value* operand = node.inputs.back()) {
       if (!operand->constant()) fail_unsupported("its {} would have to be constant", moved.attribute);
       const Tensor& value = *operand->constant();
@@ -113,14 +93,6 @@ ir::NodeSpec lowered(ir::Model& model, const ir::Node& node, std::int64_t to) {
   return spec;
 }
 
-/// Importing checks each node against its schema, and strict inference checks the element types.
-void check_lowered(const ir::Model& model) {
-  onnx::ModelProto outline = export_outline(model), copy = outline;
-  import_model(copy, {}, &model);
-  onnx::shape_inference::InferShapes(outline, onnx::OpSchemaRegistry::Instance(),
-                                     onnx::ShapeInferenceOptions(/*check_type_val=*/true, /*strict_mode_val=*/1));
-}
-
 }  // namespace
 
 ir::Model lower_opset(const ir::Model& original, std::int64_t opset) {
@@ -139,7 +111,8 @@ ir::Model lower_opset(const ir::Model& original, std::int64_t opset) {
     }
     model.opsets[""] = opset;
     model.prune();
-    check_lowered(model);
+    check_against_schemas(model);
+    check_types(export_outline(model));
   } catch (const std::runtime_error& error) {
     fail_unsupported("the model cannot be converted from opset {} to {}: {}", original.opset(), opset, error.what());
   }

@@ -14,11 +14,11 @@ void for_each_read(const onnx::NodeProto& node, FunctionRef<void(const std::stri
     for (const auto& input : attribute.g().input()) local.insert(input.name());
     for (const auto& initializer : attribute.g().initializer()) local.insert(initializer.name());
     for (const auto& inner : attribute.g().node()) local.insert(inner.output().begin(), inner.output().end());
-    for (const auto& inner : attribute.g().node()) {
-      for_each_read(inner, [&](const std::string& name) {
-        if (!local.contains(name)) visit(name);
-      });
-    }
+    const auto visit_outer = [&](const std::string& name) {
+      if (!local.contains(name)) visit(name);
+    };
+    for (const auto& inner : attribute.g().node()) for_each_read(inner, visit_outer);
+    for (const auto& output : attribute.g().output()) visit_outer(output.name());
   }
 }
 

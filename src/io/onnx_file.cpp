@@ -8,6 +8,7 @@
 #include "graph/fused_ops.h"
 #include "io/c_locale.h"
 #include "io/files.h"
+#include "io/opset_changes.h"
 #include "io/proto.h"
 #include "io/validation.h"
 
@@ -93,14 +94,46 @@ void lift_large_constants(ir::Model& model) {
   if (lifted) model.compact();
 }
 
-ir::Model prepare(onnx::ModelProto& proto, const fs::path& path) {
-  const CLocale c_locale;
-  if (proto.functions_size() > 0) check_functions(proto);
+bool is_standard(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
+
+void expect_unchanged(const google::protobuf::RepeatedPtrField<onnx::NodeProto>& nodes, std::int64_t own,
+                      std::int64_t wanted) {
+  for (const onnx::NodeProto& node : nodes) {
+    if (is_standard(node.domain()) && changes_between(node.op_type(), std::min(own, wanted), std::max(own, wanted)))
+      fail_unsupported("{}: this op differs between its opset {} and the model's {}", label_of(node), own, wanted);
+    for (const auto& attribute : node.attribute()) expect_unchanged(attribute.g().node(), own, wanted);
+  }
+}
+
+/// ONNX lets a function have another opset than its model only if its ops are the same in both.
+void share_opset(onnx::ModelProto& proto, onnx::FunctionProto& function) {
+  const auto& imports = proto.opset_import();
+  for (onnx::OperatorSetIdProto& own : *function.mutable_opset_import()) {
+    if (!is_standard(own.domain())) continue;
+    const auto found = std::ranges::find_if(imports, is_standard, &onnx::OperatorSetIdProto::domain);
+    const std::int64_t wanted = (found == imports.end() ? *proto.add_opset_import() = own : *found).version();
+    try {
+      expect_unchanged(function.node(), own.version(), wanted);
+    } catch (...) {
+      rethrow_in(text("the function \"{}\"", function.name()));
+    }
+    own.set_version(wanted);
+  }
+}
+
+void inline_functions(onnx::ModelProto& proto) {
+  check_functions(proto);
+  for (onnx::FunctionProto& function : *proto.mutable_functions()) share_opset(proto, function);
   try {
-    if (proto.functions_size() > 0) onnx::inliner::InlineLocalFunctions(proto, /*convert_version=*/true);
+    onnx::inliner::InlineLocalFunctions(proto);
   } catch (const std::exception& error) {
     fail_input("its local functions cannot be inlined: {}", error.what());
   }
+}
+
+ir::Model prepare(onnx::ModelProto& proto, const fs::path& path) {
+  const CLocale c_locale;
+  if (proto.functions_size() > 0) inline_functions(proto);
   check_structure(proto);
   ir::Model model = import_model(proto, path);
   check_operands(model.graph());

@@ -38,7 +38,7 @@ void widen_declarations(ir::Model& model);
 
 /// Both throw UnsupportedError if a node has no equivalent in that opset. The executor cannot run a model that
 /// was lowered below kOldestWorkingOpset until it is raised again.
-ir::Model raise_opset(const ir::Model& model, std::int64_t opset);
+ir::Model raise_opset(const ir::Model& original, std::int64_t opset);
 ir::Model lower_opset(const ir::Model& original, std::int64_t opset);
 
 }  // namespace qfuse::io

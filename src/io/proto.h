@@ -50,15 +50,16 @@ std::string label_of(const onnx::NodeProto& node);
 
 ir::ValueType read_type(const onnx::TypeProto& proto);
 
-/// Takes the proto apart as it goes, so that the weights are in memory only once. `original` is the model whose
-/// outline the proto was made from: it supplies the large constants, and the declarations and metadata.
-ir::Model import_model(onnx::ModelProto& proto, const std::filesystem::path& model_file,
-                       const ir::Model* original = nullptr);
+/// Takes the proto apart as it goes, so that the weights are in memory only once.
+ir::Model import_model(onnx::ModelProto& proto, const std::filesystem::path& model_file);
+
+/// Checks the nodes as importing does, for a model whose opset was changed.
+void check_against_schemas(const ir::Model& model);
 
 /// `store` gives an initializer its elements.
 onnx::ModelProto export_model(const ir::Model& model, FunctionRef<void(const Tensor&, onnx::TensorProto&)> store);
 
-/// For ONNX's inference and version converter, which copy their argument: large constants become graph inputs,
+/// For ONNX's inference, which copies its argument: large constants become graph inputs,
 /// and every known type is written out.
 onnx::ModelProto export_outline(const ir::Model& model);
 

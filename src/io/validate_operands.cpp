@@ -3,6 +3,7 @@
 #include "core/convert.h"
 #include "core/element_type.h"
 #include "core/memory.h"
+#include "graph/op_facts.h"
 #include "io/validation.h"
 
 namespace qfuse::io {
@@ -57,13 +58,6 @@ constexpr Signature kSignatures[] = {
     {"QuantizeLinear", kMicrosoft, "XSx"},
 };
 
-/// The initializer or Constant that a value is.
-const Tensor* stored_tensor(const ir::Value& value) {
-  const ir::Node* constant = value.produced_by("Constant");
-  if (!constant || constant->spec().attributes.empty()) return value.constant();
-  return std::get_if<Tensor>(&constant->spec().attributes.begin()->second);
-}
-
 /// Exporters leave a few of these between a weight and its reader.
 const ir::Value& origin_of(const ir::Value& weight) {
   constexpr std::string_view kCarriers[] = {"Cast", "DequantizeLinear", "Identity", "QuantizeLinear", "Transpose"};
@@ -97,13 +91,13 @@ std::optional<float> find_element(const Tensor& tensor, Test wrong) {
 }
 
 void check_weight(const ir::Value& weight) {
-  const Tensor* tensor = stored_tensor(weight);
+  const Tensor* tensor = ir::stored_tensor(weight);
   if (tensor && find_element(*tensor, [](float value) { return std::isnan(value); }))
     fail_input("its weight \"{}\" holds NaN", weight.name());
 }
 
 void check_scale(const ir::Value& scale, bool may_have_sign) {
-  const Tensor* tensor = stored_tensor(scale);
+  const Tensor* tensor = ir::stored_tensor(scale);
   if (!tensor) return;
   const float floor = may_have_sign ? -INFINITY : 0;
   if (const auto wrong = find_element(*tensor, [=](float value) { return !(value > floor && value < INFINITY); })) {

@@ -175,3 +175,15 @@ def test_a_constant_node_that_leaves_out_all_its_outputs_is_passed_over(tmp_path
     model.graph.node.append(onnx.helper.make_node("LSTM", ["c", "w", "r"], [""], hidden_size=1))
     job = Job(tmp_path, model)
     assert np.array_equal(job.run(job.model)["y"], -job.samples["x"])
+
+
+@pytest.mark.parametrize("outer", ["m", "x", "c"])
+def test_a_branch_may_give_out_a_value_from_around_it(tmp_path, outer):
+    branches = f"then_branch = t () => (float[1,2] {outer}) {{ }}, else_branch = e () => (float[1,2] {outer}) {{ }}"
+    nodes = f"y = If(flag) <{branches}>  m = Neg(x)"
+    model = build(f"g (float[1,2] x, bool flag) => (float[1,2] y) <float[1,2] c = {{3, 4}}> {{ {nodes} }}")
+    x = np.float32([[[1, 2]], [[5, 6]]])
+    job = Job(tmp_path, model, {"x": x, "flag": np.array([True, False])})
+    expected = {"m": -x, "x": x, "c": np.float32([[[3, 4]]] * 2)}[outer]
+    np.testing.assert_array_equal(job.run(job.model)["y"], expected)
+    np.testing.assert_array_equal(run_ort(job.quantize(), job.samples)["y"], expected)

@@ -106,6 +106,7 @@ FAULTS = [
     (18, "", "s = SequenceConstruct(x)  y = Concat<axis=0>(s, s)", "found a sequence"),
     (18, "", "s = SequenceConstruct(x)  y = SequenceConstruct(s, s)", "found a sequence"),
     (18, f"int64[8] p = {{0,0,0,{BIG},0,0,0,{BIG}}}", "y = Pad(x, p)", "out of range"),
+    (18, "", f"y = Conv<pads=[0,0,0,{BIG}]>(x, x)", "expected pads from"),
     (18, "int64[2] a = {1,1}", "y = Slice(x, a, a, a)", "named twice"),
     (18, "", f"y = ConvTranspose<output_padding=[{BIG},0]>(x, x)", "too large"),
     (18, "", "a = Sub(x, x)  s = ReduceMax<keepdims=0>(a)  y = QuantizeLinear(x, s)", "positive, finite scale"),

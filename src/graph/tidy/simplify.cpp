@@ -87,6 +87,7 @@ Outcome fold_pad_into_conv(const Node& conv) {
     const std::size_t axis = i % rank;
     if ((*extra)[i] < 0 || (axis < 2 && (*extra)[i] != 0))
       return Declined{"the Pad crops, or pads the batch or channels"};
+    if ((*extra)[i] > INT32_MAX) return Declined{"the padding is too large"};
     if (axis >= 2) pads[i / rank * (rank - 2) + axis - 2] += (*extra)[i];
   }
   NodeSpec spec = conv.spec();
