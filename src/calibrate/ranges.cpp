@@ -137,7 +137,8 @@ Range percentile_range(const Statistics& statistics, double percentile) {
 }
 
 Range least_error_range(const Statistics& statistics, Scheme scheme) {
-  const std::vector<double> bins(statistics.bins().begin(), statistics.bins().end());
+  const std::vector<std::uint64_t> counts = statistics.bins();
+  const std::vector<double> bins(counts.begin(), counts.end());
   return range_of(statistics, least_error_window(bins, occupied(statistics), {kZeroEdge, kZeroEdge}, scheme, 1));
 }
 
@@ -177,6 +178,7 @@ double damage_of(const Statistics& statistics, const QuantParams& params, const 
 
 Range entropy_range(const Statistics& statistics, Scheme scheme) {
   constexpr int kCandidates = 128;
+  const auto bins = statistics.bins();
   const Window whole = occupied(statistics);
   Window best = whole;
   double least = std::numeric_limits<double>::infinity();
@@ -184,7 +186,7 @@ Range entropy_range(const Statistics& statistics, Scheme scheme) {
     const Window window = within(whole, reach_of(whole) * candidate / kCandidates);
     // With less than a bin per level, the histogram cannot show what rounding loses.
     if (step_of(window, scheme) < 1) break;
-    const double found = divergence(statistics.bins(), window, step_of(window, scheme));
+    const double found = divergence(bins, window, step_of(window, scheme));
     if (found >= least) continue;
     least = found;
     best = window;

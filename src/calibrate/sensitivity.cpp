@@ -23,6 +23,7 @@ void Sensitivity::add(const Tensor& values, const Tensor& gradient) {
   const std::size_t run = has_channels ? element_count(values.shape(), axis + 1, values.rank()) : x.size();
   channels_.resize(std::max(count, channels_.size()));
   sums_.resize(channels_.size());
+  std::vector<Bin> bins = all_bins();
   double squares = 0;
   for (std::size_t start = 0, channel = 0; start < x.size();
        start += run, channel = channel + 1 == count ? 0 : channel + 1) {
@@ -38,7 +39,7 @@ void Sensitivity::add(const Tensor& values, const Tensor& gradient) {
       double sum = 0, total = 0;
       for (const std::uint32_t i : std::span(kept, size)) {
         const float weight = square(g[first + i]);
-        Bin& bin = bins_[std::bit_cast<std::uint32_t>(x[first + i]) >> kShift];
+        Bin& bin = bins[std::bit_cast<std::uint32_t>(x[first + i]) >> kShift];
         bin = {bin.weight + weight, bin.count + 1};
         sum += weight;
         squares += square(x[first + i]);
@@ -47,6 +48,10 @@ void Sensitivity::add(const Tensor& values, const Tensor& gradient) {
       channels_[channel] += sum;
       sums_[channel] += total;
     }
+  }
+  used_bins_.clear();
+  for (int index = 0; index < kBins; ++index) {
+    if (bins[index].count > 0) used_bins_.emplace_back(index, bins[index]);
   }
   if (has_channels && *trailing_axes_ == 0) add_rows(x, g, static_cast<std::int64_t>(count));
   ++samples_;
@@ -84,15 +89,21 @@ double Sensitivity::variance() const {
   return squares_ > means ? (squares_ - means) / elements_ : 0;
 }
 
+std::vector<Sensitivity::Bin> Sensitivity::all_bins() const {
+  std::vector<Bin> bins(kBins);
+  for (const auto& [index, bin] : used_bins_) bins[index] = bin;
+  return bins;
+}
+
 /// A bin with few values borrows from those nearer to zero.
-double Sensitivity::weight_near(float value) const {
+double Sensitivity::weight_near(std::span<const Bin> bins, float value) {
   constexpr double kEnoughValues = 64;
   const int first = static_cast<int>(std::bit_cast<std::uint32_t>(value) >> kShift), zero = first & kBins / 2;
   Bin pooled;
   for (int bin = first; bin >= zero && pooled.count < kEnoughValues; --bin)
-    pooled = {pooled.weight + bins_[bin].weight, pooled.count + bins_[bin].count};
+    pooled = {pooled.weight + bins[bin].weight, pooled.count + bins[bin].count};
   for (int bin = 0; pooled.count < 4 && bin < kBins; ++bin)
-    pooled = {pooled.weight + bins_[bin].weight, pooled.count + bins_[bin].count};
+    pooled = {pooled.weight + bins[bin].weight, pooled.count + bins[bin].count};
   return pooled.count > 0 ? pooled.weight / pooled.count : 0;
 }
 
@@ -100,17 +111,19 @@ std::vector<double> Sensitivity::weighted_bins(const Statistics& statistics, dou
   const double floor = least * std::reduce(channels_.begin(), channels_.end()) / elements_;
   const auto counts = statistics.bins();
   const double all = static_cast<double>(std::reduce(counts.begin(), counts.end(), statistics.zeros()));
+  const std::vector<Bin> bins = all_bins();
   std::vector<double> weighted(counts.size());
   for (int bin = 0; bin < Statistics::kBins; ++bin) {
     if (counts[bin] == 0) continue;
     weighted[bin] = static_cast<double>(counts[bin]) / all * elements_ / samples_ *
-                    std::max(weight_near(static_cast<float>(statistics.centre(bin))), floor);
+                    std::max(weight_near(bins, static_cast<float>(statistics.centre(bin))), floor);
   }
   return weighted;
 }
 
 std::vector<double> relative_bins(const Statistics& statistics) {
-  std::vector<double> weighted(statistics.bins().begin(), statistics.bins().end());
+  const auto counts = statistics.bins();
+  std::vector<double> weighted(counts.begin(), counts.end());
   double power = 0;
   for (int bin = 0; bin < Statistics::kBins; ++bin) power += weighted[bin] * std::pow(statistics.centre(bin), 2);
   for (double& weight : weighted) weight = power > 0 ? weight / power : 0;

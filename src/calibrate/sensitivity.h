@@ -43,7 +43,8 @@ class Sensitivity {
   };
 
   void add_rows(std::span<const float> values, std::span<const float> gradient, std::int64_t length);
-  double weight_near(float value) const;
+  std::vector<Bin> all_bins() const;
+  static double weight_near(std::span<const Bin> bins, float value);
 
   std::optional<std::size_t> trailing_axes_;
   double samples_ = 0;
@@ -52,8 +53,8 @@ class Sensitivity {
   double dynamic_ = 0;
   double per_token_ = 0;
   std::vector<double> channels_;
-  std::vector<double> sums_;  // of each channel's values
-  std::vector<Bin> bins_ = std::vector<Bin>(kBins);
+  std::vector<double> sums_;                    // of each channel's values
+  std::vector<std::pair<int, Bin>> used_bins_;  // a tensor's values span few of the exponents
 };
 
 /// For a tensor without gradients: weighted bins under which its damage is its own noise-to-signal ratio.

@@ -39,7 +39,26 @@ TEST_CASE("statistics do not depend on the order of samples, or on how they are 
   downward.merge({});
   CHECK(upward == expected);
   CHECK(downward == expected);
-  CHECK(std::reduce(expected.bins().begin(), expected.bins().end()) == 3150);
+  const auto counts = expected.bins();
+  CHECK(std::reduce(counts.begin(), counts.end()) == 3150);
+}
+
+TEST_CASE("each value is counted in the bin that holds it, however many came before") {
+  Random random(6);
+  const kernels::Context context(kernels::find_isa("auto"), GENERATE(1, 3));
+  Statistics statistics;
+  std::vector<float> seen;
+  for (const int size : {3, 510, 7000, 1001, 70001}) {
+    std::vector<float> values = random.normal(size, static_cast<float>(size));
+    for (std::size_t i = 0; i < values.size(); i += 3) values[i] = 0;
+    statistics.add(context, values);
+    std::ranges::copy_if(values, std::back_inserter(seen), [](float value) { return value != 0; });
+    std::vector<std::uint64_t> expected(Statistics::kBins);
+    const double width = statistics.edge(Statistics::kZeroEdge + 1);
+    for (const float value : seen) ++expected.at(Statistics::kZeroEdge + static_cast<int>(std::floor(value / width)));
+    CHECK(statistics.bins() == expected);
+  }
+  CHECK((statistics.zeros() == 78515 - seen.size() && statistics.non_finite() == 0));
 }
 
 TEST_CASE("NaN, infinities and empty samples do not poison a range") {
@@ -89,7 +108,8 @@ TEST_CASE("the least-error range is as good as a brute-force search on the value
 TEST_CASE("the automatic range spends no levels where errors do not matter, and keeps what is rare and does") {
   Random random(4);
   const Statistics statistics = statistics_of({random.normal(500000, 4), {60, -60}});
-  Stakes stakes{{statistics.bins().begin(), statistics.bins().end()}, {-INFINITY, INFINITY}};
+  const auto counts = statistics.bins();
+  Stakes stakes{{counts.begin(), counts.end()}, {-INFINITY, INFINITY}};
   CHECK(least_damage_range(statistics, {}, stakes).max < 59);
   stakes.keep_top = true;
   stakes.relevant.min = -3;
@@ -104,7 +124,8 @@ TEST_CASE("the pixels of an 8-bit picture keep their levels, at no damage") {
   std::vector<float> pixels = Random(5).normal(100000, 20);
   for (float& pixel : pixels) pixel = std::round(std::abs(pixel));
   const Statistics statistics = statistics_of({pixels, {255}});
-  const Stakes stakes{{statistics.bins().begin(), statistics.bins().end()}, {-INFINITY, INFINITY}};
+  const auto counts = statistics.bins();
+  const Stakes stakes{{counts.begin(), counts.end()}, {-INFINITY, INFINITY}};
   CHECK(least_damage_range(statistics, {}, stakes) == Range{0, 255});
   CHECK(damage_of(statistics, params_for_range({0, 255}, {}), stakes) == 0);
   CHECK(damage_of(statistics, params_for_range({0, 300}, {}), stakes) > 1000);
