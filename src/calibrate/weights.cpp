@@ -83,22 +83,21 @@ float clipping_scale(const Channel& channel, float least, float safe) {
   return std::clamp(static_cast<float>(best), std::min(least, safe), safe);
 }
 
-void add_channel(QuantParams& params, const Channel& channel, float least_scale) {
+void set_channel(QuantParams& params, std::size_t index, const Channel& channel, float least_scale) {
   // With neither weights nor a bias any scale is exact. An ordinary one is kinder to other tools.
   const bool empty = least_scale == 0 && std::ranges::all_of(channel.weights, [](float weight) { return weight == 0; });
   least_scale = empty ? 1 : std::max(least_scale, kSmallestScale);
   if (params.type != ElementType::uint8) {
     const float safe = safe_scale(channel, least_scale);
     const bool may_clip = !channel.importances.empty() || params.type == ElementType::int4;
-    params.scales.push_back(may_clip ? clipping_scale(channel, least_scale, safe) : safe);
-    params.zero_points.push_back(0);
+    params.scales[index] = may_clip ? clipping_scale(channel, least_scale, safe) : safe;
     return;
   }
   const auto [low, high] = std::ranges::minmax(channel.weights);
   const float floor = std::min(low, 0.0F);
   const QuantParams range = params_for_range({floor, std::max(high, floor + least_scale * 255)}, {params.type});
-  params.scales.push_back(range.scale());
-  params.zero_points.push_back(range.zero_point());
+  params.scales[index] = range.scale();
+  params.zero_points[index] = range.zero_point();
 }
 
 }  // namespace
@@ -132,8 +131,8 @@ Tensor Filters::restored(const Tensor& rows) const {
   return transposed(rows.reshaped(rows_.shape()), inverse);
 }
 
-QuantParams weight_grid(const qdq::Product& product, const Filters& filters, WeightScheme scheme,
-                        std::span<const float> importances) {
+QuantParams weight_grid(const kernels::Context& context, const qdq::Product& product, const Filters& filters,
+                        WeightScheme scheme, std::span<const float> importances) {
   const std::optional<float> input_scale = qdq::input_scale_of(product);
   const Tensor& weight = product.weight();
   // Runtimes take a vector of scales only for a single matrix.
@@ -148,24 +147,27 @@ QuantParams weight_grid(const qdq::Product& product, const Filters& filters, Wei
     least_scales[channel % count] = std::max(least_scales[channel % count], static_cast<float>(needed));
   }
 
-  QuantParams params{.type = scheme.type, .axis = count > 1 ? static_cast<std::int64_t>(product.layout.axis) : 0};
-
-  for (std::size_t i = 0; i < count; ++i) {
-    Channel channel{filters.rows().values<float>().subspan(i * length, length),
-                    {},
-                    scheme.obeys_pair_rule() ? filters.paired_length() : 1,
-                    scheme.limits()};
-    if (per_channel && !importances.empty())
-      channel.importances = importances.subspan(i / (count / product.groups()) * length, length);
-    add_channel(params, channel, least_scales[i]);
-  }
+  QuantParams params{scheme.type, std::vector<float>(count), std::vector<std::int32_t>(count),
+                     count > 1 ? static_cast<std::int64_t>(product.layout.axis) : 0};
+  const std::span<const float> rows = filters.rows().values<float>();
+  const std::int64_t paired_length = scheme.obeys_pair_rule() ? filters.paired_length() : 1;
+  const std::size_t per_group = count / product.groups();
+  context.parallel_for(std::ssize(least_scales), 4 * static_cast<std::int64_t>(length),
+                       [&](std::int64_t begin, std::int64_t end) {
+                         for (std::int64_t i = begin; i < end; ++i) {
+                           Channel channel{rows.subspan(i * length, length), {}, paired_length, scheme.limits()};
+                           if (per_channel && !importances.empty())
+                             channel.importances = importances.subspan(i / per_group * length, length);
+                           set_channel(params, i, channel, least_scales[i]);
+                         }
+                       });
   return params;
 }
 
 qdq::ProductPlan round_to_nearest(const kernels::Context& context, const qdq::Product& product, WeightScheme scheme) {
   if (scheme.block_size > 0)
     return {encode_blocks(context, product.weight(), product.layout.axis, scheme.block_format())};
-  const QuantParams params = weight_grid(product, Filters(product), scheme);
+  const QuantParams params = weight_grid(context, product, Filters(product), scheme);
   return {qdq::QuantizedConstant{quantized(product.weight(), params), params}};
 }
 

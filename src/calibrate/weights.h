@@ -45,8 +45,8 @@ class Filters {
 ///
 /// Given the `importances` of a row's columns (one list per group), a few weights may instead be left to clip, where
 /// the finer step gains more. At 4 bits that is so anyway.
-QuantParams weight_grid(const qdq::Product& product, const Filters& filters, WeightScheme scheme,
-                        std::span<const float> importances = {});
+QuantParams weight_grid(const kernels::Context& context, const qdq::Product& product, const Filters& filters,
+                        WeightScheme scheme, std::span<const float> importances = {});
 
 qdq::ProductPlan round_to_nearest(const kernels::Context& context, const qdq::Product& product, WeightScheme scheme);
 

@@ -31,7 +31,7 @@ struct Layer {
 
   Matrix patches(std::int64_t count) {
     Matrix result = multiply(context, mixing.view(), random_matrix(random, 20, count).view());
-    result.add(random_matrix(random, length, count), 0.5F);
+    result.add(random_matrix(random, length, count).view(), 0.5F);
     return result;
   }
 
@@ -48,13 +48,36 @@ struct Layer {
       for (float& value : integers.row(channel)) value *= steps[0][channel];
     }
     Matrix difference = multiply(context, integers.view(), inputs.view());
-    difference.add(multiply(context, weights.view(), exact.view()), -1);
+    add_product(context, weights.view(), exact.view(), -1, difference);
     return std::transform_reduce(difference[0], difference[channels], difference[0], 0.0) /
            static_cast<double>(inputs.columns());
   }
 };
 
 }  // namespace
+
+TEST_CASE("a product of blocks lands in its block of the target, the same on any number of threads") {
+  Random random(2);
+  const auto [rows, depth, columns] =
+      GENERATE(table<int, int, int>({{1, 1, 1}, {250, 800, 130}, {61, 9, 1100}, {2, 1600, 3}, {3, 0, 2}}));
+  const Matrix first = random_matrix(random, 1603, 1602), second = random_matrix(random, 1601, 1604);
+  const bool transposes = GENERATE(false, true);
+  const MatrixView left = (transposes ? first.view().transposed() : first.view()).block(1, 2, rows, depth);
+  const MatrixView right = (transposes ? second.view() : second.view().transposed()).block(1, 0, depth, columns);
+  Matrix one = filled(rows + 2, columns + 1, 5), three = one;
+  add_product(kernels::Context(kernels::find_isa("auto"), 1), left, right, -2, one, 2, 1);
+  add_product(kernels::Context(kernels::find_isa("auto"), 3), left, right, -2, three, 2, 1);
+  CHECK(std::equal(one[0], one[one.rows()], three[0]));
+  double worst = 0;
+  for (std::int64_t i = 0; i < one.rows(); ++i) {
+    for (std::int64_t j = 0; j < one.columns(); ++j) {
+      double expected = 5;
+      for (std::int64_t k = 0; k < depth && i >= 2 && j >= 1; ++k) expected -= 2.0 * left(i - 2, k) * right(k, j - 1);
+      worst = std::max(worst, std::abs(one[i][j] - expected));
+    }
+  }
+  CHECK(worst < 1e-3);
+}
 
 TEST_CASE("a Cholesky factor multiplies back to its matrix, and solves for it") {
   kernels::Context context(kernels::find_isa("auto"), 2);
@@ -101,15 +124,16 @@ TEST_CASE("a fit absorbs what earlier layers did to its inputs, but not what is 
   };
   const Matrix exact = layer.patches(2000), inputs = distorted(exact), unseen = layer.patches(500);
   RoundingProblem problem = layer.problem(inputs, 0.04F, 127);
+  problem.longest_stretch = GENERATE(151, 52);
   const Rounded blind = round_with_feedback(layer.context, problem);
-  problem.residuals.add(multiply(layer.context, layer.weights.view(), exact.view()), 0.1F);
+  add_product(layer.context, layer.weights.view(), exact.view(), 0.1F, problem.residuals);
   const Rounded fitted = round_with_feedback(layer.context, problem);
   CHECK(layer.error(fitted.integers, fitted.step, distorted(unseen), unseen) <
         layer.error(blind.integers, blind.step, distorted(unseen), unseen) / 20);
 
   // Plain least squares would learn length / patches of this noise, which is 7.5%.
   problem.residuals = Matrix(layer.channels, inputs.columns());
-  problem.residuals.add(random_matrix(layer.random, layer.channels, inputs.columns()), 10);
+  problem.residuals.add(random_matrix(layer.random, layer.channels, inputs.columns()).view(), 10);
   const Rounded unmoved = round_with_feedback(layer.context, problem);
   CHECK(layer.error(unmoved.integers, unmoved.step, unseen, unseen) <
         0.015 * 100 * static_cast<double>(layer.channels));
@@ -120,6 +144,7 @@ TEST_CASE("fitted weights obey the pair rule and their limits, on any number of 
   const Matrix inputs = layer.patches(400);
   RoundingProblem problem = layer.problem(inputs, 0.012F, 127);  // so fine that many weights clip
   problem.lattice.paired = true;
+  problem.longest_stretch = GENERATE(151, 52);
   problem.thorough = problem.free_steps = GENERATE(false, true);
   kernels::Context threads(layer.context.isa(), 3);
   const Rounded one = round_with_feedback(layer.context, problem), three = round_with_feedback(threads, problem);

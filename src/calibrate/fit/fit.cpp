@@ -9,11 +9,13 @@ namespace qfuse::calibrate {
 namespace {
 
 /// As far as a bounded matrix holds them. A group has few weights to fit, and there may be a thousand groups.
+/// A filter with several taps is fitted in short stretches, which need fewer patches.
 std::int64_t wanted_places(const qdq::Product& product, bool thorough) {
   const std::int64_t effort = thorough ? 4 : 1, channels = product.layout.channels;
   const std::int64_t length = static_cast<std::int64_t>(product.weight().size()) / channels;
   const std::int64_t most_elements = effort << 25;
-  return std::min(effort * (product.groups() > 1 ? 2048 : 8192),
+  const std::int64_t ungrouped = !thorough && has_several_taps(product) ? 4096 : 8192;
+  return std::min(effort * (product.groups() > 1 ? 2048 : ungrouped),
                   most_elements / (length * product.groups() + channels) + 1);
 }
 

@@ -69,7 +69,6 @@ class Fitter {
         channels_(product.layout.channels),
         length_(static_cast<std::int64_t>(product.weight().size()) / channels_),
         bias_(product.bias ? to_vector<float>(*product.bias_values()) : std::vector<float>(channels_)),
-
         noise_(channels_) {}
 
   std::optional<FittedProduct> run(kernels::Context& context) && {
@@ -78,7 +77,7 @@ class Fitter {
     if (scheme_.block_size > 0) {
       blocks_ = encode_blocks(context, product_.weight(), product_.layout.axis, scheme_.block_format(), importances());
     } else {
-      params_ = weight_grid(product_, filters_, scheme_, importances());
+      params_ = weight_grid(context, product_, filters_, scheme_, importances());
       integers_ = Tensor(ElementType::int16, {channels_, length_});
     }
     for_each_group(context, [&](kernels::Context& own, std::int64_t group) { fit_group(own, group); });
@@ -112,7 +111,7 @@ class Fitter {
   /// Leaves in the outputs what the float weights and bias miss.
   void take_off_float_product(kernels::Context& context, std::int64_t group) {
     const MatrixView weights = weights_of(group);
-    patches_.outputs.add(multiply(context, weights, inputs_of(group)), -1, group * weights.rows);
+    add_product(context, weights, inputs_of(group), -1, patches_.outputs, group * weights.rows);
     for (std::int64_t i = 0; i < weights.rows; ++i) {
       const std::int64_t channel = group * weights.rows + i;
       for (float& output : patches_.outputs.row(channel)) output -= bias_[channel];
@@ -181,7 +180,9 @@ class Fitter {
                             .lattice = lattice_of(first, count),
                             .thorough = thorough_,
                             .free_steps = params_.scales.size() > 1};
-
+    // Taps repeat the same channels, so short stretches lose little, and their correlations are better known.
+    constexpr std::int64_t kStretchOfTaps = 576;
+    if (!thorough_ && has_several_taps(product_)) problem.longest_stretch = kStretchOfTaps;
     const Rounded rounded = round_with_feedback(context, std::move(problem));
     for (std::int64_t i = 0; i < count; ++i) {
       const std::int64_t channel = first + i;

@@ -5,6 +5,8 @@
 #include <cstring>
 
 #include "core/error.h"
+#include "core/memory.h"
+#include "core/shape.h"
 #include "kernels/conv.h"
 
 namespace qfuse::calibrate {
@@ -40,7 +42,72 @@ void assign(Matrix& target, const Matrix& block, std::int64_t row, std::int64_t 
   for (std::int64_t i = 0; i < block.rows(); ++i) std::copy_n(block[i], block.columns(), target[row + i] + column);
 }
 
+/// Each thread packs a piece of `right` that stays in its L2 cache, and runs rows of `left` past it. Only the depth of
+/// the pieces sets the order of a sum, so the threads do not change the result.
+class Product {
+ public:
+  Product(const MatrixView& left, const MatrixView& right, float factor, Matrix& target, std::int64_t row,
+          std::int64_t column)
+      : left_(left), right_(right), factor_(factor), target_(target), row_(row), column_(column) {
+    ensure(left.columns == right.rows, "the matrices fit");
+    if (left.column_stride != 1 || left.row_stride < left.columns) left_ = (left_copy_ = Matrix(left)).view();
+  }
+
+  void add(const kernels::Context& context, bool lower_only) const {
+    if (left_.rows == 0 || left_.columns == 0 || right_.columns == 0) return;
+    const std::int64_t width = lower_only ? kBlock : kBlock * std::clamp<std::int64_t>(kDepth / left_.columns, 1, 8);
+    const std::int64_t strips = divide_up(right_.columns, width);
+    const std::int64_t bands =
+        strips >= 4 * context.threads() ? 1 : std::min<std::int64_t>(context.threads(), left_.rows);
+    const std::int64_t cost = left_.rows / bands * left_.columns * std::min(width, right_.columns) / 16;
+    context.parallel_for(bands * strips, cost, [&](std::int64_t begin, std::int64_t end) {
+      kernels::Context own(context.isa());
+      for (std::int64_t task = begin; task < end; ++task) {
+        // From both ends in turn, since those of a triangle get shorter.
+        const std::int64_t turn = task % strips, strip = turn % 2 == 0 ? turn / 2 : strips - 1 - turn / 2;
+        const std::int64_t column = strip * width, top = lower_only ? column : 0, band = task / strips;
+        add_block(own, top + (left_.rows - top) * band / bands, top + (left_.rows - top) * (band + 1) / bands, column,
+                  std::min(width, right_.columns - column));
+      }
+    });
+  }
+
+ private:
+  static constexpr std::int64_t kDepth = 768;
+
+  void add_block(kernels::Context& context, std::int64_t top, std::int64_t bottom, std::int64_t column,
+                 std::int64_t width) const {
+    const std::int64_t most_rows = width > kBlock ? 60 : 240;
+    Matrix sums(std::min(most_rows, bottom - top), width);
+    for (std::int64_t first = 0; first < left_.columns && top < bottom; first += kDepth) {
+      const std::int64_t depth = std::min(kDepth, left_.columns - first);
+      // The rows of `left` are taken as the windows of one long line, so they need not be contiguous.
+      const kernels::FloatFilter filter =
+          pack_filter(context.isa(), {.outputs = width, .taps = depth, .adjacent_taps = depth},
+                      right_.block(first, column, depth, width).data,
+                      {.output = right_.column_stride, .input = 0, .tap = right_.row_stride});
+      for (std::int64_t row = top; row < bottom; row += most_rows) {
+        const std::int64_t rows = std::min(most_rows, bottom - row), stride = left_.row_stride;
+        const kernels::WindowAxis line{(rows - 1) * stride + depth, rows, depth, stride};
+        convolve(context, {.axes = {line}}, left_.block(row, first, rows, depth).data, filter, {}, sums[0]);
+        target_.add(sums.view().row_block(0, rows), factor_, row_ + row, column_ + column);
+      }
+    }
+  }
+
+  MatrixView left_, right_;
+  Matrix left_copy_;
+  float factor_;
+  Matrix& target_;
+  std::int64_t row_, column_;
+};
+
 }  // namespace
+
+Matrix::Matrix(std::int64_t rows, std::int64_t columns)
+    : rows_(rows),
+      columns_(columns),
+      values_(std::reinterpret_pointer_cast<float>(allocate_bytes(rows * columns * sizeof(float)))) {}
 
 Matrix::Matrix(const MatrixView& view) : Matrix(view.rows, view.columns) {
   if (view.column_stride == 1) {
@@ -55,50 +122,44 @@ Matrix::Matrix(const MatrixView& view) : Matrix(view.rows, view.columns) {
   }
 }
 
-void Matrix::add(const Matrix& other, float factor, std::int64_t row, std::int64_t column) {
-  for (std::int64_t i = 0; i < other.rows(); ++i) {
+void Matrix::add(const MatrixView& other, float factor, std::int64_t row, std::int64_t column) {
+  ensure(other.column_stride == 1, "the rows are contiguous");
+  for (std::int64_t i = 0; i < other.rows; ++i) {
     float* target = (*this)[row + i] + column;
-    for (std::int64_t j = 0; j < other.columns(); ++j) target[j] += factor * other[i][j];
+    const float* source = other.row_block(i, 1).data;
+    for (std::int64_t j = 0; j < other.columns; ++j) target[j] += factor * source[j];
   }
 }
 
 void Matrix::keep_columns(std::int64_t count) {
   if (count == columns_) return;
-  for (std::int64_t i = 1; i < rows_; ++i) std::memmove(values_.data() + i * count, (*this)[i], count * sizeof(float));
+  for (std::int64_t i = 1; i < rows_; ++i) std::memmove(values_.get() + i * count, (*this)[i], count * sizeof(float));
   columns_ = count;
 }
 
-Matrix multiply(kernels::Context& context, const MatrixView& left, const MatrixView& right) {
-  ensure(left.columns == right.rows, "the matrices fit");
+void add_product(const kernels::Context& context, const MatrixView& left, const MatrixView& right, float factor,
+                 Matrix& target, std::int64_t row, std::int64_t column) {
+  Product(left, right, factor, target, row, column).add(context, /*lower_only=*/false);
+}
+
+Matrix multiply(const kernels::Context& context, const MatrixView& left, const MatrixView& right) {
   Matrix result(left.rows, right.columns);
-  if (left.rows == 0 || left.columns == 0 || right.columns == 0) return result;
-  const bool contiguous = left.column_stride == 1 && left.row_stride == left.columns;
-  const Matrix copy = contiguous ? Matrix() : Matrix(left);
-  const kernels::FloatFilter filter =
-      pack_filter(context.isa(), {.outputs = right.columns, .inputs = right.rows}, right.data,
-                  {.output = right.column_stride, .input = right.row_stride, .tap = 0});
-  convolve(context, {.batch = left.rows}, contiguous ? left.data : copy[0], filter, {}, result[0]);
+  add_product(context, left, right, 1, result);
   return result;
 }
 
-Matrix lower_gram(kernels::Context& context, const MatrixView& x) {
+Matrix lower_gram(const kernels::Context& context, const MatrixView& x) {
   Matrix gram(x.rows, x.rows);
-  for (std::int64_t first = 0; first < x.rows; first += kBlock) {
-    const MatrixView strip = x.row_block(first, std::min(kBlock, x.rows - first));
-    assign(gram, multiply(context, x.row_block(first, x.rows - first), strip.transposed()), first, first);
-  }
+  Product(x, x.transposed(), 1, gram, 0, 0).add(context, /*lower_only=*/true);
   return gram;
 }
 
-void factorize(kernels::Context& context, Matrix& matrix, float least_pivot) {
+void factorize(const kernels::Context& context, Matrix& matrix, float least_pivot) {
   const MatrixView all = matrix.view();
   for (std::int64_t first = 0; first < all.rows; first += kBlock) {
     const std::int64_t size = std::min(kBlock, all.rows - first), next = first + size;
-    if (first > 0) {
-      matrix.add(multiply(context, all.block(first, 0, all.rows - first, first),
-                          all.block(first, 0, size, first).transposed()),
-                 -1, first, first);
-    }
+    add_product(context, all.block(first, 0, all.rows - first, first), all.block(first, 0, size, first).transposed(),
+                -1, matrix, first, first);
     factorize_block(matrix, first, size, least_pivot);
     if (next == all.rows) break;
     const Matrix inverse = inverse_of_block(matrix, first, size);
@@ -107,13 +168,13 @@ void factorize(kernels::Context& context, Matrix& matrix, float least_pivot) {
   }
 }
 
-void solve_lower(kernels::Context& context, const Matrix& factor, Matrix& right) {
+void solve_lower(const kernels::Context& context, const Matrix& factor, Matrix& right) {
   for (std::int64_t first = 0; first < factor.rows(); first += kBlock) {
     const std::int64_t size = std::min(kBlock, factor.rows() - first), next = first + size;
     const Matrix solved =
         multiply(context, inverse_of_block(factor, first, size).view(), right.view().row_block(first, size));
     assign(right, solved, first, 0);
-    right.add(multiply(context, factor.view().block(next, first, factor.rows() - next, size), solved.view()), -1, next);
+    add_product(context, factor.view().block(next, first, factor.rows() - next, size), solved.view(), -1, right, next);
   }
 }
 

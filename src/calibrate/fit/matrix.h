@@ -1,6 +1,7 @@
 // Dense float matrices, multiplied by our own kernels: Eigen in a portable binary would run at SSE2 speed.
 #pragma once
 
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -29,18 +30,23 @@ struct MatrixView {
 class Matrix {
  public:
   Matrix() = default;
-  Matrix(std::int64_t rows, std::int64_t columns) : rows_(rows), columns_(columns), values_(rows * columns) {}
+  Matrix(std::int64_t rows, std::int64_t columns);
   explicit Matrix(const MatrixView& view);
+  Matrix(const Matrix& other) : Matrix(other.view()) {}
+  Matrix(Matrix&&) = default;
+  Matrix& operator=(const Matrix& other) { return *this = Matrix(other); }
+  Matrix& operator=(Matrix&&) = default;
+  ~Matrix() = default;
 
   std::int64_t rows() const { return rows_; }
   std::int64_t columns() const { return columns_; }
-  float* operator[](std::int64_t row) { return values_.data() + row * columns_; }
-  const float* operator[](std::int64_t row) const { return values_.data() + row * columns_; }
+  float* operator[](std::int64_t row) { return values_.get() + row * columns_; }
+  const float* operator[](std::int64_t row) const { return values_.get() + row * columns_; }
   std::span<float> row(std::int64_t index) { return {(*this)[index], static_cast<std::size_t>(columns_)}; }
-  MatrixView view() const { return {values_.data(), rows_, columns_}; }
+  MatrixView view() const { return {values_.get(), rows_, columns_}; }
 
   /// Adds `factor` times `other` to the block that starts at (row, column).
-  void add(const Matrix& other, float factor, std::int64_t row = 0, std::int64_t column = 0);
+  void add(const MatrixView& other, float factor, std::int64_t row = 0, std::int64_t column = 0);
 
   /// Drops the columns from `count` on.
   void keep_columns(std::int64_t count);
@@ -48,20 +54,24 @@ class Matrix {
  private:
   std::int64_t rows_ = 0;
   std::int64_t columns_ = 0;
-  std::vector<float> values_;
+  std::shared_ptr<float> values_;  // with no other owner
 };
 
-/// `left` is copied unless its rows are contiguous, and `right` is always packed.
-Matrix multiply(kernels::Context& context, const MatrixView& left, const MatrixView& right);
+/// Adds `factor` times the product to the block of `target` that starts at (row, column), and that overlaps neither
+/// operand. `left` is copied unless each of its rows is contiguous.
+void add_product(const kernels::Context& context, const MatrixView& left, const MatrixView& right, float factor,
+                 Matrix& target, std::int64_t row = 0, std::int64_t column = 0);
+
+Matrix multiply(const kernels::Context& context, const MatrixView& left, const MatrixView& right);
 
 /// The lower triangle of x times its transpose. What lies above the diagonal is not to be read.
-Matrix lower_gram(kernels::Context& context, const MatrixView& x);
+Matrix lower_gram(const kernels::Context& context, const MatrixView& x);
 
 /// Replaces the lower triangle of a symmetric matrix by its Cholesky factor L. No pivot is let under `least_pivot`,
 /// so rounding cannot make a damped matrix fail.
-void factorize(kernels::Context& context, Matrix& matrix, float least_pivot);
+void factorize(const kernels::Context& context, Matrix& matrix, float least_pivot);
 
 /// Replaces `right` by the solution of L x = right.
-void solve_lower(kernels::Context& context, const Matrix& factor, Matrix& right);
+void solve_lower(const kernels::Context& context, const Matrix& factor, Matrix& right);
 
 }  // namespace qfuse::calibrate

@@ -65,6 +65,11 @@ bool can_be_fitted(const qdq::Product& product) {
          !product.input().constant();
 }
 
+bool has_several_taps(const qdq::Product& product) {
+  const Shape& shape = product.weight().shape();
+  return !product.is_matrix() && element_count(shape, 2, shape.size()) > 1;
+}
+
 void Targets::add(const Tensor& output) {
   const std::int64_t channels = output.shape().back(), pixels = element_count(output.shape(), 0, output.rank() - 1);
   const std::int64_t count = std::min(places_, pixels);

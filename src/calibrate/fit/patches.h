@@ -13,6 +13,9 @@ namespace qfuse::calibrate {
 /// Whether a product is a Conv, Gemm or MatMul of the usual kind, whose weight no other node reads.
 bool can_be_fitted(const qdq::Product& product);
 
+/// Whether it is a convolution whose window is more than a pixel.
+bool has_several_taps(const qdq::Product& product);
+
 /// A float tensor's values at the chosen places.
 class Targets {
  public:

@@ -10,9 +10,6 @@
 namespace qfuse::calibrate {
 namespace {
 
-/// A longer row is fitted in stretches, since the time grows with the cube of their length.
-constexpr std::int64_t kLongestStretch = 2304;
-
 /// Rounds to even without a call, for the magnitudes that a lattice has.
 float nearest_integer(float value) {
   constexpr float kShift = 3 << 22;
@@ -32,11 +29,13 @@ class Stretch {
     if (problem.lattice.paired) find_partners();
     damping_ = damping_for(gram, patches.columns);
     factor_ = Matrix(size, size);
-    for (std::int64_t i = 0; i < size; ++i) {
-      for (std::int64_t j = 0; j <= i; ++j)
-        factor_[i][j] = gram[std::max(order_[i], order_[j])][std::min(order_[i], order_[j])];
-      factor_[i][i] += damping_;
-    }
+    context.parallel_for(size, size, [&](std::int64_t begin, std::int64_t end) {
+      for (std::int64_t i = begin; i < end; ++i) {
+        for (std::int64_t j = 0; j <= i; ++j)
+          factor_[i][j] = gram[std::max(order_[i], order_[j])][std::min(order_[i], order_[j])];
+        factor_[i][i] += damping_;
+      }
+    });
     weights_ = sorted(Matrix(problem.weights.block(0, first, problem.weights.rows, size).transposed()));
     if (problem.thorough) hessian_ = factor_;
     factorize(context, factor_, damping_ / 2);
@@ -67,8 +66,7 @@ class Stretch {
           }
         }
       });
-      missing.add(multiply(context_, factor_.view().block(begin, 0, end - begin, begin).transposed(), moves.view()),
-                  -1);
+      add_product(context_, factor_.view().block(begin, 0, end - begin, begin).transposed(), moves.view(), -1, missing);
     }
     return attempt;
   }
@@ -80,7 +78,7 @@ class Stretch {
     }
     Matrix slopes = multiply(context_, hessian_.view(), moves_of(lattice, attempt.integers).view());
     for (std::int64_t i = 0; i < factor_.rows(); ++i) std::fill(factor_[i] + i + 1, factor_[i] + factor_.columns(), 0);
-    slopes.add(multiply(context_, factor_.view(), goal_.view()), -1);
+    add_product(context_, factor_.view(), goal_.view(), -1, slopes);
     slopes = Matrix(slopes.view().transposed());
     context_.parallel_for(slopes.rows(), 16 * slopes.columns(), [&](std::int64_t from, std::int64_t to) {
       constexpr int kMostSweeps = 8;
@@ -265,20 +263,20 @@ Rounded round_with_feedback(kernels::Context& context, RoundingProblem problem) 
   Lattice& lattice = problem.lattice;
   Rounded result{.integers = Matrix(channels, length), .noise = std::vector<double>(channels)};
 
-  const std::int64_t stride = round_up(divide_up(length, divide_up(length, kLongestStretch)), 2);
+  const std::int64_t stride = round_up(divide_up(length, divide_up(length, problem.longest_stretch)), 2);
   for (std::int64_t first = 0; first < length; first += stride) {
     const std::int64_t size = std::min(stride, length - first);
     Stretch stretch(context, problem, first, size);
     Stretch::Attempt attempt = stretch.round(lattice);
     if (problem.thorough && problem.free_steps && size == length) try_other_steps(stretch, lattice, attempt);
     if (problem.thorough) stretch.descend(lattice, attempt);
-    result.integers.add(stretch.unsorted(attempt.integers), 1, 0, first);
+    result.integers.add(stretch.unsorted(attempt.integers).view(), 1, 0, first);
     const std::vector<double> noise = stretch.noise_of(lattice, attempt);
     for (std::int64_t channel = 0; channel < channels; ++channel)
       result.noise[channel] += noise[channel] / static_cast<double>(problem.patches.columns);
     if (first + size == length) break;
     const Matrix moves = stretch.unsorted(stretch.moves_of(lattice, std::move(attempt.integers)));
-    problem.residuals.add(multiply(context, moves.view(), problem.patches.row_block(first, size)), -1);
+    add_product(context, moves.view(), problem.patches.row_block(first, size), -1, problem.residuals);
   }
   result.step = std::move(lattice.step);
   return result;

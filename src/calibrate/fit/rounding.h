@@ -29,6 +29,8 @@ struct RoundingProblem {
   bool thorough = false;
   /// A thorough search may also change each channel's step. Only for a lattice of one block.
   bool free_steps = false;
+  /// A longer row is fitted in stretches, since the time grows with the cube of their length.
+  std::int64_t longest_stretch = 2304;
 };
 
 struct Rounded {
