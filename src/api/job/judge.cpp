@@ -55,26 +55,30 @@ void keep_worse(Verdict& verdict, const Verdict& other) {
 
 Judge::Judge(const ir::Model& model, const Model& source, const Survey& survey, std::size_t fitted,
              calibrate::Spool& spool, const Settings& settings)
-    : settings_(settings), samples_(survey.samples()), parts_(survey.parts()), decisions_(survey.decisions()) {
-  for (const ir::Value* output : model.graph().outputs()) shown_.push_back(output->name());
-  const auto show = [&](const std::string& name) {
-    if (std::ranges::count(shown_, name) == 0) shown_.push_back(name);
-  };
-  for (const metrics::Part& part : parts_) std::ranges::for_each(part.values, show);
-  for (const metrics::Decision& decision : decisions_) show(decision.value);
+    : settings_(settings),
+      samples_(survey.samples()),
+      parts_(survey.parts()),
+      decisions_(survey.decisions()),
+      shown_(survey.judged()) {
   runtime::Executor executor = executor_for(model);
-  held_out_ = cases_of(executor, samples_.held_out(), spool);
-  fitted_ = cases_of(executor, spread_of(samples_.for_fitting(), fitted), spool);
+  held_out_ = cases_of(executor, samples_.held_out(), samples_.held_out(&StoredSample::results), spool);
+  fitted_ = cases_of(executor, spread_of(samples_.for_fitting(), fitted),
+                     spread_of(samples_.for_fitting(&StoredSample::results), fitted), spool);
   if (settings.max_drop) float_score_ = settings.metric ? settings.metric(source) : top1(executor);
 }
 
 std::vector<Judge::Case> Judge::cases_of(runtime::Executor& executor, std::span<const calibrate::Spooled> samples,
-                                         calibrate::Spool& spool) {
+                                         std::span<const calibrate::Spooled> results, calibrate::Spool& spool) {
+  constexpr std::size_t kTimedRuns = 3;
   constexpr std::size_t kMostBytes = std::size_t{200} << 20;
   std::vector<Case> cases;
   std::size_t bytes = 0;
   for (const calibrate::Spooled& inputs : samples) {
     if (bytes >= kMostBytes) break;
+    if (const calibrate::Spooled& known = results[cases.size()]; !known.empty() && cases.size() >= kTimedRuns) {
+      cases.push_back({inputs, known});
+      continue;
+    }
     std::vector<Tensor> outputs = timed_run(executor, get_all(inputs), float_milliseconds_);
     for (const Tensor& output : outputs) bytes += output.byte_size();
     cases.push_back({inputs, put_all(spool, std::move(outputs))});

@@ -20,7 +20,7 @@ struct Verdict {
 
 class Judge {
  public:
-  /// Runs the float model on the held-out samples, and on `fitted` of the others. Where errors are rare and large, a
+  /// Takes the float results of the held-out samples, and of `fitted` of the others. Where errors are rare and large, a
   /// few samples show too little, so each figure is the worse of the two sets'.
   Judge(const ir::Model& model, const Model& source, const Survey& survey, std::size_t fitted, calibrate::Spool& spool,
         const Settings& settings);
@@ -39,7 +39,7 @@ class Judge {
 
   runtime::Executor executor_for(const ir::Model& model) const;
   std::vector<Case> cases_of(runtime::Executor& executor, std::span<const calibrate::Spooled> samples,
-                             calibrate::Spool& spool);
+                             std::span<const calibrate::Spooled> results, calibrate::Spool& spool);
   Verdict measure(runtime::Executor& executor, const ir::Graph& graph, std::span<const Case> cases,
                   std::size_t done) const;
   double top1(runtime::Executor& executor) const;
@@ -48,7 +48,7 @@ class Judge {
   const SampleStore& samples_;
   const std::vector<metrics::Part>& parts_;
   const std::vector<metrics::Decision>& decisions_;
-  std::vector<std::string> shown_;  // the graph's outputs, and then the other values of the parts and the decisions
+  const std::vector<std::string>& shown_;
   std::vector<Case> held_out_, fitted_;
   double float_milliseconds_ = INFINITY;
   double float_score_ = 0;

@@ -12,8 +12,8 @@ constexpr std::size_t kFewestSamples = 8;
 
 }  // namespace
 
-void SampleStore::offer(const std::vector<Tensor>& inputs, std::vector<double> powers,
-                        std::vector<std::int64_t> labels) {
+void SampleStore::offer(const std::vector<Tensor>& inputs, std::vector<double> powers, std::vector<std::int64_t> labels,
+                        const std::vector<Tensor>& results) {
   constexpr std::size_t kMostBytes = std::size_t{2} << 30;
   if (offered_++ % stride_ != 0) return;
   std::size_t bytes = 1;
@@ -25,9 +25,11 @@ void SampleStore::offer(const std::vector<Tensor>& inputs, std::vector<double> p
     if ((offered_ - 1) % stride_ != 0) return;
   }
   // A source may fill the same buffer again for its next sample.
-  std::vector<Tensor> copies;
-  std::ranges::transform(inputs, std::back_inserter(copies), deep_copy);
-  samples_.push_back({put_all(spool_, std::move(copies)), std::move(powers), std::move(labels)});
+  const auto put_copies = [&](std::vector<Tensor> tensors) {
+    std::ranges::transform(tensors, tensors.begin(), deep_copy);
+    return put_all(spool_, std::move(tensors));
+  };
+  samples_.push_back({put_copies(inputs), put_copies(results), std::move(powers), std::move(labels)});
 }
 
 bool SampleStore::is_held_out(std::size_t index) const {
@@ -35,18 +37,18 @@ bool SampleStore::is_held_out(std::size_t index) const {
   return holds_out_ && samples_.size() >= kFewestSamples && index % stride == stride / 2;
 }
 
-std::vector<calibrate::Spooled> SampleStore::for_fitting() const {
+std::vector<calibrate::Spooled> SampleStore::for_fitting(Side side) const {
   std::vector<calibrate::Spooled> chosen;
   for (std::size_t index = 0; index < samples_.size(); ++index) {
-    if (!is_held_out(index)) chosen.push_back(samples_[index].inputs);
+    if (!is_held_out(index)) chosen.push_back(samples_[index].*side);
   }
   return chosen;
 }
 
-std::vector<calibrate::Spooled> SampleStore::held_out() const {
+std::vector<calibrate::Spooled> SampleStore::held_out(Side side) const {
   std::vector<calibrate::Spooled> chosen;
   for (std::size_t index = 0; index < samples_.size(); ++index) {
-    if (is_held_out(index)) chosen.push_back(samples_[index].inputs);
+    if (is_held_out(index)) chosen.push_back(samples_[index].*side);
   }
   return chosen;
 }

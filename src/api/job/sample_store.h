@@ -7,6 +7,7 @@ namespace qfuse::job {
 
 struct StoredSample {
   calibrate::Spooled inputs;
+  calibrate::Spooled results;        // of the float model; empty where they were too large to keep
   std::vector<double> powers;        // of each part of the outputs
   std::vector<std::int64_t> labels;  // of the rows of the first output
 };
@@ -17,14 +18,17 @@ class SampleStore {
   SampleStore(calibrate::Spool& spool, std::size_t capacity, bool holds_out)
       : spool_(spool), capacity_(capacity), holds_out_(holds_out) {}
 
-  /// Copies the inputs, if it keeps them.
-  void offer(const std::vector<Tensor>& inputs, std::vector<double> powers, std::vector<std::int64_t> labels);
+  /// Copies the tensors, if it keeps them.
+  void offer(const std::vector<Tensor>& inputs, std::vector<double> powers, std::vector<std::int64_t> labels,
+             const std::vector<Tensor>& results = {});
 
   const std::vector<StoredSample>& all() const { return samples_; }
 
+  using Side = calibrate::Spooled StoredSample::*;
+
   /// With few samples, none is held out.
-  std::vector<calibrate::Spooled> for_fitting() const;
-  std::vector<calibrate::Spooled> held_out() const;
+  std::vector<calibrate::Spooled> for_fitting(Side side = &StoredSample::inputs) const;
+  std::vector<calibrate::Spooled> held_out(Side side = &StoredSample::inputs) const;
 
   /// For gradients: an even spread, and those in which a part is strongest, as where a detector finds something.
   std::vector<calibrate::Spooled> most_telling(std::size_t count) const;

@@ -22,6 +22,19 @@ bool is_finite(const std::vector<Tensor>& tensors) {
   });
 }
 
+/// Results up to this size are kept with each sample, which spares the judge a float run.
+constexpr std::size_t kMostResultBytes = std::size_t{128} << 10;
+
+/// Nothing if they are too large, or if one is missing or no plain tensor.
+std::vector<Tensor> results_to_keep(std::vector<Tensor> outputs, const std::vector<Tensor>& others) {
+  outputs.insert(outputs.end(), others.begin(), others.end());
+  std::size_t bytes = 0;
+  for (const Tensor& tensor : outputs) {
+    if (bits_of(tensor.type()) == 0 || (bytes += tensor.byte_size()) > kMostResultBytes) return {};
+  }
+  return outputs;
+}
+
 std::size_t store_capacity(Effort effort) {
   if (effort == Effort::fast) return 16;
   return effort == Effort::best ? 1024 : 256;
@@ -48,7 +61,14 @@ Survey::Survey(const FloatModel& source, const Settings& settings, calibrate::Sp
       decisions_(metrics::decisions_of(source.model.graph())),
       parts_(metrics::parts_of(source.model.graph(), decisions_)),
       samples_(spool, store_capacity(settings.effort), settings.effort != Effort::fast),
-      total_powers_(parts_.size()) {}
+      total_powers_(parts_.size()) {
+  for (const ir::Value* output : source.model.graph().outputs()) judged_.push_back(output->name());
+  const auto add = [&](const std::string& name) {
+    if (std::ranges::count(judged_, name) == 0) judged_.push_back(name);
+  };
+  for (const metrics::Part& part : parts_) std::ranges::for_each(part.values, add);
+  for (const metrics::Decision& decision : decisions_) add(decision.value);
+}
 
 ir::Model Survey::as_run(const ir::Model& model) const {
   ir::Model copy = repeatable(ir::inline_taken_branches(model, unreached_));
@@ -101,6 +121,13 @@ void Survey::read(DataSource& data, const qdq::Placement& placement, std::vector
     watches.push_back({decisions_[i].value, 0,
                        [&kept = decided[i]](const kernels::Context&, const Tensor& values) { kept = values.clone(); }});
   }
+  const std::span<const std::string> inner_names = std::span(judged_).subspan(source_.model.graph().outputs().size());
+  std::vector<Tensor> inner(inner_names.size());
+  for (std::size_t i = 0; i < inner.size(); ++i) {
+    watches.push_back({inner_names[i], 0, [&kept = inner[i]](const kernels::Context&, const Tensor& values) {
+                         kept = values.byte_size() <= kMostResultBytes ? values.clone() : Tensor();
+                       }});
+  }
   const ir::Model model = repeatable(source_.model);
   calibrate::Watcher watcher(model, std::move(watches), engine());
   Unpadder unpadded(model, engine());
@@ -122,8 +149,8 @@ void Survey::read(DataSource& data, const qdq::Placement& placement, std::vector
     std::vector<std::int64_t> labels = take_labels(outputs.at(0), data);
     inputs.insert(inputs.end(), decided.begin(), decided.end());
     // Bad data would spoil every fit and every measurement.
-    if (is_finite(inputs) || is_finite(outputs)) {
-      samples_.offer(inputs, powers, std::move(labels));
+    if (is_finite(outputs) || is_finite(inputs)) {
+      samples_.offer(inputs, powers, std::move(labels), results_to_keep(outputs, inner));
     } else if (samples_.all().empty()) {
       std::ranges::transform(inputs, inputs.begin(), deep_copy);
       last_resort = std::move(inputs);

@@ -40,6 +40,8 @@ class Survey {
   const SampleStore& samples() const { return samples_; }
   const std::vector<metrics::Part>& parts() const { return parts_; }
   const std::vector<metrics::Decision>& decisions() const { return decisions_; }
+  /// The graph's outputs, and then the other values of the parts and the decisions. A kept sample's results are these.
+  const std::vector<std::string>& judged() const { return judged_; }
   std::size_t samples_read() const { return samples_read_; }
   const std::set<std::string>& unreached_subgraphs() const { return unreached_; }
   /// For each input, the first shape that it had, and then another if there was one.
@@ -55,6 +57,7 @@ class Survey {
   const Settings& settings_;
   std::vector<metrics::Decision> decisions_;
   std::vector<metrics::Part> parts_;
+  std::vector<std::string> judged_;
   SampleStore samples_;
   calibrate::Observations observations_;
   std::set<std::string> unreached_;
