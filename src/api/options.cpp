@@ -91,13 +91,7 @@ void check_target(const QuantizeOptions& options) {
 }
 
 void check_guard(const QuantizeOptions& options, bool has_data) {
-  for (const auto& [name, is_set] : {std::pair{"min-sqnr", options.min_sqnr.has_value()},
-                                     {"max-drop", options.max_drop.has_value()},
-                                     {"min-integer", options.min_integer != QuantizeOptions{}.min_integer},
-                                     {"max-growth", options.max_growth.has_value()},
-                                     {"effort best", options.effort == Effort::best}}) {
-    if (is_set && !has_data) fail_input("{}: it needs data", name);
-  }
+  if (const char* name = has_data ? nullptr : option_that_needs_data(options)) fail_input("{}: it needs data", name);
   if (!std::isfinite(options.min_sqnr.value_or(0))) fail_input("min-sqnr: expected a finite number");
   if (!(options.min_integer >= 0 && options.min_integer <= 1))
     fail_input("min-integer: expected a share from 0 to 1, found {}", options.min_integer);
@@ -114,6 +108,14 @@ void check_guard(const QuantizeOptions& options, bool has_data) {
 }
 
 }  // namespace
+
+const char* option_that_needs_data(const QuantizeOptions& options) {
+  if (options.min_sqnr) return "min-sqnr";
+  if (options.max_drop) return "max-drop";
+  if (options.min_integer != QuantizeOptions{}.min_integer) return "min-integer";
+  if (options.max_growth) return "max-growth";
+  return options.effort == Effort::best ? "effort best" : nullptr;
+}
 
 void check(const QuantizeOptions& options, bool has_data) {
   check(options.run);

@@ -7,6 +7,9 @@ namespace qfuse {
 
 void check(const RunOptions& options);
 
+/// The name of one that is set, or null.
+const char* option_that_needs_data(const QuantizeOptions& options);
+
 /// The mode must be settled.
 void check(const QuantizeOptions& options, bool has_data);
 

@@ -18,21 +18,22 @@ qdq::Placement place_observed(const ir::Graph& graph, const Contents& statistics
   std::unordered_set<const ir::Graph*> unseen;
   while (true) {
     qdq::Placement placement = settings.place(graph, choices);
-    const auto lacking = std::ranges::find_if(placement.groups, [&](const qdq::ParamGroup& group) {
-      return group.needs_calibration() && !statistics.tensors.contains(group.measured->name());
-    });
-    if (lacking == placement.groups.end()) return placement;
-    const ir::Value& value = *lacking->measured;
     const std::size_t known = unseen.size();
-    if (!is_in_main_graph(value, graph)) {
+    const ir::Value* lacking = nullptr;
+    for (const qdq::ParamGroup& group : placement.groups) {
+      const ir::Value& value = *group.measured;
+      if (!group.needs_calibration() || statistics.tensors.contains(value.name())) continue;
+      if (!lacking) lacking = &value;
+      if (is_in_main_graph(value, graph)) continue;
       if (value.producer()) unseen.insert(&value.producer()->graph());
       for (const ir::Use& use : value.uses()) unseen.insert(&use.node->graph());
     }
+    if (!lacking) return placement;
     if (unseen.size() == known) {
       fail_input(
           "tensor \"{}\" is missing from {}. Collect them again, with this model, this target and this version of "
           "qfuse",
-          value.name(), statistics.name);
+          lacking->name(), statistics.name);
     }
     ir::for_each_node(graph, [&](const ir::Node& node) {
       if (unseen.contains(&node.graph()))
@@ -69,13 +70,8 @@ bool is_in_main_graph(const ir::Value& value, const ir::Graph& main) {
 
 void check(const Statistics& statistics, const Model& model, const job::Settings& settings) {
   if (settings.mode != Mode::calibrated) fail_input("mode: statistics serve static mode only");
-  for (const auto& [name, is_set] : {std::pair{"min-sqnr", settings.min_sqnr.has_value()},
-                                     {"max-drop", settings.max_drop.has_value()},
-                                     {"min-integer", settings.min_integer != QuantizeOptions{}.min_integer},
-                                     {"max-growth", settings.max_growth.has_value()},
-                                     {"effort best", settings.effort == Effort::best}}) {
-    if (is_set) fail_input("{}: it needs data, and statistics hold no samples", name);
-  }
+  if (const char* name = option_that_needs_data(settings))
+    fail_input("{}: it needs data, and statistics hold no samples", name);
   check(settings, true);
   const Contents& contents = StatisticsAccess::contents(statistics);
   if (contents.fingerprint != fingerprint_of(ModelAccess::ir(model)))

@@ -15,11 +15,6 @@ Range range_of_constant(const Tensor& constant) {
   return {min, max};
 }
 
-const Sensitivity* sensitivity_of(const ir::Value& value, const Observations& observations) {
-  const auto found = observations.sensitivities.find(value.name());
-  return found == observations.sensitivities.end() || found->second.empty() ? nullptr : &found->second;
-}
-
 Range relevant_range(const ir::Value& value, const Observations& observations) {
   const auto addend = qdq::addend_of(value);
   const auto other = addend ? observations.statistics.find(addend->first->name()) : observations.statistics.end();
@@ -29,7 +24,7 @@ Range relevant_range(const ir::Value& value, const Observations& observations) {
 
 Stakes stakes_of(const ir::Value& value, const Observations& observations) {
   const Statistics& statistics = observations.statistics.at(value.name());
-  const Sensitivity* sensitivity = sensitivity_of(value, observations);
+  const Sensitivity* sensitivity = observations.sensitivity_of(value);
   // A gradient holds for small errors only. A transformer's greatest values have almost none, and yet must not be cut.
   const double least_weight = qdq::is_score_logit(value) ? 0 : 0.05;
   return {sensitivity ? sensitivity->weighted_bins(statistics, least_weight) : relative_bins(statistics),
@@ -40,7 +35,7 @@ Range automatic_range(const ir::Value& value, bool near_output, const Observatio
   Stakes stakes = stakes_of(value, observations);
   // The rare high values are what a detector is for. Only gradients can show that the low ones do not matter.
   stakes.keep_top = near_output;
-  stakes.keep_bottom = near_output && !sensitivity_of(value, observations);
+  stakes.keep_bottom = near_output && !observations.sensitivity_of(value);
   Range range = least_damage_range(observations.statistics.at(value.name()), scheme, stakes);
   // The samples may hold nothing of what it looks for. A score of 0.95 must still be possible.
   if (qdq::is_score_logit(value)) range.max = std::max(range.max, 3.0F);
@@ -82,6 +77,11 @@ Range adjusted(Range range, const qdq::ParamGroup& group, ElementType type, floa
 }
 
 }  // namespace
+
+const Sensitivity* Observations::sensitivity_of(const ir::Value& value) const {
+  const auto found = sensitivities.find(value.name());
+  return found == sensitivities.end() || found->second.empty() ? nullptr : &found->second;
+}
 
 QuantParams activation_params(Range range, Scheme scheme, bool reduce_range) {
   if (reduce_range) {
@@ -134,7 +134,7 @@ double damage_of(const qdq::ParamGroup& group, const QuantParams& params, const 
   if (group.existing) return 0;
   const auto statistics = observations.statistics.find(group.measured->name());
   if (statistics == observations.statistics.end()) {  // its range is fixed
-    const Sensitivity* sensitivity = sensitivity_of(*group.measured, observations);
+    const Sensitivity* sensitivity = observations.sensitivity_of(*group.measured);
     const std::vector<double> weights = sensitivity ? sensitivity->channels() : std::vector<double>{};
     return std::reduce(weights.begin(), weights.end()) * params.scale() * params.scale() / 12;
   }

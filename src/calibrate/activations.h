@@ -11,7 +11,10 @@ namespace qfuse::calibrate {
 /// By the name of a value.
 struct Observations {
   std::map<std::string, Statistics> statistics;
-  std::map<std::string, Sensitivity> sensitivities;  // may lack any value
+  std::map<std::string, Sensitivity> sensitivities;
+
+  /// Null if no gradient reached the value.
+  const Sensitivity* sensitivity_of(const ir::Value& value) const;
 };
 
 inline constexpr std::uint8_t kReducedLimit = 127;

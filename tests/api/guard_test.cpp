@@ -4,6 +4,7 @@
 #include "api/job/sample_store.h"
 #include "core/convert.h"
 #include "support/catch.h"
+#include "support/random.h"
 
 namespace qfuse::job {
 
@@ -20,6 +21,59 @@ TEST_CASE("steps come in the order of their gain for their price, and within the
   CHECK(gains(4) == std::vector<double>{10, 3, 1});
   CHECK(gains(3) == std::vector<double>{10, 3});
   CHECK(gains(1).empty());
+}
+
+TEST_CASE("each step is the best that is left, however the harms overlap") {
+  testing::Random random(GENERATE(1, 2, 3, 4, 5, 6, 7, 8));
+  const auto below = [&](int limit) { return static_cast<std::size_t>(random.integer(0, limit - 1)); };
+  std::vector<Ladder> ladders(12);
+  for (Ladder& ladder : ladders) ladder.prices = {{}, {.effort = random.real(1, 2)}, {.effort = random.real(2, 5)}};
+  std::vector<Harm> harms(30);
+  for (Harm& harm : harms) {
+    harm.damage = random.real(1, 10);
+    for (std::size_t ladder = below(12); ladder < 12; ladder += 1 + below(12))
+      harm.cure.push_back({ladder, 1 + below(2)});
+  }
+  using Levels = std::vector<std::size_t>;
+  const auto raised = [](Levels levels, const std::vector<Rung>& rungs) {
+    for (const Rung& rung : rungs) levels[rung.ladder] = std::max(levels[rung.ladder], rung.level);
+    return levels;
+  };
+  const auto damage_left = [&](const Levels& levels) {
+    double damage = 0;
+    for (const Harm& harm : harms) damage += raised(levels, harm.cure) == levels ? 0 : harm.damage;
+    return damage;
+  };
+  const auto gain_for_effort = [&](const Levels& from, const Levels& to) {
+    double effort = 1e-30;
+    for (std::size_t i = 0; i < ladders.size(); ++i)
+      effort += ladders[i].prices[to[i]].effort - ladders[i].prices[from[i]].effort;
+    return (damage_left(from) - damage_left(to)) / effort;
+  };
+  Levels levels(ladders.size());
+  for (const Step& step : order_steps(ladders, harms, {INFINITY})) {
+    double best = 0;
+    for (const Harm& harm : harms) best = std::max(best, gain_for_effort(levels, raised(levels, harm.cure)));
+    CHECK(std::abs(gain_for_effort(levels, raised(levels, step.rungs)) - best) < 1e-9);
+    CHECK(std::abs(step.gain / step.price.effort - best) < 1e-9);
+    levels = raised(levels, step.rungs);
+  }
+  CHECK(damage_left(levels) == 0);
+}
+
+TEST_CASE("a harm that needs a thousand ladders is cured with the last of them") {
+  const std::vector<Ladder> ladders(1000, {{{}, {.effort = 1}}});
+  std::vector<Harm> harms{{0.5}};
+  for (std::size_t ladder = 0; ladder < ladders.size(); ++ladder) {
+    harms[0].cure.push_back({ladder, 1});
+    harms.push_back({1.0 + static_cast<double>(ladder), {{ladder, 1}}});
+  }
+  double gain = 0, effort = 0;
+  for (const Step& step : order_steps(ladders, harms, {INFINITY})) {
+    gain += step.gain;
+    effort += step.price.effort;
+  }
+  CHECK((gain == 500500.5 && effort == 1000));
 }
 
 TEST_CASE("the search finds a short list that holds with the spare, although the estimates are off") {

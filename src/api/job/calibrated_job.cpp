@@ -19,18 +19,6 @@ namespace {
 
 constexpr std::size_t kSpoolMemory = std::size_t{96} << 20;
 
-/// Or the MatMul that applies its weights, whatever masks and casts lie between.
-bool is_attention(const ir::Node& node) {
-  constexpr int kLongestWay = 4;
-  if (!node.is("MatMul") || node.constant_input(1)) return node.is("Attention");
-  const ir::Node* before = node.input(0)->producer();
-  for (int step = 0; before && !before->is("Softmax") && step < kLongestWay; ++step) {
-    const ir::Value* input = before->input(before->is("Where") ? 2 : 0);
-    before = input ? input->producer() : nullptr;
-  }
-  return before && before->is("Softmax");
-}
-
 struct Trial {
   Recipe recipe;
   WeightNoise weight_noise;
@@ -44,9 +32,7 @@ class CalibratedJob {
         original_(original),
         settings_(settings),
         spool_(kSpoolMemory),
-        survey_(source, settings, spool_) {
-    ir::for_each_node(source_.model.graph(), [&](const ir::Node& node) { has_attention_ |= is_attention(node); });
-  }
+        survey_(source, settings, spool_) {}
 
   Outcome run(DataSource& data) && {
     std::optional<calibrate::Equalizer> equalizer;
@@ -91,7 +77,7 @@ class CalibratedJob {
   /// unsure of than on what it was trained on, which is what people calibrate with.
   double comfortable_db() const {
     constexpr double kAboveBar = 14, kAboveBarWithAttention = 35;
-    return settings_.bar_db() + (has_attention_ ? kAboveBarWithAttention : kAboveBar);
+    return settings_.bar_db() + (source_.has_attention ? kAboveBarWithAttention : kAboveBar);
   }
 
   /// Beside the held-out samples.
@@ -170,7 +156,7 @@ class CalibratedJob {
     const qdq::Placement placement = place(base_.choices);
     const Recipe recipe = recipe_for(base_.choices, placement);
     const Remedies remedies =
-        find_remedies({settings_, placement, recipe, survey_.observations(), {}, has_attention_}, true);
+        find_remedies({settings_, placement, recipe, survey_.observations(), {}, source_.has_attention}, true);
     // A language model's predictions gain little from scales for each token, beyond its few layers with outliers.
     const bool predicts_tokens =
         std::ranges::count(survey_.parts(), metrics::Part::View::divergence, &metrics::Part::view) > 0;
@@ -214,7 +200,7 @@ class CalibratedJob {
   bool heeds_estimate(double measured_margin) const {
     constexpr double kNearDb = 5;
     const auto is_centred = [](const metrics::Part& part) { return part.view == metrics::Part::View::centred; };
-    return fit_ && measured_margin < kNearDb && !has_attention_ && settings_.weights != ElementType::int4 &&
+    return fit_ && measured_margin < kNearDb && !source_.has_attention && settings_.weights != ElementType::int4 &&
            std::ranges::none_of(survey_.parts(), is_centred);
   }
 
@@ -226,7 +212,7 @@ class CalibratedJob {
     if (!fit_) weigh();
     const qdq::Placement placement = place(base_.choices);
     const Remedies remedies = find_remedies(
-        {settings_, placement, first.recipe, survey_.observations(), first.weight_noise, has_attention_}, false);
+        {settings_, placement, first.recipe, survey_.observations(), first.weight_noise, source_.has_attention}, false);
     const auto margin_after = [&](std::size_t steps, const Verdict& verdict) {
       const double estimated = estimated_db(remedies, steps) + kAbsorbedDb - settings_.bar_db();
       return heeds ? std::min(margin_of(verdict), estimated) : margin_of(verdict);
@@ -291,7 +277,6 @@ class CalibratedJob {
   const Settings& settings_;
   calibrate::Spool spool_;
   Survey survey_;
-  bool has_attention_ = false;
   calibrate::ActivationOptions activation_options_;
   Recipe base_;  // what every trial starts from
   std::unique_ptr<Judge> judge_;

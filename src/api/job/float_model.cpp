@@ -16,6 +16,22 @@
 #include "runtime/fold_constants.h"
 
 namespace qfuse::job {
+namespace {
+
+/// An Attention node, or a MatMul of a Softmax, whatever masks and casts lie between. ir::match_attention() takes only
+/// the forms that can be fused.
+bool attends(const ir::Node& node) {
+  constexpr int kLongestWay = 4;
+  if (!node.is("MatMul") || node.constant_input(1)) return node.is("Attention");
+  const ir::Node* before = node.input(0)->producer();
+  for (int step = 0; before && !before->is("Softmax") && step < kLongestWay; ++step) {
+    const ir::Value* input = before->input(before->is("Where") ? 2 : 0);
+    before = input ? input->producer() : nullptr;
+  }
+  return before && before->is("Softmax");
+}
+
+}  // namespace
 
 FloatModel::FloatModel(const ir::Model& source, const Settings& settings)
     : model(settings.needs_opset_21() && source.opset() < qdq::kFirstBlockedOpset
@@ -37,6 +53,7 @@ FloatModel::FloatModel(const ir::Model& source, const Settings& settings)
   ir::name_nodes(model, may_be_chosen);
   // Finds an op that the older opset lacks now, and not after the calibration.
   if (target_opset(model, settings) < model.opset()) io::lower_opset(model, target_opset(model, settings));
+  ir::for_each_node(model.graph(), [&](const ir::Node& node) { has_attention |= attends(node); });
   if (every_op) return;  // a table is then a constant like any other
   for (const qdq::Table& table : qdq::find_tables(model.graph()))
     tables.push_back({table.value->name(), table.heads.empty() ? "" : table.heads[0]->display_name()});

@@ -82,12 +82,14 @@ void list_relaxed(const Remedies& remedies, std::size_t count, std::optional<dou
                   std::vector<RelaxedNode>& nodes) {
   const std::vector<double> gains = estimated_gains(remedies);
   const double correction = gain_db && std::isfinite(*gain_db) && gains[count] > 0 ? *gain_db / gains[count] : 1;
+  std::map<std::string, std::size_t> places;
+  for (const RelaxedNode& node : nodes) places.emplace(node.name, places.size());
   for (std::size_t i = 0; i < count; ++i) {
     const std::vector<Remedy::Change>& changes = remedies.steps[i].changes;
     for (const Remedy::Change& change : changes) {
-      auto node = std::ranges::find(nodes, change.node, &RelaxedNode::name);
-      if (node == nodes.end()) node = nodes.insert(node, {change.node, change.op});
-      node->gain_db += (gains[i + 1] - gains[i]) * correction / static_cast<double>(changes.size());
+      const auto [place, is_new] = places.try_emplace(change.node, nodes.size());
+      if (is_new) nodes.push_back({change.node, change.op});
+      nodes[place->second].gain_db += (gains[i + 1] - gains[i]) * correction / static_cast<double>(changes.size());
     }
   }
 }

@@ -1,7 +1,6 @@
 // Orders the ways to buy accuracy by what they gain for their price. It knows no graph.
 #pragma once
 
-#include <array>
 #include <vector>
 
 namespace qfuse::job {
@@ -16,7 +15,7 @@ struct Price {
 
 /// Something that can be raised through levels. Level 0 is where it starts, and is free.
 struct Ladder {
-  std::vector<Price> prices;  // by level, each from level 0
+  std::vector<Price> prices;  // by level, each from level 0, and never falling
 };
 
 struct Rung {
@@ -24,7 +23,7 @@ struct Rung {
   std::size_t level;
 };
 
-/// Damage that is gone once each of these ladders has reached its level.
+/// Damage that is gone once each of these ladders has reached its level. No ladder is listed twice.
 struct Harm {
   double damage;
   std::vector<Rung> cure;

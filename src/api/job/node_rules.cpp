@@ -41,21 +41,37 @@ bool matches_pattern(std::string_view pattern, std::string_view name) {
              suggestion(selector.text, known));
 }
 
-std::vector<const ir::Node*> select(const FloatModel& source, const NodeSelector& selector) {
-  std::vector<const ir::Node*> nodes;
-  ir::for_each_node(source.model.graph(), [&](const ir::Node& node) {
-    const std::string name = node.display_name();
-    // Tidying may have made a Gemm of a MatMul.
-    const auto original = source.source_ops.find(name);
-    const std::string& op = original == source.source_ops.end() ? node.op() : original->second;
-    const bool picked = selector.by == NodeSelector::By::pattern
-                            ? matches_pattern(selector.text, name)
-                            : selector.text == (selector.by == NodeSelector::By::op ? op : name);
-    if (picked) nodes.push_back(&node);
-  });
-  if (nodes.empty() && !selector.may_pick_none) fail_selector(source, selector);
-  return nodes;
-}
+/// A script may name thousands of nodes, one rule each.
+class NodeIndex {
+ public:
+  explicit NodeIndex(const FloatModel& source) : source_(source) {
+    ir::for_each_node(source.model.graph(), [&](const ir::Node& node) { nodes_.emplace(node.display_name(), &node); });
+  }
+
+  std::vector<const ir::Node*> select(const NodeSelector& selector) const {
+    std::vector<const ir::Node*> picked;
+    auto [entry, end] = selector.by == NodeSelector::By::name ? nodes_.equal_range(selector.text)
+                                                              : std::pair(nodes_.begin(), nodes_.end());
+    for (; entry != end; ++entry) {
+      const auto& [name, node] = *entry;
+      if (selector.by == NodeSelector::By::pattern && !matches_pattern(selector.text, name)) continue;
+      if (selector.by == NodeSelector::By::op && selector.text != source_op(name, *node)) continue;
+      picked.push_back(node);
+    }
+    if (picked.empty() && !selector.may_pick_none) fail_selector(source_, selector);
+    return picked;
+  }
+
+ private:
+  /// Tidying may have made a Gemm of a MatMul.
+  const std::string& source_op(const std::string& name, const ir::Node& node) const {
+    const auto original = source_.source_ops.find(name);
+    return original == source_.source_ops.end() ? node.op() : original->second;
+  }
+
+  const FloatModel& source_;
+  std::multimap<std::string, const ir::Node*> nodes_;
+};
 
 qdq::NodeChoice choice_of_mode(const qdq::Product& product, Mode mode) {
   if (mode == Mode::weights) return {Treatment::relaxed, {}, "only weights are quantized in this mode"};
@@ -89,15 +105,16 @@ bool is_product(const ir::Node& node) {
 
 qdq::Choices initial_choices(const FloatModel& source, const Settings& settings) {
   qdq::Choices choices = choices_of_mode(source, settings);
+  const NodeIndex index(source);
   std::unordered_set<const ir::Node*> included;
   for (const NodeSelector& selector : settings.include)
-    std::ranges::copy(select(source, selector), std::inserter(included, included.end()));
+    std::ranges::copy(index.select(selector), std::inserter(included, included.end()));
   ir::for_each_node(source.model.graph(), [&](const ir::Node& node) {
     if (!settings.include.empty() && !included.contains(&node))
       choices[node.display_name()] = {Treatment::excluded, {}, "it is not among the included nodes", true};
   });
   for (const NodeRule& rule : settings.nodes) {
-    const std::vector<const ir::Node*> nodes = select(source, rule.nodes);
+    const std::vector<const ir::Node*> nodes = index.select(rule.nodes);
     if (rule.weights && !rule.nodes.may_pick_none &&
         std::ranges::none_of(nodes, [](const ir::Node* node) { return is_product(*node); }))
       fail_input("\"{}\" picks no node with a weight", rule.nodes.text);
@@ -143,7 +160,7 @@ void check_choices(const ir::Graph& graph, const qdq::Choices& choices, const Se
 
 std::map<std::string, Range> given_ranges(const ir::Model& model, const qdq::Placement& placement,
                                           const Settings& settings) {
-  std::map<std::string, Range> given;
+  std::map<std::size_t, Range> by_group;
   for (const TensorRule& rule : settings.tensors) {
     const auto group = placement.group_of.find(model.find_value(rule.name));
     if (group == placement.group_of.end()) {
@@ -155,10 +172,12 @@ std::map<std::string, Range> given_ranges(const ir::Model& model, const qdq::Pla
     if (placement.groups[group->second].existing) fail_input("the model has quantized \"{}\" already", rule.name);
     if (placement.groups[group->second].required)
       fail_input("{} takes only one range for \"{}\"", settings.runtime().title, rule.name);
-    // Every member, since relaxing a node may split the group.
-    for (const qdq::Quantizer& member : placement.quantizers) {
-      if (member.group == group->second) given[member.value->name()] = {rule.min, rule.max};
-    }
+    by_group[group->second] = {rule.min, rule.max};
+  }
+  // Every member, since relaxing a node may split the group.
+  std::map<std::string, Range> given;
+  for (const qdq::Quantizer& member : placement.quantizers) {
+    if (by_group.contains(member.group)) given[member.value->name()] = by_group.at(member.group);
   }
   return given;
 }

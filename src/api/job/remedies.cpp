@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "api/job/ladder.h"
+#include "api/job/prices.h"
 #include "core/element_type.h"
 #include "core/strided.h"
 #include "qdq/op_table.h"
@@ -10,26 +10,15 @@
 namespace qfuse::job {
 namespace {
 
-/// A node's levels are its treatments.
-constexpr std::size_t level_of(Treatment treatment) { return static_cast<std::size_t>(treatment); }
-
-/// The time that each treatment adds to a product, as a share of its time on integers; measured in ONNX Runtime.
-constexpr double kAddedTime[] = {0, 0.01, 0.15, 1.5, 3};
-
-/// An op without a weight, against the mean product.
-constexpr double kPlainOpTime = 0.2;
-
 /// A transformer's activations vary more than a hundred samples show, which only a fixed range suffers from.
 constexpr double kRiskOfFixedRange = 4;
 
 class Doctor {
  public:
-  Doctor(const Diagnosis& diagnosis, bool cheap_only) : facts_(diagnosis), cheap_only_(cheap_only) {
+  Doctor(const Diagnosis& diagnosis, bool cheap_only) : facts_(diagnosis), prices_(diagnosis), cheap_only_(cheap_only) {
     for (const qdq::Product& product : facts_.placement.products) {
       products_[product.node] = &product;
       if (product.bias) biased_[product.bias->node] = product.node;
-      total_work_ += work_of(product);
-      total_bytes_ += static_cast<double>(product.weight().size()) / (is_narrow(product) ? 2 : 1);
     }
   }
 
@@ -45,7 +34,7 @@ class Doctor {
         add_dynamic_input(product);
       add_weight(product);
     }
-    for (const Step& step : order_steps(ladders_, harms_, budget())) {
+    for (const Step& step : order_steps(ladders_, harms_, prices_.budget(cheap_only_))) {
       Remedy& remedy = result_.steps.emplace_back(Remedy{{}, step.gain, step.price.effort, step.price.bytes});
       for (const auto [ladder, level] : step.rungs) {
         Remedy::Change& change = remedy.changes.emplace_back(subjects_[ladder]);
@@ -56,81 +45,19 @@ class Doctor {
   }
 
  private:
-  const calibrate::Sensitivity* sensitivity_of(const ir::Value& value) const {
-    const auto found = facts_.observations.sensitivities.find(value.name());
-    return found == facts_.observations.sensitivities.end() || found->second.empty() ? nullptr : &found->second;
+  const qdq::Product* product_of(const ir::Node* node) const {
+    const auto found = products_.find(node);
+    return found == products_.end() ? nullptr : found->second;
   }
 
-  qdq::NodeChoice choice_of(const ir::Node& node) const {
-    return qdq::choice_for(facts_.recipe.choices, node.display_name());
-  }
-  calibrate::WeightScheme scheme_of(const qdq::Product& product) const {
-    return facts_.settings.scheme_for(product, facts_.recipe.choices);
-  }
-  bool is_narrow(const qdq::Product& product) const { return scheme_of(product).type == ElementType::int4; }
-
-  double work_of(const qdq::Product& product) const {
-    const calibrate::Sensitivity* output = sensitivity_of(product.output());
-    const double pixels = output ? output->elements() / static_cast<double>(product.layout.channels) : 1;
-    return pixels * static_cast<double>(product.weight().size());
-  }
-
-  bool stays_float(const ir::Node& product) const {
-    return product.is("ConvTranspose") && !facts_.settings.runtime().integer_conv_transpose;
-  }
-
-  bool is_on_integers(const qdq::Product& product) const {
-    return product.treatment < Treatment::relaxed && !stays_float(*product.node);
-  }
-
-  /// Products that share a weight are one layer, applied several times.
-  static double layers_in(const qdq::Product& product) {
-    return 1 / static_cast<double>(product.node->input(1)->uses().size());
-  }
-
-  Price budget() const {
-    constexpr double kSlack = 1e-6;  // for sums of such fractions
-    const std::vector<qdq::Product>& products = facts_.placement.products;
-    double count = 0, on_integers = 0, spent = 0;  // the bytes are those of layers that were widened before
-    for (const qdq::Product& product : products) {
-      count += layers_in(product);
-      on_integers += is_on_integers(product) ? layers_in(product) : 0;
-      const qdq::NodeChoice choice = choice_of(*product.node);
-      if (choice.weights && !choice.pinned) spent += static_cast<double>(product.weight().size()) / 2;
-    }
-    const double bytes = std::max((total_bytes_ - spent) * facts_.settings.growth() - spent, 0.0);
-    if (cheap_only_) return {INFINITY, 0, 0, bytes};
-    return {INFINITY, std::max(on_integers - std::ceil(facts_.settings.min_integer * count - kSlack), 0.0) + kSlack,
-            count / 4, bytes};
-  }
-
-  Ladder treatment_ladder(const ir::Node& node) const {
-    const auto count = static_cast<double>(products_.size());
-    const auto found = products_.find(&node);
-    Ladder ladder;
-    for (std::size_t level = 0; level < std::size(kAddedTime); ++level) {
-      if (found == products_.end()) {
-        ladder.prices.push_back({level == 0 ? 0 : kPlainOpTime / count});
-        continue;
-      }
-      const qdq::Product& product = *found->second;
-      const std::size_t current = level_of(product.treatment);
-      // A layer with little arithmetic still costs its memory traffic.
-      const double share = (work_of(product) / total_work_ + 1 / count) / 2 * (stays_float(node) ? 0.1 : 1);
-      const bool floats = level == level_of(Treatment::excluded);
-      const double size = floats ? 3 * static_cast<double>(product.weight().size()) / total_bytes_ : 0;
-      ladder.prices.push_back(
-          {level <= current ? 0 : share * (kAddedTime[level] - kAddedTime[current]) + size,
-           level >= level_of(Treatment::relaxed) && is_on_integers(product) ? layers_in(product) : 0,
-           floats ? layers_in(product) : 0});
-    }
-    return ladder;
+  bool any_pinned(const std::vector<const ir::Node*>& nodes) const {
+    return std::ranges::any_of(nodes, [&](const ir::Node* node) { return facts_.choice_of(*node).pinned; });
   }
 
   Rung rung(const ir::Node& node, Treatment treatment) {
     const auto [entry, is_new] = ladder_of_.try_emplace(&node, ladders_.size());
     if (is_new) {
-      ladders_.push_back(treatment_ladder(node));
+      ladders_.push_back(prices_.treatments(product_of(&node)));
       subjects_.push_back({node.display_name(), node.op(), Treatment::integer});
     }
     return {entry->second, level_of(products_.contains(&node) ? treatment : Treatment::relaxed)};
@@ -139,10 +66,7 @@ class Doctor {
   void add_harm(double damage, const std::vector<const ir::Node*>& nodes, Treatment treatment) {
     if (!(damage > 0) || !std::isfinite(damage)) return;
     result_.damage += damage;
-    if (nodes.empty() || (cheap_only_ && treatment >= Treatment::relaxed) ||
-        std::ranges::any_of(nodes, [&](const ir::Node* node) { return choice_of(*node).pinned; })) {
-      return;
-    }
+    if (nodes.empty() || (cheap_only_ && treatment >= Treatment::relaxed) || any_pinned(nodes)) return;
     Harm harm{damage};
     for (const ir::Node* node : nodes) harm.cure.push_back(rung(*node, treatment));
     harms_.push_back(std::move(harm));
@@ -154,7 +78,7 @@ class Doctor {
     std::unordered_set<const ir::Node*> seen;
     const auto add = [&](const ir::Node* node) {
       const qdq::OpSpec* row = node ? qdq::find_spec(*node) : nullptr;
-      if (placement().integer_nodes.contains(node) && !(row && row->keeps_params()) && seen.insert(node).second)
+      if (facts_.placement.integer_nodes.contains(node) && !(row && row->keeps_params()) && seen.insert(node).second)
         nodes.push_back(node);
     };
     for (const ir::Value* value : members) {
@@ -168,19 +92,16 @@ class Doctor {
     return nodes;
   }
 
-  const qdq::Placement& placement() const { return facts_.placement; }
-
   /// Splits the damage into what each further treatment of the nodes would take away.
   void add_graded(double damage, const ir::Value& value, const std::vector<const ir::Node*>& nodes, Treatment current) {
-    const calibrate::Sensitivity* sensitivity = sensitivity_of(value);
+    const calibrate::Sensitivity* sensitivity = facts_.observations.sensitivity_of(value);
     const auto may_be_dynamic = [&](const ir::Node* node) {
-      const auto product = products_.find(node);
-      return product != products_.end() && product->second->is_matrix() && product->second->has_plain_channels() &&
-             &product->second->input() == &value && !is_narrow(*product->second);
+      const qdq::Product* product = product_of(node);
+      return product && product->is_matrix() && product->has_plain_channels() && &product->input() == &value &&
+             !facts_.is_narrow(*product);
     };
-
     if (sensitivity && facts_.settings.allows_dynamic() && std::ranges::all_of(nodes, may_be_dynamic) &&
-        (!cheap_only_ || (facts_.has_attention && !placement().integer_nodes.contains(value.producer())))) {
+        (!cheap_only_ || (facts_.has_attention && !facts_.placement.integer_nodes.contains(value.producer())))) {
       if (facts_.has_attention && current == Treatment::integer) damage *= kRiskOfFixedRange;
       for (const Treatment next : {Treatment::dynamic, Treatment::per_token}) {
         const double left =
@@ -191,15 +112,10 @@ class Doctor {
     add_harm(damage, nodes, Treatment::relaxed);
   }
 
-  /// The node takes about twice its time with 16-bit activations.
   Rung widening_rung(const ir::Node& node) {
     const auto [entry, is_new] = widening_ladder_of_.try_emplace(&node, ladders_.size());
     if (is_new) {
-      const auto product = products_.find(&node);
-      const double count = static_cast<double>(products_.size()) + 1;
-      const double effort =
-          product == products_.end() ? kPlainOpTime / count : (work_of(*product->second) / total_work_ + 1 / count) / 2;
-      ladders_.push_back({{{}, {.effort = effort}}});
+      ladders_.push_back(prices_.wider_activations(product_of(&node)));
       subjects_.push_back({node.display_name(), node.op(), {}, {}, ElementType::uint16});
     }
     return {entry->second, 1};
@@ -214,15 +130,15 @@ class Doctor {
     std::unordered_set<const ir::Node*> seen;
     const auto add = [&](const ir::Node* node) {
       if (const auto product = biased_.find(node); product != biased_.end()) node = product->second;
-      if (placement().integer_nodes.contains(node) && seen.insert(node).second &&
-          choice_of(*node).activations.value_or(facts_.settings.activation_type()) != ElementType::uint16)
+      if (facts_.placement.integer_nodes.contains(node) && seen.insert(node).second &&
+          facts_.choice_of(*node).activations.value_or(facts_.settings.activation_type()) != ElementType::uint16)
         nodes.push_back(node);
     };
     for (const ir::Value* value : members) {
       add(value->producer());
       for (const ir::Use& use : value->uses()) add(use.node);
     }
-    if (std::ranges::any_of(nodes, [&](const ir::Node* node) { return choice_of(*node).pinned; })) return;
+    if (any_pinned(nodes)) return;
     Harm harm{damage};
     for (const ir::Node* node : nodes) harm.cure.push_back(widening_rung(*node));
     harms_.push_back(std::move(harm));
@@ -236,11 +152,11 @@ class Doctor {
   }
 
   void add_dynamic_input(const qdq::Product& product) {
-    const calibrate::Sensitivity* input = sensitivity_of(product.input());
+    const calibrate::Sensitivity* input = facts_.observations.sensitivity_of(product.input());
     if (!input) return;
     std::vector<const ir::Node*> readers;
     for (const ir::Use& use : product.input().uses()) {
-      if (products_.contains(use.node) && qdq::is_dynamic(products_.at(use.node)->treatment))
+      if (use.index == 0 && products_.contains(use.node) && qdq::is_dynamic(products_.at(use.node)->treatment))
         readers.push_back(use.node);
     }
     add_graded(product.treatment == Treatment::dynamic ? input->dynamic_damage() : input->per_token_damage(),
@@ -249,8 +165,8 @@ class Doctor {
 
   /// For weights that were not fitted: as if they were Gaussian, and all inputs alike.
   std::vector<double> estimated_noise(const qdq::Product& product) const {
-    const calibrate::WeightScheme scheme = scheme_of(product);
-    const calibrate::Sensitivity* input = sensitivity_of(product.input());
+    const calibrate::WeightScheme scheme = facts_.scheme_of(product);
+    const calibrate::Sensitivity* input = facts_.observations.sensitivity_of(product.input());
     const double relative = scheme.type == ElementType::int4 ? 5e-3 : (scheme.seven_bits ? 1e-4 : 2.5e-5);
     std::vector<double> noise(product.layout.channels);
     const float* const weights = product.weight().values<float>().data();
@@ -263,7 +179,7 @@ class Doctor {
   }
 
   void add_weight(const qdq::Product& product) {
-    const calibrate::Sensitivity* output = sensitivity_of(product.output());
+    const calibrate::Sensitivity* output = facts_.observations.sensitivity_of(product.output());
     if (!output) return;
     const auto fitted = facts_.weight_noise.find(product.name());
     const std::vector<double> noise = fitted != facts_.weight_noise.end() ? fitted->second : estimated_noise(product),
@@ -271,23 +187,21 @@ class Doctor {
     const double damage =
         noise.size() == weights.size() ? std::transform_reduce(noise.begin(), noise.end(), weights.begin(), 0.0) : 0;
     // A shared weight would then be stored twice.
-    if (!is_narrow(product))
+    if (!facts_.is_narrow(product))
       return add_harm(damage, product.shares_weight() ? std::vector<const ir::Node*>{} : std::vector{product.node},
                       Treatment::excluded);
     if (!std::isfinite(damage)) return;
     result_.damage += damage;
-    if (choice_of(*product.node).pinned) return;
-    const double bytes = static_cast<double>(product.weight().size()) / 2;
+    if (facts_.choice_of(*product.node).pinned) return;
     harms_.push_back({damage, {{ladders_.size(), 1}}});
-    ladders_.push_back({{{}, {.effort = bytes / total_bytes_, .bytes = bytes}}});
+    ladders_.push_back(prices_.wider_weights(product));
     subjects_.push_back({product.name(), product.node->op(), {}, ElementType::int8});
   }
 
   const Diagnosis& facts_;
+  PriceList prices_;
   bool cheap_only_;
   std::unordered_map<const ir::Node*, const qdq::Product*> products_;
-  double total_work_ = 1;
-  double total_bytes_ = 1;
   std::vector<Ladder> ladders_;
   std::vector<Remedy::Change> subjects_;  // what each ladder changes; a treatment stands for any
   std::unordered_map<const ir::Node*, std::size_t> ladder_of_;

@@ -38,6 +38,12 @@ struct Diagnosis {
   const calibrate::Observations& observations;
   const WeightNoise& weight_noise;  // what it lacks is estimated
   bool has_attention;
+
+  qdq::NodeChoice choice_of(const ir::Node& node) const { return qdq::choice_for(recipe.choices, node.display_name()); }
+  calibrate::WeightScheme scheme_of(const qdq::Product& product) const {
+    return settings.scheme_for(product, recipe.choices);
+  }
+  bool is_narrow(const qdq::Product& product) const { return scheme_of(product).type == ElementType::int4; }
 };
 
 /// With `cheap_only`, no product leaves the integer kernels.
