@@ -182,8 +182,14 @@ void infer_shapes(onnx::ModelProto& model) {
 
 void check_types(onnx::ModelProto model) {
   const GuardedSchemas schemas;
-  onnx::shape_inference::InferShapes(model, &schemas,
-                                     onnx::ShapeInferenceOptions(/*check_type_val=*/true, /*strict_mode_val=*/1));
+  try {
+    onnx::shape_inference::InferShapes(model, &schemas,
+                                       onnx::ShapeInferenceOptions(/*check_type_val=*/true, /*strict_mode_val=*/1));
+  } catch (const std::bad_alloc&) {
+    throw;
+  } catch (const std::exception& error) {
+    fail_input("{}", error.what());
+  }
 }
 
 }  // namespace qfuse::io

@@ -8,7 +8,7 @@ namespace qfuse::io {
 /// Throws InputError for such a node. Any other conflict only ends the inference early.
 void infer_shapes(onnx::ModelProto& model);
 
-/// The same inference, but it throws std::runtime_error at any conflict, and at a type that an op does not take.
+/// The same inference, but it throws InputError at any conflict, and at a type that an op does not take.
 void check_types(onnx::ModelProto model);
 
 }  // namespace qfuse::io

@@ -113,7 +113,7 @@ ir::Model lower_opset(const ir::Model& original, std::int64_t opset) {
     model.prune();
     check_against_schemas(model);
     check_types(export_outline(model));
-  } catch (const std::runtime_error& error) {
+  } catch (const Error& error) {
     fail_unsupported("the model cannot be converted from opset {} to {}: {}", original.opset(), opset, error.what());
   }
   return model;

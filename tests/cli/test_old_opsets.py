@@ -114,3 +114,13 @@ def test_a_function_whose_op_has_changed_since_its_opset_is_refused(tmp_path):
     done = call_capped("inspect", with_function(tmp_path, 11, "q = Softmax(p)").model)
     assert done.returncode == 4
     assert 'the function "F": Softmax "q"' in done.stderr
+
+
+def test_a_model_with_an_input_of_no_element_type_is_not_lowered(tmp_path):
+    model = build(f"g ({SHAPE} x) => (bool y) {{ y = OptionalHasElement(x) }}")
+    job = Job(tmp_path, model)
+    model.graph.input[0].type.tensor_type.elem_type = 0
+    job.model.write_bytes(model.SerializeToString())
+    done = call_capped(job.model, "--opset", 17, "-o", tmp_path / "out.onnx")
+    assert done.returncode == 4
+    assert "from opset 18 to 17" in done.stderr
