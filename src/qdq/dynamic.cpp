@@ -80,14 +80,15 @@ class InputSteps {
     return nullptr;
   }
 
-  bool comes_before_product(const ir::Node& node) const {
-    const auto precedes = [&](const ir::Node& first) {
-      return std::any_of(ir::Model::position_of(first), first.graph().nodes().end(),
-                         [&](const ir::Node& later) { return &later == &product_; });
-    };
-    // Where many products share the step, the way from its latest reader is much shorter.
-    const std::vector<ir::Use>& uses = node.output()->uses();
-    return (!uses.empty() && precedes(*uses.back().node)) || precedes(node);
+  /// Where many products share the step, the way back to what the latest of them made of it is much shorter.
+  bool comes_before_product(const ir::Node& step) const {
+    constexpr std::size_t kAbsToProduct = 6;  // the nodes on the longest way
+    std::vector<const ir::Node*> followers{&step};
+    while (followers.size() < kAbsToProduct && followers.back()->output() &&
+           !followers.back()->output()->uses().empty())
+      followers.push_back(followers.back()->output()->uses().back().node);
+    return std::any_of(std::make_reverse_iterator(ir::Model::position_of(product_)), product_.graph().nodes().rend(),
+                       [&](const ir::Node& earlier) { return std::ranges::count(followers, &earlier) > 0; });
   }
 
   const ir::Node& product_;

@@ -1,8 +1,7 @@
 #include "qdq/plan.h"
 
-#include <cstring>
-
 #include "core/convert.h"
+#include "core/identical.h"
 #include "qdq/blocked.h"
 #include "qdq/dynamic.h"
 #include "qdq/import.h"
@@ -14,8 +13,7 @@ namespace qfuse::qdq {
 namespace {
 
 bool same(const QuantizedConstant& left, const QuantizedConstant& right) {
-  return left.params == right.params &&
-         std::memcmp(left.integers.bytes(), right.integers.bytes(), left.integers.byte_size()) == 0;
+  return left.params == right.params && have_same_bytes(left.integers, right.integers);
 }
 
 /// The scale and the zero point. An int32 zero point can only be 0, and is left out to save its bytes.
@@ -167,6 +165,12 @@ const ir::Value* WeightInserter::shared_constant(const ir::Value& original, cons
     found = versions.emplace(versions.end(), constant, std::move(spec));
   }
   ir::NodeSpec spec = found->second;
+  // A product that became dynamic has let go of the operands that it does not need, and the model has freed those.
+  const Tensor operands[] = {constant.integers, scale_tensor(constant.params), zero_point_tensor(constant.params)};
+  for (std::size_t index = 0; index < spec.inputs.size(); ++index) {
+    if (spec.inputs[index] && !spec.inputs[index]->constant())
+      model_.make_constant(*spec.inputs[index], operands[index]);
+  }
   spec.outputs = {model_.add_value(original.name() + "_dequantized", original.type)};
   return model_.insert_before(reader, std::move(spec)).output();
 }

@@ -132,6 +132,16 @@ def test_an_excluded_gather_keeps_its_table(job):
     assert job.report["quantized_tables"] == 0
 
 
+@pytest.mark.parametrize("op", ["MatMul", "Gemm <transB = 1>"])
+def test_dynamic_products_may_share_a_weight(tmp_path, op):
+    graph = f"g (float[4,32] x, float[32,32] w) => (float[4,32] y) {{ a = {op} (x, w)  t = Tanh(a)  y = {op} (t, w) }}"
+    job = Job(tmp_path, build(graph, weights=["w"]))
+    report(job.model, "-o", path := tmp_path / "out.onnx")
+    assert ops_in(path)["MatMulInteger"] == 2
+    assert sum(list(tensor.dims) == [32, 32] for tensor in onnx.load(path).graph.initializer) == 1
+    assert job.quality(path) > 30
+
+
 def test_without_data_an_lstm_is_dynamic_and_a_convolution_asks_for_data(tmp_path):
     graph = """g (float[5,2,16] x, float[16,2,1] c, float[1,32,16] w, float[1,32,8] r) => (float[5,1,16,8] y) {
         a = Conv(x, c) y = LSTM <hidden_size = 8> (a, w, r) }"""
