@@ -9,7 +9,8 @@ import pytest
 from harness import FLOAT_PRODUCTS, FORMATS, Job, call, ops_in_ort, random_samples, report, run_ort, sqnr_db
 from random_graphs import random_graph
 
-SEEDS = range(*map(int, os.environ.get("QFUSE_RANDOM_GRAPHS", "0:24").split(":")))
+# In 22 the guard leaves a product's weight in float, and in 131 equalization adds nodes between two products.
+SEEDS = range(*map(int, chosen.split(":"))) if (chosen := os.environ.get("QFUSE_RANDOM_GRAPHS")) else [*range(24), 131]
 ISAS = ["scalar", "avx2", "avx-vnni", "avx512bw", "avx512-vnni", "neon", "neon-dotprod", "neon-i8mm"]
 OWN = "/own"
 
@@ -76,11 +77,6 @@ def without_node_names(path):
     return model
 
 
-def integers_in(model):
-    tensors = model.graph.initializer
-    return {tensor.SerializeToString() for tensor in tensors if tensor.data_type == onnx.TensorProto.INT8}
-
-
 def test_tidying_keeps_the_float_results(case):
     assert sqnr_db(case.expected, case.job.run(case.job.model)) > 80
     tidy = case.job.quantize("--exclude", "*", name="tidy")
@@ -94,6 +90,15 @@ def test_every_format_runs_and_is_as_close_as_reported(case):
         for found in (case.job.run(path), run_ort(path, case.job.samples)):
             # The report has the worse of the held-out samples and the others, and this is all of them together.
             assert -1.5 < min(sqnr_db(case.expected, found), 80) - min(case.measured_db, 80) < 12
+
+
+@pytest.mark.parametrize("mode", ["dynamic", "weights"])
+def test_the_modes_without_data_stay_close(case, mode):
+    path = case.job.folder / mode
+    summary = report(case.job.model, "--mode", mode, "-o", path, "--threads", 1)
+    onnx.checker.check_model(path, full_check=True)
+    assert not [node for node in summary["float_nodes"] if "no dynamic form" in node["reason"]]
+    assert sqnr_db(case.expected, run_ort(path, case.job.samples)) > 15
 
 
 def test_the_formats_agree_within_one_step_per_op(case):
@@ -111,10 +116,15 @@ def test_quantizing_twice_changes_nothing(case):
     first = case.paths["qdq"]
     assert case.job.quantize("--threads", 2, name="repeated").read_bytes() == first.read_bytes()
     report(first, "--data", case.job.data, "-o", case.job.folder / "again", "--threads", 1)
-    before, after = without_node_names(first), without_node_names(case.job.folder / "again")
-    assert integers_in(after) >= integers_in(before)
-    # A file does not say which nodes were left in float on purpose, so the second pass may quantize those.
-    assert case.relaxed or after == before
+    assert without_node_names(case.job.folder / "again") == without_node_names(first)
+
+
+def test_a_second_job_quantizes_what_the_guard_left_only_if_asked_to(tmp_path):
+    case = Case(tmp_path, 22)
+    left = [entry.key.removeprefix("qfuse.float:") for entry in onnx.load(case.paths["qdq"]).metadata_props]
+    words = [case.paths["qdq"], "--data", case.job.data, "-o", tmp_path / "again", "--threads", 1]
+    assert report(*words)["quantized_products"] == 0
+    assert report(*words, *(word for name in left for word in ("--include", name)))["quantized_products"] == 1
 
 
 def test_every_instruction_set_agrees(case, isas):

@@ -1,5 +1,6 @@
 #include "api/job/assembly.h"
 
+#include "api/job/left_in_float.h"
 #include "calibrate/activations.h"
 #include "calibrate/block_scales.h"
 #include "calibrate/row_scales.h"
@@ -50,6 +51,7 @@ Assembly::Assembly(const FloatModel& source, const Settings& settings, const Rec
         qdq::dynamic_lstm_obstacle(*node))
       float_nodes.push_back({node->display_name(), node->op(), reason});
   }
+  record_float_nodes(model, placement.float_nodes);
   products_ = placement.products;
   quantized_products = products_.size();
   qdq::insert_quantizers(model, placement, recipe.activations,

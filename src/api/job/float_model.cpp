@@ -3,6 +3,7 @@
 #include <climits>
 
 #include "api/job/accelerator_ops.h"
+#include "api/job/left_in_float.h"
 #include "api/job/static_shapes.h"
 #include "api/steps.h"
 #include "graph/half_precision.h"
@@ -62,7 +63,7 @@ FloatModel::FloatModel(const ir::Model& source, const Settings& settings)
 void apply_equalization(FloatModel& source, Recipe& recipe, std::set<std::string>* changed_values) {
   calibrate::Rescaled rescaled = calibrate::rescale(source.model, recipe.equalization);
   for (const std::string& name : rescaled.new_nodes)
-    recipe.choices[name] = {Treatment::excluded, {}, "it was added to equalize channels", true};
+    recipe.choices[name] = {Treatment::excluded, {}, kEqualizerReason, true};
   if (changed_values) *changed_values = std::move(rescaled.values);
 }
 

@@ -1,5 +1,6 @@
 #include "api/job/node_rules.h"
 
+#include "api/job/left_in_float.h"
 #include "core/suggest.h"
 #include "graph/names.h"
 #include "qdq/dynamic.h"
@@ -113,6 +114,9 @@ qdq::Choices initial_choices(const FloatModel& source, const Settings& settings)
     if (!settings.include.empty() && !included.contains(&node))
       choices[node.display_name()] = {Treatment::excluded, {}, "it is not among the included nodes", true};
   });
+  if (settings.include.empty()) {
+    for (const auto& [name, choice] : recorded_choices(source.model)) choices[name] = choice;
+  }
   for (const NodeRule& rule : settings.nodes) {
     const std::vector<const ir::Node*> nodes = index.select(rule.nodes);
     if (rule.weights && !rule.nodes.may_pick_none &&

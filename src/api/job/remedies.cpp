@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "api/job/left_in_float.h"
 #include "api/job/prices.h"
 #include "core/element_type.h"
 #include "core/strided.h"
@@ -220,8 +221,7 @@ void Remedy::apply(qdq::Choices& choices) const {
     if (change.activations) choice.activations = change.activations;
     if (!change.treatment) continue;
     choice.treatment = std::max(choice.treatment, *change.treatment);
-    choice.reason = choice.treatment == Treatment::excluded ? "even its weights lose too much accuracy in 8 bits"
-                                                            : "it was relaxed to keep accuracy";
+    choice.reason = choice.treatment == Treatment::excluded ? kFloatWeightsReason : kRelaxedReason;
   }
 }
 
