@@ -6,6 +6,7 @@
 #include "api/output_errors.h"
 #include "api/steps.h"
 #include "core/identical.h"
+#include "qdq/quantizer_nodes.h"
 
 namespace qfuse::job {
 namespace {
@@ -31,6 +32,29 @@ Sample named(const std::vector<std::string>& names, const std::vector<Tensor>& t
   Sample sample;
   for (std::size_t i = 0; i < names.size(); ++i) sample[names[i]] = tensors[i];
   return sample;
+}
+
+double integer_share_of(const runtime::Work& work) {
+  return static_cast<double>(work.integer) /
+         static_cast<double>(std::max<std::int64_t>(work.integer + work.floating, 1));
+}
+
+/// The model with float weights for its ConvTransposes, if it has any with quantized ones.
+std::optional<ir::Model> with_float_conv_transposes(const ir::Model& model) {
+  const auto weight_of = [](const ir::Node& node) {
+    return node.is("ConvTranspose") ? qdq::dequantize_of(node.input(1)) : nullptr;
+  };
+  bool found = false;
+  ir::for_each_node(model.graph(), [&](const ir::Node& node) { found |= weight_of(node) != nullptr; });
+  if (!found) return std::nullopt;
+  ir::Model copy = model.clone();
+  ir::for_each_node(copy.graph(), [&](const ir::Node& node) {
+    const ir::Node* weight = weight_of(node);
+    const auto params = weight && weight->constant_input(0) ? qdq::constant_params(*weight) : std::nullopt;
+    if (params) copy.set_input(node, 1, copy.add_constant("weight", dequantized(*weight->constant_input(0), *params)));
+  });
+  copy.compact();
+  return copy;
 }
 
 void keep_worse(Verdict& verdict, const Verdict& other) {
@@ -142,16 +166,25 @@ Verdict Judge::measure(runtime::Executor& executor, const ir::Graph& graph, std:
     // std::min passes over a NaN in this place.
     verdict.margin_db = std::min(verdict.margin_db, error.sqnr_db() - doubt - bar);
   }
-  verdict.integer_share =
-      static_cast<double>(work.integer) / static_cast<double>(std::max<std::int64_t>(work.integer + work.floating, 1));
+  verdict.integer_share = integer_share_of(work);
   return verdict;
 }
 
 Verdict Judge::operator()(const ir::Model& candidate) const {
   runtime::Executor executor = executor_for(candidate);
-  Verdict verdict = measure(executor, candidate.graph(), held_out_.empty() ? fitted_ : held_out_, 0);
+  const std::vector<Case>& cases = held_out_.empty() ? fitted_ : held_out_;
+  Verdict verdict = measure(executor, candidate.graph(), cases, 0);
   if (!held_out_.empty() && !fitted_.empty())
     keep_worse(verdict, measure(executor, candidate.graph(), fitted_, held_out_.size()));
+  // The executor has an integer ConvTranspose, and the share must not count it for a target that has none.
+  const auto as_in_target = settings_.runtime().integer_conv_transpose || cases.empty()
+                                ? std::nullopt
+                                : with_float_conv_transposes(candidate);
+  if (as_in_target) {
+    runtime::Executor counter = executor_for(*as_in_target);
+    counter.run(get_all(cases[0].inputs));
+    verdict.integer_share = integer_share_of(counter.resources().work);
+  }
   if (settings_.max_drop)
     verdict.drop =
         float_score_ -
