@@ -1,6 +1,7 @@
 #include "qdq/embeddings.h"
 
 #include "core/convert.h"
+#include "core/identical.h"
 #include "core/strided.h"
 #include "graph/op_facts.h"
 #include "qdq/blocked.h"
@@ -60,7 +61,7 @@ bool is_table(const ir::Value& value, std::size_t smallest, std::size_t model_by
 
 bool is_head_of(const ir::Node& product, const Tensor& table) {
   const Tensor* weight = ir::float_constant(product, 1);
-  return weight && (channel_axis(product) == 0 ? same_tensor(*weight, table) : is_transpose_of(*weight, table));
+  return weight && (channel_axis(product) == 0 ? are_identical(*weight, table) : is_transpose_of(*weight, table));
 }
 
 const ir::Value* add_factors(ir::Model& model, const ir::Value& table, std::span<const float> factors) {

@@ -5,17 +5,13 @@
 
 #include "core/convert.h"
 #include "core/element_type.h"
+#include "core/identical.h"
 #include "qdq/shields.h"
 
 namespace qfuse::qdq {
 namespace {
 
 constexpr std::size_t kSmallestBytes = 1024;
-
-bool same_bytes(const Tensor& left, const Tensor& right) {
-  return left.type() == right.type() && left.size() == right.size() &&
-         (left.bytes() == right.bytes() || std::memcmp(left.bytes(), right.bytes(), left.byte_size()) == 0);
-}
 
 bool is_gathered(const ir::Value* value) {
   return std::ranges::any_of(value->uses(), [](const ir::Use& use) {
@@ -31,8 +27,8 @@ ir::Values merge_equal(ir::Model& model, const ir::Values& constants) {
   for (const ir::Value* value : constants) {
     const Tensor& tensor = *value->constant();
     ir::Values& similar = by_start[{reinterpret_cast<const char*>(tensor.bytes()), kSmallestBytes}];
-    const auto twin =
-        std::ranges::find_if(similar, [&](const ir::Value* other) { return same_tensor(*other->constant(), tensor); });
+    const auto twin = std::ranges::find_if(
+        similar, [&](const ir::Value* other) { return are_identical(*other->constant(), tensor); });
     if (twin != similar.end()) {
       model.redirect_uses(*value, **twin);
     } else {
@@ -46,7 +42,7 @@ ir::Values merge_equal(ir::Model& model, const ir::Values& constants) {
 /// Returns whether `copy` could be derived.
 bool derive_from(ir::Model& model, const ir::Value& table, const ir::Value& copy) {
   ir::NodeSpec spec{.inputs = {&table}};
-  if (same_bytes(*table.constant(), *copy.constant())) {
+  if (table.constant()->type() == copy.constant()->type() && have_same_bytes(*table.constant(), *copy.constant())) {
     spec.op = "Reshape";
     spec.inputs.push_back(model.add_constant(copy.name() + "_shape", vector_tensor(copy.constant()->shape())));
   } else if (is_transpose_of(*copy.constant(), *table.constant())) {
@@ -72,10 +68,6 @@ ir::Values constants_in(const ir::Graph& graph) {
     }
   });
   return constants;
-}
-
-bool same_tensor(const Tensor& left, const Tensor& right) {
-  return left.shape() == right.shape() && same_bytes(left, right);
 }
 
 bool is_transpose_of(const Tensor& left, const Tensor& right) {

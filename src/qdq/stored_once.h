@@ -8,8 +8,7 @@ namespace qfuse::qdq {
 /// The constants that nodes read, subgraphs included, each once and in the order of their first readers.
 ir::Values constants_in(const ir::Graph& graph);
 
-/// Both compare bit for bit.
-bool same_tensor(const Tensor& left, const Tensor& right);
+/// Bit for bit.
 bool is_transpose_of(const Tensor& left, const Tensor& right);
 
 /// Merges equal large constants. One that is a gathered table in another shape, or its transpose, becomes a Reshape

@@ -1,9 +1,9 @@
 #include "calibrate/block_scales.h"
 
 #include "calibrate/row_scales.h"
+#include "core/identical.h"
 #include "core/pair_rule.h"
 #include "core/strided.h"
-#include "qdq/stored_once.h"
 #include "support/catch.h"
 #include "support/random.h"
 
@@ -81,8 +81,8 @@ TEST_CASE("a matrix is encoded block by block, in either layout and on any numbe
   const kernels::Isa& isa = kernels::find_isa("auto");
   const qdq::BlockedWeight weight = encode_blocks(kernels::Context(isa), rows, 0, format);
   const Tensor found = weight.dequantized();
-  CHECK(qdq::same_tensor(found,
-                         encode_blocks(kernels::Context(isa, 2), transposed(rows, {1, 0}), 1, format).dequantized()));
+  CHECK(
+      are_identical(found, encode_blocks(kernels::Context(isa, 2), transposed(rows, {1, 0}), 1, format).dequantized()));
   Tensor expected = rows.clone();
   for (int channel = 0; channel < 150; ++channel) {
     for (int first = 0; first < 41; first += 16) {
@@ -91,7 +91,7 @@ TEST_CASE("a matrix is encoded block by block, in either layout and on any numbe
       for (float& value : block) value = params.value_of(params.code_of(value, format));
     }
   }
-  CHECK(qdq::same_tensor(found, expected));
+  CHECK(are_identical(found, expected));
 }
 
 TEST_CASE("paired rows obey the pair rule") {

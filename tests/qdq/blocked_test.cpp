@@ -2,6 +2,7 @@
 
 #include "calibrate/block_scales.h"
 #include "calibrate/row_scales.h"
+#include "core/identical.h"
 #include "core/strided.h"
 #include "qdq/embeddings.h"
 #include "qdq/export.h"
@@ -102,7 +103,7 @@ TEST_CASE("every form of a blocked weight computes the product of its rounded va
 
   const ir::Model repacked = rewritten(blocked, {pack_weight}), unpacked = rewritten(packed, {unpack_weight});
   CHECK(ops_of(repacked) == ops_of(packed));
-  CHECK(same_tensor(*first_node(repacked, "MatMulNBits").constant_input(1), weight.codes()));
+  CHECK(are_identical(*first_node(repacked, "MatMulNBits").constant_input(1), weight.codes()));
   CHECK(ops_of(unpacked).starts_with("DequantizeLinear MatMul"));
   CHECK(distance(packed, repacked) < 1e-5);
   CHECK(distance(expected, unpacked) < 1e-5);

@@ -40,7 +40,7 @@ void add_convert(CLI::App& app, Arguments& arguments) {
   add_model(app, "QUANTIZED", arguments.model, "From any tool");
   add_model_output(app, arguments);
   add_format(app, arguments.format);
-  add_target(app, arguments.audited_target, "Also adapt types and biases to this runtime");
+  add_target(app, arguments.target, "Also adapt types and biases to this runtime");
   add_input_shapes(app, arguments.quantize.options);
   add_printing(app, arguments);
 }
@@ -48,7 +48,7 @@ void add_convert(CLI::App& app, Arguments& arguments) {
 void add_inspect(CLI::App& app, Arguments& arguments) {
   app.description("Says what a model has quantized, and how, or what a runtime will do with it.");
   add_model(app, "MODEL", arguments.model, "From any tool");
-  add_target(app, arguments.audited_target, "List what this runtime will refuse, run in float or saturate on");
+  add_target(app, arguments.target, "List what this runtime will refuse, run in float or saturate on");
   add_printing(app, arguments);
 }
 

@@ -19,7 +19,7 @@ struct Arguments {
   SaveOptions save;
   RunOptions run;
   Shard shard;
-  std::optional<Target> audited_target;
+  std::optional<Target> target;  // of convert and inspect; the other commands have theirs in `quantize`
   double seconds = 1;
   bool profile = false;
   bool json = false;

@@ -51,10 +51,10 @@ InspectOutcome convert_command(const Arguments& arguments) {
   check_output(arguments, arguments.output);
   const auto& shapes = arguments.quantize.options.input_shapes;
   const Model result =
-      convert(shapes.empty() ? model : with_input_shapes(model, shapes), arguments.format, arguments.audited_target);
+      convert(shapes.empty() ? model : with_input_shapes(model, shapes), arguments.format, arguments.target);
   InspectOutcome outcome{arguments.output.string(), inspect(result)};
   result.save(arguments.output, arguments.save);
-  if (arguments.audited_target) warn_of_findings(audit(result, *arguments.audited_target));
+  if (arguments.target) warn_of_findings(audit(result, *arguments.target));
   return outcome;
 }
 

@@ -14,8 +14,8 @@ ExitStatus execute(const Arguments& arguments) {
     case Command::bench: print(bench_command(arguments), arguments); break;
     case Command::convert: print(convert_command(arguments), arguments); break;
     case Command::inspect:
-      if (arguments.audited_target) {
-        print(audit_command(arguments, *arguments.audited_target), arguments);
+      if (arguments.target) {
+        print(audit_command(arguments, *arguments.target), arguments);
       } else {
         print(inspect_command(arguments), arguments);
       }
