@@ -14,6 +14,7 @@
 #include "calibrate/equalize/norms.h"
 #include "core/element_type.h"
 #include "graph/half_precision.h"
+#include "graph/names.h"
 #include "io/onnx_file.h"
 #include "qdq/blocked.h"
 #include "qdq/export.h"
@@ -47,14 +48,19 @@ PlanAccess::Contents plan_of(const Model& model, const FloatModel& source, Setti
   return plan;
 }
 
-void fix_shapes(ir::Model& built, const FloatModel& source, const Settings& settings, const job::Recipe& recipe) {
+void fix_shapes(ir::Model& built, const FloatModel& source, const Settings& settings, Outcome& outcome) {
   job::InputShapes shapes = source.input_shapes;
-  shapes.insert(recipe.input_shapes.begin(), recipe.input_shapes.end());
+  shapes.insert(outcome.recipe.input_shapes.begin(), outcome.recipe.input_shapes.end());
   const bool needed = settings.runtime().static_shapes;
   if (const ir::Value* input = needed ? job::free_input(built.graph(), shapes) : nullptr)
     fail_input("{} needs static shapes: give input \"{}\" one with --input-shape", settings.runtime().title,
                input->name());
-  if (needed || !shapes.empty()) job::fix_shapes(built, shapes);
+  if (!needed && shapes.empty()) return;
+  const std::vector<std::string> lost_branches = job::fix_shapes(built, shapes);
+  if (lost_branches.empty()) return;
+  std::ranges::copy(lost_branches, std::back_inserter(outcome.report.warnings));
+  const auto nodes = ir::nodes_by_name(built.graph());
+  std::erase_if(outcome.report.float_nodes, [&](const FloatNode& node) { return !nodes.contains(node.name); });
 }
 
 /// `source` is equalized already.
@@ -74,7 +80,7 @@ QuantizeResult build(const Model& model, const FloatModel& source, const Setting
     report.quantized_tables = assembly.quantized_tables;
 
     ir::Model& built = assembly.model;
-    fix_shapes(built, source, settings, outcome.recipe);
+    fix_shapes(built, source, settings, outcome);
     if (settings.integer_io) {
       for (const auto& [name, is_input, params] : qdq::expose_integer_ports(built))
         report.integer_ports.push_back({name, is_input, params.type, params.scale(), params.zero_point()});

@@ -20,12 +20,11 @@ std::string cure_text(Cure cure, const qdq::TargetSpec& spec) {
   return "none; qfuse leaves such a node in float too";
 }
 
-/// Loading checks only the standard domain's nodes against their schemas.
+/// An integer product counts in any domain, and loading checks the operands of only some.
 void expect_operands(const ir::Node& node) {
   const qdq::IntegerProduct* product = qdq::find_integer_product(node);
-  if (!product && !is_quantizer(node)) return;
-  if (!node.input(0) || !node.input(product ? product->weight : 1) || (!product && !node.output()))
-    fail_input("{}: a required input or output is missing", node.label());
+  if (product && (!node.input(0) || !node.input(product->weight)))
+    fail_input("{}: a required input is missing", node.label());
 }
 
 }  // namespace

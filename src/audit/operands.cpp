@@ -4,7 +4,6 @@
 #include "core/element_type.h"
 #include "core/shape.h"
 #include "core/strided.h"
-#include "graph/op_facts.h"
 #include "qdq/describe.h"
 #include "qdq/op_table.h"
 
@@ -105,11 +104,9 @@ Verdict missing_operand(const ir::Node& product, const ir::Node* input, const ir
   return in_float(input ? "its second operand does not come from a DQ" : "it is not quantized");
 }
 
-bool makes_redundant(const ir::Node& quantize, const ir::Node& clamp) {
-  const std::optional<Range> bounds = ir::clamp_bounds(clamp);
-  const std::optional<QuantParams> params = bounds ? qdq::constant_params(quantize) : std::nullopt;
-  return params && params->per_tensor() &&
-         IntegerRange{params->quantize(bounds->min), params->quantize(bounds->max)} == limits_of(params->type);
+bool is_redundant_clamp(const ir::Node& node) {
+  const ir::Node* quantize = qdq::quantize_of(node.output());
+  return quantize && std::holds_alternative<ir::Patch>(qdq::drop_redundant_clamp(*quantize));
 }
 
 ir::Outcome fold_weight_transpose(const ir::Node& transpose) {

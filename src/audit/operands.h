@@ -43,8 +43,8 @@ bool has_scale_of_sums(const ir::Node& bias, const ir::Node& input, const ir::No
 /// Why the product is float, if the DQ of its input or its weight is null.
 Verdict missing_operand(const ir::Node& product, const ir::Node* input, const ir::Node* weight);
 
-/// Whether a Q saturates at the bounds of a Relu or Clip anyway.
-bool makes_redundant(const ir::Node& quantize, const ir::Node& clamp);
+/// Whether the node is a Relu or Clip whose only reader is a Q that saturates at its bounds anyway.
+bool is_redundant_clamp(const ir::Node& node);
 
 /// Transpose(DQ(constant)) -> DQ(transposed constant), which every runtime does.
 ir::Outcome fold_weight_transpose(const ir::Node& transpose);

@@ -3,7 +3,8 @@
 #include "audit/operands.h"
 #include "core/convert.h"
 #include "core/element_type.h"
-#include "graph/copy.h"
+#include "graph/known_shapes.h"
+#include "graph/queries.h"
 #include "graph/tidy.h"
 #include "io/onnx_file.h"
 #include "runtime/fold_constants.h"
@@ -15,44 +16,6 @@ std::vector<const ir::Node*> nodes_of(const ir::Model& model) {
   std::vector<const ir::Node*> nodes;
   ir::for_each_node(model.graph(), [&](const ir::Node& node) { nodes.push_back(&node); });
   return nodes;
-}
-
-std::optional<Shape> static_shape(const ir::Value& value) {
-  if (!value.type.shape) return std::nullopt;
-  Shape shape;
-  for (const ir::Dim& dim : *value.type.shape) {
-    if (!dim.size || *dim.size < 0) return std::nullopt;
-    shape.push_back(*dim.size);
-  }
-  return shape;
-}
-
-ir::Outcome fold_shape(const ir::Node& node) {
-  const std::optional<Shape> shape = node.is("Shape") ? static_shape(*node.input(0)) : std::nullopt;
-  if (!shape) return ir::no_match;
-  const std::int64_t rank = std::ssize(*shape);
-  const auto bound = [&](std::int64_t index) {
-    return std::clamp<std::int64_t>(index < 0 ? index + rank : index, 0, rank);
-  };
-  const std::int64_t start = bound(node.integer("start", 0)), end = std::max(start, bound(node.integer("end", rank)));
-  ir::Patch patch;
-  patch.make_constant(*node.output(), vector_tensor(Shape(shape->begin() + start, shape->begin() + end)));
-  return patch;
-}
-
-bool inline_constant_branches(ir::Model& model) {
-  bool inlined = false;
-  for (const ir::Node* node : nodes_of(model)) {
-    if (node->removed() || !node->is("If") || !node->constant_input(0)) continue;
-    const char* taken = to_scalar<bool>(*node->constant_input(0)) ? "then_branch" : "else_branch";
-    for (const auto& [name, branch] : node->subgraphs()) {
-      if (name == taken) ir::inline_graph(*branch, model, *node, {}, ir::Values(node->outputs()));
-    }
-    model.remove_unused();
-    inlined = true;
-  }
-  model.compact();
-  return inlined;
 }
 
 bool is_neutral(const ir::Node& node, std::size_t index) {
@@ -67,8 +30,8 @@ bool is_neutral(const ir::Node& node, std::size_t index) {
 ir::Outcome drop_no_op(const ir::Node& node) {
   if (node.is("Identity") || node.is("Cast") || node.is("Dropout")) return ir::drop_no_op(node);
   if (!node.output() || node.output()->is_graph_output()) return ir::no_match;
-  if (node.is("Expand") && node.constant_input(1) && static_shape(*node.input(0)) &&
-      static_shape(*node.input(0)) == static_shape(*node.output()))
+  if (node.is("Expand") && node.constant_input(1) && ir::static_shape(*node.input(0)) &&
+      ir::static_shape(*node.input(0)) == ir::static_shape(*node.output()))
     return ir::bypass(node);
   for (const std::size_t index : {0, 1}) {
     if (!is_neutral(node, index)) continue;
@@ -155,7 +118,7 @@ std::string identity_of(const ir::Value* value) {
 
 /// Equal for nodes that compute the same. Empty for one that is never merged.
 std::string identity_of(const ir::Node& node) {
-  if (qdq::is_dequantize(node) || !node.subgraphs().empty() || node.op().starts_with("Random")) return "";
+  if (qdq::is_dequantize(node) || !node.subgraphs().empty() || ir::draws_random_numbers(node)) return "";
   if (node.outputs().size() != 1 || !node.output() || node.output()->is_graph_output()) return "";
   std::string key = text("{} {} {}", static_cast<const void*>(&node.graph()), node.domain(), node.op());
   for (const ir::Value* input : node.inputs()) key += ";" + identity_of(input);
@@ -242,8 +205,7 @@ ir::Outcome fold_stated_transpose(const ir::Node& node) {
 }
 
 ir::Outcome drop_clamp(const ir::Node& clamp) {
-  const ir::Node* quantize = qdq::quantize_of(clamp.output());
-  return quantize && makes_redundant(*quantize, clamp) ? ir::Outcome(ir::bypass(clamp)) : ir::no_match;
+  return is_redundant_clamp(clamp) ? ir::Outcome(ir::bypass(clamp)) : ir::no_match;
 }
 
 ir::Outcome shift_to_uint8(const ir::Node& quantize) {
@@ -270,8 +232,8 @@ void resolve_constants(ir::Model& model) {
   constexpr int kMostRounds = 200;
   for (int round = 0; round < kMostRounds; ++round) {
     const std::size_t before = nodes_of(model).size();
-    ir::rewrite(model, {fold_shape, runtime::fold_constants});
-    if (!inline_constant_branches(model) && nodes_of(model).size() == before) return;
+    ir::rewrite(model, {ir::fold_known_shape, runtime::fold_constants});
+    if (!ir::inline_constant_ifs(model) && nodes_of(model).size() == before) return;
     io::infer_types(model);
   }
 }

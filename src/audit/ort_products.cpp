@@ -4,6 +4,7 @@
 #include "core/convert.h"
 #include "core/element_type.h"
 #include "core/shape.h"
+#include "graph/known_shapes.h"
 #include "graph/op_facts.h"
 
 namespace qfuse::checks {
@@ -42,10 +43,7 @@ ir::Outcome gemm_for(const ir::Node& matmul, const ir::Node& add, const ir::Valu
   const Dims dims = dims_of(left), weight = dims_of(right);
   if (dims.empty() || weight.size() != 2 || !is_floating(left.type.element)) return ir::no_match;
   const bool reshapes = dims.size() != 2;
-  const auto is_static = [](const Dims& shape) {
-    return std::ranges::all_of(shape, [](const ir::Dim& dim) { return dim.size.has_value(); });
-  };
-  if (reshapes && !(is_static(dims) && is_static(weight))) return ir::no_match;
+  if (reshapes && !(ir::static_shape(left) && ir::static_shape(right))) return ir::no_match;
   if (!can_be_bias(addend, dims[0], weight[1], reshapes)) return ir::no_match;
 
   ir::NodeSpec gemm{"Gemm", {&left, &right, &addend}, add.outputs(), {{kStoredOp, matmul.op()}},

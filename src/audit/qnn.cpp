@@ -2,14 +2,14 @@
 #include "audit/operands.h"
 #include "audit/ort_passes.h"
 #include "core/element_type.h"
+#include "graph/known_shapes.h"
+#include "graph/queries.h"
+#include "qdq/data_flow.h"
 
 namespace qfuse::checks {
 namespace {
 
 using qdq::TargetSpec;
-
-/// Their further inputs are settings, which stay float.
-constexpr std::string_view kOneDataInput[] = {"Clip", "Pad", "Resize"};
 
 /// Their operands must all have the type of the result.
 constexpr std::string_view kOneType[] = {"Add", "Concat", "Div", "Max", "Min", "Mul", "Sub", "Where"};
@@ -19,23 +19,25 @@ struct Unit {
   std::vector<const ir::Node*> inputs, outputs;
 };
 
-/// A Relu or Clip that changes nothing may stand between.
+/// Whether the node is a Relu or Clip that changes nothing, within the group of the op before it.
+bool is_absorbed(const ir::Node& node) {
+  return is_redundant_clamp(node) && node.input(0)->producer() && node.input(0)->sole_consumer();
+}
+
 const ir::Node* quantize_after(const ir::Value& value) {
-  const ir::Node* clamp = value.sole_consumer();
-  const ir::Node* quantize = clamp ? qdq::quantize_of(clamp->output()) : nullptr;
-  return quantize && makes_redundant(*quantize, *clamp) ? quantize : qdq::quantize_of(&value);
+  const ir::Node* reader = value.sole_consumer();
+  return qdq::quantize_of(reader && is_absorbed(*reader) ? reader->output() : &value);
 }
 
 Unit unit_of(const ir::Node& node) {
   Unit unit;
-  const std::size_t data_inputs = qdq::is_among(node, kOneDataInput) ? 1 : node.inputs().size();
-  for (std::size_t index = 0; index < data_inputs; ++index) {
+  for (std::size_t index = 0; index < node.inputs().size() && !qdq::steers({&node, index}); ++index) {
     const ir::Node* dequantize = dequantize_before(node, index);
     if (dequantize || (node.input(index) && is_floating(node.input(index)->type.element)))
       unit.inputs.push_back(dequantize);
   }
   for (const ir::Value* output : node.outputs()) {
-    if (!output || (output->uses().empty() && !output->is_graph_output())) continue;
+    if (!ir::is_used(output)) continue;
     const ir::Node* quantize = quantize_after(*output);
     if (quantize || is_floating(output->type.element) || is_product(node)) unit.outputs.push_back(quantize);
   }
@@ -102,12 +104,6 @@ Verdict judge_unit(const ir::Node& node, const TargetSpec& spec) {
   return unit.inputs.empty() ? std::nullopt : judge_params(node, unit, spec);
 }
 
-/// Whether the node is a clamp within the group of the op before it.
-bool is_absorbed(const ir::Node& node) {
-  const ir::Node* quantize = qdq::quantize_of(node.output());
-  return quantize && makes_redundant(*quantize, node) && node.input(0)->producer() && node.input(0)->sole_consumer();
-}
-
 Verdict judge(const ir::Node& node, const TargetSpec& spec) {
   if (qdq::is_quantize(node)) return judge_quantize(node, spec);
   if (qdq::is_dequantize(node) || is_absorbed(node)) return std::nullopt;
@@ -124,9 +120,7 @@ Verdict judge(const ir::Node& node, const TargetSpec& spec) {
 
 void check_qnn(ir::Model& model, Report& report) {
   for (const ir::Value* input : model.graph().inputs()) {
-    const auto& shape = input->type.shape;
-    const bool fixed = shape && std::ranges::all_of(*shape, [](const ir::Dim& dim) { return dim.size >= 0; });
-    if (report.spec().static_shapes && !fixed)
+    if (report.spec().static_shapes && !ir::static_shape(*input))
       report.add(input->name(), "input", refused("its shape is not static", Cure::fix_shapes));
   }
   apply_basic_level(model);

@@ -61,6 +61,13 @@ void inline_graph(const Graph& body, Model& model, const Node& call, const Value
   ensure(inputs.size() == body.inputs().size() && outputs.size() == body.outputs().size(), "the body fits its call");
   std::unordered_map<const Value*, const Value*> stand_ins;
   for (std::size_t i = 0; i < inputs.size(); ++i) stand_ins[body.inputs()[i]] = inputs[i];
+  for (const Value* outer : captured_values(body)) stand_ins[outer] = outer;
+  for_each_node(body, [&](const Node& node) {
+    for (const Value* input : node.inputs()) {
+      if (input && input->constant() && !input->is_graph_output() && model.find_value(input->name()) == input)
+        stand_ins[input] = input;
+    }
+  });
   Copier copier(model, std::move(stand_ins), call.display_name() + "/");
   copier.copy_nodes(body, [&](NodeSpec spec) -> const Node& { return model.insert_before(call, std::move(spec)); });
   const Values results = copier.copies(body.outputs());

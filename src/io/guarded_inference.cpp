@@ -138,6 +138,8 @@ class SafeContext : public Context {
 
 class GuardedSchemas : public onnx::ISchemaRegistry {
  public:
+  explicit GuardedSchemas(MisfitHandler on_misfit = {}) : on_misfit_(std::move(on_misfit)) {}
+
   const onnx::OpSchema* GetSchema(  // NOLINT(readability-identifier-naming)
       const std::string& op, int opset, const std::string& domain) const override {
     const onnx::OpSchema* schema = onnx::OpSchemaRegistry::Schema(op, opset, domain);
@@ -160,17 +162,23 @@ class GuardedSchemas : public onnx::ISchemaRegistry {
       throw;
     }
     SafeContext safe(schema, node);
-    schema.GetTypeAndShapeInferenceFunction()(safe);
+    try {
+      schema.GetTypeAndShapeInferenceFunction()(safe);
+    } catch (const onnx::InferenceError& error) {
+      if (on_misfit_ && std::string_view(error.what()).starts_with("[ShapeInferenceError]")) on_misfit_(safe);
+      throw;
+    }
   }
 
+  MisfitHandler on_misfit_;
   mutable std::map<const onnx::OpSchema*, onnx::OpSchema> guarded_;
   mutable std::string fault_;
 };
 
 }  // namespace
 
-void infer_shapes(onnx::ModelProto& model) {
-  const GuardedSchemas schemas;
+void infer_shapes(onnx::ModelProto& model, const MisfitHandler& on_misfit) {
+  const GuardedSchemas schemas(on_misfit);
   try {
     onnx::shape_inference::InferShapes(model, &schemas);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)

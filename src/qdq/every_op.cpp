@@ -18,6 +18,11 @@ using Readers = Quantizer::Readers;
 /// Their constants are weights or statistics, which one scale would ruin.
 constexpr std::string_view kKeptInFloat[] = {"BatchNormalization", "GRU", "LSTM", "STFT"};
 
+bool is_integer_bias(const ir::Value& value) {
+  const ir::Node* dequantize = dequantize_of(&value);
+  return dequantize && dequantize->input(0)->type.element == ElementType::int32;
+}
+
 class EveryOpPlacer {
  public:
   EveryOpPlacer(const ir::Graph& graph, const PlacementOptions& options, const Choices& choices)
@@ -52,11 +57,15 @@ class EveryOpPlacer {
 
   bool is_integer_port(const ir::Value& value) const { return options_.integer_io && is_data_port(value); }
 
+  bool is_integer_output(const ir::Value& value) const {
+    return value.is_graph_output() && is_integer_port(value) && std::ranges::count(graph_.outputs(), &value) > 0;
+  }
+
   /// Such a node becomes a constant once the shapes are fixed.
   bool follows_from_shapes(const ir::Node& node) {
     const auto is_known = [&](const ir::Value* input) { return !input || input->constant() || known_.contains(input); };
     const bool follows = node.is("Shape") || node.is("Size") ||
-                         (node.subgraphs().empty() && !node.op().starts_with("Random") &&
+                         (node.subgraphs().empty() && !ir::draws_random_numbers(node) &&
                           std::ranges::all_of(node.inputs(), is_known) && !is_dequantize(node));
     if (follows) known_.insert(node.outputs().begin(), node.outputs().end());
     return follows;
@@ -105,6 +114,7 @@ class EveryOpPlacer {
     for (std::size_t index = 0; index < node.inputs().size(); ++index) {
       const ir::Value* input = node.input(index);
       if (!input || !is_float32(*input) || steers({&node, index}) || is_norm_bias({&node, index})) continue;
+      if (index == 2 && is_integer_bias(*input)) continue;
       if (masked_.contains(input)) return "it handles a mask, beside which no other value would be left";
       if (input->constant() && !all_finite(*input->constant())) return "a constant is not finite";
       unit.inputs.push_back(index);
@@ -181,6 +191,8 @@ class EveryOpPlacer {
     if (existing && existing->type == type) {
       placement_.groups[group].existing = existing;
       add_quantizer(value, group, Readers::none);
+    } else if (is_integer_output(value) && !placement_.group_of.contains(&value)) {
+      round_at_source(value, group);
     } else {
       add_quantizer(value, group, Readers::listed, readers_of(value, type));
     }

@@ -1,7 +1,7 @@
 #include "qdq/target_forms.h"
 
 #include "core/convert.h"
-
+#include "graph/known_shapes.h"
 #include "graph/op_facts.h"
 #include "qdq/op_table.h"
 #include "qdq/quantizer_nodes.h"
@@ -14,25 +14,16 @@ const Tensor* stored_integers(const ir::Value* value) {
   return dequantize_of(value) ? dequantize_of(value)->constant_input(0) : nullptr;
 }
 
-/// Q and DQ with the operands of the Q or DQ `like`.
+/// Q and DQ with the operands of the Q or DQ `like`, whose type is `type`.
 const ir::Value* rounded(const ir::Value* real, const ir::Node& like, ElementType type, ir::Patch& patch) {
+  const ir::Value* zero_point =
+      like.input(2) ? like.input(2) : patch.constant("zero_point", Tensor(type, like.constant_input(1)->shape()));
   const auto step = [&](const char* op, const ir::Value* input, const char* suffix, ElementType result) {
     return patch.compute(real->name() + suffix,
-                         {.op = op, .inputs = {input, like.input(1), like.input(2)}, .domain = like.domain()},
-                         {result});
+                         {.op = op, .inputs = {input, like.input(1), zero_point}, .domain = like.domain()}, {result});
   };
   return step("DequantizeLinear", step("QuantizeLinear", real, "_quantized", type), "_dequantized",
               ElementType::float32);
-}
-
-std::optional<Shape> static_shape(const ir::Value& value) {
-  if (!value.type.shape) return std::nullopt;
-  Shape shape;
-  for (const ir::Dim& dim : *value.type.shape) {
-    if (!dim.size || *dim.size == 0) return std::nullopt;
-    shape.push_back(*dim.size);
-  }
-  return shape;
 }
 
 /// The MatMul that gives the value, and the int32 bias that an Add puts on it first, or null.
@@ -127,9 +118,9 @@ ir::Outcome matmul_to_gemm(const ir::Node& quantize) {
     return ir::no_match;
   const ir::Node* dequantize = dequantize_of(matmul->input(0));
   const auto from = tensor_params(dequantize), to = tensor_params(&quantize);
-  const std::optional<Shape> shape = static_shape(*quantize.input(0));
+  const std::optional<Shape> shape = ir::static_shape(*quantize.input(0));
   if (!from || !to) return ir::no_match;
-  if (!shape) return ir::Declined{"its shape is not static"};
+  if (!shape || std::ranges::count(*shape, 0) > 0) return ir::Declined{"its shape is not static, or is empty"};
 
   ir::Patch patch;
   const std::string& name = quantize.input(0)->name();

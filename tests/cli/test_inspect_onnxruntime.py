@@ -57,6 +57,8 @@ CONVS = {
     "equal Convs": "a = Conv(x,wf) b = Conv(x,wf) y = Add(a,b)",
     "constant If": "y = If(yes) <then_branch = a () => (float p) { p = Conv(x,wf) },"
     " else_branch = b () => (float r) { r = Neg(x) }>",
+    "constant If behind a DQ": IN + "c = If(yes) <then_branch = a () => (float[] p) { p = Conv(d,W) },"
+    " else_branch = b () => (float[] r) { r = Neg(x) }>" + OUT,
 }
 MATRICES = {
     "to floats": IN + "y = MatMul(d,M)",

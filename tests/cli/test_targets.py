@@ -329,6 +329,85 @@ def test_an_if_on_shapes_goes_with_the_branch_that_no_longer_fits(tmp_path):
     assert holds_everywhere(job, path, 30)
 
 
+def test_a_second_job_for_qnn_keeps_the_int32_bias_of_a_normalization(tmp_path):
+    graph = """g (float[2,8] x, float[8,8] w, float[8] g, float[8] b) => (float[2,8] y) {
+      m = MatMul(x, w)
+      y = LayerNormalization(m, g, b)
+    }"""
+    job = Job(tmp_path, build(graph, weights=["w", "g", "b"]))
+    first, second = job.quantize("--target", "qnn"), tmp_path / "second.onnx"
+    report(first, "--data", job.data, "--target", "qnn", "-o", second)
+    assert ops_in(second) == ops_in(first)
+
+
+def test_an_integer_output_for_qnn_may_come_from_a_float_node_and_be_read_again(tmp_path):
+    graph = """g (float[2,8] x, float[8,8] w) => (float[2,8] y, float[2,8] z) { y = Softsign(x)  z = MatMul(y, w) }"""
+    job = Job(tmp_path, build(graph, weights=["w"]))
+    outputs = onnx.load(job.quantize("--target", "qnn", "--integer-io")).graph.output
+    assert [output.type.tensor_type.elem_type for output in outputs] == [onnx.TensorProto.UINT8] * 2
+
+
+@pytest.mark.parametrize(("target", "share"), [("onnxruntime", 5 / 9), ("openvino", 1)])
+def test_a_conv_transpose_counts_as_integer_only_where_the_target_has_such_a_kernel(tmp_path, target, share):
+    graph = """g (float[1,4,8,8] x, float[4,4,1,1] w, float[4,4,2,2] up) => (float[1,4,16,16] y) {
+      c = Conv(x, w)
+      u = ConvTranspose <strides = [2,2]> (c, up)
+      y = Conv(u, w)
+    }"""
+    job = Job(tmp_path, build(graph, weights=["w", "up"]))
+    job.quantize("--target", target)
+    assert job.report["integer_share"] == pytest.approx(share)
+
+
+def branches_on_data(folder, rows):
+    """The else branch, which no sample takes, needs 3 rows."""
+    graph = """g (float[N,8] x, float[8,8] w, float[3,8] fixed) => (float[N,8] y) <float low = {-100}> {
+      m = MatMul(x, w)
+      peak = ReduceMax <keepdims = 0> (x)
+      usual = Greater(peak, low)
+      [choice] y = If <
+        then_branch = a () => (float[N,8] kept) {
+          size = Size(m)
+          some = Cast <to = 9> (size)
+          kept = If <then_branch = c () => (float[N,8] p) { p = MatMul(m, w) },
+                     else_branch = d () => (float[N,8] n) { n = Neg(m) }> (some) },
+        else_branch = b () => (float[N,8] sum) { [needs_three] sum = Add(m, fixed) }> (usual)
+    }"""
+    samples = {"x": np.random.default_rng(0).normal(size=(16, rows, 8)).astype(np.float32)}
+    return Job(folder, build(graph, weights=["w", "fixed"]), samples)
+
+
+def test_an_if_on_data_loses_a_branch_that_cannot_run_on_the_fixed_shapes(tmp_path):
+    job = branches_on_data(tmp_path, rows=2)
+    path = job.quantize("--target", "qnn")
+    check_qnn(path)
+    (warning,) = job.report["warnings"]
+    assert 'loses its else_branch, in which Add "needs_three"' in warning
+    assert job.report["float_nodes"] == []
+    assert holds_everywhere(job, path, 30)
+
+
+def test_an_if_on_data_stays_if_both_branches_can_run(tmp_path):
+    job = branches_on_data(tmp_path, rows=3)
+    path = job.quantize("--target", "qnn")
+    assert [each["name"] for each in refusals(path, "qnn")] == ["choice"]
+    assert holds_everywhere(job, path, 30)
+
+
+def test_convert_keeps_a_type_that_no_zero_point_states(tmp_path):
+    graph = """g (float[2,3,8] x, float[8,8] w) => (float[2,3,8] y)
+      <float s = {0.0001}, float ws = {0.01}, int8 z = {0}> {
+      q = QuantizeLinear <output_dtype = 4> (x, s)  d = DequantizeLinear(q, s)
+      wq = QuantizeLinear(w, ws, z)  wd = DequantizeLinear(wq, ws, z)  m = MatMul(d, wd)
+      r = QuantizeLinear <output_dtype = 4> (m, s)  y = DequantizeLinear(r, s)
+    }"""
+    job = Job(tmp_path, build(graph, weights=["w"], opset=21))
+    path, done = convert(job, job.model, "--target", "qnn")
+    assert done.returncode == 0, done.stderr
+    assert "Gemm" in ops_in(path)
+    assert agree(job, job.model, path)
+
+
 @pytest.mark.parametrize("seed", range(*map(int, os.environ.get("QFUSE_RANDOM_GRAPHS", "18:24").split(":"))))
 @pytest.mark.parametrize("target", ["openvino", "tensorrt", "qnn", "qnn --activations uint16"])
 def test_a_random_graph_is_as_close_as_reported_on_every_target(tmp_path, target, seed):

@@ -14,7 +14,8 @@ InputShapes checked_shapes(const ir::Graph& graph, const InputShapes& given);
 /// The first input with a free dimension that `shapes` does not name, or null.
 const ir::Value* free_input(const ir::Graph& graph, const InputShapes& shapes);
 
-/// Also folds the arithmetic on shapes.
-void fix_shapes(ir::Model& model, const InputShapes& shapes);
+/// Also folds the arithmetic on shapes, and the Ifs that they decide. Returns a warning for each If on data that lost a
+/// branch because that cannot run on these shapes.
+std::vector<std::string> fix_shapes(ir::Model& model, const InputShapes& shapes);
 
 }  // namespace qfuse::job
