@@ -76,6 +76,24 @@ TEST_CASE("a harm that needs a thousand ladders is cured with the last of them")
   CHECK((gain == 500500.5 && effort == 1000));
 }
 
+TEST_CASE("the search goes on after a cliff, if that can save time") {
+  const auto search = [](double effort) {
+    Remedies remedies{.damage = 1};
+    for (double left = 1; remedies.steps.size() < 100; left *= 0.9)
+      remedies.steps.push_back({.gain = left * 0.1, .effort = effort});
+    int trials = 0;
+    const std::size_t count = search_remedies(remedies, -1, 4, [&](std::size_t steps) {
+      ++trials;
+      return steps < 50 ? -1.0 : 12.0;
+    });
+    return std::pair(count, trials);
+  };
+  const auto [cheap, cheap_trials] = search(1e-4);
+  const auto [costly, costly_trials] = search(0.02);
+  CHECK((cheap_trials == 4 && costly_trials == 6));
+  CHECK((costly >= 50 && costly < cheap));
+}
+
 TEST_CASE("the search finds a short list that holds with the spare, although the estimates are off") {
   Remedies remedies{.damage = 1};
   for (double left = 1; remedies.steps.size() < 40; left *= 0.9) remedies.steps.push_back({.gain = left * 0.1});

@@ -49,7 +49,16 @@ std::size_t search_remedies(const Remedies& remedies, double margin, int most_tr
   const std::size_t useful = std::ranges::lower_bound(gains, gains.back() - kWorthwhileGain / 4) - gains.begin();
   gains.resize(useful + 1);
   std::size_t failing = 0, holding = gains.size();  // the answer lies above the one, and up to the other
-  for (int trial = 0; trial < most_trials && failing + 1 < holding; ++trial) {
+  // An error that is far from linear can end the trials at a list that is needlessly slow. That is worth a few more.
+  constexpr int kExtraTrials = 2;
+  const auto is_wasteful = [&] {
+    constexpr double kAmpleDb = 6, kNotableEffort = 0.2;
+    if (holding == gains.size() || margins[holding] < kSpare + kAmpleDb) return false;
+    double effort = 0;
+    for (std::size_t step = failing; step < holding; ++step) effort += remedies.steps[step].effort;
+    return effort > kNotableEffort;
+  };
+  for (int trial = 0; trial < most_trials + (is_wasteful() ? kExtraTrials : 0) && failing + 1 < holding; ++trial) {
     const double lacking = kSpare + kCloseEnough / 2 - margins[failing];
     // Decibels that are measured for each that is estimated.
     double slope = 1;

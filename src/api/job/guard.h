@@ -14,6 +14,7 @@ std::size_t count_worthwhile(const Remedies& remedies, double comfortable_db, do
 
 /// `measure(n)` builds the model with the first n remedies, and returns by how many dB it is above the bar; `margin` is
 /// that for none. Estimates say where to try, and measurements correct them. Returns the best n that was measured.
+/// Only a result that is far above the bar at a notable price earns more than `most_trials`.
 std::size_t search_remedies(const Remedies& remedies, double margin, int most_trials,
                             FunctionRef<double(std::size_t)> measure);
 
