@@ -5,7 +5,6 @@
 #include <cstring>
 
 #include "core/error.h"
-#include "core/memory.h"
 #include "core/shape.h"
 #include "kernels/conv.h"
 
@@ -104,11 +103,6 @@ class Product {
 
 }  // namespace
 
-Matrix::Matrix(std::int64_t rows, std::int64_t columns)
-    : rows_(rows),
-      columns_(columns),
-      values_(std::reinterpret_pointer_cast<float>(allocate_bytes(rows * columns * sizeof(float)))) {}
-
 Matrix::Matrix(const MatrixView& view) : Matrix(view.rows, view.columns) {
   if (view.column_stride == 1) {
     for (std::int64_t i = 0; i < rows_; ++i) std::copy_n(view.data + i * view.row_stride, columns_, (*this)[i]);
@@ -133,7 +127,7 @@ void Matrix::add(const MatrixView& other, float factor, std::int64_t row, std::i
 
 void Matrix::keep_columns(std::int64_t count) {
   if (count == columns_) return;
-  for (std::int64_t i = 1; i < rows_; ++i) std::memmove(values_.get() + i * count, (*this)[i], count * sizeof(float));
+  for (std::int64_t i = 1; i < rows_; ++i) std::memmove(values_.data() + i * count, (*this)[i], count * sizeof(float));
   columns_ = count;
 }
 

@@ -1,7 +1,6 @@
 // Dense float matrices, multiplied by our own kernels: Eigen in a portable binary would run at SSE2 speed.
 #pragma once
 
-#include <memory>
 #include <span>
 #include <vector>
 
@@ -30,20 +29,15 @@ struct MatrixView {
 class Matrix {
  public:
   Matrix() = default;
-  Matrix(std::int64_t rows, std::int64_t columns);
+  Matrix(std::int64_t rows, std::int64_t columns) : rows_(rows), columns_(columns), values_(rows * columns) {}
   explicit Matrix(const MatrixView& view);
-  Matrix(const Matrix& other) : Matrix(other.view()) {}
-  Matrix(Matrix&&) = default;
-  Matrix& operator=(const Matrix& other) { return *this = Matrix(other); }
-  Matrix& operator=(Matrix&&) = default;
-  ~Matrix() = default;
 
   std::int64_t rows() const { return rows_; }
   std::int64_t columns() const { return columns_; }
-  float* operator[](std::int64_t row) { return values_.get() + row * columns_; }
-  const float* operator[](std::int64_t row) const { return values_.get() + row * columns_; }
+  float* operator[](std::int64_t row) { return values_.data() + row * columns_; }
+  const float* operator[](std::int64_t row) const { return values_.data() + row * columns_; }
   std::span<float> row(std::int64_t index) { return {(*this)[index], static_cast<std::size_t>(columns_)}; }
-  MatrixView view() const { return {values_.get(), rows_, columns_}; }
+  MatrixView view() const { return {values_.data(), rows_, columns_}; }
 
   /// Adds `factor` times `other` to the block that starts at (row, column).
   void add(const MatrixView& other, float factor, std::int64_t row = 0, std::int64_t column = 0);
@@ -54,7 +48,7 @@ class Matrix {
  private:
   std::int64_t rows_ = 0;
   std::int64_t columns_ = 0;
-  std::shared_ptr<float> values_;  // with no other owner
+  std::vector<float> values_;
 };
 
 /// Adds `factor` times the product to the block of `target` that starts at (row, column), and that overlaps neither
