@@ -6,6 +6,7 @@
 
 #include "core/element_type.h"
 #include "core/narrow_types.h"
+#include "core/sequence.h"
 #include "core/shape.h"
 
 namespace qfuse {
@@ -56,6 +57,7 @@ void convert_into(const Tensor& source, Tensor& target) {
 
 Tensor converted(const Tensor& source, ElementType type) {
   if (source.type() == type) return source;
+  expect_tensor(source);
   Tensor target(type, source.shape());
   convert_into(source, target);
   return target;

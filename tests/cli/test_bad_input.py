@@ -130,6 +130,16 @@ def test_a_function_body_that_cannot_be_built_is_no_internal_error(tmp_path):
     assert 'SequenceMap "y"' in done.stderr
 
 
+@pytest.mark.parametrize(
+    ("node", "found"), [("Optional <type = float[1]> ()", "an empty optional"), ("SequenceConstruct(t)", "a sequence")]
+)
+def test_an_output_that_is_no_tensor_cannot_be_measured(tmp_path, node, found):
+    job = Job(
+        tmp_path, build(f"g (float[1,8] x, float[8,8] w) => (float[1,8] t, y) {{ t = MatMul(x, w)  y = {node} }}", "w")
+    )
+    assert_bad([job.model, "--data", job.data, "-o", tmp_path / "out.onnx"], found)
+
+
 def test_a_sequence_without_a_declared_type_can_be_mapped(tmp_path):
     body = "b (float[1] p) => (float[1] r) { r = Neg(p) }"
     nodes = f"s = SequenceConstruct(x, x)  m = SequenceMap(s) <body = {body}>  y = ConcatFromSequence<axis=0>(m)"

@@ -177,3 +177,22 @@ def test_the_main_job_writes_a_page(tmp_path):
     attempt(job, "--html", tmp_path / "page.html", "--exclude", "layer5")
     page = (tmp_path / "page.html").read_text()
     assert "layer3" in page and "it is excluded by request" in page
+
+
+def test_a_costly_guard_says_what_it_bought(tmp_path):
+    """The first product does nearly all the work, and its input has outliers that swamp the rest."""
+    model = build(
+        """g (float[1,32,8,8] x, float w, float[4,32,1,1] v) => (float[1,4,6,6] y) {
+          a = Conv(x, w) r = Relu(a) y = Conv(r, v) }""",
+        "v",
+        constants={"w": normal(32, 32, 3, 3) * (np.arange(32) > 0)[:, None, None].astype(np.float32)},
+    )
+    job = Job(tmp_path, model)
+    job.samples["x"][:, :, 0] *= 30
+    np.savez(job.data, **job.samples)
+    options = ["--effort", "fast", "--min-sqnr", 25]
+    _, unguarded, messages = attempt(job, *options, "--min-integer", 1)
+    assert "The guard moved" not in messages
+    status, _, messages = attempt(job, *options)
+    assert status == 0
+    assert f'output "y" kept {unguarded["outputs"][0]["sqnr_db"]:.1f} dB' in messages

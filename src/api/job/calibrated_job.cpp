@@ -229,6 +229,7 @@ class CalibratedJob {
         });
     list_relaxed(remedies, count, trials.at(count).verdict.margin_db - trials.at(0).verdict.margin_db,
                  report_.relaxed_nodes);
+    unguarded_ = trials.at(0).verdict;
     return std::move(trials.at(count));
   }
 
@@ -269,6 +270,7 @@ class CalibratedJob {
                decision.output, decision.value, verdict.otherwise_decided, judge_->samples()));
     }
     warn_of_measurements(report_, settings_, 1 / survey_.runs_for(1));
+    warn_of_guard_price(report_, unguarded_.parts, unguarded_.integer_share);
     return {std::move(trial.recipe), std::move(report_)};
   }
 
@@ -281,6 +283,7 @@ class CalibratedJob {
   Recipe base_;  // what every trial starts from
   std::unique_ptr<Judge> judge_;
   std::optional<calibrate::Fit> fit_;
+  Verdict unguarded_;  // of the first trial, if the guard tried others
   QuantizeReport report_;
 };
 

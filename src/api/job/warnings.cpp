@@ -7,6 +7,10 @@
 namespace qfuse::job {
 namespace {
 
+std::string label_of(const JudgedPart& part) {
+  return text("\"{}\"{}", part.output, part.view.empty() ? "" : " (" + part.view + ")");
+}
+
 void warn_of_accuracy(QuantizeReport& report, const Settings& settings) {
   for (const OutputError& output : report.outputs) {
     if (output.skipped_samples > 0) {
@@ -21,8 +25,8 @@ void warn_of_accuracy(QuantizeReport& report, const Settings& settings) {
     }
     if (!worst) continue;
     report.warnings.push_back(
-        text("Output \"{}\"{} keeps only {:.1f} dB, under {} dB. Check the model's accuracy before you use it.",
-             output.name, worst->view.empty() ? "" : " (" + worst->view + ")", worst->sqnr_db, worst->bar_db));
+        text("Output {} keeps only {:.1f} dB, under {} dB. Check the model's accuracy before you use it.",
+             label_of(*worst), worst->sqnr_db, worst->bar_db));
   }
   if (report.drop && settings.max_drop && *report.drop > *settings.max_drop)
     report.warnings.push_back(
@@ -55,6 +59,21 @@ void warn_of_measurements(QuantizeReport& report, const Settings& settings, doub
              report.measured_samples > 2) {
     report.warnings.emplace_back("The quantized model ran no faster than the float one. Time both in your runtime.");
   }
+}
+
+void warn_of_guard_price(QuantizeReport& report, std::span<const JudgedPart> parts_before, double share_before) {
+  constexpr double kNotableShare = 0.4;
+  const double moved = share_before - report.integer_share.value_or(share_before);
+  if (moved < kNotableShare || parts_before.empty()) return;
+  const auto margin = [](const JudgedPart& part) {
+    return std::isnan(part.sqnr_db) ? INFINITY : part.sqnr_db - part.bar_db;
+  };
+  const JudgedPart& worst = *std::ranges::min_element(parts_before, {}, margin);
+  if (!(worst.sqnr_db >= Settings::kLeastDb)) return;
+  report.warnings.push_back(
+      text("The guard moved {:.0f}% of the multiply-adds to float. Before that, output {} kept {:.1f} dB. If that is "
+           "enough, --min-integer 1 gives a faster model.",
+           100 * moved, label_of(worst), worst.sqnr_db));
 }
 
 void warn_of_form(QuantizeReport& report, const ir::Model& model, const Settings& settings) {

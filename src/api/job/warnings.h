@@ -7,6 +7,9 @@ namespace qfuse::job {
 /// About accuracy and speed, from the report's own figures. `work` is that of one run, in multiply-adds.
 void warn_of_measurements(QuantizeReport& report, const Settings& settings, double work);
 
+/// Offers the model as it was before the guard, if that is usable and much faster.
+void warn_of_guard_price(QuantizeReport& report, std::span<const JudgedPart> parts_before, double share_before);
+
 /// About the finished model, and what its options cost.
 void warn_of_form(QuantizeReport& report, const ir::Model& model, const Settings& settings);
 
