@@ -74,7 +74,7 @@ std::optional<onnx::FunctionProto> body_for(const onnx::OpSchema& schema, const 
 
 bool has_body(const onnx::OpSchema& schema) { return schema.HasFunction() || schema.HasContextDependentFunction(); }
 
-/// Some ops, such as ReduceL1, got their body only in a later version. Null if none has one.
+/// Some ops, such as Selu, got their body only in a later version. Null if none has one.
 const onnx::OpSchema* schema_with_body(const std::string& op, std::int64_t opset) {
   const onnx::OpSchema* own = onnx::OpSchemaRegistry::Schema(op, static_cast<int>(opset));
   if (!own || has_body(*own)) return own;
