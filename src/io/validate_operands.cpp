@@ -14,8 +14,8 @@ using ir::kMicrosoft;
 /// The executor's own nodes are in this domain, and trust their operands.
 constexpr char kReservedDomain[] = "qfuse";
 
-/// One letter for each input: `x` is anything, `w` a weight, `s` a scale, and `b` a scale for blocks, which may carry
-/// a sign. Those in capitals are required.
+/// One letter for each input: `x` is anything, `w` a weight, `s` a scale, `b` a scale for blocks, which may carry a
+/// sign, and `z` the zero point of the input before the scale. Those in capitals are required.
 struct Signature {
   std::string_view op, domain, inputs;
   std::string_view repeated;  // the group that further inputs come in
@@ -25,36 +25,36 @@ constexpr Signature kSignatures[] = {
     {"BatchNormalization", "", "XWWWW"},
     {"Conv", "", "XWw"},
     {"ConvTranspose", "", "XWw"},
-    {"DequantizeLinear", "", "XSx"},
+    {"DequantizeLinear", "", "XSz"},
     {"Gemm", "", "WWw"},
     {"GRU", "", "XWWwxxx"},
     {"InstanceNormalization", "", "XWW"},
     {"LayerNormalization", "", "XWw"},
     {"LSTM", "", "XWWwxxxw"},
     {"MatMul", "", "WW"},
-    {"QLinearConv", "", "XSXXSXSXx"},
-    {"QLinearMatMul", "", "XSXXSXSX"},
+    {"QLinearConv", "", "XSZXSZSXx"},
+    {"QLinearMatMul", "", "XSZXSZSX"},
     {"QuantizeLinear", "", "XSx"},
     {"RNN", "", "XWWwxx"},
-    {"DequantizeLinear", kMicrosoft, "XSx"},
+    {"DequantizeLinear", kMicrosoft, "XSz"},
     {"DynamicQuantizeLSTM", kMicrosoft, "XXXwxxxwSXSX"},
-    {"DynamicQuantizeMatMul", kMicrosoft, "XXSxw"},
+    {"DynamicQuantizeMatMul", kMicrosoft, "XXSzw"},
     {"FusedConv", kMicrosoft, "XWwx"},
     {"FusedGemm", kMicrosoft, "WWw"},
     {"FusedMatMul", kMicrosoft, "WW"},
     {"GatherBlockQuantized", kMicrosoft, "XXBx"},
     {"MatMulIntegerToFloat", kMicrosoft, "XXSSxxw"},
     {"MatMulNBits", kMicrosoft, "XXBxxw"},
-    {"QGemm", kMicrosoft, "XSxXSxxsx"},
-    {"QLinearAdd", kMicrosoft, "XSxXSxSx"},
-    {"QLinearAveragePool", kMicrosoft, "XSxSx"},
-    {"QLinearConcat", kMicrosoft, "SXXSx", "XSx"},
-    {"QLinearGlobalAveragePool", kMicrosoft, "XSxSx"},
-    {"QLinearLeakyRelu", kMicrosoft, "XSxSx"},
-    {"QLinearMul", kMicrosoft, "XSxXSxSx"},
-    {"QLinearSigmoid", kMicrosoft, "XSxSx"},
-    {"QLinearSoftmax", kMicrosoft, "XSxSx"},
-    {"QLinearWhere", kMicrosoft, "XXSxXSxSx"},
+    {"QGemm", kMicrosoft, "XSzXSzxsx"},
+    {"QLinearAdd", kMicrosoft, "XSzXSzSx"},
+    {"QLinearAveragePool", kMicrosoft, "XSzSx"},
+    {"QLinearConcat", kMicrosoft, "SXXSz", "XSz"},
+    {"QLinearGlobalAveragePool", kMicrosoft, "XSzSx"},
+    {"QLinearLeakyRelu", kMicrosoft, "XSzSx"},
+    {"QLinearMul", kMicrosoft, "XSzXSzSx"},
+    {"QLinearSigmoid", kMicrosoft, "XSzSx"},
+    {"QLinearSoftmax", kMicrosoft, "XSzSx"},
+    {"QLinearWhere", kMicrosoft, "XXSzXSzSx"},
     {"QuantizeLinear", kMicrosoft, "XSx"},
 };
 
@@ -105,6 +105,13 @@ void check_scale(const ir::Value& scale, bool may_have_sign) {
   }
 }
 
+/// Computed values are left to the executor, since their declared types may be stale.
+void check_zero_point(const ir::Value& zero_point, const ir::Value& values) {
+  const Tensor *offset = ir::stored_tensor(zero_point), *integers = ir::stored_tensor(values);
+  if (offset && integers && offset->type() != integers->type())
+    fail_input("the zero point is {}, but the values are {}", offset->type(), integers->type());
+}
+
 void check_against(const Signature& signature, const ir::Node& node) {
   std::string letters(signature.inputs);
   while (!signature.repeated.empty() && letters.size() < node.inputs().size()) letters += signature.repeated;
@@ -118,6 +125,7 @@ void check_against(const Signature& signature, const ir::Node& node) {
     if (!input && role != letters[index]) fail_input("input {} is missing", index);
     if (!input) continue;
     if (role == 'w') check_weight(origin_of(*input));
+    if (role == 'z') check_zero_point(*input, *node.input(index - 2));
     if (role == 's' || role == 'b') check_scale(*input, role == 'b' || node.integer("block_size", 0) != 0);
   }
 }

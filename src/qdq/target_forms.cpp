@@ -1,6 +1,7 @@
 #include "qdq/target_forms.h"
 
 #include "core/convert.h"
+#include "core/element_type.h"
 #include "graph/known_shapes.h"
 #include "graph/op_facts.h"
 #include "qdq/op_table.h"
@@ -46,6 +47,8 @@ bool is_weight(const ir::Use& use) {
 
 /// Flipping the top bit adds or takes half the type's range.
 Tensor shifted(const Tensor& integers, ElementType to) {
+  if (is_floating(integers.type()) || bits_of(integers.type()) != bits_of(to))
+    fail_input("expected {}-bit integers beside a quantizer, found {}", bits_of(to), integers.type());
   std::vector<std::int32_t> values = to_vector<std::int32_t>(integers);
   for (std::int32_t& value : values) value += limits_of(to).min - limits_of(integers.type()).min;
   return converted(vector_tensor(values), to).reshaped(integers.shape());

@@ -54,6 +54,13 @@ def add_quantizer(scale):
     return change
 
 
+def mismatch_zero_point(model):
+    operands = {"i": np.ones([32, 32], np.int32), "s": np.float32(1), "z": np.int8(0)}
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in operands.items())
+    model.graph.node[0].input[1] = "d"
+    model.graph.node.append(onnx.helper.make_node("DequantizeLinear", list(operands), ["d"]))
+
+
 @pytest.mark.parametrize(
     ("change", "messages"),
     [
@@ -70,6 +77,7 @@ def add_quantizer(scale):
         (add_quantizer(0), ['QuantizeLinear "q"', "positive, finite scale, found 0"]),
         (add_quantizer(-1), ['QuantizeLinear "q"', "found -1"]),
         (add_quantizer("inf"), ['QuantizeLinear "q"', "found inf"]),
+        (mismatch_zero_point, ['DequantizeLinear "d"', "the zero point is int8, but the values are int32"]),
     ],
 )
 def test_every_command_refuses_a_broken_model(tmp_path, change, messages):
@@ -119,6 +127,13 @@ def test_a_wrong_node(tmp_path, opset, constants, nodes, message):
     model.opset_import.add(domain="qfuse", version=1)
     job = Job(tmp_path, model, {"x": np.ones([1, 1, 1, 2, 2], np.float32)})
     assert_bad(["run", job.model, "--data", job.data, "-o", tmp_path / "out.npz"], message)
+
+
+def test_a_clip_of_another_type_than_its_integers_is_not_converted(tmp_path):
+    nodes = "q = QuantizeLinear(x, s, z)  c = Clip(q, low)  y = DequantizeLinear(c, s, z)"
+    model = build(f"g (float[4] x) => (float[4] y) <float s = {{1}}, int8 z = {{0}}, int32 low = {{3}}> {{ {nodes} }}")
+    job = Job(tmp_path, model)
+    assert_bad(["convert", job.model, "--target", "onnxruntime", "-o", tmp_path / "out.onnx"], "int32")
 
 
 def test_a_function_body_that_cannot_be_built_is_no_internal_error(tmp_path):
