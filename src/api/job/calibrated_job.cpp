@@ -269,7 +269,16 @@ class CalibratedJob {
                "Its error is measured with the float model's choices.",
                decision.output, decision.value, verdict.otherwise_decided, judge_->samples()));
     }
-    warn_of_measurements(report_, settings_, 1 / survey_.runs_for(1));
+    const double work = 1 / survey_.runs_for(1);
+    // The two times are from different stages of the job, and the machine may have grown busy between them.
+    if (seems_slow(report_, settings_, work)) {
+      on_model(original_, [&] {
+        Assembly assembly(source_, settings_, trial.recipe);
+        assembly.insert_weights(trial.recipe.weights);
+        report_.speedup = judge_->speedup(source_.model, assembly.model);
+      });
+    }
+    warn_of_measurements(report_, settings_, work);
     warn_of_guard_price(report_, unguarded_.parts, unguarded_.integer_share);
     return {std::move(trial.recipe), std::move(report_)};
   }

@@ -20,6 +20,8 @@ constexpr double kCentringDb = 6;
 constexpr double kUsualUncertaintyDb = 1.5;
 constexpr double kNotableDoubtDb = 2;
 
+constexpr std::size_t kTimedRuns = 3;
+
 /// Lowers `least` to this run's time.
 std::vector<Tensor> timed_run(runtime::Executor& executor, const std::vector<Tensor>& inputs, double& least) {
   const auto start = std::chrono::steady_clock::now();
@@ -93,7 +95,6 @@ Judge::Judge(const ir::Model& model, const Model& source, const Survey& survey, 
 
 std::vector<Judge::Case> Judge::cases_of(runtime::Executor& executor, std::span<const calibrate::Spooled> samples,
                                          std::span<const calibrate::Spooled> results, calibrate::Spool& spool) {
-  constexpr std::size_t kTimedRuns = 3;
   constexpr std::size_t kMostBytes = std::size_t{200} << 20;
   std::vector<Case> cases;
   std::size_t bytes = 0;
@@ -190,6 +191,18 @@ Verdict Judge::operator()(const ir::Model& candidate) const {
         float_score_ -
         (settings_.metric ? settings_.metric(ModelAccess::wrap(candidate.clone(), "a candidate")) : top1(executor));
   return verdict;
+}
+
+double Judge::speedup(const ir::Model& model, const ir::Model& candidate) const {
+  runtime::Executor before = executor_for(model), after = executor_for(candidate);
+  const std::vector<Tensor> inputs = get_all((held_out_.empty() ? fitted_ : held_out_).at(0).inputs);
+  double least_before = INFINITY, least_after = INFINITY;
+  // The first run of each also packs its weights.
+  for (std::size_t turn = 0; turn <= kTimedRuns; ++turn) {
+    timed_run(before, inputs, least_before);
+    timed_run(after, inputs, least_after);
+  }
+  return least_before / least_after;
 }
 
 }  // namespace qfuse::job

@@ -27,6 +27,9 @@ class Judge {
 
   Verdict operator()(const ir::Model& candidate) const;
 
+  /// The float model's time over the candidate's. They take turns, so that a machine's load slows both alike.
+  double speedup(const ir::Model& model, const ir::Model& candidate) const;
+
   std::size_t samples() const { return held_out_.size() + fitted_.size(); }
   std::size_t held_out_samples() const { return held_out_.size(); }
   double float_milliseconds() const { return float_milliseconds_; }

@@ -46,19 +46,28 @@ void warn_of_findings(QuantizeReport& report, const ir::Model& model, const qdq:
   }
 }
 
+constexpr double kLeastIntegerShare = 0.5;
+
+bool is_for_speed(const QuantizeReport& report, const Settings& settings) {
+  return settings.mode != Mode::weights && settings.weights != ElementType::int4 && report.integer_share;
+}
+
 }  // namespace
 
-void warn_of_measurements(QuantizeReport& report, const Settings& settings, double work) {
+bool seems_slow(const QuantizeReport& report, const Settings& settings, double work) {
   // A shorter run is all overhead and noise, and the first run of a model also packs its weights.
   constexpr double kLeastWork = 5e7;
+  return is_for_speed(report, settings) && report.integer_share >= kLeastIntegerShare &&
+         settings.target == Target::onnxruntime && report.speedup <= 1 && work >= kLeastWork &&
+         report.measured_samples > 2;
+}
+
+void warn_of_measurements(QuantizeReport& report, const Settings& settings, double work) {
   warn_of_accuracy(report, settings);
-  if (settings.mode == Mode::weights || settings.weights == ElementType::int4 || !report.integer_share) return;
-  if (report.integer_share < 0.5) {
+  if (is_for_speed(report, settings) && report.integer_share < kLeastIntegerShare)
     report.warnings.emplace_back("Most multiply-adds still run in float, so expect little gain in speed.");
-  } else if (settings.target == Target::onnxruntime && report.speedup <= 1 && work >= kLeastWork &&
-             report.measured_samples > 2) {
+  if (seems_slow(report, settings, work))
     report.warnings.emplace_back("The quantized model ran no faster than the float one. Time both in your runtime.");
-  }
 }
 
 void warn_of_guard_price(QuantizeReport& report, std::span<const JudgedPart> parts_before, double share_before) {

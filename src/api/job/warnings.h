@@ -4,7 +4,10 @@
 
 namespace qfuse::job {
 
-/// About accuracy and speed, from the report's own figures. `work` is that of one run, in multiply-adds.
+/// Whether the report's `speedup` calls for a warning. `work` is that of one run, in multiply-adds.
+bool seems_slow(const QuantizeReport& report, const Settings& settings, double work);
+
+/// About accuracy and speed, from the report's own figures.
 void warn_of_measurements(QuantizeReport& report, const Settings& settings, double work);
 
 /// Offers the model as it was before the guard, if that is usable and much faster.
