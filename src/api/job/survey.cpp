@@ -30,7 +30,9 @@ std::vector<Tensor> results_to_keep(std::vector<Tensor> outputs, const std::vect
   outputs.insert(outputs.end(), others.begin(), others.end());
   std::size_t bytes = 0;
   for (const Tensor& tensor : outputs) {
-    if (bits_of(tensor.type()) == 0 || (bytes += tensor.byte_size()) > kMostResultBytes) return {};
+    if (bits_of(tensor.type()) == 0) return {};
+    bytes += tensor.byte_size();
+    if (bytes > kMostResultBytes) return {};
   }
   return outputs;
 }

@@ -57,7 +57,7 @@ class Product {
     const std::int64_t width = lower_only ? kBlock : kBlock * std::clamp<std::int64_t>(kDepth / left_.columns, 1, 8);
     const std::int64_t strips = divide_up(right_.columns, width);
     const std::int64_t bands =
-        strips >= 4 * context.threads() ? 1 : std::min<std::int64_t>(context.threads(), left_.rows);
+        strips / 4 >= context.threads() ? 1 : std::min<std::int64_t>(context.threads(), left_.rows);
     const std::int64_t cost = left_.rows / bands * left_.columns * std::min(width, right_.columns) / 16;
     context.parallel_for(bands * strips, cost, [&](std::int64_t begin, std::int64_t end) {
       kernels::Context own(context.isa());
