@@ -1,6 +1,7 @@
 """Accuracy: what fitting and equalizing gain, and what the guard does when that is not enough."""
 
 import json
+import re
 
 import numpy as np
 import onnx
@@ -56,6 +57,22 @@ def test_the_guard_widens_four_bit_layers_within_its_budget(example_quality):
     assert {node["weights"] for node in mixed["relaxed_nodes"]} == {"int8"}
     assert mixed_db > narrow_db + 2
     assert narrow["quantized_bytes"] < mixed["quantized_bytes"] < 1.25 * narrow["quantized_bytes"]
+
+
+def test_the_summary_names_ten_relaxed_nodes_and_counts_the_others(tmp_path):
+    layers = range(30)
+    graph = f"""g (float[4,32] a0, {", ".join(f"float w{i}" for i in layers)}) => (float[4,32] a30) {{
+                  {" ".join(f"a{i + 1} = MatMul(a{i}, w{i})" for i in layers)} }}"""
+    job = Job(tmp_path, build(graph, constants={f"w{i}": np.linalg.qr(normal(32, 32, seed=i))[0] for i in layers}))
+    options = ["--weights", "int4", "--max-growth", 100]
+    relaxed = attempt(job, *options)[1]["relaxed_nodes"]
+    assert len(relaxed) > 10
+    text = call(job.model, "--data", job.data, "-o", tmp_path / "out.onnx", *options).stdout
+    assert re.findall(r'MatMul "(.*)": .* dB', text) == [node["name"] for node in relaxed[:10]]
+    others = re.findall(r"(\d+) more .*, (\S+) dB", text)
+    assert sum(int(count) for count, _ in others) == len(relaxed) - 10
+    gain = sum(node["gain_db"] for node in relaxed[10:])
+    assert sum(float(db) for _, db in others) == pytest.approx(gain, abs=0.02)
 
 
 @pytest.mark.parametrize("activation", ["r = Relu(a)", "r = Clip(a, zero, six)", "r = Identity(a)"])

@@ -54,10 +54,23 @@ std::string remedy_text(const RelaxedNode& node) {
   }
 }
 
+/// The nodes come with the greatest gain first. A language model has hundreds, which would push the error off the screen.
 std::string relaxed_lines(const std::vector<RelaxedNode>& nodes) {
+  constexpr std::size_t kMostNames = 10;
   std::string lines = nodes.empty() ? "" : "Relaxed for accuracy, with each one's estimated gain:\n";
-  for (const RelaxedNode& node : nodes)
-    lines += fmt::format("  {} {:?}: {}, {:+.2f} dB\n", node.op, node.name, remedy_text(node), node.gain_db);
+  std::map<std::string, std::pair<std::size_t, double>> others_by_remedy;
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    const RelaxedNode& node = nodes[i];
+    if (i < kMostNames) {
+      lines += fmt::format("  {} {:?}: {}, {:+.2f} dB\n", node.op, node.name, remedy_text(node), node.gain_db);
+      continue;
+    }
+    auto& [count, gain_db] = others_by_remedy[remedy_text(node)];
+    ++count;
+    gain_db += node.gain_db;
+  }
+  for (const auto& [remedy, others] : others_by_remedy)
+    lines += fmt::format("  {} more (--json names them): {}, {:+.2f} dB\n", others.first, remedy, others.second);
   return lines;
 }
 
