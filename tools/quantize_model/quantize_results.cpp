@@ -54,7 +54,7 @@ std::string remedy_text(const RelaxedNode& node) {
   }
 }
 
-/// The nodes come with the greatest gain first. A language model has hundreds, which would push the error off the screen.
+/// The greatest gain comes first. A language model has hundreds of nodes, which would push the error off the screen.
 std::string relaxed_lines(const std::vector<RelaxedNode>& nodes) {
   constexpr std::size_t kMostNames = 10;
   std::string lines = nodes.empty() ? "" : "Relaxed for accuracy, with each one's estimated gain:\n";
