@@ -22,6 +22,15 @@ struct SimdCodes {
     work.template operator()<8>();
   }
 
+  /// The codes at bit `shift`, less their zero points. Converting them in place saves the shift, and loses nothing.
+  template <int Bits>
+  static Floats centred(Words words, int shift, Floats zero_points) {
+    const auto to_float = [](Words codes) { return xsimd::to_float(xsimd::bitwise_cast<std::int32_t>(codes)); };
+    if (shift + Bits == 32) return to_float(words >> shift) - zero_points;  // in place, the top bit would be a sign
+    const Floats unit(1.0F / static_cast<float>(1U << shift));
+    return xsimd::fms(to_float(words & Words(((1U << Bits) - 1) << shift)), unit, zero_points);
+  }
+
   /// Calls `use(step, vector, weights)` for each step of `Vectors` vectors, from `column` on.
   template <int Bits, std::ptrdiff_t Vectors, class Use>
   static void for_each_weight(const CodeBlock block, std::ptrdiff_t column, Use use) {
@@ -38,10 +47,8 @@ struct SimdCodes {
         if (first + step == block.steps) return;
 #pragma GCC unroll 4
         for (std::ptrdiff_t v = 0; v < Vectors; ++v) {
-          const Words codes =
-              (Words::load_unaligned(words + v * kWidth) >> (step % 4 * 8 + step / 4 * Bits)) & Words((1U << Bits) - 1);
-          use(first + step, v,
-              (xsimd::to_float(xsimd::bitwise_cast<std::int32_t>(codes)) - zero_points[v]) * scales[v]);
+          const Words word = Words::load_unaligned(words + v * kWidth);
+          use(first + step, v, centred<Bits>(word, step % 4 * 8 + step / 4 * Bits, zero_points[v]) * scales[v]);
         }
       }
     }
@@ -59,11 +66,18 @@ struct SimdCodes {
     });
   }
 
+  /// Each weight is used once, so without the prefetches this would wait for memory.
   [[gnu::flatten]] static void multiply_row(const CodeBlock& block, const float* input, float* sums) {
     by_bits(block.bits, [=]<int Bits>() {
+      constexpr int kPerWord = 32 / Bits, kAheadBytes = 4096;
       Floats totals[kVectors];
-      for (std::ptrdiff_t v = 0; v < kVectors; ++v) totals[v] = Floats::load_unaligned(sums + v * kWidth);
+      for (std::ptrdiff_t v = 0; v < kVectors; ++v) {
+        totals[v] = Floats::load_unaligned(sums + v * kWidth);
+        prefetch(block.scales + v * kWidth, kAheadBytes / 4);
+        prefetch(block.zero_points + v * kWidth, kAheadBytes / 4);
+      }
       for_each_weight<Bits, kVectors>(block, 0, [&](std::ptrdiff_t step, std::ptrdiff_t v, Floats values) {
+        if (step % kPerWord == v) prefetch(block.words + (step / kPerWord * kVectors + v) * kWidth, kAheadBytes);
         totals[v] = xsimd::fma(Floats(input[step]), values, totals[v]);
       });
       for (std::ptrdiff_t v = 0; v < kVectors; ++v) totals[v].store_unaligned(sums + v * kWidth);
