@@ -69,7 +69,7 @@ struct SimdCodes {
   /// Each weight is used once, so without the prefetches this would wait for memory.
   [[gnu::flatten]] static void multiply_row(const CodeBlock& block, const float* input, float* sums) {
     by_bits(block.bits, [=]<int Bits>() {
-      constexpr int kPerWord = 32 / Bits, kAheadBytes = 4096;
+      constexpr int kPerWord = 32 / Bits;
       Floats totals[kVectors];
       for (std::ptrdiff_t v = 0; v < kVectors; ++v) {
         totals[v] = Floats::load_unaligned(sums + v * kWidth);

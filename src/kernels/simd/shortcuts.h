@@ -132,7 +132,7 @@ template <class Dense, int Bits>
 void multiply_codes_of(const CodeRow& given) {
   using Vector = typename Dense::Vector;
   using Floats = typename Dense::Floats;
-  constexpr int kVectors = Dense::kVectors, kFieldBits = Bits < 4 ? Bits : 4, kAheadBytes = 4096;
+  constexpr int kVectors = Dense::kVectors, kFieldBits = Bits < 4 ? Bits : 4;
   const CodeRow row = given;
   Floats totals[kVectors];
   for (int v = 0; v < kVectors; ++v) totals[v] = load_vector<Floats>(row.totals, v);

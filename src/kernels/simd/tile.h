@@ -19,6 +19,9 @@ template <class T>
   return value;
 }
 
+/// How far ahead of its weights a product with a single row prefetches.
+constexpr int kAheadBytes = 4096;
+
 /// Into the L2 cache. The address may lie past the end of an array, where no pointer may go.
 [[gnu::always_inline]] inline void prefetch(const void* base, std::uintptr_t offset) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
