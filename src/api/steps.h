@@ -9,7 +9,7 @@ namespace qfuse {
 /// Tidies, with type inference in between: folded constants reveal more ranks, which let more rules apply.
 void tidy_with_types(ir::Model& model);
 
-/// A copy that the executor takes: composite ops that it lacks are written out.
+/// A copy that the executor takes: composite ops that it lacks are written out. It has all of the model's values.
 ir::Model executable(const ir::Model& model);
 
 /// An executable() copy in which each random op draws the same numbers on every run, as does its namesake in another

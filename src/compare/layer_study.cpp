@@ -79,7 +79,7 @@ void warn_of_gaps(const Simulation& candidate, const Links& links, std::vector<s
     if (quantizer && !links.contains(&quantizer->input())) unmatched.insert(&quantizer->integers());
   });
   if (inner > 0)
-    warnings.push_back(text("quantized tensors inside subgraphs ({}) count toward their If, Loop or Scan", inner));
+    warnings.push_back(text("quantized tensors inside subgraphs ({}) count toward the node that holds them", inner));
   if (!unmatched.empty()) {
     warnings.push_back(text("quantized tensors that match none of the reference's ({}) count toward the next layer",
                             unmatched.size()));

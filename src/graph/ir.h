@@ -193,6 +193,9 @@ class Model {
   /// Takes the value from its producer.
   void make_constant(const Value& value, Tensor constant);
 
+  /// For a node whose outputs nothing reads. What it read stays until the next remove_unused().
+  void remove(const Node& node);
+
   /// Removes the nodes and constants that edits have left unused. A node without outputs is kept for its effect.
   void remove_unused();
 
@@ -216,7 +219,6 @@ class Model {
   const Node& insert(const Graph& graph, std::list<Node>::const_iterator position, NodeSpec spec);
   void register_value(Value& value);
   void take_from_producer(const Value& value);
-  void remove(const Node& node);
 
   std::unique_ptr<Graph> graph_;
   std::list<Value> values_;

@@ -29,27 +29,10 @@ ir::Model isolated(const ir::Node& node, std::int64_t opset) {
   };
   stand_in(spec.inputs, inputs, "input");
   stand_in(spec.outputs, outputs, "output");
-  const ir::Node& copy = model.append_node(model.graph(), std::move(spec));
-  for (const auto& [name, subgraph] : node.subgraphs()) {
-    // What the subgraph reads from around it becomes further inputs.
-    std::unordered_map<const ir::Value*, const ir::Value*> stand_ins;
-    for (const ir::Value* outer : ir::captured_values(*subgraph)) {
-      inputs.push_back(stand_ins[outer] = model.add_value("captured", outer->type));
-    }
-    ir::copy_graph(*subgraph, model, model.add_subgraph(copy, name), stand_ins);
-  }
+  model.append_node(model.graph(), std::move(spec));
   model.set_graph_inputs(model.graph(), inputs);
   model.set_graph_outputs(model.graph(), outputs);
   return model;
-}
-
-/// SequenceMap's builder reads its inputs' types without a check, and the IR knows a sequence's only if it is declared.
-void settle_sequences(std::vector<onnx::TypeProto>& types) {
-  if (types[0].value_case() == onnx::TypeProto::VALUE_NOT_SET) types[0].mutable_sequence_type();
-  for (std::size_t index = 1; index < types.size(); ++index) {
-    if (types[index].value_case() == onnx::TypeProto::VALUE_NOT_SET)
-      fail_unsupported("the type of input {} is not declared", index);
-  }
 }
 
 /// A body may be written for a newer opset than its op is from. The executor takes nodes of any opset.
@@ -62,7 +45,6 @@ std::optional<onnx::FunctionProto> body_for(const onnx::OpSchema& schema, const 
       const auto declared = std::ranges::find(inputs, name, &onnx::ValueInfoProto::name);
       types.push_back(declared == inputs.end() ? onnx::TypeProto{} : declared->type());
     }
-    if (node.op_type() == "SequenceMap") settle_sequences(types);
     onnx::FunctionProto body;
     const int version = schema.context_dependent_function_opset_versions().back();
     if (schema.BuildContextDependentFunction(onnx::FunctionBodyBuildContextImpl(node, types), body, version))
@@ -114,12 +96,11 @@ void expand_functions(ir::Model& model, FunctionRef<bool(const ir::Node&)> nativ
     if (!node.domain().empty() || native(node)) return;
     if (const onnx::OpSchema* schema = schema_with_body(node.op(), model.opset())) calls.emplace_back(&node, schema);
   });
-  // Backwards, so that a node inside another's subgraph is expanded before that subgraph is copied.
-  for (auto call = calls.rbegin(); call != calls.rend(); ++call) {
-    const ir::Node& node = *call->first;
+  for (const auto& [call, schema] : calls) {
+    const ir::Node& node = *call;
     std::optional<ir::Model> body;
     try {
-      body = expanded(node, *call->second, model.opset());
+      body = expanded(node, *schema, model.opset());
     } catch (const std::exception& error) {
       fail_unsupported("{}: its function body cannot be built: {}", node.label(), error.what());
     }
@@ -128,11 +109,11 @@ void expand_functions(ir::Model& model, FunctionRef<bool(const ir::Node&)> nativ
     ir::Values inputs = node.inputs(), outputs = node.outputs();
     std::erase(inputs, nullptr);
     std::erase(outputs, nullptr);
-    for (const auto& [name, subgraph] : node.subgraphs())
-      std::ranges::copy(ir::captured_values(*subgraph), std::back_inserter(inputs));
     ir::inline_graph(body->graph(), model, node, inputs, outputs);
+    model.remove(node);
   }
-  model.prune();
+  // A copy leaves out the removed nodes and nothing else. compact() would also drop an input that a body ignores.
+  if (!calls.empty()) model = model.clone();
 }
 
 std::vector<StandardOp> standard_ops() {

@@ -5,7 +5,8 @@
 
 namespace qfuse::io {
 
-/// Replaces each standard node that is not `native` by its op's function body, where the op has one.
+/// Replaces each standard node that is not `native` by its op's function body, where the op has one. Every value
+/// stays, even one that no output needs any more, since a measurement may ask for it by name.
 void expand_functions(ir::Model& model, FunctionRef<bool(const ir::Node&)> native);
 
 struct StandardOp {

@@ -124,6 +124,37 @@ def test_a_composite_op_runs_by_its_function_body_and_stays_whole_in_the_file(tm
     assert {"RMSNormalization", "Softsign"} <= set(ops_in(path))
 
 
+def test_a_product_in_a_mapped_body_is_quantized(tmp_path):
+    graph = """g (float[4,32] x, float[32,32] w) => (float[8,32] y) {
+        r = Sin(x)  s = SequenceConstruct(x, r)
+        t = SequenceMap(s) <body = b (float[4,32] e) => (float[4,32] o) { c = Cos(e)  h = MatMul(c, w)  o = Relu(h) }>
+        y = ConcatFromSequence <axis = 0> (t) }"""
+    job = Job(tmp_path, build(graph, weights="w"))
+    path = job.quantize("--format", "qoperator")
+    assert job.quality(path) > 35
+    assert "MatMul" not in nested_ops(onnx.load(path).graph)
+
+
+NEEDLESS = {
+    "by the output of a composite op that is used": """=> (float[4,32] y) { r = Sin(x)  h = MatMul(r, w)
+        label = ArgMax <axis = 1, keepdims = 0> (h)  loss, y = SoftmaxCrossEntropyLoss(x, label) }""",
+    "by the branch that is taken": """=> (float[N,32] y) <float huge = {1e9}, float zero = {0}, int64[1] axis = {1}> {
+        r = Sin(x)  h = MatMul(r, w)  sums = ReduceSum <keepdims = 0> (h, axis)  kept = Greater(sums, zero)
+        rows = Compress <axis = 0> (h, kept)  top = ReduceMax <keepdims = 0> (x)  never = Greater(top, huge)
+        y = If(never) <then_branch = a () => (float[N,32] p) { p = Relu(rows) },
+                       else_branch = b () => (float[N,32] q) { q = Relu(x) }> }""",
+}
+
+
+@pytest.mark.parametrize("target", ["onnxruntime", "qnn"])
+@pytest.mark.parametrize("ignored", NEEDLESS)
+def test_a_product_is_calibrated_though_its_result_is_ignored(tmp_path, ignored, target):
+    job = Job(tmp_path, build(f"g (float[4,32] x, float[32,32] w) {NEEDLESS[ignored]}", weights="w"))
+    path = job.quantize("--target", target)
+    assert job.quality(path) > 30
+    assert "w" not in {t.name for t in onnx.load(path).graph.initializer if t.data_type == TensorProto.FLOAT}
+
+
 @pytest.mark.parametrize(
     "node",
     [

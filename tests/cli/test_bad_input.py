@@ -136,13 +136,18 @@ def test_a_clip_of_another_type_than_its_integers_is_not_converted(tmp_path):
     assert_bad(["convert", job.model, "--target", "onnxruntime", "-o", tmp_path / "out.onnx"], "int32")
 
 
-def test_a_function_body_that_cannot_be_built_is_no_internal_error(tmp_path):
+def test_a_mapped_body_must_fit_its_node(tmp_path):
     body = "b (float[1] p, float[1] q) => (float[1] r) { r = Add(p, q) }"
     model = build(f"g (float[1] x) => (y) {{ s = SequenceConstruct(x)  y = SequenceMap(s) <body = {body}> }}")
     job = Job(tmp_path, model)
-    done = call_capped("run", job.model, "--data", job.data, "-o", tmp_path / "out.npz")
-    assert done.returncode == 4
-    assert 'SequenceMap "y"' in done.stderr
+    assert_bad(["run", job.model, "--data", job.data, "-o", tmp_path / "out.npz"], 'SequenceMap "y"')
+
+
+def test_mapped_sequences_must_be_of_one_length(tmp_path):
+    body = "b (float[1] p, float[1] q) => (float[1] r) { r = Add(p, q) }"
+    nodes = f"s = SequenceConstruct(x, x)  t = SequenceConstruct(x)  y = SequenceMap(s, t) <body = {body}>"
+    job = Job(tmp_path, build(f"g (float[1] x) => (y) {{ {nodes} }}"))
+    assert_bad(["run", job.model, "--data", job.data, "-o", tmp_path / "out.npz"], 'SequenceMap "y"', "differ in length")
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-// If, Loop and Scan.
+// If, Loop, Scan and SequenceMap.
 #include <limits>
 
 #include "core/allocation_cap.h"
@@ -81,6 +81,13 @@ class Gathered {
       if (!reversed.empty() && reversed[i] != 0) std::ranges::reverse(items_[i]);
       outputs.push_back(items_[i].empty() ? without_items(declared_[i]->type, axis) : stack(call, items_[i], axis));
     }
+  }
+
+  std::vector<Tensor> as_sequences() && {
+    std::vector<Tensor> sequences;
+    sequences.reserve(items_.size());
+    for (std::vector<Tensor>& items : items_) sequences.push_back(make_sequence(std::move(items)));
+    return sequences;
   }
 
  private:
@@ -172,10 +179,38 @@ Operator scan(Setup& setup) {
   };
 }
 
+/// Its function body would rename the subgraph's values, which calibration watches by name.
+Operator sequence_map(Setup& setup) {
+  const Subgraph body = setup.subgraph("body");
+  const std::size_t inputs = setup.node().inputs().size(), outputs = setup.node().outputs().size();
+  expect_count("inputs", inputs, body.graph->inputs().size());
+  expect_count("outputs", outputs, body.graph->outputs().size());
+  return [=](Call& call) {
+    const std::size_t length = items_of(call.input(0)).size();
+    const std::vector<Tensor> sources = inputs_between(call, 0, inputs);
+    for (const Tensor& source : sources) {
+      if (is_sequence(source) && items_of(source).size() != length) fail_input("the mapped sequences differ in length");
+    }
+    Gathered gathered(*body.graph, 0);
+    const Trips counter;
+    for (std::size_t step = 0; step < length; ++step) {
+      counter.take_one();
+      std::vector<Tensor> values = sources;
+      for (Tensor& value : values) {
+        if (is_sequence(value)) value = Tensor(items_of(value)[step]);
+      }
+      values = body.run(values);
+      gathered.take_from(values);
+    }
+    set_outputs(call, std::move(gathered).as_sequences());
+  };
+}
+
 constexpr OpEntry kOps[] = {
     {.op = "If", .create = branch, .max_outputs = SIZE_MAX, .takes_half = true},
     {.op = "Loop", .create = loop, .max_outputs = SIZE_MAX, .takes_half = true},
     {.op = "Scan", .create = scan, .max_outputs = SIZE_MAX, .takes_half = true},
+    {.op = "SequenceMap", .create = sequence_map, .max_outputs = SIZE_MAX, .takes_half = true},
 };
 
 }  // namespace
