@@ -23,6 +23,12 @@ VARIANTS = {
     "no-data": "",
     "int4": "--mode weights --weights int4",
     "int4-best": "--weights int4 --effort best",
+    "fast-minmax": "--effort fast --method minmax",
+    "fast": "--effort fast",
+    "minmax": "--method minmax",
+    "mse": "--method mse",
+    "best": "--effort best",
+    "no-pair-rule": "--no-pair-rule",
     "openvino": "--target openvino",
     "tensorrt": "--target tensorrt",
     "qnn": "--target qnn",
@@ -79,8 +85,9 @@ class Corpus:
         lines = output_of(self.python, self.args.yardstick / script, *arguments).splitlines()
         return [json.loads(line) for line in lines if line.startswith("{")]
 
-    def scores(self, name: str, *arguments: object) -> list[Any]:
-        return self.rows_of("score.py", self.args.data / "corpus", name, *arguments, "--as-is")
+    def scores(self, name: str, *files: Path, may_saturate: bool = True) -> list[Any]:
+        mode = ["--as-is"] if may_saturate else []
+        return self.rows_of("score.py", self.args.data / "corpus", name, *files, *mode)
 
     def times(self, name: str, model: Path, *options: object) -> Times:
         script, data = Path(__file__).with_name("engine_times.py"), self.source(name, "calib.npz")

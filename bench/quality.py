@@ -23,6 +23,7 @@ ACCURACY = {
     "distilgpt2": ("ort-dynamic", []),
     "smollm2": ("ort-dynamic", ["int4"]),
 }
+OPTIONS = ["fast-minmax", "fast", "minmax", "mse", "", "best", "no-pair-rule"]
 TARGETS = {"resnet18": ["tensorrt", "qnn"], "efficientnet-lite0": ["tensorrt", "qnn"], "vit-base": ["qnn-16"]}
 
 
@@ -38,6 +39,16 @@ def print_accuracy(corpus: Corpus) -> None:
             cells = [f"{row[key]:.2f}" if key in row else "" for key in ("float", "score", "sqnr_db")]
             cells += [f"{row['size_ratio']:.3f}", str(row["float_products"]), f"{row['ort_speedup']:.2f}"]
             print_row([name, variant, *cells, f"{theirs['ort_ms'] / row['ort_ms']:.2f}"])
+
+
+def print_options(corpus: Corpus) -> None:
+    names = corpus.present(["resnet18", "efficientnet-lite0"])
+    columns = [
+        corpus.scores(name, *(corpus.ours(name, variant) for variant in OPTIONS), may_saturate=False) for name in names
+    ]
+    print_heading("Options, SQNR in dB", ["Options", *names])
+    for variant, *rows in zip(OPTIONS, *columns, strict=True):
+        print_row([f"`{VARIANTS[variant]}`" if variant else "None", *(f"{row['sqnr_db']:.1f}" for row in rows)])
 
 
 def print_small_models(corpus: Corpus) -> None:
@@ -95,4 +106,10 @@ def print_jobs(corpus: Corpus) -> None:
         print_row([name, *cells, *(f"{cost['seconds']:.1f} s, {cost['peak_mb']:,} MB" for cost in costs)])
 
 
-PARTS = {"accuracy": print_accuracy, "small": print_small_models, "targets": print_targets, "job": print_jobs}
+PARTS = {
+    "accuracy": print_accuracy,
+    "options": print_options,
+    "small": print_small_models,
+    "targets": print_targets,
+    "job": print_jobs,
+}

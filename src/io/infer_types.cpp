@@ -1,6 +1,7 @@
 // The types of values. ONNX's inference is applied to the IR through an outline.
 #include "core/element_type.h"
 #include "core/limits.h"
+#include "graph/queries.h"
 #include "io/guarded_inference.h"
 #include "io/onnx_file.h"
 #include "io/proto.h"
@@ -59,9 +60,33 @@ bool add_stated_ranks(ir::Model& model) {
   return added;
 }
 
+bool gives_floats_of_integers(const ir::Node& node) {
+  constexpr std::size_t kOutputScaleOfGemm = 7;
+  if (node.is("QGemm", ir::kMicrosoft)) return !node.input(kOutputScaleOfGemm);
+  return ir::is_any_of(node,
+                       {"DequantizeLinear", "DynamicQuantizeLSTM", "DynamicQuantizeMatMul", "GatherBlockQuantized",
+                        "MatMulIntegerToFloat", "MatMulNBits"},
+                       ir::kMicrosoft);
+}
+
+/// ONNX's inference stops at ONNX Runtime's ops, and the function body of a later op may need its inputs' types.
+void add_types_of_scales(ir::Model& model) {
+  ir::for_each_node(model.graph(), [&](const ir::Node& node) {
+    if (!gives_floats_of_integers(node)) return;
+    const auto scale = std::ranges::find_if(
+        node.inputs(), [](const ir::Value* input) { return input && is_floating(input->type.element); });
+    if (scale == node.inputs().end()) return;
+    for (const ir::Value* output : node.outputs()) {
+      if (output && output->type.element == ElementType::undefined)
+        model.edit(*output).type.element = (*scale)->type.element;
+    }
+  });
+}
+
 }  // namespace
 
 void infer_types(ir::Model& model) {
+  add_types_of_scales(model);
   run_inference(model);
   if (add_stated_ranks(model)) run_inference(model);
 }

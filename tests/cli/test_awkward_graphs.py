@@ -124,6 +124,18 @@ def test_a_composite_op_runs_by_its_function_body_and_stays_whole_in_the_file(tm
     assert {"RMSNormalization", "Softsign"} <= set(ops_in(path))
 
 
+@pytest.mark.parametrize("options", [[], ["--mode", "dynamic"], ["--mode", "weights", "--weights", "int4"]])
+@pytest.mark.parametrize(
+    "front", ["q = MatMul(x, v)", "p = Gemm(x, v)  q = Tanh(p)", "p = MatMul(x, v)  s = Sigmoid(p)  q = MatMul(s, w)"]
+)
+def test_a_composite_op_runs_behind_onnx_runtimes_quantized_ops(tmp_path, front, options):
+    graph = f"""g (float[4,32] x, float[32,32] v, float[32,32] w) => (float[1,4,32] y) <int64[1] axis = {{0}}> {{
+        {front}  r = Unsqueeze(q, axis)  y = Attention <q_num_heads = 2, kv_num_heads = 2> (r, r, r) }}"""
+    job = Job(tmp_path, build(graph, weights="vw", opset=23))
+    path = job.quantize("--format", "qoperator", *options)
+    assert sqnr_db(run_ort(path, job.samples), job.run(path)) > 30
+
+
 def test_a_product_in_a_mapped_body_is_quantized(tmp_path):
     graph = """g (float[4,32] x, float[32,32] w) => (float[8,32] y) {
         r = Sin(x)  s = SequenceConstruct(x, r)

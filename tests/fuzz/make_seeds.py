@@ -41,6 +41,17 @@ GRAPHS = [
         r = If(c) <then_branch = p () => (float[2,4] u) { u = MatMul(s, w1) },
                    else_branch = q () => (float[2,4] v) { v = local.Twice(s) }> }> }
       <domain: "local", opset_import: ["" : 18]> Twice (a) => (b) { b = Add(a, a) }""",
+    """g (float[6,4] x, float[4,4] w1, float[4,2] w2) => (float[N,2] y, int64[N] z)
+      <float zero = {0}, float huge = {1e9}, int64[1] last = {1}> {
+      h = MatMul(x, w1)  s = ReduceSum<keepdims=0>(h, last)  k = Greater(s, zero)  r = Compress<axis=0>(h, k)
+      t = ReduceMax<keepdims=0>(x)  c = Less(t, huge)
+      y = If(c) <then_branch = p () => (float[N,2] u) { u = MatMul(r, w2) },
+                 else_branch = q () => (float[N,2] v) { v = MatMul(x, w2) }>
+      z = ArgMax<axis=1, keepdims=0>(r) }""",
+    """g (float[2,4] x, float[4,4] w1, float[4,4] w2) => (float[4,4] y) {
+      h = MatMul(x, w1)  a = Softsign(h)  s = SequenceConstruct(x, a)
+      m = SequenceMap(s) <body = b (float[2,4] e) => (float[2,4] o) { p = MatMul(e, w2)  o = Selu(p) }>
+      y = ConcatFromSequence<axis=0>(m) }""",
 ]
 JOBS = [
     ["--format", "qdq"],
