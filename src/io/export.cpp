@@ -92,6 +92,15 @@ class Exporter {
     if (value.type.shape && (!store_ || !tensor.has_shape())) write_shape(*value.type.shape, *tensor.mutable_shape());
   }
 
+  /// ONNX's inference stops at an op of another domain, and some later ops cannot be checked or expanded without it.
+  /// Lengths are left out, since they would go stale when someone changes the batch size.
+  static void write_type_and_rank(const ir::Value& value, onnx::ValueInfoProto& proto) {
+    proto.set_name(value.name());
+    auto& tensor = *proto.mutable_type()->mutable_tensor_type();
+    tensor.set_elem_type(static_cast<int>(value.type.element));
+    if (const auto rank = value.rank()) write_shape(std::vector<ir::Dim>(*rank), *tensor.mutable_shape());
+  }
+
   /// A constant lives in the one graph that uses it, or else in the main graph.
   void write_constant(const ir::Value* value, const ir::Graph& graph, onnx::GraphProto& proto) {
     if (!value || !value->constant() || !written_.insert(value).second) return;
@@ -149,7 +158,11 @@ class Exporter {
       for (const ir::Value* output : node.outputs()) {
         if (!output || output->is_graph_output()) continue;
         const bool inferred = !store_ && output->type.element != ElementType::undefined;
-        if (inferred || !output->declaration.bytes.empty()) write_info(*output, *proto.add_value_info());
+        if (inferred || !output->declaration.bytes.empty()) {
+          write_info(*output, *proto.add_value_info());
+        } else if (!node.domain().empty() && output->type.element != ElementType::undefined) {
+          write_type_and_rank(*output, *proto.add_value_info());
+        }
       }
     }
   }

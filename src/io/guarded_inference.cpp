@@ -95,13 +95,14 @@ bool takes_empty_lists(const std::string& op) {
 class SafeContext : public Context {
  public:
   SafeContext(const onnx::OpSchema& schema, Context& node)
-      : formals_(schema.inputs()), node_(node), shows_empty_(takes_empty_lists(schema.Name())) {}
+      : schema_(schema), node_(node), shows_empty_(takes_empty_lists(schema.Name())) {}
 
   // NOLINTBEGIN(readability-identifier-naming)
   const onnx::TypeProto* getInputType(std::size_t index) const override {
     const onnx::TypeProto* type = node_.getInputType(index);
-    if (type || formals_.empty()) return type;
-    const bool optional = formals_[std::min(index, formals_.size() - 1)].GetOption() == onnx::OpSchema::Optional;
+    const auto& formals = schema_.inputs();
+    if (type || formals.empty()) return type;
+    const bool optional = formals[std::min(index, formals.size() - 1)].GetOption() == onnx::OpSchema::Optional;
     return optional ? nullptr : &unknown_;
   }
 
@@ -110,7 +111,13 @@ class SafeContext : public Context {
     return data && !shows_empty_ && std::ranges::count(data->dims(), 0) > 0 ? nullptr : data;
   }
 
-  const onnx::AttributeProto* getAttribute(const std::string& name) const override { return node_.getAttribute(name); }
+  /// STFT's inference assumes another default than the specification's.
+  const onnx::AttributeProto* getAttribute(const std::string& name) const override {
+    const onnx::AttributeProto* given = node_.getAttribute(name);
+    if (given || name != "onesided" || schema_.Name() != "STFT") return given;
+    return &schema_.attributes().at(name).default_value;
+  }
+
   std::size_t getNumInputs() const override { return node_.getNumInputs(); }
   bool hasInput(std::size_t index) const override { return node_.hasInput(index); }
 
@@ -130,7 +137,7 @@ class SafeContext : public Context {
   // NOLINTEND(readability-identifier-naming)
 
  private:
-  const std::vector<onnx::OpSchema::FormalParameter>& formals_;
+  const onnx::OpSchema& schema_;
   Context& node_;
   bool shows_empty_;
   onnx::TypeProto unknown_;

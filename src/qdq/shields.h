@@ -31,6 +31,13 @@ ir::Outcome shield_signed_movement(const ir::Node& node);
 /// transposed breaks the pattern.
 ir::Outcome shield_wide_gemm(const ir::Node& gemm);
 
+/// It fuses a MatMul whose input has a scale for each index of an axis, and then cannot run it.
+ir::Outcome shield_per_axis_input(const ir::Node& matmul);
+
+/// For what ir::cover_all_axes() had to leave. It moves a change of layout through a Sum, but not through a Trilu that
+/// keeps every element.
+void shield_listed_axes(ir::Model& model);
+
 /// It cannot load a subgraph in which such a product's weight comes from a graph around it. A Transpose that moves
 /// nothing, which it folds into a constant of the subgraph, stands between. Tidying would fold it too.
 void shield_outer_weights(ir::Model& model);

@@ -133,7 +133,61 @@ def test_a_composite_op_runs_behind_onnx_runtimes_quantized_ops(tmp_path, front,
         {front}  r = Unsqueeze(q, axis)  y = Attention <q_num_heads = 2, kv_num_heads = 2> (r, r, r) }}"""
     job = Job(tmp_path, build(graph, weights="vw", opset=23))
     path = job.quantize("--format", "qoperator", *options)
+    model = onnx.load(path)
+    model.graph.ClearField("value_info")  # as other tools write it
+    onnx.save(model, path)
     assert sqnr_db(run_ort(path, job.samples), job.run(path)) > 30
+
+
+@pytest.mark.parametrize("options", [[], ["--mode", "weights", "--weights", "int4"]])
+@pytest.mark.parametrize("middle", ["q = MatMul(x, v)", "p = MatMul(x, v)  s = Add(p, x)  q = MatMul(s, v)"])
+def test_ranks_are_known_behind_onnx_runtimes_quantized_ops(tmp_path, middle, options):
+    graph = f"""g (float[1,4,32] x, float[32,32] v, float[1,4,8] c) => (float[1,4,32] y) {{
+        {middle}  y = RotaryEmbedding <num_heads = 2> (q, c, c) }}"""
+    job = Job(tmp_path, build(graph, weights="vc", opset=23))
+    path = job.quantize("--format", "qoperator", *options)
+    assert sqnr_db(run_ort(path, job.samples), job.run(path)) > 30
+
+
+LISTED_AXES = {
+    "pads": "Pad(a, pads, , axes)",
+    "pads, reflected": 'Pad <mode = "reflect"> (a, pads, , axes)',
+    "scales": "Resize <axes = [3, 2]> (a, , scales)",
+    "scales, all axes": "Resize <axes = [0, 1, 3, 2]> (a, , all_scales)",
+    "sizes": 'Resize <axes = [-1, -2], mode = "linear"> (a, , , sizes)',
+    "region": 'Resize <axes = [2, 3], coordinate_transformation_mode = "tf_crop_and_resize"> (a, region, , sizes)',
+    "aspect ratio": 'Resize <axes = [2, 3], keep_aspect_ratio_policy = "not_larger"> (a, , , sizes)',
+}
+
+
+@pytest.mark.parametrize("options", [["--format", "qdq"], ["--format", "qoperator"], ["--target", "qnn"]])
+@pytest.mark.parametrize("listed", LISTED_AXES)
+def test_an_op_that_lists_its_axes_survives_onnx_runtimes_change_of_layout(tmp_path, listed, options):
+    graph = f"""g (float[N,4,6,8] x, float[4,4,1,1] v, float[4,4,1,1] w) => (float[N,4,H,W] y)
+        <int64[4] pads = {{1, 0, 2, 3}}, int64[2] axes = {{-1, 2}}, float[2] scales = {{2, 3}}, int64[2] sizes = {{9, 16}},
+         float[4] all_scales = {{1, 1, 2, 3}}, float[4] region = {{0.1, 0.2, 0.9, 0.7}}> {{
+        a = Conv(x, v)  b = {LISTED_AXES[listed]}  y = Conv(b, w) }}"""
+    job = Job(tmp_path, build(graph, weights="vw", opset=19))
+    path = job.quantize(*options)
+    assert job.quality(path) > 28
+    assert sqnr_db(run_ort(job.model, job.samples), job.run(path)) > 28
+    assert ("Trilu" in ops_in(path)) == (listed == "aspect ratio")
+
+
+def test_a_product_whose_input_has_scales_along_an_axis_still_runs(tmp_path):
+    graph = """g (float[4,3,32] x, float[32,32] w) => (float[4,3,32] y)
+        <float[3] scales = {0.03, 0.04, 0.05}, uint8[3] zeros = {128, 120, 130}> {
+        q = QuantizeLinear(x, scales, zeros)  d = DequantizeLinear(q, scales, zeros)  y = MatMul(d, w) }"""
+    job = Job(tmp_path, build(graph, weights="w"))
+    assert job.quality(job.quantize("--mode", "weights")) > 35
+
+
+def test_a_spectrogram_is_one_sided_unless_it_says_otherwise(tmp_path):
+    graph = """g (float[1,128,1] x, float[4,15,1,1] w) => (float[A,B,C,D] y) <int64 step = {8}, int64 length = {16}> {
+        s = STFT(x, step, , length)  y = Conv(s, w) }"""
+    job = Job(tmp_path, build(graph, weights="w"))
+    dims = onnx.load(job.quantize("--target", "qnn")).graph.output[0].type.tensor_type.shape.dim
+    assert [dim.dim_value for dim in dims] == [1, 4, 9, 2]
 
 
 def test_a_product_in_a_mapped_body_is_quantized(tmp_path):

@@ -8,6 +8,7 @@
 #include "api/steps.h"
 #include "graph/half_precision.h"
 #include "graph/hard_gates.h"
+#include "graph/listed_axes.h"
 #include "graph/names.h"
 #include "io/onnx_file.h"
 #include "qdq/blocked.h"
@@ -47,6 +48,7 @@ FloatModel::FloatModel(const ir::Model& source, const Settings& settings)
   runtime::tidy(model);
   ir::widen_to_float32(model);
   io::widen_declarations(model);
+  if (settings.mode == Mode::calibrated) ir::rewrite(model, {ir::cover_all_axes});
   tidy_with_types(model);
   if (settings.mode == Mode::calibrated) ir::rewrite(model, {ir::gather_hard_sigmoid});
   if (every_op) prepare_for_accelerator(model);
