@@ -128,6 +128,8 @@ class Exporter {
       proto.set_name(name);
     }
     for (const ir::Value* input : node.inputs()) proto.add_input(input ? input->name() : "");
+    // The IR drops inputs that are left out at the end. A Loop alone must list them.
+    while (node.is("Loop") && proto.input_size() < 2) proto.add_input("");
     for (const ir::Value* output : node.outputs()) proto.add_output(output ? output->name() : "");
     for (const auto& [name, value] : node.spec().attributes) {
       auto& attribute = *proto.add_attribute();

@@ -56,6 +56,13 @@ def test_a_loop_body_is_calibrated_over_all_its_trips(tmp_path):
     assert job.report["integer_share"] == 1
 
 
+def test_a_loop_with_nothing_but_a_trip_count_stays_valid(tmp_path):
+    graph = """g (float[4,8] x, float[8,8] w) => (float[2,4,8] y) <int64 trips = {2}> {
+        y = Loop(trips, "") <body = b (int64 i, bool c) => (bool d, float[4,8] p) { d = Identity(c)  p = MatMul(x, w) }> }"""
+    job = Job(tmp_path, build(graph, weights="w"))
+    assert job.quality(job.quantize()) > 35
+
+
 def test_a_float16_model_keeps_its_interface_and_does_not_grow(tmp_path):
     random = np.random.default_rng(0)
     graph = """g (float16[2,32] x, float16[32,64] w, float16[64,64] plane) => (float16[2,64] p, float16[2,64,64] y)
