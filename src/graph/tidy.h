@@ -9,7 +9,8 @@ namespace qfuse::ir {
 /// Constant node -> constant value.
 Outcome lift_constant(const Node& node);
 
-/// Drops Identity, Dropout at inference, a Cast to the same type, a Sum of one, and a Pad of nothing.
+/// Drops Identity, Dropout at inference, a Cast to the same type, a Sum of one, a Pad of nothing, and a Transpose that
+/// moves nothing.
 Outcome drop_no_op(const Node& node);
 
 /// Conv, ConvTranspose or Gemm, then BatchNormalization or a per-channel Add or Mul -> new weights and bias.

@@ -1,10 +1,8 @@
 #include "qdq/shields.h"
 
-#include "core/convert.h"
 #include "core/element_type.h"
 #include "core/shape.h"
 #include "core/strided.h"
-#include "graph/listed_axes.h"
 #include "qdq/matrix_product.h"
 #include "qdq/op_table.h"
 #include "qdq/quantizer_nodes.h"
@@ -134,32 +132,14 @@ ir::Outcome shield_wide_gemm(const ir::Node& gemm) {
   return patch;
 }
 
-ir::Outcome shield_per_axis_input(const ir::Node& matmul) {
-  const ir::Node* input = matmul.is("MatMul") && dequantize_of(matmul.input(1)) ? dequantize_of(matmul.input(0)) : nullptr;
-  if (!input) return ir::no_match;
-  const auto& scales = input->input(1)->type.shape;
+ir::Outcome shield_per_axis_activation(const ir::Node& node) {
+  const ir::Node* product = is_quantize(node) ? node.input(0)->producer() : &node;
+  const OpSpec* row = product ? find_spec(*product) : nullptr;
+  if (!row || row->role != Role::product || !std::ranges::all_of(row->inputs_of(*product), dequantize_of))
+    return ir::no_match;
+  const auto& scales = (is_quantize(node) ? &node : dequantize_of(node.input(0)))->input(1)->type.shape;
   if (!scales || std::ranges::all_of(*scales, [](const ir::Dim& dim) { return dim.size == 1; })) return ir::no_match;
-  return sum_before(matmul);
-}
-
-void shield_listed_axes(ir::Model& model) {
-  bool changes_layout = false;
-  std::vector<const ir::Node*> exposed;
-  ir::for_each_node(model.graph(), [&](const ir::Node& node) {
-    changes_layout |= node.is("Conv") && dequantize_of(node.input(0));
-    const ir::Value* image = ir::lists_axes(node) ? node.input(0) : nullptr;
-    if (image && image->rank() >= 3 && is_floating(image->type.element) && !image->produced_by("Trilu"))
-      exposed.push_back(&node);
-  });
-  if (!changes_layout) return;
-  for (const ir::Node* node : exposed) {
-    const ir::Value* image = node->input(0);
-    ir::Patch patch;
-    const ir::NodeSpec keep_all{.op = "Trilu",
-                                .inputs = {image, patch.constant("diagonal", scalar_tensor<std::int64_t>(INT32_MIN))}};
-    patch.set_input(*node, 0, patch.compute(image->name(), keep_all, image->type));
-    std::move(patch).apply(model, *node);
-  }
+  return sum_before(node);
 }
 
 void shield_outer_weights(ir::Model& model) {

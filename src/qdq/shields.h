@@ -31,15 +31,11 @@ ir::Outcome shield_signed_movement(const ir::Node& node);
 /// transposed breaks the pattern.
 ir::Outcome shield_wide_gemm(const ir::Node& gemm);
 
-/// It fuses a MatMul whose input has a scale for each index of an axis, and then cannot run it.
-ir::Outcome shield_per_axis_input(const ir::Node& matmul);
-
-/// For what ir::cover_all_axes() had to leave. It moves a change of layout through a Sum, but not through a Trilu that
-/// keeps every element.
-void shield_listed_axes(ir::Model& model);
+/// It fuses a product whose input or result has a scale for each index of an axis, and then cannot run it.
+ir::Outcome shield_per_axis_activation(const ir::Node& node);
 
 /// It cannot load a subgraph in which such a product's weight comes from a graph around it. A Transpose that moves
-/// nothing, which it folds into a constant of the subgraph, stands between. Tidying would fold it too.
+/// nothing, which it folds into a constant of the subgraph, stands between. Tidying would drop it.
 void shield_outer_weights(ir::Model& model);
 
 }  // namespace qfuse::qdq

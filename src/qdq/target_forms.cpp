@@ -3,6 +3,7 @@
 #include "core/convert.h"
 #include "core/element_type.h"
 #include "graph/known_shapes.h"
+#include "graph/listed_axes.h"
 #include "graph/op_facts.h"
 #include "qdq/op_table.h"
 #include "qdq/quantizer_nodes.h"
@@ -78,6 +79,36 @@ std::vector<const ir::Node*> nodes_on_integers(const ir::Node& quantize) {
   return nodes;
 }
 
+/// The node that gives the value, or gave it before it was rounded. Null unless it is that op.
+const ir::Node* source_of(const ir::Value* value, std::string_view op) {
+  while (value->producer() && (is_quantize(*value->producer()) || is_dequantize(*value->producer())))
+    value = value->producer()->input(0);
+  return value->produced_by(op);
+}
+
+ir::Outcome flatten_and_restore(const ir::Node& node) {
+  const bool is_cubic = node.is("Resize") && node.attribute<std::string>("mode", "") == "cubic";
+  const ir::Value* image = is_cubic || ir::lists_axes(node) ? node.input(0) : nullptr;
+  if (!image || !image->producer() || image->rank().value_or(3) < 3) return ir::no_match;
+  const ir::Node* reshape = source_of(image, "Reshape");
+  if (reshape && source_of(reshape->input(0), "Flatten")) return ir::no_match;
+
+  ir::Patch patch;
+  const ir::Node* dequantize = dequantize_of(image);
+  const std::optional<QuantParams> params = tensor_params(dequantize);
+  const auto move = [&](const char* suffix, ir::NodeSpec spec) {
+    const ir::Value* moved = patch.compute(image->name() + suffix, std::move(spec), {image->type.element});
+    return params ? rounded(moved, *dequantize, params->type, patch) : moved;
+  };
+  const std::optional<Shape> known = ir::static_shape(*image);
+  const ir::NodeSpec measure{.op = "Shape", .inputs = {params ? dequantize->input(0) : image}};
+  const ir::Value* shape = known ? patch.constant(image->name() + "_shape", vector_tensor(*known))
+                                 : patch.compute(image->name() + "_shape", measure, {ElementType::int64});
+  const ir::Value* flat = move("_flat", {.op = "Flatten", .inputs = {image}});
+  patch.set_input(node, 0, move("_restored", {.op = "Reshape", .inputs = {flat, shape}}));
+  return patch;
+}
+
 }  // namespace
 
 ir::Outcome float_bias(const ir::Node& dequantize) {
@@ -139,6 +170,13 @@ ir::Outcome matmul_to_gemm(const ir::Node& quantize) {
   if (!is_matrix) result = reshaped(rounded(result, quantize, to->type, patch), "_restored", *shape);
   patch.set_input(quantize, 0, result);
   return patch;
+}
+
+void keep_channels_first(ir::Model& model) {
+  bool changes_layout = false;
+  ir::for_each_node(model.graph(),
+                    [&](const ir::Node& node) { changes_layout |= node.is("Conv") && dequantize_of(node.input(0)); });
+  if (changes_layout) ir::rewrite(model, {flatten_and_restore});
 }
 
 void shift_activations(ir::Model& model, ElementType from, ElementType to) {

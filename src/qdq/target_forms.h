@@ -18,6 +18,10 @@ ir::Outcome integer_norm_bias(const ir::Node& norm);
 /// and DQ. A Gemm may have a scale per channel and an int32 bias where a MatMul may not. Exact.
 ir::Outcome matmul_to_gemm(const ir::Node& quantize);
 
+/// ONNX Runtime moves images to channels-last from a quantized Conv onwards, even through a cubic Resize or an op that
+/// ir::lists_axes(), which then fail. A Flatten and a Reshape before such an op stop that. Exact.
+void keep_channels_first(ir::Model& model);
+
 /// Gives every Q and DQ of a single scale that has the type `from` the type `to`, of the other signedness, and moves
 /// its zero point to match. Exact. Weights stay, and so does a Q whose integers reach more than Clips and DQs.
 void shift_activations(ir::Model& model, ElementType from, ElementType to);

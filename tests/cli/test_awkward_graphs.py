@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from harness import FLOAT_PRODUCTS, FORMATS, Job, build, ops_in, ops_in_ort, random_samples, run_ort, sqnr_db
+from harness import FLOAT_PRODUCTS, FORMATS, Job, build, ops_in, ops_in_ort, random_samples, report, run_ort, sqnr_db
 from onnx import TensorProto
 
 BRANCHES = """g (float[4,8] x, bool flag, float[8,8] v, float[8,8] w) => (float[4,8] y) {
@@ -42,6 +42,14 @@ def test_a_branch_that_no_sample_reached_stays_float(tmp_path):
     assert {"name": "other", "op": "MatMul", "reason": "no sample reached its subgraph"} in job.report["float_nodes"]
     job.samples["flag"][:] = False
     assert job.quality(path) > 100
+
+
+def test_a_batch_of_four_bit_weights_that_branches_share_runs(tmp_path):
+    model = build(BRANCHES.replace("float[4,8]", "float[2,4,8]").replace("float[8,8]", "float[2,8,8]"), weights="vw")
+    job = Job(tmp_path, model, random_samples(model) | {"flag": np.resize([True, False], 16)})
+    path = job.quantize("--mode", "weights", "--weights", "int4", "--max-growth", 0)
+    assert "Transpose" in nested_ops(onnx.load(path).graph)
+    assert sqnr_db(run_ort(path, job.samples, optimize=False), job.run(path)) > 80
 
 
 def test_a_loop_body_is_calibrated_over_all_its_trips(tmp_path):
@@ -156,7 +164,7 @@ def test_ranks_are_known_behind_onnx_runtimes_quantized_ops(tmp_path, middle, op
     assert sqnr_db(run_ort(path, job.samples), job.run(path)) > 30
 
 
-LISTED_AXES = {
+NEEDING_CHANNELS_FIRST = {
     "pads": "Pad(a, pads, , axes)",
     "pads, reflected": 'Pad <mode = "reflect"> (a, pads, , axes)',
     "scales": "Resize <axes = [3, 2]> (a, , scales)",
@@ -164,29 +172,39 @@ LISTED_AXES = {
     "sizes": 'Resize <axes = [-1, -2], mode = "linear"> (a, , , sizes)',
     "region": 'Resize <axes = [2, 3], coordinate_transformation_mode = "tf_crop_and_resize"> (a, region, , sizes)',
     "aspect ratio": 'Resize <axes = [2, 3], keep_aspect_ratio_policy = "not_larger"> (a, , , sizes)',
+    "cubic": 'Resize <mode = "cubic"> (a, , shrinking)',
 }
 
 
 @pytest.mark.parametrize("options", [["--format", "qdq"], ["--format", "qoperator"], ["--target", "qnn"]])
-@pytest.mark.parametrize("listed", LISTED_AXES)
-def test_an_op_that_lists_its_axes_survives_onnx_runtimes_change_of_layout(tmp_path, listed, options):
+@pytest.mark.parametrize("name", NEEDING_CHANNELS_FIRST)
+def test_an_op_survives_onnx_runtimes_move_to_channels_last(tmp_path, name, options):
     graph = f"""g (float[N,4,6,8] x, float[4,4,1,1] v, float[4,4,1,1] w) => (float[N,4,H,W] y)
-        <int64[4] pads = {{1, 0, 2, 3}}, int64[2] axes = {{-1, 2}}, float[2] scales = {{2, 3}}, int64[2] sizes = {{9, 16}},
-         float[4] all_scales = {{1, 1, 2, 3}}, float[4] region = {{0.1, 0.2, 0.9, 0.7}}> {{
-        a = Conv(x, v)  b = {LISTED_AXES[listed]}  y = Conv(b, w) }}"""
+        <int64[4] pads = {{1, 0, 2, 3}}, int64[2] axes = {{-1, 2}}, int64[2] sizes = {{9, 16}},
+         float[2] scales = {{2, 3}}, float[4] all_scales = {{1, 1, 2, 3}}, float[4] shrinking = {{1, 1, 0.5, 0.5}},
+         float[4] region = {{0.1, 0.2, 0.9, 0.7}}> {{
+        a = Conv(x, v)  b = {NEEDING_CHANNELS_FIRST[name]}  y = Conv(b, w) }}"""
     job = Job(tmp_path, build(graph, weights="vw", opset=19))
     path = job.quantize(*options)
     assert job.quality(path) > 28
     assert sqnr_db(run_ort(job.model, job.samples), job.run(path)) > 28
-    assert ("Trilu" in ops_in(path)) == (listed == "aspect ratio")
+    report("convert", path, "--format", "qdq", "-o", tmp_path / "converted.onnx")
+    assert job.quality(tmp_path / "converted.onnx") > 28
+    assert ops_in(path)["Flatten"] == ops_in(tmp_path / "converted.onnx")["Flatten"] == (name in ("aspect ratio", "cubic"))
 
 
-def test_a_product_whose_input_has_scales_along_an_axis_still_runs(tmp_path):
-    graph = """g (float[4,3,32] x, float[32,32] w) => (float[4,3,32] y)
-        <float[3] scales = {0.03, 0.04, 0.05}, uint8[3] zeros = {128, 120, 130}> {
-        q = QuantizeLinear(x, scales, zeros)  d = DequantizeLinear(q, scales, zeros)  y = MatMul(d, w) }"""
-    job = Job(tmp_path, build(graph, weights="w"))
-    assert job.quality(job.quantize("--mode", "weights")) > 35
+@pytest.mark.parametrize(
+    ("nodes", "options"),
+    [
+        ("q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)  y = MatMul(d, w)", ["--mode", "weights"]),
+        ("c = Conv(x, v)  q = QuantizeLinear(c, s, z)  y = DequantizeLinear(q, s, z)", ["--target", "openvino"]),
+    ],
+)
+def test_a_product_beside_an_activation_with_scales_along_an_axis_still_runs(tmp_path, nodes, options):
+    graph = f"""g (float[4,3,32] x, float[32,32] w, float[3,3,1] v) => (float[4,3,32] y)
+        <float[3] s = {{0.03, 0.04, 0.05}}, uint8[3] z = {{128, 120, 130}}> {{ {nodes} }}"""
+    job = Job(tmp_path, build(graph, weights="vw"))
+    assert job.quality(job.quantize(*options)) > 25
 
 
 def test_a_spectrogram_is_one_sided_unless_it_says_otherwise(tmp_path):

@@ -27,6 +27,10 @@ bool is_no_op(const Node& node) {
   if (node.is("Identity") || (node.is("Sum") && node.inputs().size() == 1)) return true;
   if (node.is("Cast")) return node.integer("to", -1) == static_cast<std::int64_t>(node.input(0)->type.element);
   if (node.is("Pad")) return node.constant_input(1) && all_equal(to_vector<std::int64_t>(*node.constant_input(1)), 0);
+  if (node.is("Transpose")) {
+    const Shape order = node.attribute("perm", Shape{});
+    return !order.empty() && node.input(0)->rank() == order.size() && order == all_axes(order.size());
+  }
   if (!node.is("Dropout")) return false;
   const Value* mask = node.output(1);
   if (is_used(mask)) return false;
