@@ -67,6 +67,10 @@ def test_matrix_products(tmp_path, node, left, right, output):
     assert_same_bits(tmp_path, node, left, right, 70, output)
 
 
+def test_one_bias_serves_every_column(tmp_path):
+    assert_same_bits(tmp_path, "com.microsoft.QGemm(x, xs, xz, w, ws, wz, b, ys, yz)", (5, 33), (33, 70), 1)
+
+
 def test_no_pair_of_weights_can_saturate(tmp_path):
     graph = """g (float[1,3,8,8] x, float[5,3,3,3] first, float[10,1,3,3] doubling, float[7,160] m) => (float[1,7] y) {
         a = Conv(x, first)  b = Conv <group = 5> (a, doubling)  f = Flatten(b)  y = Gemm <transB = 1> (f, m) }"""

@@ -217,7 +217,8 @@ class IntegerProduct {
     const LineParams left(call, at_.left, rows, {rows.size() > 1 ? rows.end()[-2] : 1, 1});
     const LineParams right(call, at_.right, columns, {problem.columns});
     const auto& filters = filters_.get([&] { return pack(call, problem, right); });
-    const auto bias = bias_operand<std::int32_t>(call, at_.integer_bias, problem.columns);
+    const Tensor bias_row = integer_bias(call, problem.columns);
+    const auto bias = bias_row.values<std::int32_t>();
 
     // The kernel takes rows that share their zero point, and unless it gives floats, their scale too.
     const bool scales_rows = kind == Output::floats && left.scales.size() > 1 && left.zero_points.size() == 1;
@@ -239,6 +240,16 @@ class IntegerProduct {
     }
   }
 
+  /// A value for each column, or no values.
+  Tensor integer_bias(const Call& call, std::int64_t columns) const {
+    const Tensor* bias = call.optional_input(at_.integer_bias);
+    if (!bias) return no_bias_;
+    if (bias->size() == 1) return vector_tensor(std::vector(columns, bias->values<std::int32_t>()[0]));
+    if (bias->rank() == 2 && bias->shape()[0] > 1) fail_unsupported("its bias differs from row to row");
+    if (std::ssize(*bias) != columns) fail_input("expected a bias of {} values, found {}", columns, bias->size());
+    return *bias;
+  }
+
   std::vector<kernels::IntegerFilter> pack(Call& call, const Problem& problem, const LineParams& right) const {
     std::vector<kernels::IntegerFilter> packed(problem.right_matrices);
     for (std::int64_t i = 0; i < problem.right_matrices; ++i) {
@@ -253,6 +264,7 @@ class IntegerProduct {
   Orientation orientation_;
   Signature at_;
   float alpha_;
+  Tensor no_bias_{ElementType::int32, {0}};
   Derived<std::vector<kernels::IntegerFilter>> filters_;
 };
 
