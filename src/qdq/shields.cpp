@@ -17,6 +17,11 @@ ir::Patch sum_before(const ir::Node& node, std::size_t index = 0) {
   return patch;
 }
 
+bool only_moves(const ir::Node* node) {
+  const OpSpec* row = node ? find_spec(*node) : nullptr;
+  return row && row->role == Role::movement;
+}
+
 bool gives_floats_from_integers(const ir::Node* node) {
   const OpSpec* row = node ? find_spec(*node) : nullptr;
   return row && !row->fused_to_float.op.empty() && std::ranges::all_of(row->inputs_of(*node), dequantize_of);
@@ -106,13 +111,22 @@ ir::Outcome shield_signed_movement(const ir::Node& node) {
     const std::optional<QuantParams> params = activation_params(dequantize_of(reader.input(0)));
     return params && params->type == ElementType::int8 && !dequantize_of(reader.input(0))->constant_input(0);
   };
-  const OpSpec* row = find_spec(node);
-  if (row && row->role == Role::movement && reads_int8(node) && !quantize_of(node.output())) return sum_before(node);
+  if (only_moves(&node) && reads_int8(node) && !quantize_of(node.output())) return sum_before(node);
   for (std::size_t index = 0; node.is("Add") && index < 2; ++index) {
     const ir::Node* matmul = node.input(index)->produced_by("MatMul");
     if (matmul && reads_int8(*matmul) && matmul->input(0)->rank() != 2) return sum_before(node, index);
   }
   return ir::no_match;
+}
+
+ir::Outcome shield_captured_movement(const ir::Node& node) {
+  const auto is_inside = [&](const ir::Use& use) { return &use.node->graph() != &node.graph(); };
+  if (!only_moves(&node) || !node.output() || std::ranges::none_of(node.output()->uses(), is_inside))
+    return ir::no_match;
+  const ir::Value* source = node.input(0);
+  while (only_moves(source->producer())) source = source->producer()->input(0);
+  if (!dequantize_of(source)) return ir::no_match;
+  return sum_before(node);
 }
 
 ir::Outcome shield_wide_gemm(const ir::Node& gemm) {
@@ -145,7 +159,9 @@ ir::Outcome shield_per_axis_activation(const ir::Node& node) {
 void shield_outer_weights(ir::Model& model) {
   std::vector<const ir::Node*> weights;
   ir::for_each_node(model.graph(), [&](const ir::Node& node) {
-    const ir::Node* dequantize = weight_only_dequantize(&node);
+    const std::optional<QuantParams> input = tensor_params(dequantize_of(node.input(0)));
+    const bool is_wide = is_matrix_product(node) && input && !is_8_bit(input->type);
+    const ir::Node* dequantize = is_wide ? dequantize_of(node.input(1)) : weight_only_dequantize(&node);
     if (dequantize && &dequantize->graph() != &model.graph()) weights.push_back(dequantize);
   });
   for (const ir::Node* dequantize : weights) {

@@ -27,6 +27,9 @@ ir::Outcome shield_weight_only_result(const ir::Node& add);
 /// puts such a Reshape before a MatMul on several axes whose result goes to an Add.
 ir::Outcome shield_signed_movement(const ir::Node& node);
 
+/// It crashes when it adds a Q after an op that moves dequantized values, if a subgraph reads the result.
+ir::Outcome shield_captured_movement(const ir::Node& node);
+
 /// It takes a Gemm with a 16-bit input for a weight-only one, and rounds that input to 8 bits. A weight that is stored
 /// transposed breaks the pattern.
 ir::Outcome shield_wide_gemm(const ir::Node& gemm);
@@ -34,7 +37,7 @@ ir::Outcome shield_wide_gemm(const ir::Node& gemm);
 /// It fuses a product whose input or result has a scale for each index of an axis, and then cannot run it.
 ir::Outcome shield_per_axis_activation(const ir::Node& node);
 
-/// It cannot load a subgraph in which such a product's weight comes from a graph around it. A Transpose that moves
+/// It cannot load a subgraph in which the weight of a product that it takes for weight-only comes from a graph around it. A Transpose that moves
 /// nothing, which it folds into a constant of the subgraph, stands between. Tidying would drop it.
 void shield_outer_weights(ir::Model& model);
 

@@ -52,6 +52,23 @@ def test_a_batch_of_four_bit_weights_that_branches_share_runs(tmp_path):
     assert sqnr_db(run_ort(path, job.samples, optimize=False), job.run(path)) > 80
 
 
+@pytest.mark.parametrize("target", ["onnxruntime", "qnn"])
+def test_branches_with_wide_activations_may_share_a_weight(tmp_path, target):
+    job = branch_job(tmp_path, [True, False])
+    assert job.quality(job.quantize("--activations", "uint16", "--target", target)) > 30
+
+
+@pytest.mark.parametrize("moves", ["m = Transpose <perm = [0, 2, 1]> (c)", "r = Slice(c, zero, end)  m = Reshape(r, shape)"])
+def test_a_subgraph_may_read_moved_integers(tmp_path, moves):
+    graph = f"""g (float[1,4,4] x, float[4,4,1] w) => (float[1,4,4] y)
+        <int64 trips = {{2}}, int64[1] zero = {{0}}, int64[1] end = {{1}}, int64[3] shape = {{-1, 4, 4}}> {{
+        c = Conv(x, w)  {moves}
+        y = Loop(trips, "", x) <body = b (int64 i, bool go, float[1,4,4] s) => (bool on, float[1,4,4] t) {{
+          on = Identity(go)  t = Add(s, m) }}> }}"""
+    job = Job(tmp_path, build(graph, weights="w"))
+    assert job.quality(job.quantize()) > 30
+
+
 def test_a_loop_body_is_calibrated_over_all_its_trips(tmp_path):
     graph = """g (float[2,8] x, float[8,8] w) => (float[2,8] y, float[3,2,8] all) <int64 trips = {3}, bool go = {1},
         float gain = {4}> {
