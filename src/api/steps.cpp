@@ -46,7 +46,7 @@ ir::Model repeatable(const ir::Model& model) {
 
 void apply_format(ir::Model& model, Format format, std::int64_t opset, const qdq::TargetSpec& target) {
   constexpr std::int64_t kFirstOpsetWithIntegerMaxPool = 12;
-  qdq::keep_channels_first(model);
+  qdq::keep_channels_first(model, target.static_shapes);
   if (format == Format::qoperator)
     ir::rewrite(model, {opset < kFirstOpsetWithIntegerMaxPool ? fuse_except_max_pool : qdq::fuse_group});
   if (format == Format::qoperator) ir::rewrite(model, {qdq::pack_weight});

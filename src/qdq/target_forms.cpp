@@ -86,6 +86,9 @@ const ir::Node* source_of(const ir::Value* value, std::string_view op) {
   return value->produced_by(op);
 }
 
+/// A constant shape is only for a target that needs one. It can tell ONNX Runtime the rank of the image where it does not
+/// know that of the sizes, and its inference then fails.
+template <bool StaticShapes>
 ir::Outcome flatten_and_restore(const ir::Node& node) {
   const bool is_cubic = node.is("Resize") && node.attribute<std::string>("mode", "") == "cubic";
   const ir::Value* image = is_cubic || ir::lists_axes(node) ? node.input(0) : nullptr;
@@ -100,7 +103,7 @@ ir::Outcome flatten_and_restore(const ir::Node& node) {
     const ir::Value* moved = patch.compute(image->name() + suffix, std::move(spec), {image->type.element});
     return params ? rounded(moved, *dequantize, params->type, patch) : moved;
   };
-  const std::optional<Shape> known = ir::static_shape(*image);
+  const std::optional<Shape> known = StaticShapes ? ir::static_shape(*image) : std::nullopt;
   const ir::NodeSpec measure{.op = "Shape", .inputs = {params ? dequantize->input(0) : image}};
   const ir::Value* shape = known ? patch.constant(image->name() + "_shape", vector_tensor(*known))
                                  : patch.compute(image->name() + "_shape", measure, {ElementType::int64});
@@ -172,11 +175,11 @@ ir::Outcome matmul_to_gemm(const ir::Node& quantize) {
   return patch;
 }
 
-void keep_channels_first(ir::Model& model) {
+void keep_channels_first(ir::Model& model, bool static_shapes) {
   bool changes_layout = false;
   ir::for_each_node(model.graph(),
                     [&](const ir::Node& node) { changes_layout |= node.is("Conv") && dequantize_of(node.input(0)); });
-  if (changes_layout) ir::rewrite(model, {flatten_and_restore});
+  if (changes_layout) ir::rewrite(model, {static_shapes ? flatten_and_restore<true> : flatten_and_restore<false>});
 }
 
 void shift_activations(ir::Model& model, ElementType from, ElementType to) {

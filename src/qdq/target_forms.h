@@ -20,7 +20,7 @@ ir::Outcome matmul_to_gemm(const ir::Node& quantize);
 
 /// ONNX Runtime moves images to channels-last from a quantized Conv onwards, even through a cubic Resize or an op that
 /// ir::lists_axes(), which then fail. A Flatten and a Reshape before such an op stop that. Exact.
-void keep_channels_first(ir::Model& model);
+void keep_channels_first(ir::Model& model, bool static_shapes);
 
 /// Gives every Q and DQ of a single scale that has the type `from` the type `to`, of the other signedness, and moves
 /// its zero point to match. Exact. Weights stay, and so does a Q whose integers reach more than Clips and DQs.
