@@ -37,8 +37,9 @@ ir::Outcome shield_wide_gemm(const ir::Node& gemm);
 /// It fuses a product whose input or result has a scale for each index of an axis, and then cannot run it.
 ir::Outcome shield_per_axis_activation(const ir::Node& node);
 
-/// It cannot load a subgraph in which the weight of a product that it takes for weight-only comes from a graph around it. A Transpose that moves
-/// nothing, which it folds into a constant of the subgraph, stands between. Tidying would drop it.
+/// It cannot load a subgraph in which the weight of a product that it takes for weight-only comes from a graph around
+/// it. A Transpose that moves nothing, which it folds into a constant of the subgraph, stands between. Tidying would
+/// drop it.
 void shield_outer_weights(ir::Model& model);
 
 }  // namespace qfuse::qdq

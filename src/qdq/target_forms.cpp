@@ -86,8 +86,8 @@ const ir::Node* source_of(const ir::Value* value, std::string_view op) {
   return value->produced_by(op);
 }
 
-/// A constant shape is only for a target that needs one. It can tell ONNX Runtime the rank of the image where it does not
-/// know that of the sizes, and its inference then fails.
+/// A constant shape is only for a target that needs one. It can tell ONNX Runtime the rank of the image where it does
+/// not know that of the sizes, and its inference then fails.
 template <bool StaticShapes>
 ir::Outcome flatten_and_restore(const ir::Node& node) {
   const bool is_cubic = node.is("Resize") && node.attribute<std::string>("mode", "") == "cubic";

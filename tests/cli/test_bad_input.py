@@ -147,7 +147,9 @@ def test_mapped_sequences_must_be_of_one_length(tmp_path):
     body = "b (float[1] p, float[1] q) => (float[1] r) { r = Add(p, q) }"
     nodes = f"s = SequenceConstruct(x, x)  t = SequenceConstruct(x)  y = SequenceMap(s, t) <body = {body}>"
     job = Job(tmp_path, build(f"g (float[1] x) => (y) {{ {nodes} }}"))
-    assert_bad(["run", job.model, "--data", job.data, "-o", tmp_path / "out.npz"], 'SequenceMap "y"', "differ in length")
+    assert_bad(
+        ["run", job.model, "--data", job.data, "-o", tmp_path / "out.npz"], 'SequenceMap "y"', "differ in length"
+    )
 
 
 @pytest.mark.parametrize(
