@@ -65,13 +65,13 @@ class Widener {
 }  // namespace
 
 bool lists_axes(const Node& node) {
-  return node.is("Pad") ? node.input(kAxesOfPad) != nullptr
-                        : node.is("Resize") && !node.attribute("axes", Shape{}).empty();
+  if (node.is("Pad")) return node.input(kAxesOfPad) != nullptr;
+  return (node.is("Resize") || node.is("CenterCropPad")) && !node.attribute("axes", Shape{}).empty();
 }
 
 Outcome cover_all_axes(const Node& node) {
   const std::optional<std::size_t> rank = lists_axes(node) ? node.input(0)->rank() : std::nullopt;
-  if (!rank) return no_match;
+  if (!rank || node.is("CenterCropPad")) return no_match;
   if (node.is("Pad")) {
     const Tensor* axes = node.constant_input(kAxesOfPad);
     return axes ? Outcome(Widener(node, to_vector<std::int64_t>(*axes), *rank).pad()) : no_match;

@@ -6,9 +6,10 @@
 
 namespace qfuse::ir {
 
+/// Also true for such a CenterCropPad, which ONNX Runtime writes out as a Pad.
 bool lists_axes(const Node& node);
 
-/// Gives such a node operands for every axis, which constant folding then computes. It needs the rank and the axes,
+/// Gives a Pad or Resize operands for every axis, which constant folding then computes. It needs the rank and the axes,
 /// and a Resize must not keep its aspect ratio.
 Outcome cover_all_axes(const Node& node);
 

@@ -51,6 +51,7 @@ NEEDING_CHANNELS_FIRST = {
     "sizes": 'Resize <axes = [-1, -2], mode = "linear"> (a, , , sizes)',
     "region": 'Resize <axes = [2, 3], coordinate_transformation_mode = "tf_crop_and_resize"> (a, region, , sizes)',
     "aspect ratio": 'Resize <axes = [2, 3], keep_aspect_ratio_policy = "not_larger"> (a, , , sizes)',
+    "centred": "CenterCropPad <axes = [2, 3]> (a, sizes)",
     "cubic": 'Resize <mode = "cubic"> (a, , shrinking)',
 }
 
@@ -70,7 +71,9 @@ def test_an_op_survives_onnx_runtimes_move_to_channels_last(tmp_path, name, opti
     report("convert", path, "--format", "qdq", "-o", tmp_path / "converted.onnx")
     assert job.quality(tmp_path / "converted.onnx") > 28
     assert (
-        ops_in(path)["Flatten"] == ops_in(tmp_path / "converted.onnx")["Flatten"] == (name in ("aspect ratio", "cubic"))
+        ops_in(path)["Flatten"]
+        == ops_in(tmp_path / "converted.onnx")["Flatten"]
+        == (name in ("aspect ratio", "centred", "cubic"))
     )
 
 

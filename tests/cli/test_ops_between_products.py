@@ -82,7 +82,13 @@ def surrounded(case, choose):
 
 def check_and_run(path, samples):
     onnx.checker.check_model(path, full_check=True)
-    ort_session(path).run(None, {"data": samples["data"][0]})
+    session = ort_session(path)
+    for sample in samples["data"]:
+        session.run(None, {"data": sample})
+
+
+def run_here(job, path):
+    return call("run", path, "--data", job.data, "--samples", 1, "-o", job.folder / "outputs.npz", "--threads", 1)
 
 
 def test_every_op_between_products_gives_a_file_that_runs(tmp_path):
@@ -96,17 +102,14 @@ def test_every_op_between_products_gives_a_file_that_runs(tmp_path):
             check_and_run(job.model, job.samples)
         except REFUSALS:
             continue
-        done = call(job.model, "--data", job.data, "-o", path, "--threads", 1, *options.split())
-        if (
-            done.returncode == 4
-            and call("run", job.model, "--data", job.data, "-o", tmp_path / "y.npz").returncode == 4
-        ):
-            continue  # the executor lacks the op
+        if run_here(job, job.model).returncode == 4:
+            continue  # the executor lacks the op, or NumPy the type
         try:
+            done = call(job.model, "--data", job.data, "-o", path, "--threads", 1, *options.split())
             assert done.returncode in (0, 3), done.stderr
             check_and_run(path, job.samples)
-            own = call("run", path, "--data", job.data, "-o", tmp_path / "y.npz", "--threads", 1)
-            assert own.returncode == 0, own.stderr
+            done = run_here(job, path)
+            assert done.returncode == 0, done.stderr
             written += 1
         except (AssertionError, *REFUSALS) as error:
             faults.append(f"{case.name} {options}: {error}")
