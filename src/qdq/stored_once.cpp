@@ -20,6 +20,12 @@ bool is_gathered(const ir::Value* value) {
   });
 }
 
+/// With `session.x64quantprecision`, ONNX Runtime cannot load a model in which two int8 weights share these.
+bool is_signed_zero_points(const Tensor& tensor) {
+  return tensor.type() == ElementType::int8 && tensor.rank() == 1 &&
+         std::ranges::all_of(tensor.values<std::int8_t>(), [](std::int8_t value) { return value == 0; });
+}
+
 /// Returns the constants that are left.
 ir::Values merge_equal(ir::Model& model, const ir::Values& constants) {
   ir::Values kept;
@@ -29,7 +35,7 @@ ir::Values merge_equal(ir::Model& model, const ir::Values& constants) {
     ir::Values& similar = by_start[{reinterpret_cast<const char*>(tensor.bytes()), kSmallestBytes}];
     const auto twin = std::ranges::find_if(
         similar, [&](const ir::Value* other) { return are_identical(*other->constant(), tensor); });
-    if (twin != similar.end()) {
+    if (twin != similar.end() && !is_signed_zero_points(tensor)) {
       model.redirect_uses(*value, **twin);
     } else {
       similar.push_back(value);

@@ -51,18 +51,20 @@ def random_samples(model, count=16):
     return {name: random.normal(size=[count, *shape]).astype(np.float32) for name, shape in shapes.items()}
 
 
-def ort_session(path, optimize=True, save_to=None):
+def ort_session(path, optimize=True, save_to=None, unsigned_weights=False):
     options = ort.SessionOptions()
     options.log_severity_level = 3
     options.intra_op_num_threads = 1
     options.optimized_model_filepath = str(save_to or "")
+    if unsigned_weights:
+        options.add_session_config_entry("session.x64quantprecision", "1")
     if not optimize:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     return ort.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
 
 
-def run_ort(path, samples, optimize=True):
-    session = ort_session(path, optimize)
+def run_ort(path, samples, optimize=True, unsigned_weights=False):
+    session = ort_session(path, optimize, unsigned_weights=unsigned_weights)
     feeds = [dict(zip(samples, map(np.asarray, row), strict=True)) for row in zip(*samples.values(), strict=True)]
     results = [session.run(None, feed) for feed in feeds]
     return {output.name: np.stack([result[i] for result in results]) for i, output in enumerate(session.get_outputs())}

@@ -43,6 +43,15 @@ def test_ranks_are_known_behind_onnx_runtimes_quantized_ops(tmp_path, middle, op
     assert sqnr_db(run_ort(path, job.samples), job.run(path)) > 30
 
 
+@pytest.mark.parametrize("options", [[], ["--format", "qoperator"], ["--mode", "dynamic"], ["--target", "openvino"]])
+def test_wide_products_load_with_x64quantprecision(tmp_path, options):
+    graph = """g (float[4,16] x, float[16,1024] v, float[16,1024] w) => (float[4,1024] y) {
+        a = MatMul(x, v)  b = MatMul(x, w)  y = Mul(a, b) }"""
+    job = Job(tmp_path, build(graph, weights="vw"))
+    actual = run_ort(job.quantize(*options), job.samples, unsigned_weights=True)
+    assert sqnr_db(run_ort(job.model, job.samples), actual) > 25
+
+
 NEEDING_CHANNELS_FIRST = {
     "pads": "Pad(a, pads, , axes)",
     "pads, reflected": 'Pad <mode = "reflect"> (a, pads, , axes)',
