@@ -41,3 +41,15 @@ endif()
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   set(QFUSE_X86 ON)
 endif()
+
+# Most of a file's compile time goes to the same headers and templates, so files are compiled in batches.
+function(qfuse_unity target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${QFUSE_UNITY} UNITY_BUILD_BATCH_SIZE 20)
+endfunction()
+
+# Replaces a release build's -O3, which only loops over the elements of tensors repay.
+function(qfuse_optimize level)
+  foreach(target IN LISTS ARGN)
+    target_compile_options(${target} PRIVATE "$<$<CONFIG:Release>:${level}>")
+  endforeach()
+endfunction()

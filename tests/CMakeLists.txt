@@ -9,6 +9,7 @@ set_property(SOURCE qdq/operators_page_test.cpp runtime/node_cases_test.cpp
              PROPERTY COMPILE_DEFINITIONS QFUSE_TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 # They take far longer to compile than to run.
 target_compile_options(unit-tests PRIVATE $<IF:$<BOOL:${QFUSE_SANITIZE}>,-O0,-O1>)
+qfuse_unity(unit-tests)
 catch_discover_tests(unit-tests)
 if(QFUSE_SANITIZE)
   target_sources(quantize-model PRIVATE support/leak_suppressions.cpp)

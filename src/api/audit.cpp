@@ -1,6 +1,6 @@
-#include "audit/audit.h"
+#include "targets/audit.h"
 
-#include "api/model_access.h"
+#include "io/model_access.h"
 
 namespace qfuse {
 
@@ -14,9 +14,7 @@ std::string_view name_of(Fault fault) {
 }
 
 Audit audit(const Model& model, Target target) {
-  Audit result;
-  on_model(model, [&] { result = checks::audit(ModelAccess::ir(model), target); });
-  return result;
+  return on_model(model, [&] { return targets::audit(ModelAccess::ir(model), target); });
 }
 
 }  // namespace qfuse

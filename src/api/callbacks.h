@@ -13,7 +13,7 @@ struct CallbackFailure {
 
 /// Call the result only within with_callbacks().
 template <class Result, class... Args>
-std::function<Result(Args...)> shielded(std::function<Result(Args...)> callback) {
+std::function<Result(Args...)> insulated(std::function<Result(Args...)> callback) {
   if (!callback) return {};
   return [callback = std::move(callback)](Args... args) -> Result {
     try {

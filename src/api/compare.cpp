@@ -3,13 +3,13 @@
 #include <chrono>
 
 #include "api/callbacks.h"
-#include "api/compare_studies.h"
-#include "api/model_access.h"
-#include "api/output_errors.h"
-#include "api/samples.h"
-#include "compare/task_scores.h"
+#include "data/samples.h"
+#include "harness/studies.h"
+#include "io/model_access.h"
 #include "io/onnx_file.h"
 #include "kernels/team.h"
+#include "metrics/output_errors.h"
+#include "metrics/task_scores.h"
 
 namespace qfuse {
 namespace {
@@ -18,7 +18,7 @@ namespace {
 class Runner {
  public:
   Runner(const Model& model, const RunOptions& options)
-      : session_(comparable(model), options),
+      : session_(harness::comparable(model), options),
         cost_{ModelAccess::name(model), io::saved_size(ModelAccess::ir(model)), INFINITY} {}
 
   Sample run(const Sample& inputs) {
@@ -60,7 +60,7 @@ struct Case {
 
 class Candidate {
  public:
-  Candidate(const Model& reference, CandidateStudies::SharedReference& shared, const Model& model,
+  Candidate(const Model& reference, harness::CandidateStudies::SharedReference& shared, const Model& model,
             const CompareOptions& options)
       : runner(model, options.run),
         graph_(ModelAccess::ir(reference).graph()),
@@ -115,12 +115,12 @@ class Candidate {
   }
 
   const ir::Graph& graph_;
-  OutputErrors errors_;
+  metrics::OutputErrors errors_;
   std::vector<metrics::ScoreAccumulator> scores_;
   metrics::PairedAccuracy accuracy_;
   metrics::Perplexity perplexity_;
   std::vector<SampleError> worst_;
-  CandidateStudies studies_;
+  harness::CandidateStudies studies_;
 };
 
 class Harness {
@@ -132,7 +132,7 @@ class Harness {
 
   void add(const Sample& sample, std::string name) {
     Sample outputs = reference_.run(sample);
-    const Case given{sample, {std::move(name), samples_}, fit_sample(graph_, sample), std::move(outputs)};
+    const Case given{sample, {std::move(name), samples_}, data::fit_sample(graph_, sample), std::move(outputs)};
     const Tensor& scores = given.outputs.at(graph_.outputs()[0]->name());
     if (samples_++ == 0) {
       for (const auto& [input, tensor] : sample) first_sample_[input] = tensor.clone();
@@ -175,7 +175,7 @@ class Harness {
 
   const ir::Graph& graph_;
   Runner reference_;
-  CandidateStudies::SharedReference interpreter_;
+  harness::CandidateStudies::SharedReference interpreter_;
   std::list<Candidate> candidates_;
   std::size_t samples_ = 0;
   Sample first_sample_;
@@ -203,11 +203,12 @@ std::vector<Comparison> compare(const Model& reference, std::span<const Model> c
   }
   for (const Model& candidate : candidates) expect_outputs(reference, candidate);
   CompareOptions own = options;
-  own.progress = shielded(options.progress);
+  own.progress = insulated(options.progress);
   return with_callbacks([&] {
     Harness harness(reference, candidates, own);
     kernels::with_team(own.run.threads, [&] {
-      for_each_sample(data, "Comparing", own.progress, [&](const Sample& sample) { harness.add(sample, data.name()); });
+      data::for_each_sample(data, "Comparing", own.progress,
+                            [&](const Sample& sample) { harness.add(sample, data.name()); });
     });
     return harness.finish();
   });

@@ -1,26 +1,26 @@
 // What works on a model that is quantized already: converting it, and describing it.
-#include "api/model_access.h"
-#include "api/steps.h"
-#include "audit/audit.h"
-#include "graph/half_precision.h"
+#include "io/model_access.h"
 #include "io/onnx_file.h"
+#include "ir/half_precision.h"
+#include "prepare/copies.h"
 #include "qdq/blocked.h"
 #include "qdq/describe.h"
 #include "qdq/embeddings.h"
 #include "qdq/fusion.h"
 #include "qdq/import.h"
 #include "qdq/quantizer_nodes.h"
-#include "qdq/stored_once.h"
-#include "qdq/target_forms.h"
+#include "qdq/restate.h"
 #include "qfuse/qfuse.h"
 #include "runtime/fold_constants.h"
 #include "runtime/lowering.h"
+#include "targets/audit.h"
+#include "targets/export.h"
 
 namespace qfuse {
 namespace {
 
 /// Activations get the signedness that the target prefers.
-void shift_for(const qdq::TargetSpec& target, ir::Model& model) {
+void shift_for(const targets::TargetSpec& target, ir::Model& model) {
   using enum ElementType;
   ir::rewrite(model, {qdq::unfuse_movement});
   const bool wants_signed = target.activation_types[0] == int8;
@@ -29,11 +29,11 @@ void shift_for(const qdq::TargetSpec& target, ir::Model& model) {
 }
 
 /// Any tool's model as plain QDQ. Folding constants has rounded float weights, and resolved computed biases.
-ir::Model normalized(const Model& source, const qdq::TargetSpec* target = nullptr) {
+ir::Model normalized(const Model& source, const targets::TargetSpec* target = nullptr) {
   ir::Model model = ModelAccess::ir(source).clone();
   try {
     ir::rewrite(model, {qdq::unfuse});
-    tidy_with_types(model);
+    prepare::tidy_with_types(model);
     ir::rewrite(model, {qdq::unfuse, qdq::drop_redundant_clamp, qdq::cancel_requantize});
     if (target) shift_for(*target, model);
     if (!target || target->integer_ops) ir::rewrite(model, {runtime::move_clamp_behind_quantize});
@@ -62,12 +62,12 @@ void restate_blocks(ir::Model& model, Format format) {
              std::holds_alternative<ir::Patch>(qdq::unpack_table(node));
   });
   if (!packed) return;
-  if (model.opset() < qdq::kFirstBlockedOpset) model = io::raise_opset(model, qdq::kFirstBlockedOpset);
+  if (model.opset() < formats::kFirstBlockedOpset) model = io::raise_opset(model, formats::kFirstBlockedOpset);
   ir::rewrite(model, {qdq::unpack_weight, qdq::unpack_table});
 }
 
-void expect_accepted(const ir::Model& model, const qdq::TargetSpec& target) {
-  const std::vector<Finding> findings = checks::audit(model, target.target).findings;
+void expect_accepted(const ir::Model& model, const targets::TargetSpec& target) {
+  const std::vector<Finding> findings = targets::audit(model, target.target).findings;
   const auto refused = std::ranges::count(findings, Fault::refused, &Finding::fault);
   if (refused == 0) return;
   const Finding& first = findings[0];
@@ -82,16 +82,14 @@ Model convert(const Model& model, Format format, std::optional<Target> target) {
   if (qdq::forms_in(ModelAccess::ir(model).graph()) == std::vector<std::string>{"float"}) {
     fail_input("{}: expected a quantized model, found a float one; quantizing it needs data", ModelAccess::name(model));
   }
-  const qdq::TargetSpec& spec = qdq::spec_of(target.value_or(Target::onnxruntime));
+  const targets::TargetSpec& spec = targets::spec_of(target.value_or(Target::onnxruntime));
   if (format == Format::qoperator && !spec.integer_ops)
     fail_input("format: the target {} takes no qoperator model", spec.name);
   ir::Model result = normalized(model, target ? &spec : nullptr);
   on_model(model, [&] {
     restate_blocks(result, format);
-    if (spec.layout == qdq::Layout::every_op) ir::rewrite(result, {qdq::integer_norm_bias});
-    apply_format(result, format, result.opset(), spec);
-    if (const auto half = ir::stored_half_type(ModelAccess::ir(model))) ir::narrow_constants(result, *half);
-    qdq::store_constants_once(result);
+    if (spec.rounds_every_op()) ir::rewrite(result, {qdq::integer_norm_bias});
+    export_model(result, spec, format, result.opset(), ir::stored_half_type(ModelAccess::ir(model)));
     if (target) expect_accepted(result, spec);
   });
   return ModelAccess::wrap(std::move(result), ModelAccess::name(model) + ", converted");

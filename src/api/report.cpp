@@ -3,8 +3,8 @@
 
 #include <cmath>
 
-#include "compare/page.h"
 #include "core/error.h"
+#include "harness/page.h"
 #include "io/files.h"
 #include "qfuse/inspect.h"
 
@@ -91,7 +91,7 @@ void write_html(const std::filesystem::path& path, std::span<const CandidateRepo
     if (report.verdict.empty()) report.verdict = verdict(report.comparison);
   }
   io::OutputFile file(path);
-  file.write(page::render(completed));
+  file.write(harness::render(completed));
   file.commit();
 }
 

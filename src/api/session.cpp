@@ -2,12 +2,12 @@
 
 #include <mutex>
 
-#include "api/batches.h"
-#include "api/model_access.h"
-#include "api/options.h"
-#include "api/samples.h"
-#include "api/steps.h"
+#include "data/batches.h"
+#include "data/samples.h"
+#include "io/model_access.h"
 #include "kernels/isa.h"
+#include "options/check.h"
+#include "prepare/copies.h"
 #include "qfuse/qfuse.h"
 #include "runtime/executor.h"
 
@@ -18,7 +18,7 @@ std::string_view default_isa() { return kernels::find_isa("auto").name; }
 /// An executor serves one run at a time, so a run borrows one, and makes another if all are busy.
 struct Session::State {
   State(const Model& source, const RunOptions& run)
-      : model(executable(ModelAccess::ir(source))),
+      : model(prepare::executable(ModelAccess::ir(source))),
         options{run.isa, run.threads},
         first(idle.emplace_back(model, options)),
         times(first.steps().size()) {}
@@ -54,7 +54,7 @@ struct Session::State {
 };
 
 Session::Session(const Model& model, const RunOptions& options) {
-  check(options);
+  options::check(options);
   try {
     state_ = std::make_unique<State>(model, options);
   } catch (...) {
@@ -68,14 +68,14 @@ Session::~Session() = default;
 
 Sample Session::run(const Sample& inputs) {
   const ir::Graph& graph = state_->first.graph();
-  const std::vector<Tensor> fitted = fit_sample(graph, inputs);
-  return name_outputs(graph, State::Loan(*state_).executor().run(fitted));
+  const std::vector<Tensor> fitted = data::fit_sample(graph, inputs);
+  return data::name_outputs(graph, State::Loan(*state_).executor().run(fitted));
 }
 
 std::size_t Session::run(DataSource& inputs, DataSink& outputs, const Progress& progress) {
   std::size_t count = 0;
-  for_each_sample(inputs, "Running", progress, [&](const Sample& sample) {
-    for (const Sample& each : split_batch(run(sample), inputs.batch())) {
+  data::for_each_sample(inputs, "Running", progress, [&](const Sample& sample) {
+    for (const Sample& each : data::split_batch(run(sample), inputs.batch())) {
       outputs.append(each);
       ++count;
     }

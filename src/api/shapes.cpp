@@ -2,8 +2,8 @@
 
 #include <charconv>
 
-#include "api/job/static_shapes.h"
-#include "api/model_access.h"
+#include "io/model_access.h"
+#include "prepare/static_shapes.h"
 
 namespace qfuse {
 
@@ -25,7 +25,7 @@ void add_input_shape(std::string_view words, QuantizeOptions& options) {
 
 Model with_input_shapes(const Model& model, const std::map<std::string, Shape>& shapes) {
   ir::Model fixed = ModelAccess::ir(model).clone();
-  on_model(model, [&] { job::fix_shapes(fixed, job::checked_shapes(fixed.graph(), shapes)); });
+  on_model(model, [&] { prepare::fix_shapes(fixed, prepare::checked_shapes(fixed.graph(), shapes)); });
   return ModelAccess::wrap(std::move(fixed), ModelAccess::name(model));
 }
 

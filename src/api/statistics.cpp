@@ -1,29 +1,23 @@
 // The two ways to collect statistics: in our executor, and in another.
 #include <mutex>
 
-#include "api/job/float_model.h"
-#include "api/job/unpadder.h"
-#include "api/model_access.h"
-#include "api/options.h"
-#include "api/plan_access.h"
-#include "api/samples.h"
-#include "api/statistics_access.h"
-#include "api/statistics_job.h"
-#include "api/steps.h"
 #include "core/suggest.h"
+#include "data/samples.h"
+#include "io/model_access.h"
+#include "ir/queries.h"
+#include "options/check.h"
+#include "pipeline/float_model.h"
+#include "pipeline/plan_access.h"
+#include "pipeline/statistics_access.h"
+#include "pipeline/unpadder.h"
+#include "prepare/copies.h"
 
 namespace qfuse {
 namespace {
 
-ir::Model tidied(const Model& model, const job::Settings& settings) {
-  ir::Model result;
-  on_model(model, [&] { result = job::FloatModel(ModelAccess::ir(model), settings).model; });
-  return result;
-}
-
 /// Every value whose range some options could ask for. A rule only takes nodes off the integers, which may split a
 /// group at any of its members, but gives no other value a quantizer.
-ir::Values observable_values(const ir::Graph& graph, job::Settings settings) {
+ir::Values observable_values(const ir::Graph& graph, pipeline::Settings settings) {
   ir::Values values;
   std::unordered_set<const ir::Value*> taken;
   for (const bool integer_io : {false, true}) {
@@ -43,13 +37,13 @@ StatisticsAccess::Contents empty_statistics(const Model& model) {
 
 Statistics collect_statistics(const Model& model, DataSource& data, const StatisticsOptions& options) {
   const Shard shard = options.shard;
-  check(options.run);
+  options::check(options.run);
   if (shard.index >= shard.count)
     fail_input("shard: expected an index under the count of {}, found {}", shard.count, shard.index);
   StatisticsAccess::Contents contents = empty_statistics(model);
   const calibrate::Engine engine{options.run.isa, options.run.threads};
-  const job::Settings settings({.target = options.target}, true);
-  ir::Model source = tidied(model, settings);
+  const pipeline::Settings settings({.target = options.target}, true);
+  ir::Model source = prepared(model, settings).model;
   std::vector<calibrate::Watch> watches;
   for (const ir::Value* value : observable_values(source.graph(), settings)) {
     watches.push_back(
@@ -59,15 +53,15 @@ Statistics collect_statistics(const Model& model, DataSource& data, const Statis
   }
   std::unique_ptr<calibrate::Watcher> watcher;
   on_model(model, [&] {
-    source = repeatable(source);
+    source = prepare::repeatable(source);
     watcher = std::make_unique<calibrate::Watcher>(source, std::move(watches), engine);
   });
-  job::Unpadder unpadded(source, engine);
+  pipeline::Unpadder unpadded(source, engine);
   std::size_t index = 0;
-  for_each_sample(data, "Calibrating", options.progress, [&](const Sample& sample) {
+  data::for_each_sample(data, "Calibrating", options.progress, [&](const Sample& sample) {
     if (index++ % shard.count != shard.index) return;
-    std::vector<Tensor> inputs = fit_sample(source.graph(), sample);
-    watcher->run(settings.runtime().layout == qdq::Layout::every_op ? inputs : unpadded(std::move(inputs)));
+    std::vector<Tensor> inputs = data::fit_sample(source.graph(), sample);
+    watcher->run(settings.runtime().rounds_every_op() ? inputs : unpadded(std::move(inputs)));
     ++contents.samples;
   });
   if (shard.count > 1) contents.parts.push_back({shard, digest_of(contents)});
@@ -85,11 +79,11 @@ struct Observer::State {
   State(const Model& original, Target target)
       : start(empty_statistics(original)), model(with_outputs(original, {{.target = target}, true})) {}
 
-  Model with_outputs(const Model& original, const job::Settings& settings) {
-    ir::Model shown = tidied(original, settings);
+  Model with_outputs(const Model& original, const pipeline::Settings& settings) {
+    ir::Model shown = prepared(original, settings).model;
     ir::Values outputs = shown.graph().outputs();
     for (const ir::Value* value : observable_values(shown.graph(), settings)) {
-      if (!is_in_main_graph(*value, shown.graph())) continue;
+      if (!is_defined_in(*value, shown.graph())) continue;
       // Behind a custom op the type is unknown, but only float32 meets a float32 weight.
       shown.edit(*value).type.element = ElementType::float32;
       const ir::Value* output = value;

@@ -5,7 +5,7 @@
 
 namespace qfuse::calibrate {
 
-/// With `paired`, neighbours (2i, 2i + 1) in a row obey the pair rule, so the rows can be a product's channels.
+/// With `paired`, neighbours (2i, 2i + 1) in a row obey the pair rule, so the rows can be a layer's channels.
 enum class RowUse { gathered, paired };
 
 /// Rounds a finite float32 tensor to nearest, as [rows, length of its last axis], with no memory but the result.

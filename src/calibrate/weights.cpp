@@ -19,6 +19,7 @@ struct Channel {
   std::span<const float> importances;  // empty if all are equal
   std::int64_t paired_length;
   IntegerRange limits;
+  const formats::NumberFormat& number;
 
   float importance(std::size_t index) const { return importances.empty() ? 1 : importances[index]; }
 
@@ -56,7 +57,7 @@ float clipping_scale(const Channel& channel, float least, float safe) {
     double scale;
     double cost;  // importance times steps squared
   };
-  least = std::max(least, safe * (channel.limits.max > 7 ? 0.5F : 0.2F));
+  least = std::max(least, safe * channel.number.least_scale_share);
   std::vector<Limit> limits;
   const auto add = [&](float magnitude, int steps, float importance) {
     const float scale = magnitude / static_cast<float>(steps);
@@ -87,9 +88,9 @@ void set_channel(QuantParams& params, std::size_t index, const Channel& channel,
   // With neither weights nor a bias any scale is exact. An ordinary one is kinder to other tools.
   const bool empty = least_scale == 0 && std::ranges::all_of(channel.weights, [](float weight) { return weight == 0; });
   least_scale = empty ? 1 : std::max(least_scale, kSmallestScale);
-  if (params.type != ElementType::uint8) {
+  if (channel.number.symmetric) {
     const float safe = safe_scale(channel, least_scale);
-    const bool may_clip = !channel.importances.empty() || params.type == ElementType::int4;
+    const bool may_clip = !channel.importances.empty() || channel.number.is_narrow();
     params.scales[index] = may_clip ? clipping_scale(channel, least_scale, safe) : safe;
     return;
   }
@@ -102,27 +103,18 @@ void set_channel(QuantParams& params, std::size_t index, const Channel& channel,
 
 }  // namespace
 
-IntegerRange WeightScheme::limits() const {
-  if (type != ElementType::int8) return limits_of(type);
-  return seven_bits ? IntegerRange{-63, 63} : IntegerRange{-127, 127};
-}
-
-qdq::BlockFormat WeightScheme::block_format() const {
-  return {.bits = bits_of(type), .block_size = block_size, .zero_points = type != ElementType::int8};
-}
-
-Filters::Filters(const qdq::Product& product) : order_(all_axes(product.weight().rank())) {
-  const Shape& shape = product.weight().shape();
-  const auto axis = static_cast<std::int64_t>(product.layout.axis);
+Filters::Filters(const qdq::Layer& layer) : order_(all_axes(layer.weight().rank())) {
+  const Shape& shape = layer.weight().shape();
+  const auto axis = static_cast<std::int64_t>(layer.layout.axis);
   std::rotate(order_.begin(), order_.begin() + axis, order_.begin() + axis + 1);
-  if (product.node->is("Conv")) {
+  if (layer.node->is("Conv")) {
     std::rotate(order_.begin() + 1, order_.begin() + 2, order_.end());
-    const bool depthwise = shape[1] == 1 && shape[0] > 1 && shape[0] == product.groups();
+    const bool depthwise = shape[1] == 1 && shape[0] > 1 && shape[0] == layer.groups();
     paired_length_ = depthwise ? 1 : element_count(shape, 1, shape.size());
-  } else if (product.is_matrix()) {  // a ConvTranspose runs in float there
+  } else if (layer.is_matrix()) {  // a ConvTranspose runs in float there
     paired_length_ = shape[order_.back()];
   }
-  rows_ = transposed(product.weight(), order_);
+  rows_ = transposed(layer.weight(), order_);
 }
 
 Tensor Filters::restored(const Tensor& rows) const {
@@ -131,44 +123,44 @@ Tensor Filters::restored(const Tensor& rows) const {
   return transposed(rows.reshaped(rows_.shape()), inverse);
 }
 
-QuantParams weight_grid(const kernels::Context& context, const qdq::Product& product, const Filters& filters,
-                        WeightScheme scheme, std::span<const float> importances) {
-  const std::optional<float> input_scale = qdq::input_scale_of(product);
-  const Tensor& weight = product.weight();
+QuantParams weight_grid(const kernels::Context& context, const qdq::Layer& layer, const Filters& filters,
+                        formats::WeightFormat format, std::span<const float> importances) {
+  const std::optional<float> input_scale = qdq::input_scale_of(layer);
+  const Tensor& weight = layer.weight();
   // Runtimes take a vector of scales only for a single matrix.
-  const bool per_channel = scheme.per_channel && !(product.node->is("MatMul") && weight.rank() > 2);
-  const std::size_t count = per_channel ? weight.shape()[product.layout.axis] : 1, length = weight.size() / count;
+  const bool per_channel = format.per_channel && !(layer.node->is("MatMul") && weight.rank() > 2);
+  const std::size_t count = per_channel ? weight.shape()[layer.layout.axis] : 1, length = weight.size() / count;
 
   // The groups of a ConvTranspose share their scales, so output channel c has scale c % count.
   std::vector<float> least_scales(count);
-  const Tensor* bias = product.bias_values();
+  const Tensor* bias = layer.bias_values();
   for (std::size_t channel = 0; input_scale && bias && channel < bias->size(); ++channel) {
     const double needed = std::abs(bias->values<float>()[channel]) / (*input_scale * kLargestBias);
     least_scales[channel % count] = std::max(least_scales[channel % count], static_cast<float>(needed));
   }
 
-  QuantParams params{scheme.type, std::vector<float>(count), std::vector<std::int32_t>(count),
-                     count > 1 ? static_cast<std::int64_t>(product.layout.axis) : 0};
+  QuantParams params{format.type, std::vector<float>(count), std::vector<std::int32_t>(count),
+                     count > 1 ? static_cast<std::int64_t>(layer.layout.axis) : 0};
   const std::span<const float> rows = filters.rows().values<float>();
-  const std::int64_t paired_length = scheme.obeys_pair_rule() ? filters.paired_length() : 1;
-  const std::size_t per_group = count / product.groups();
-  context.parallel_for(std::ssize(least_scales), 4 * static_cast<std::int64_t>(length),
-                       [&](std::int64_t begin, std::int64_t end) {
-                         for (std::int64_t i = begin; i < end; ++i) {
-                           Channel channel{rows.subspan(i * length, length), {}, paired_length, scheme.limits()};
-                           if (per_channel && !importances.empty())
-                             channel.importances = importances.subspan(i / per_group * length, length);
-                           set_channel(params, i, channel, least_scales[i]);
-                         }
-                       });
+  const std::int64_t paired_length = format.obeys_pair_rule() ? filters.paired_length() : 1;
+  const std::size_t per_group = count / layer.groups();
+  context.parallel_for(
+      std::ssize(least_scales), 4 * static_cast<std::int64_t>(length), [&](std::int64_t begin, std::int64_t end) {
+        for (std::int64_t i = begin; i < end; ++i) {
+          Channel channel{rows.subspan(i * length, length), {}, paired_length, format.limits(), format.number()};
+          if (per_channel && !importances.empty())
+            channel.importances = importances.subspan(i / per_group * length, length);
+          set_channel(params, i, channel, least_scales[i]);
+        }
+      });
   return params;
 }
 
-qdq::ProductPlan round_to_nearest(const kernels::Context& context, const qdq::Product& product, WeightScheme scheme) {
-  if (scheme.block_size > 0)
-    return {encode_blocks(context, product.weight(), product.layout.axis, scheme.block_format())};
-  const QuantParams params = weight_grid(context, product, Filters(product), scheme);
-  return {qdq::QuantizedConstant{quantized(product.weight(), params), params}};
+qdq::LayerPlan round_to_nearest(const kernels::Context& context, const qdq::Layer& layer,
+                                formats::WeightFormat format) {
+  if (format.block_size > 0) return {encode_blocks(context, layer.weight(), layer.layout.axis, format.block_format())};
+  const QuantParams params = weight_grid(context, layer, Filters(layer), format);
+  return {qdq::QuantizedConstant{quantized(layer.weight(), params), params}};
 }
 
 }  // namespace qfuse::calibrate

@@ -6,25 +6,11 @@
 
 namespace qfuse::calibrate {
 
-struct WeightScheme {
-  ElementType type = ElementType::int8;  // int8 is symmetric; uint8 is asymmetric; int4
-  bool per_channel = true;
-  bool seven_bits = false;  // int8 within -63..63, which is safe however a runtime pairs the weights
-
-  bool paired = true;  // int8 obeys the pair rule
-
-  std::int64_t block_size = 0;  // if not 0, a matrix has a scale for each block of this many inputs
-
-  bool obeys_pair_rule() const { return paired && type == ElementType::int8; }
-  IntegerRange limits() const;
-  qdq::BlockFormat block_format() const;
-};
-
 /// A weight as one row per output channel, each in the order in which ONNX Runtime's kernels walk it: tap by tap, and
 /// within a tap channel by channel.
 class Filters {
  public:
-  explicit Filters(const qdq::Product& product);
+  explicit Filters(const qdq::Layer& layer);
 
   const Tensor& rows() const { return rows_; }
 
@@ -45,9 +31,9 @@ class Filters {
 ///
 /// Given the `importances` of a row's columns (one list per group), a few weights may instead be left to clip, where
 /// the finer step gains more. At 4 bits that is so anyway.
-QuantParams weight_grid(const kernels::Context& context, const qdq::Product& product, const Filters& filters,
-                        WeightScheme scheme, std::span<const float> importances = {});
+QuantParams weight_grid(const kernels::Context& context, const qdq::Layer& layer, const Filters& filters,
+                        formats::WeightFormat format, std::span<const float> importances = {});
 
-qdq::ProductPlan round_to_nearest(const kernels::Context& context, const qdq::Product& product, WeightScheme scheme);
+qdq::LayerPlan round_to_nearest(const kernels::Context& context, const qdq::Layer& layer, formats::WeightFormat format);
 
 }  // namespace qfuse::calibrate

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/ir.h"
+#include "ir/ir.h"
 #include "kernels/window.h"
 
 namespace qfuse::calibrate {

@@ -3,10 +3,10 @@
 #include <onnx/defs/schema.h>
 #include <onnx/inliner/inliner.h>
 
-#include "graph/copy.h"
 #include "io/c_locale.h"
 #include "io/onnx_file.h"
 #include "io/proto.h"
+#include "ir/copy.h"
 
 namespace qfuse::io {
 namespace {

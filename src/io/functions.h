@@ -1,7 +1,7 @@
 // Composite ops, as the specification's own function bodies define them.
 #pragma once
 
-#include "graph/ir.h"
+#include "ir/ir.h"
 
 namespace qfuse::io {
 

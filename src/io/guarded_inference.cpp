@@ -5,6 +5,7 @@
 #include "core/convert.h"
 #include "core/limits.h"
 #include "io/proto.h"
+#include "ir/op_traits.h"
 
 namespace qfuse::io {
 namespace {
@@ -77,7 +78,7 @@ void check_inputs(const std::string& op, const Context& node) {
   if (op == "STFT" || (op == "SplitToSequence" && shape_of(node, 1) && shape_of(node, 1)->dim_size() == 0))
     expect_positive(node, 1);
   if (op == "Conv" || op == "ConvTranspose" || op == "ConvInteger" || op == "DeformConv" || op == "QLinearConv") {
-    const std::size_t weight = op == "QLinearConv" ? 3 : 1;
+    const std::size_t weight = op == "QLinearConv" ? ir::traits_of(op).positions().weight.values : 1;
     expect_rank(node, weight, 3);
     expect_same_rank(node, weight, 0);
   }

@@ -1,10 +1,11 @@
 // The types of values. ONNX's inference is applied to the IR through an outline.
 #include "core/element_type.h"
 #include "core/limits.h"
-#include "graph/queries.h"
 #include "io/guarded_inference.h"
 #include "io/onnx_file.h"
 #include "io/proto.h"
+#include "ir/op_traits.h"
+#include "ir/queries.h"
 
 namespace qfuse::io {
 namespace {
@@ -61,8 +62,7 @@ bool add_stated_ranks(ir::Model& model) {
 }
 
 bool gives_floats_of_integers(const ir::Node& node) {
-  constexpr std::size_t kOutputScaleOfGemm = 7;
-  if (node.is("QGemm", ir::kMicrosoft)) return !node.input(kOutputScaleOfGemm);
+  if (node.is("QGemm", ir::kMicrosoft)) return !node.input(traits_of(node)->positions().output.scale);
   return ir::is_any_of(node,
                        {"DequantizeLinear", "DynamicQuantizeLSTM", "DynamicQuantizeMatMul", "GatherBlockQuantized",
                         "MatMulIntegerToFloat", "MatMulNBits"},

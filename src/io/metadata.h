@@ -1,7 +1,7 @@
 // A model's metadata_props.
 #pragma once
 
-#include "graph/ir.h"
+#include "ir/ir.h"
 
 namespace qfuse::io {
 

@@ -5,12 +5,12 @@
 #include <onnx/inliner/inliner.h>
 
 #include "core/limits.h"
-#include "graph/fused_ops.h"
 #include "io/c_locale.h"
 #include "io/files.h"
 #include "io/opset_changes.h"
 #include "io/proto.h"
 #include "io/validation.h"
+#include "ir/fused_ops.h"
 
 namespace qfuse::io {
 namespace {

@@ -6,7 +6,7 @@
 #include <filesystem>
 #include <limits>
 
-#include "graph/ir.h"
+#include "ir/ir.h"
 
 namespace qfuse::io {
 

@@ -4,10 +4,10 @@
 
 #include "core/convert.h"
 #include "core/element_type.h"
-#include "graph/op_facts.h"
 #include "io/onnx_file.h"
 #include "io/opset_changes.h"
 #include "io/proto.h"
+#include "ir/op_facts.h"
 
 namespace qfuse::io {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "graph/ir.h"
+#include "ir/ir.h"
 
 namespace qfuse::io {
 

@@ -3,68 +3,23 @@
 #include "core/convert.h"
 #include "core/element_type.h"
 #include "core/memory.h"
-#include "graph/op_facts.h"
 #include "io/validation.h"
+#include "ir/op_facts.h"
+#include "ir/op_traits.h"
 
 namespace qfuse::io {
 namespace {
 
-using ir::kMicrosoft;
-
 /// The executor's own nodes are in this domain, and trust their operands.
 constexpr char kReservedDomain[] = "qfuse";
 
-/// One letter for each input: `x` is anything, `w` a weight, `s` a scale, `b` a scale for blocks, which may carry a
-/// sign, and `z` the zero point of the input before the scale. Those in capitals are required.
-struct Signature {
-  std::string_view op, domain, inputs;
-  std::string_view repeated;  // the group that further inputs come in
-};
-
-constexpr Signature kSignatures[] = {
-    {"BatchNormalization", "", "XWWWW"},
-    {"Conv", "", "XWw"},
-    {"ConvTranspose", "", "XWw"},
-    {"DequantizeLinear", "", "XSz"},
-    {"Gemm", "", "WWw"},
-    {"GRU", "", "XWWwxxx"},
-    {"InstanceNormalization", "", "XWW"},
-    {"LayerNormalization", "", "XWw"},
-    {"LSTM", "", "XWWwxxxw"},
-    {"MatMul", "", "WW"},
-    {"QLinearConv", "", "XSZXSZSXx"},
-    {"QLinearMatMul", "", "XSZXSZSX"},
-    {"QuantizeLinear", "", "XSx"},
-    {"RNN", "", "XWWwxx"},
-    {"DequantizeLinear", kMicrosoft, "XSz"},
-    {"DynamicQuantizeLSTM", kMicrosoft, "XXXwxxxwSXSX"},
-    {"DynamicQuantizeMatMul", kMicrosoft, "XXSzw"},
-    {"FusedConv", kMicrosoft, "XWwx"},
-    {"FusedGemm", kMicrosoft, "WWw"},
-    {"FusedMatMul", kMicrosoft, "WW"},
-    {"GatherBlockQuantized", kMicrosoft, "XXBx"},
-    {"MatMulIntegerToFloat", kMicrosoft, "XXSSxxw"},
-    {"MatMulNBits", kMicrosoft, "XXBxxw"},
-    {"QGemm", kMicrosoft, "XSzXSzxsx"},
-    {"QLinearAdd", kMicrosoft, "XSzXSzSx"},
-    {"QLinearAveragePool", kMicrosoft, "XSzSx"},
-    {"QLinearConcat", kMicrosoft, "SXXSz", "XSz"},
-    {"QLinearGlobalAveragePool", kMicrosoft, "XSzSx"},
-    {"QLinearLeakyRelu", kMicrosoft, "XSzSx"},
-    {"QLinearMul", kMicrosoft, "XSzXSzSx"},
-    {"QLinearSigmoid", kMicrosoft, "XSzSx"},
-    {"QLinearSoftmax", kMicrosoft, "XSzSx"},
-    {"QLinearWhere", kMicrosoft, "XXSzXSzSx"},
-    {"QuantizeLinear", kMicrosoft, "XSx"},
-};
-
-/// Exporters leave a few of these between a weight and its reader.
+/// Exporters leave a few ops between a weight and its reader, which only move it.
 const ir::Value& origin_of(const ir::Value& weight) {
-  constexpr std::string_view kCarriers[] = {"Cast", "DequantizeLinear", "Identity", "QuantizeLinear", "Transpose"};
+  constexpr int kMostSteps = 5;
   const ir::Value* value = &weight;
-  for (std::size_t step = 0; step < std::size(kCarriers); ++step) {
+  for (int step = 0; step < kMostSteps; ++step) {
     const ir::Node* node = value->producer();
-    if (!node || !node->input(0) || std::ranges::count(kCarriers, node->op()) == 0) break;
+    if (!node || !node->input(0) || !has_trait(*node, ir::kKeepsAxes | ir::kTransposes)) break;
     value = node->input(0);
   }
   return *value;
@@ -112,29 +67,31 @@ void check_zero_point(const ir::Value& zero_point, const ir::Value& values) {
     fail_input("the zero point is {}, but the values are {}", offset->type(), integers->type());
 }
 
-void check_against(const Signature& signature, const ir::Node& node) {
-  std::string letters(signature.inputs);
-  while (!signature.repeated.empty() && letters.size() < node.inputs().size()) letters += signature.repeated;
-  if (node.inputs().size() > letters.size())
-    fail_input("expected at most {} inputs, found {}", letters.size(), node.inputs().size());
+void check_against(const ir::OpTraits& traits, const ir::Node& node) {
+  using enum ir::Operand::Role;
+  const std::size_t count = traits.operand_count(node.inputs().size());
+  if (node.inputs().size() > count) fail_input("expected at most {} inputs, found {}", count, node.inputs().size());
   const bool is_recurrent = node.op().ends_with("LSTM") || node.is("GRU") || node.is("RNN");
   if (!is_recurrent && !node.output()) fail_input("it has no output");
-  for (std::size_t index = 0; index < letters.size(); ++index) {
+  std::map<std::size_t, const ir::Value*> values_of;
+  for (std::size_t index = 0; index < count; ++index) {
     const ir::Value* input = node.input(index);
-    const int role = std::tolower(letters[index]);
-    if (!input && role != letters[index]) fail_input("input {} is missing", index);
+    const auto [role, of, optional] = traits.operand(index);
+    if (!input && !optional) fail_input("input {} is missing", index);
     if (!input) continue;
-    if (role == 'w') check_weight(origin_of(*input));
-    if (role == 'z') check_zero_point(*input, *node.input(index - 2));
-    if (role == 's' || role == 'b') check_scale(*input, role == 'b' || node.integer("block_size", 0) != 0);
+    if (role == values) values_of[of] = input;
+    if (role == float_weights || role == float_bias || (role == values && of == 1)) check_weight(origin_of(*input));
+    if (role == zero_point && values_of.contains(of)) check_zero_point(*input, *values_of[of]);
+    // The scales of blocks may carry a sign.
+    if (role == scale || role == block_scale)
+      check_scale(*input, role == block_scale || node.integer("block_size", 0) != 0);
   }
 }
 
 void check_node(const ir::Node& node) {
   if (node.domain() == kReservedDomain) fail_input("the domain \"{}\" is reserved", kReservedDomain);
-  const auto* signature =
-      std::ranges::find_if(kSignatures, [&](const Signature& each) { return node.is(each.op, each.domain); });
-  if (signature != std::end(kSignatures)) check_against(*signature, node);
+  const ir::OpTraits* traits = traits_of(node);
+  if (traits && !traits->operands.empty()) check_against(*traits, node);
 }
 
 }  // namespace

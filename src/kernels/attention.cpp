@@ -15,10 +15,10 @@ constexpr std::int64_t kBlockRows = ScoreBlock::kMostRows, kSliceSteps = 72;
 /// The right side of a product, as the float tile's panels, in memory that the caller owns.
 class Panels {
  public:
-  Panels(const VectorKernels& leaves, std::int64_t depth, std::int64_t columns, float* storage)
-      : leaves_(leaves),
-        lanes_(leaves.float_dense.lanes),
-        width_(lanes_ * leaves.float_dense.max_vectors),
+  Panels(const VectorKernels& microkernels, std::int64_t depth, std::int64_t columns, float* storage)
+      : microkernels_(microkernels),
+        lanes_(microkernels.float_dense.lanes),
+        width_(lanes_ * microkernels.float_dense.max_vectors),
         depth_(depth),
         columns_(columns),
         storage_(storage) {}
@@ -57,11 +57,11 @@ class Panels {
                               .stride = output_stride * 4,
                               .min = -INFINITY,
                               .max = INFINITY};
-      const bool is_direct = leaves_.float_dense.finishes && vectors * lanes_ <= writable - first;
+      const bool is_direct = microkernels_.float_dense.finishes && vectors * lanes_ <= writable - first;
       const std::int64_t slice = divide_up(depth_, divide_up(depth_, kSliceSteps));
       for (std::int64_t step = 0; step < depth_; step += slice) {
         const Span span{step * kStepBytes, static_cast<int>(std::min(slice, depth_ - step))};
-        leaves_.float_dense.multiply(
+        microkernels_.float_dense.multiply(
             {.rows = rows,
              .row_count = count,
              .spans = &span,
@@ -74,7 +74,8 @@ class Panels {
              .output = is_direct && step + slice >= depth_ ? &direct : nullptr});
       }
       if (!is_direct)
-        leaves_.clamp_sums({sums, count, static_cast<int>(columns), direct.values, direct.stride}, -INFINITY, INFINITY);
+        microkernels_.clamp_sums({sums, count, static_cast<int>(columns), direct.values, direct.stride}, -INFINITY,
+                                 INFINITY);
     }
   }
 
@@ -98,19 +99,19 @@ class Panels {
     return columns / 4 * 4;
   }
 
-  const VectorKernels& leaves_;
+  const VectorKernels& microkernels_;
   std::int64_t lanes_, width_, depth_, columns_;
   float* storage_;
 };
 
 /// One thread's memory, and the head whose keys and values are packed in it.
-class Worker {
+class AttentionWorker {
  public:
-  Worker(const VectorKernels& leaves, const Attention& shape, float* storage)
-      : leaves_(leaves),
+  AttentionWorker(const VectorKernels& microkernels, const Attention& shape, float* storage)
+      : microkernels_(microkernels),
         shape_(shape),
-        keys_(leaves, shape.depth, shape.keys, storage),
-        values_(leaves, shape.keys, shape.width, storage + Panels::size(shape.depth, shape.keys)),
+        keys_(microkernels, shape.depth, shape.keys, storage),
+        values_(microkernels, shape.keys, shape.width, storage + Panels::size(shape.depth, shape.keys)),
         scores_(storage + size(shape) - kBlockRows * score_stride(shape)) {}
 
   static std::int64_t size(const Attention& shape) {
@@ -127,8 +128,8 @@ class Worker {
     keys_.multiply(head.query.values + first * head.query.row_stride, head.query.row_stride, count, scores_, stride,
                    stride);
     const float* mask = head.mask.values ? head.mask.values + first * head.mask.row_stride : nullptr;
-    leaves_.rows.softmax_rows({scores_, stride, count, static_cast<std::size_t>(shape_.keys), shape_.scale, mask,
-                               head.mask.row_stride, shape_.nan_as_zero});
+    microkernels_.rows.softmax_rows({scores_, stride, count, static_cast<std::size_t>(shape_.keys), shape_.scale, mask,
+                                     head.mask.row_stride, shape_.nan_as_zero});
     values_.multiply(scores_, stride, count, head.output + first * head.output_stride, head.output_stride,
                      shape_.width);
   }
@@ -137,7 +138,7 @@ class Worker {
   /// Rows start on a cache line, and an odd number of lines apart, so that they share no cache set.
   static std::int64_t score_stride(const Attention& shape) { return (divide_up(shape.keys, 16) | 1) * 16; }
 
-  const VectorKernels& leaves_;
+  const VectorKernels& microkernels_;
   const Attention& shape_;
   Panels keys_, values_;
   float* scores_;
@@ -150,11 +151,11 @@ void attend(Context& context, const Attention& attention, std::span<const Attent
   const std::int64_t queries = attention.queries, blocks = divide_up(queries, kBlockRows);
   const std::int64_t tasks = std::ssize(heads) * blocks, workers = std::min<std::int64_t>(context.threads(), tasks);
   if (tasks == 0) return;
-  const std::int64_t size = Worker::size(attention);
+  const std::int64_t size = AttentionWorker::size(attention);
   auto* const storage = reinterpret_cast<float*>(context.scratch(workers * size * sizeof(float)));
   const std::int64_t task_cost = (queries / blocks / 16 + 1) * attention.keys * (attention.depth + attention.width);
   context.parallel_for(workers, tasks / workers * task_cost, [&](std::int64_t begin, std::int64_t end) {
-    Worker worker(context.vectors(), attention, storage + begin * size);
+    AttentionWorker worker(context.vectors(), attention, storage + begin * size);
     for (std::int64_t task = tasks * begin / workers; task < tasks * end / workers; ++task) {
       const std::int64_t block = task % blocks, first = queries * block / blocks;
       worker.attend(heads[task / blocks], first, static_cast<int>(queries * (block + 1) / blocks - first));

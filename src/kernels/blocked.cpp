@@ -6,17 +6,16 @@
 #include "core/error.h"
 #include "core/shape.h"
 #include "kernels/arena.h"
+#include "kernels/results.h"
 
 namespace qfuse::kernels {
 namespace {
-
-constexpr std::ptrdiff_t kSumsRowBytes = std::ptrdiff_t{kSumsStride} * 4;
 
 /// The rows of one task. Dequantizing is repaid by many; integer sums and their float totals must share the L1 cache.
 constexpr std::int64_t kFloatRows = 256, kIntegerRows = 48;
 
 /// 16 KB of floats for the widest panel.
-constexpr std::int64_t kSliceSteps = 64;
+constexpr std::int64_t kCodeSliceSteps = 64;
 
 /// Codes are unsigned, so signed values and their zero points move up by this.
 int code_offset(const BlockedShape& shape, const BlockedWeights& weights) {
@@ -96,23 +95,23 @@ void for_each_block(const BlockedFilter& filter, std::int64_t panel, std::int64_
 }
 
 void add_float_products(const Context& context, const BlockedFilter& filter, const float* input, const Task& task) {
-  const CodeKernels& leaves = context.vectors().codes;
+  const CodeKernels& microkernels = context.vectors().codes;
   const std::int64_t depth = filter.shape.depth;
   input += task.first_row * depth;
   if (task.rows == 1) {
     return for_each_block(filter, task.panel, 0, depth, [&](const CodeBlock& codes, std::int64_t step) {
-      leaves.multiply_row(codes, input + step, task.totals);
+      microkernels.multiply_row(codes, input + step, task.totals);
     });
   }
   const TileKernel& tile = context.vectors().float_dense;
   const std::byte* rows[kFloatRows];
   for (int row = 0; row < task.rows; ++row) rows[row] = reinterpret_cast<const std::byte*>(input + row * depth);
-  alignas(64) float weights[kSliceSteps * kSumsStride];
+  alignas(64) float weights[kCodeSliceSteps * kSumsStride];
   auto* const totals = reinterpret_cast<std::byte*>(task.totals);
-  for (std::int64_t first = 0; first < depth; first += kSliceSteps) {
-    const Span span{first * kStepBytes, static_cast<int>(std::min(kSliceSteps, depth - first))};
+  for (std::int64_t first = 0; first < depth; first += kCodeSliceSteps) {
+    const Span span{first * kStepBytes, static_cast<int>(std::min(kCodeSliceSteps, depth - first))};
     for_each_block(filter, task.panel, first, first + span.steps, [&](const CodeBlock& codes, std::int64_t step) {
-      leaves.dequantize(codes, weights + (step - first) * filter.width);
+      microkernels.dequantize(codes, weights + (step - first) * filter.width);
     });
     tile.multiply({.rows = rows,
                    .row_count = task.rows,
@@ -157,7 +156,7 @@ RoundedInput round_input(Context& context, const BlockedShape& shape, std::int64
 
 void add_integer_products(const Context& context, const BlockedFilter& filter, const RoundedInput& input,
                           const Task& task) {
-  const CodeKernels& leaves = context.vectors().codes;
+  const CodeKernels& microkernels = context.vectors().codes;
   const TileKernel& tile = context.isa().tiles->dense;
   const std::int64_t size = filter.shape.block_size, blocks = filter.shape.blocks();
   const bool split = tile.saturates && filter.shape.bits == 8;
@@ -168,7 +167,7 @@ void add_integer_products(const Context& context, const BlockedFilter& filter, c
   alignas(64) std::int32_t initial[kSumsStride], sums[kIntegerRows * kSumsStride];
   for (std::int64_t block = 0; block < blocks; ++block) {
     const CodeBlock codes = codes_of(filter, task.panel, block, block * size, size);
-    leaves.widen(codes, split, weights, initial);
+    microkernels.widen(codes, split, weights, initial);
     tile.multiply({.rows = rows,
                    .row_count = task.rows,
                    .input_offset = block * input.rows * size,
@@ -179,7 +178,7 @@ void add_integer_products(const Context& context, const BlockedFilter& filter, c
                    .initial = reinterpret_cast<const std::byte*>(initial),
                    .sums = reinterpret_cast<std::byte*>(sums)});
     const std::int64_t at = block * input.rows + task.first_row;
-    leaves.add_sums(codes, {sums, task.rows, input.scales + at, input.sums + at, task.totals});
+    microkernels.add_sums(codes, {sums, task.rows, input.scales + at, input.sums + at, task.totals});
   }
 }
 

@@ -13,7 +13,7 @@ namespace {
 /// The panels take a band of lines in turn, so it should stay in the L2 cache.
 constexpr std::int64_t kBandBytes = std::int64_t{192} * 1024;
 
-constexpr std::int64_t kMostTaps = 128;
+constexpr std::int64_t kMostDepthwiseTaps = 128;
 
 /// False if a weight does not fit its place.
 template <class Element>
@@ -30,7 +30,7 @@ bool fill_panel(const BundledFilter& filter, const PackedFilter::Panel& panel, c
       for (std::int64_t column = 0; column < panel.columns; ++column) {
         const int weight = weights.centred(panel.first_channel + column, 0, tap);
         if (weight != static_cast<Element>(weight)) return false;
-        out[(step * panel.vectors * filter.leaves.tile.lanes + column) * kLines + line % kLines] =
+        out[(step * panel.vectors * filter.microkernels.tile.lanes + column) * kLines + line % kLines] =
             static_cast<Element>(weight);
       }
     }
@@ -71,7 +71,7 @@ class Lines {
 };
 
 /// One thread's ring of bundles, for the channels of one panel at a time.
-class Worker {
+class DepthwiseWorker {
  public:
   struct Job {
     const Window& window;
@@ -79,14 +79,16 @@ class Worker {
     const BundledFilter& filter;
     const Results& results;
 
-    std::int64_t pixel_bytes() const { return std::int64_t{4} * filter.panels[0].vectors * filter.leaves.tile.lanes; }
+    std::int64_t pixel_bytes() const {
+      return std::int64_t{4} * filter.panels[0].vectors * filter.microkernels.tile.lanes;
+    }
     std::int64_t bundle_bytes() const {
       const WindowAxis& axis = window.axes[1];
       const std::int64_t reach = (axis.output - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1;
       return element_count(Shape{std::max(reach, axis.pad_begin + axis.input), pixel_bytes()});
     }
     std::int64_t slots() const {
-      const std::int64_t lines = filter.leaves.lines;
+      const std::int64_t lines = filter.microkernels.lines;
       std::int64_t steps = 0;
       for (std::int64_t phase = 0; phase < filter.pitch; ++phase)
         steps = std::max(steps, filter.first_steps[phase + 1] - filter.first_steps[phase]);
@@ -94,10 +96,10 @@ class Worker {
     }
   };
 
-  Worker(const Job& job, const Lines& lines, std::byte* ring)
+  DepthwiseWorker(const Job& job, const Lines& lines, std::byte* ring)
       : job_(job), lines_(lines), ring_(ring), bundle_bytes_(job.bundle_bytes()), slots_(job.slots()) {
     const WindowAxis& axis = job.window.axes[1];
-    const std::uint32_t fill = job.source.fill & (job.filter.leaves.lines == 4 ? 0xffffffff : 0x00ff00ff);
+    const std::uint32_t fill = job.source.fill & (job.filter.microkernels.lines == 4 ? 0xffffffff : 0x00ff00ff);
     const std::int64_t words = job.pixel_bytes() / 4;
     for (std::int64_t slot = 0; slot < slots_; ++slot) {
       auto* const bundle = reinterpret_cast<std::uint32_t*>(ring + slot * bundle_bytes_);
@@ -112,8 +114,8 @@ class Worker {
   void run(std::int64_t image, const PackedFilter::Panel& panel, std::int64_t begin, std::int64_t end) {
     const BundledFilter& filter = job_.filter;
     const WindowAxis &vertical = job_.window.axes[0], &horizontal = job_.window.axes[1];
-    const std::int64_t step_bytes = std::int64_t{4} * panel.vectors * filter.leaves.tile.lanes;
-    const std::int64_t pixel_bytes = job_.pixel_bytes(), apart = filter.leaves.lines / filter.pitch;
+    const std::int64_t step_bytes = std::int64_t{4} * panel.vectors * filter.microkernels.tile.lanes;
+    const std::int64_t pixel_bytes = job_.pixel_bytes(), apart = filter.microkernels.lines / filter.pitch;
     std::fill_n(held_, slots_, -1);
     TileBlock block{.rows = rows_,
                     .spans = spans_,
@@ -133,7 +135,7 @@ class Worker {
       for (std::int64_t x = 0; x < horizontal.output; x += kMaxBlockRows) {
         block.row_count = static_cast<int>(std::min<std::int64_t>(kMaxBlockRows, horizontal.output - x));
         block.input_offset = x * horizontal.stride * pixel_bytes;
-        job_.results.multiply_and_write(filter.leaves.tile, block,
+        job_.results.multiply_and_write(filter.microkernels.tile, block,
                                         {(image * vertical.output + y) * horizontal.output + x, block.row_count,
                                          panel.first_channel, panel.columns});
       }
@@ -152,9 +154,9 @@ class Worker {
                      .flip_sign = job_.source.flip_sign,
                      .output = ring_ + slot * bundle_bytes_ + axis.pad_begin * job_.pixel_bytes(),
                      .output_stride = job_.pixel_bytes()};
-    for (int line = 0; line < job_.filter.leaves.lines; ++line)
+    for (int line = 0; line < job_.filter.microkernels.lines; ++line)
       lines.lines[line] = lines_.at(image, index * job_.filter.pitch + line) + panel.first_channel;
-    job_.filter.leaves.interleave(lines);
+    job_.filter.microkernels.interleave(lines);
     return slot * bundle_bytes_;
   }
 
@@ -163,33 +165,37 @@ class Worker {
   const Lines& lines_;
   std::byte* ring_;
   std::int64_t bundle_bytes_, slots_;
-  std::int64_t held_[kMostTaps];
+  std::int64_t held_[kMostDepthwiseTaps];
   const std::byte* rows_[kMaxBlockRows];
-  Span spans_[kMostTaps];
+  Span spans_[kMostDepthwiseTaps];
 };
 
 }  // namespace
 
 std::shared_ptr<const BundledFilter> pack_bundled(const Isa& isa, const FilterShape& shape, const ByteWeights& weights,
                                                   const Window& window) {
-  const BundleKernels& leaves = isa.tiles->bundles;
-  if (!leaves.interleave || !shape.depthwise() || window.axes.size() != 2 || shape.taps > kMostTaps) return nullptr;
+  const BundleKernels& microkernels = isa.tiles->bundles;
+  if (!microkernels.interleave || !shape.depthwise() || window.axes.size() != 2 || shape.taps > kMostDepthwiseTaps)
+    return nullptr;
   const WindowAxis& vertical = window.axes[0];
   if (vertical.dilation != 1 || vertical.kernel == 1) return nullptr;
   // At most two phases, since each has its own copy of the weights.
-  BundledFilter filter{
-      leaves, vertical.stride % 2 == 0 ? leaves.lines : 2, even_panels(leaves.tile, shape.groups), {0}};
+  BundledFilter filter{microkernels,
+                       vertical.stride % 2 == 0 ? microkernels.lines : 2,
+                       even_panels(microkernels.tile, shape.groups),
+                       {0}};
   for (std::int64_t phase = 0; phase < filter.pitch; ++phase) {
     const bool occurs = phase % std::gcd(vertical.stride, filter.pitch) == 0;
-    const std::int64_t bundles = occurs ? divide_up(phase + vertical.kernel, leaves.lines) : 0;
+    const std::int64_t bundles = occurs ? divide_up(phase + vertical.kernel, microkernels.lines) : 0;
     filter.first_steps.push_back(filter.first_steps.back() + bundles * window.axes[1].kernel);
   }
   std::size_t size = 0;
   for (PackedFilter::Panel& panel : filter.panels)
-    panel.weight_offset = std::exchange(size, size + filter.first_steps.back() * panel.vectors * leaves.tile.lanes * 4);
+    panel.weight_offset =
+        std::exchange(size, size + filter.first_steps.back() * panel.vectors * microkernels.tile.lanes * 4);
   filter.weights = allocate_streamed(size);
   for (const PackedFilter::Panel& panel : filter.panels) {
-    if (!(leaves.lines == 4 ? fill_panel<std::int8_t> : fill_panel<std::int16_t>)(filter, panel, weights, window))
+    if (!(microkernels.lines == 4 ? fill_panel<std::int8_t> : fill_panel<std::int16_t>)(filter, panel, weights, window))
       return nullptr;
   }
   return std::make_shared<BundledFilter>(std::move(filter));
@@ -197,7 +203,7 @@ std::shared_ptr<const BundledFilter> pack_bundled(const Isa& isa, const FilterSh
 
 void convolve_bundled(Context& context, const Window& window, const PaddedImage::Source& source,
                       const BundledFilter& filter, const Results& results) {
-  const Worker::Job job{window, source, filter, results};
+  const DepthwiseWorker::Job job{window, source, filter, results};
   const std::int64_t height = window.axes[0].output, panels = std::ssize(filter.panels);
   const std::int64_t image_bytes = window.axes[0].input * window.axes[1].input * source.pixel_bytes;
   // Threads share an image by lines, as they do in the layers around this one, unless the bands would be too thin.
@@ -209,7 +215,7 @@ void convolve_bundled(Context& context, const Window& window, const PaddedImage:
   const Lines lines(window, source, storage);
   const std::int64_t cost = window.output_pixels() * source.pixel_bytes / 16 * (window.taps() / 2 + 8) / workers;
   context.parallel_for(workers, cost, [&](std::int64_t begin, std::int64_t end) {
-    Worker worker(job, lines, storage + shared + begin * ring_bytes);
+    DepthwiseWorker worker(job, lines, storage + shared + begin * ring_bytes);
     for (std::int64_t task = tasks * begin / workers; task < tasks * end / workers; ++task) {
       const std::int64_t band = task / panels % bands;
       worker.run(task / panels / bands, filter.panels[task % panels], height * band / bands,

@@ -11,7 +11,7 @@
 namespace qfuse::kernels {
 
 struct BundledFilter {
-  BundleKernels leaves;
+  BundleKernels microkernels;
   std::int64_t pitch;
   std::vector<PackedFilter::Panel> panels;  // a panel's weights are [phase][bundle][column of the kernel][channel]
   std::vector<std::int64_t> first_steps;    // of each phase, and their end. A phase that never occurs has no steps

@@ -19,11 +19,11 @@ void share(const Context& context, std::int64_t count, Work work) {
 }
 
 template <class Terms>
-void combine(const Context& context, void (*leaf)(const BytePair&, Terms, ByteRounding), const ByteInput& a,
+void combine(const Context& context, void (*microkernel)(const BytePair&, Terms, ByteRounding), const ByteInput& a,
              const ByteInput& b, std::int64_t count, Terms terms, ByteRounding rounding, std::byte* output) {
   ensure(a.params.is_signed == b.params.is_signed, "both inputs have one type");
   share(context, count, [&](std::int64_t first, std::size_t size) {
-    leaf({a.values + first, b.values + first, a.params.is_signed, size, output + first}, terms, rounding);
+    microkernel({a.values + first, b.values + first, a.params.is_signed, size, output + first}, terms, rounding);
   });
 }
 

@@ -9,7 +9,7 @@
 #endif
 
 #include "core/error.h"
-#include "kernels/neon/leaves.h"
+#include "kernels/neon/microkernels.h"
 
 namespace qfuse::kernels {
 namespace {

@@ -3,11 +3,11 @@
 #include <span>
 #include <string_view>
 
-#include "kernels/leaves.h"
+#include "kernels/microkernels.h"
 
 namespace qfuse::kernels {
 
-/// An instruction set, as the leaves compiled for it. Integer results are the same on all of them.
+/// An instruction set, as the micro-kernels compiled for it. Integer results are the same on all of them.
 struct Isa {
   std::string_view name;
   const IntegerTiles* tiles;

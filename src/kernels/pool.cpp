@@ -9,10 +9,10 @@
 namespace qfuse::kernels {
 namespace {
 
-/// Calls `leaf(block, first output pixel)` for each block of windows.
+/// Calls `microkernel(block, first output pixel)` for each block of windows.
 template <class Element>
 void for_each_block(Context& context, const Pooling& pooling, const Element* input, std::uint32_t fill, Element* output,
-                    FunctionRef<void(const PoolBlock&, std::int64_t)> leaf) {
+                    FunctionRef<void(const PoolBlock&, std::int64_t)> microkernel) {
   const std::int64_t pixels = pooling.window.output_pixels(),
                      pixel_bytes = pooling.channels * std::int64_t{sizeof(Element)};
   if (pixels == 0 || pixel_bytes == 0) return;
@@ -22,17 +22,17 @@ void for_each_block(Context& context, const Pooling& pooling, const Element* inp
                            .fill = fill,
                            .overread = pixel_bytes % kOverreadBytes != 0});
   const std::vector<std::ptrdiff_t> taps = image.tap_offsets();
-  context.parallel_for(pixels, std::ssize(taps) * divide_up(pixel_bytes, 32),
-                       [&](std::int64_t begin, std::int64_t end) {
-                         const std::byte* rows[kMaxBlockRows];
-                         for (std::int64_t first = begin; first < end; first += kMaxBlockRows) {
-                           const auto count = static_cast<int>(std::min<std::int64_t>(kMaxBlockRows, end - first));
-                           image.locate(first, count, rows);
-                           leaf({rows, count, taps.data(), taps.size(), static_cast<std::size_t>(pooling.channels),
-                                 reinterpret_cast<std::byte*>(output) + first * pixel_bytes},
-                                first);
-                         }
-                       });
+  context.parallel_for(
+      pixels, std::ssize(taps) * divide_up(pixel_bytes, 32), [&](std::int64_t begin, std::int64_t end) {
+        const std::byte* rows[kMaxBlockRows];
+        for (std::int64_t first = begin; first < end; first += kMaxBlockRows) {
+          const auto count = static_cast<int>(std::min<std::int64_t>(kMaxBlockRows, end - first));
+          image.locate(first, count, rows);
+          microkernel({rows, count, taps.data(), taps.size(), static_cast<std::size_t>(pooling.channels),
+                       reinterpret_cast<std::byte*>(output) + first * pixel_bytes},
+                      first);
+        }
+      });
 }
 
 /// The taps of one output position that lie inside the image, from the first up to the second.
@@ -43,7 +43,7 @@ std::pair<std::int64_t, std::int64_t> taps_inside(const WindowAxis& axis, std::i
 
 /// A maximum can leave the padding out, so planes of whole vectors need no padded copy. False for other images.
 bool pool_unpadded(const Context& context, const Pooling& pooling, const std::byte* input, std::int64_t pixel_bytes,
-                   std::byte* output, FunctionRef<void(const PoolBlock&)> leaf) {
+                   std::byte* output, FunctionRef<void(const PoolBlock&)> microkernel) {
   constexpr std::int64_t kMostTaps = 64;
   const Window& window = pooling.window;
   const auto suits = [](const WindowAxis& axis) {
@@ -78,7 +78,7 @@ bool pool_unpadded(const Context& context, const Pooling& pooling, const std::by
           rows[block.row_count++] =
               input + (y * across.input + x * across.stride - across.pad_begin + columns.first) * pixel_bytes;
         }
-        leaf(block);
+        microkernel(block);
       }
     }
   });
@@ -121,10 +121,10 @@ void max_pool(Context& context, const Pooling& pooling, const float* input, floa
 }
 
 void max_pool(Context& context, const Pooling& pooling, const std::byte* input, bool is_signed, std::byte* output) {
-  const auto leaf = [&](const PoolBlock& block) { context.vectors().max_pool_bytes(block, is_signed); };
-  if (pool_unpadded(context, pooling, input, pooling.channels, output, leaf)) return;
+  const auto microkernel = [&](const PoolBlock& block) { context.vectors().max_pool_bytes(block, is_signed); };
+  if (pool_unpadded(context, pooling, input, pooling.channels, output, microkernel)) return;
   for_each_block(context, pooling, input, is_signed ? 0x80808080 : 0, output,
-                 [&](const PoolBlock& block, std::int64_t) { leaf(block); });
+                 [&](const PoolBlock& block, std::int64_t) { microkernel(block); });
 }
 
 void average_pool(Context& context, const Pooling& pooling, const float* input, float* output) {

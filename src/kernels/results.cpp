@@ -11,7 +11,7 @@ namespace {
 
 using Kind = TileOutput::Kind;
 
-/// One value per output channel, with room for the leaves to read whole vectors.
+/// One value per output channel, with room for the micro-kernels to read whole vectors.
 template <class T>
 std::vector<T> per_channel(std::span<const T> values, std::int64_t channels) {
   ensure(values.size() <= 1 || std::ssize(values) == channels, "there is a value per channel");
@@ -29,7 +29,7 @@ bool are_fractions(std::span<const float> values) {
 }  // namespace
 
 Results::Results(const Context& context, std::int64_t channels, const FloatEpilogue& epilogue, float* output)
-    : leaves_(context.vectors()),
+    : microkernels_(context.vectors()),
       initial_(channels + kSumsStride),
       output_{.kind = Kind::clamped,
               .values = reinterpret_cast<std::byte*>(output),
@@ -41,7 +41,7 @@ Results::Results(const Context& context, std::int64_t channels, const FloatEpilo
 
 Results::Results(const Context& context, const IntegerFilter& filter, std::uint32_t zero_point,
                  const IntegerEpilogue& epilogue, std::byte* output)
-    : leaves_(context.vectors()),
+    : microkernels_(context.vectors()),
       initial_(per_channel(epilogue.bias, std::ssize(filter.sums))),
       multipliers_(per_channel(epilogue.multipliers, std::ssize(filter.sums))),
       output_{.kind = epilogue.output == IntegerEpilogue::Output::bytes ? Kind::bytes : Kind::scaled,
@@ -83,11 +83,12 @@ void Results::write(const std::byte* sums, const Region& region) const {
     return;
   }
   switch (output_.kind) {
-    case Kind::clamped: return leaves_.clamp_sums(block, output_.min, output_.max);
-    case Kind::bytes: return leaves_.requantize_sums(block, &multipliers_[region.first_channel], output_.rounding);
+    case Kind::clamped: return microkernels_.clamp_sums(block, output_.min, output_.max);
+    case Kind::bytes:
+      return microkernels_.requantize_sums(block, &multipliers_[region.first_channel], output_.rounding);
     case Kind::scaled:
-      return leaves_.scale_sums(block, output_.row_factors ? output_.row_factors + region.first_window : nullptr,
-                                &multipliers_[region.first_channel], &bias_[region.first_channel]);
+      return microkernels_.scale_sums(block, output_.row_factors ? output_.row_factors + region.first_window : nullptr,
+                                      &multipliers_[region.first_channel], &bias_[region.first_channel]);
   }
 }
 

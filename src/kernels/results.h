@@ -38,7 +38,7 @@ class Results {
     return output_.values + region.first_window * output_.stride + region.first_channel * element_size_;
   }
 
-  const VectorKernels& leaves_;
+  const VectorKernels& microkernels_;
   std::vector<std::int32_t> initial_;
   std::vector<float> multipliers_, bias_;
   TileOutput output_;

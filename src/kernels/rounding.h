@@ -1,5 +1,5 @@
 // The last step of the portable integer kernels. They compute in plain loops, which are compiled once and without
-// fused multiply-adds, and round in a leaf, so their results do not depend on the instruction set.
+// fused multiply-adds, and round in a micro-kernel, so their results do not depend on the instruction set.
 #pragma once
 
 #include <algorithm>

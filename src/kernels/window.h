@@ -26,11 +26,11 @@ struct Window {
   std::int64_t taps() const;
 };
 
-/// The most windows that a leaf gets in one call.
+/// The most windows that a micro-kernel gets in one call.
 inline constexpr int kMaxBlockRows = 64;
 
 /// An image whose padding is really in memory, so that every window has its taps at the same offsets. That costs
-/// at most one copy of the image, where im2col costs one per tap, and spares the leaves all edge cases.
+/// at most one copy of the image, where im2col costs one per tap, and spares the micro-kernels all edge cases.
 class PaddedImage {
  public:
   struct Source {
@@ -38,7 +38,7 @@ class PaddedImage {
     std::int64_t pixel_bytes;
     std::uint32_t fill;      // four bytes of padding
     bool flip_sign = false;  // turns int8 into uint8 by adding 128
-    bool overread = false;   // the leaves read one byte before a pixel, or up to kOverreadBytes after it
+    bool overread = false;   // the micro-kernels read one byte before a pixel, or up to kOverreadBytes after it
   };
 
   /// Copies into the context's scratch memory, unless the image serves as it is.

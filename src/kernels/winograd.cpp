@@ -39,7 +39,7 @@ bool stays_exact(const FilterShape& shape, const ByteWeights& weights) {
 
 void fill_panel(const WinogradFilter& filter, const PackedFilter::Panel& panel, std::int64_t inputs,
                 const ByteWeights& weights) {
-  const std::int64_t step_size = std::int64_t{2} * panel.vectors * filter.leaves.tile.lanes;
+  const std::int64_t step_size = std::int64_t{2} * panel.vectors * filter.microkernels.tile.lanes;
   auto* const out = reinterpret_cast<std::int16_t*>(filter.weights.get() + panel.weight_offset);
   for (std::int64_t step = 0; step < filter.steps; ++step) {
     // Gathered first, since the positions lie a power of two apart, and would evict each other.
@@ -89,12 +89,12 @@ void multiply_positions(const WinogradFilter& filter, const PackedFilter::Panel&
   block.span_count = 1;
   block.vectors = panel.vectors;
   block.initial = kZeros;
-  block.weight_bytes = filter.steps * panel.vectors * filter.leaves.tile.lanes * 4;
+  block.weight_bytes = filter.steps * panel.vectors * filter.microkernels.tile.lanes * 4;
   for (std::int64_t position = 0; position < kPositions; ++position) {
     block.input_offset = position * layout.input_stride;
     block.weights = filter.weights.get() + panel.weight_offset + position * block.weight_bytes;
     block.sums = products + position * layout.product_stride;
-    filter.leaves.tile.multiply(block);
+    filter.microkernels.tile.multiply(block);
   }
 }
 
@@ -115,34 +115,34 @@ void write_patch(const Window& window, std::int64_t patch, const PackedFilter::P
 }  // namespace
 
 bool winograd_pays(const Isa& isa, const FilterShape& shape, const Window& window) {
-  const WinogradKernels& leaves = isa.tiles->winograd;
+  const WinogradKernels& microkernels = isa.tiles->winograd;
   const auto is_plain = [](const WindowAxis& axis) {
     return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
   };
-  if (!leaves.transform_input || shape.groups != 1 || window.axes.size() != 2 ||
+  if (!microkernels.transform_input || shape.groups != 1 || window.axes.size() != 2 ||
       !std::ranges::all_of(window.axes, is_plain)) {
     return false;
   }
   // In cycles, as measured on one core whose weights come from beyond its L2 cache.
   constexpr double kInputCycles = 200, kOutputCycles = 300, kBytesPerCycle = 4, kMargin = 0.9;
-  const auto inputs = static_cast<double>(shape.inputs), lanes = static_cast<double>(leaves.tile.lanes);
-  const auto vectors = static_cast<double>(divide_up(shape.outputs, leaves.tile.lanes));
+  const auto inputs = static_cast<double>(shape.inputs), lanes = static_cast<double>(microkernels.tile.lanes);
+  const auto vectors = static_cast<double>(divide_up(shape.outputs, microkernels.tile.lanes));
   const auto patches = static_cast<double>(patches_of(window).output_pixels());
   const double steps = kPositions * inputs / 2 * vectors;
-  const double products = std::max(patches * steps * leaves.step_cycles, steps * lanes * 4 / kBytesPerCycle);
+  const double products = std::max(patches * steps * microkernels.step_cycles, steps * lanes * 4 / kBytesPerCycle);
   const double transforms = patches * (std::ceil(inputs / 2 / lanes) * kInputCycles + vectors * kOutputCycles);
   const double direct = static_cast<double>(window.output_pixels()) * 9 * inputs / 4 * vectors;
-  return products + transforms < kMargin * direct * leaves.dense_step_cycles;
+  return products + transforms < kMargin * direct * microkernels.dense_step_cycles;
 }
 
 std::shared_ptr<const WinogradFilter> pack_winograd(const Isa& isa, const FilterShape& shape,
                                                     const ByteWeights& weights) {
   if (!stays_exact(shape, weights)) return nullptr;
-  const WinogradKernels& leaves = isa.tiles->winograd;
-  WinogradFilter filter{leaves, divide_up(shape.inputs, 2), even_panels(leaves.tile, shape.outputs)};
+  const WinogradKernels& microkernels = isa.tiles->winograd;
+  WinogradFilter filter{microkernels, divide_up(shape.inputs, 2), even_panels(microkernels.tile, shape.outputs)};
   for (PackedFilter::Panel& panel : filter.panels) {
     panel.weight_offset = filter.weight_bytes;
-    filter.weight_bytes += kPositions * filter.steps * panel.vectors * leaves.tile.lanes * 4;
+    filter.weight_bytes += kPositions * filter.steps * panel.vectors * microkernels.tile.lanes * 4;
   }
   filter.weights = allocate_streamed(filter.weight_bytes);
   for (const PackedFilter::Panel& panel : filter.panels) fill_panel(filter, panel, shape.inputs, weights);
@@ -174,16 +174,16 @@ void convolve_winograd(Context& context, const Window& window, PaddedImage::Sour
         image.locate(first, size, rows);
         for (std::int64_t i = 0; i < size; ++i) {
           std::byte* const row = inputs + i * layout.patch_bytes;
-          filter.leaves.transform_input(std::exchange(rows[i], row), line_stride, static_cast<int>(source.pixel_bytes),
-                                        row, layout.input_stride);
+          filter.microkernels.transform_input(std::exchange(rows[i], row), line_stride,
+                                              static_cast<int>(source.pixel_bytes), row, layout.input_stride);
         }
       }
       const PackedFilter::Panel& panel = filter.panels[task % panels];
       multiply_positions(filter, panel, layout, {.rows = rows, .row_count = size}, products);
       for (std::int64_t i = 0; i < size; ++i) {
-        filter.leaves.transform_output(products + i * kSumsRowBytes, layout.product_stride, panel.vectors,
-                                       reinterpret_cast<const std::int32_t*>(results.initial(panel.first_channel)),
-                                       sums);
+        filter.microkernels.transform_output(
+            products + i * kSumsRowBytes, layout.product_stride, panel.vectors,
+            reinterpret_cast<const std::int32_t*>(results.initial(panel.first_channel)), sums);
         write_patch(window, first + i, panel, sums, results);
       }
     }

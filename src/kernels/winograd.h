@@ -19,7 +19,7 @@
 namespace qfuse::kernels {
 
 struct WinogradFilter {
-  WinogradKernels leaves;
+  WinogradKernels microkernels;
   std::int64_t steps;                       // pairs of input channels
   std::vector<PackedFilter::Panel> panels;  // a panel's weights are [position][step][column][2]
   std::shared_ptr<std::byte> weights;

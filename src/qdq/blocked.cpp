@@ -2,7 +2,7 @@
 
 #include "core/element_type.h"
 #include "core/strided.h"
-#include "graph/op_facts.h"
+#include "ir/op_facts.h"
 #include "qdq/matrix_product.h"
 #include "qdq/quantizer_nodes.h"
 
@@ -31,7 +31,7 @@ void for_each_element(std::int64_t channels, std::int64_t length, std::size_t ax
   }
 }
 
-ir::NodeSpec blocked_dequantize(const std::string& name, const BlockedWeight& weight, ir::Patch& patch) {
+ir::NodeSpec blocked_dequantize(const std::string& name, const formats::BlockedWeight& weight, ir::Patch& patch) {
   const auto [integers, scales, zero_points] = blocked_operands(weight, 1, weight.format().bits);
   return {.op = "DequantizeLinear",
           .inputs = {patch.constant(name + "_quantized", integers), patch.constant(name + "_scale", scales),
@@ -39,7 +39,7 @@ ir::NodeSpec blocked_dequantize(const std::string& name, const BlockedWeight& we
           .attributes = {{"axis", std::int64_t{0}}, {"block_size", weight.format().block_size}}};
 }
 
-ir::Patch packed_product(const ir::Node& product, const std::string& name, const BlockedWeight& weight) {
+ir::Patch packed_product(const ir::Node& product, const std::string& name, const formats::BlockedWeight& weight) {
   ir::Patch patch;
   const ir::Value* addend = product.input(2);
   const bool is_bias = addend && addend->constant() && addend->constant()->shape() == Shape{weight.channels()};
@@ -73,7 +73,7 @@ const char* packing_obstacle(const ir::Node& dequantize, std::size_t axis) {
   if (integers->rank() != 2 || integers->size() == 0) return "its weight is no matrix";
   if (resolve_axis(dequantize.integer("axis", 1), 2) == axis) return "its blocks run across the output channels";
   const std::int64_t block_size = dequantize.integer("block_size", 0);
-  if (!is_packable_block_size(block_size)) return "its block size is not a power of two from 16 to 256";
+  if (!formats::is_packable_block_size(block_size)) return "its block size is not a power of two from 16 to 256";
   Shape blocked = integers->shape();
   blocked[1 - axis] = divide_up(blocked[1 - axis], block_size);
   const bool fits = scales->shape() == blocked &&
@@ -81,35 +81,35 @@ const char* packing_obstacle(const ir::Node& dequantize, std::size_t axis) {
   return fits ? nullptr : "its scales or zero points do not fit its blocks";
 }
 
-BlockedWeight read_blocked(const ir::Node& dequantize, std::size_t axis) {
+formats::BlockedWeight read_blocked(const ir::Node& dequantize, std::size_t axis) {
   const Tensor &integers = *dequantize.constant_input(0), *zero_points = dequantize.constant_input(2);
   const std::span<const float> scales = dequantize.constant_input(1)->values<float>();
   const int bits = bits_of(integers.type());
   const bool is_signed = integers.type() == integer_type(bits, true);
-  BlockedWeight weight(integers.shape()[axis], integers.shape()[1 - axis],
-                       {bits, dequantize.integer("block_size", 0), zero_points || !is_signed});
+  formats::BlockedWeight weight(integers.shape()[axis], integers.shape()[1 - axis],
+                                {bits, dequantize.integer("block_size", 0), zero_points || !is_signed});
   const std::int32_t sign = is_signed ? weight.format().middle_code() : 0;  // flipping it adds the middle code
   for_each_element(weight.channels(), weight.depth(), axis, [&](auto channel, auto row, auto at) {
-    weight.set_code(channel, row, BlockedWeight::field(integers.bytes(), at, bits) ^ sign);
+    weight.set_code(channel, row, formats::BlockedWeight::field(integers.bytes(), at, bits) ^ sign);
   });
   for_each_element(weight.channels(), weight.blocks(), axis, [&](auto channel, auto block, auto at) {
-    const std::int32_t zero_point = zero_points ? BlockedWeight::field(zero_points->bytes(), at, bits) : 0;
+    const std::int32_t zero_point = zero_points ? formats::BlockedWeight::field(zero_points->bytes(), at, bits) : 0;
     weight.set_params(channel, block, {scales[at], zero_point ^ sign});
   });
   return weight;
 }
 
-std::optional<BlockedWeight> read_packed(const ir::Node& node) {
+std::optional<formats::BlockedWeight> read_packed(const ir::Node& node) {
   const Tensor *codes = node.constant_input(kCodes), *scales = node.constant_input(kScales),
                *zero_points = node.constant_input(kZeroPoints);
   if (!codes || !scales || (node.input(kZeroPoints) && !zero_points)) return std::nullopt;
   if (node.input(kBlockIndices) || node.integer("weight_prepacked", 0) != 0) return std::nullopt;
-  return BlockedWeight::adopt(node.integer("N", 0), node.integer("K", 0),
-                              {static_cast<int>(node.integer("bits", 4)), node.integer("block_size", 0)}, *codes,
-                              *scales, zero_points);
+  return formats::BlockedWeight::adopt(node.integer("N", 0), node.integer("K", 0),
+                                       {static_cast<int>(node.integer("bits", 4)), node.integer("block_size", 0)},
+                                       *codes, *scales, zero_points);
 }
 
-void expect_weight_of(const ir::Node& product, const BlockedWeight& weight) {
+void expect_weight_of(const ir::Node& product, const formats::BlockedWeight& weight) {
   const Tensor* original = is_matrix_product(product) ? product.constant_input(1) : nullptr;
   if (!original) return ensure(is_matrix_product(product), "the node is a MatMul or Gemm");
   const std::size_t axis = channel_axis(product);
@@ -120,7 +120,7 @@ void expect_weight_of(const ir::Node& product, const BlockedWeight& weight) {
 
 }  // namespace
 
-BlockedOperands blocked_operands(const BlockedWeight& weight, std::size_t channel_axis, int bits) {
+BlockedOperands blocked_operands(const formats::BlockedWeight& weight, std::size_t channel_axis, int bits) {
   const auto shape = [&](std::int64_t length) {
     return channel_axis == 0 ? Shape{weight.channels(), length} : Shape{length, weight.channels()};
   };
@@ -129,19 +129,19 @@ BlockedOperands blocked_operands(const BlockedWeight& weight, std::size_t channe
   const std::int32_t offset = is_signed ? weight.format().middle_code() : 0;
   Tensor integers(type, shape(weight.depth()));
   for_each_element(weight.channels(), weight.depth(), channel_axis, [&](auto channel, auto row, auto at) {
-    BlockedWeight::set_field(integers.bytes(), at, bits, weight.code(channel, row) - offset);
+    formats::BlockedWeight::set_field(integers.bytes(), at, bits, weight.code(channel, row) - offset);
   });
   const Tensor scales = channel_axis == 0 ? weight.scales() : transposed(weight.scales(), {1, 0});
   if (is_signed) return {integers, scales};
   Tensor zero_points(type, shape(weight.blocks()));
   for_each_element(weight.channels(), weight.blocks(), channel_axis, [&](auto channel, auto block, auto at) {
-    BlockedWeight::set_field(zero_points.bytes(), at, bits, weight.params(channel, block).zero_point);
+    formats::BlockedWeight::set_field(zero_points.bytes(), at, bits, weight.params(channel, block).zero_point);
   });
   return {integers, scales, zero_points};
 }
 
-void insert_blocked(ir::Model& model, const ir::Node& product, const BlockedWeight& weight) {
-  ensure(model.opset() >= kFirstBlockedOpset, "the opset has blocked DequantizeLinear");
+void insert_blocked(ir::Model& model, const ir::Node& product, const formats::BlockedWeight& weight) {
+  ensure(model.opset() >= formats::kFirstBlockedOpset, "the opset has blocked DequantizeLinear");
   expect_weight_of(product, weight);
   ir::Patch patch;
   const std::string& name = product.input(1)->name();
@@ -153,7 +153,7 @@ void insert_blocked(ir::Model& model, const ir::Node& product, const BlockedWeig
   model.set_attributes(product, std::move(attributes));
 }
 
-void insert_packed(ir::Model& model, const ir::Node& product, const BlockedWeight& weight) {
+void insert_packed(ir::Model& model, const ir::Node& product, const formats::BlockedWeight& weight) {
   expect_weight_of(product, weight);
   if (const char* obstacle = factor_obstacle(product))
     fail_unsupported("{} cannot become MatMulNBits: {}", product.label(), obstacle);
@@ -170,7 +170,7 @@ ir::Outcome pack_weight(const ir::Node& product) {
 
 ir::Outcome unpack_weight(const ir::Node& node) {
   if (!node.is("MatMulNBits", ir::kMicrosoft) || !node.input(0) || !node.output()) return ir::no_match;
-  const std::optional<BlockedWeight> weight = read_packed(node);
+  const std::optional<formats::BlockedWeight> weight = read_packed(node);
   if (!weight) return ir::Declined{"its weight is not plain constant blocks of 4 or 8 bits with float32 scales"};
   ir::Patch patch;
   const std::string& name = node.input(kCodes)->name();

@@ -1,20 +1,17 @@
 // The two forms of a product with a blocked weight: behind a DQ, and packed into ONNX Runtime's MatMulNBits.
 #pragma once
 
-#include "graph/rewrite.h"
-#include "qdq/blocked_weight.h"
+#include "formats/blocked_weight.h"
+#include "ir/rewrite.h"
 
 namespace qfuse::qdq {
 
-/// Blocked DQ and the 4-bit types came with this opset.
-inline constexpr std::int64_t kFirstBlockedOpset = 21;
-
 /// Gives a MatMul or Gemm its weight as a blocked DQ. The model must have kFirstBlockedOpset. The node stays, but a
 /// Gemm loses its transB, with which ONNX Runtime would dequantize the weight on every run.
-void insert_blocked(ir::Model& model, const ir::Node& product, const BlockedWeight& weight);
+void insert_blocked(ir::Model& model, const ir::Node& product, const formats::BlockedWeight& weight);
 
 /// Replaces a tidied MatMul or Gemm by MatMulNBits, at any opset and without copying the weight.
-void insert_packed(ir::Model& model, const ir::Node& product, const BlockedWeight& weight);
+void insert_packed(ir::Model& model, const ir::Node& product, const formats::BlockedWeight& weight);
 
 /// MatMul or Gemm of a float input by a blocked DQ -> MatMulNBits. The weight's values are kept exactly.
 ir::Outcome pack_weight(const ir::Node& product);
@@ -34,6 +31,6 @@ struct BlockedOperands {
 };
 
 /// `channel_axis` is 0 or 1. `bits` are those of the integers' type, and at least the weight's.
-BlockedOperands blocked_operands(const BlockedWeight& weight, std::size_t channel_axis, int bits);
+BlockedOperands blocked_operands(const formats::BlockedWeight& weight, std::size_t channel_axis, int bits);
 
 }  // namespace qfuse::qdq

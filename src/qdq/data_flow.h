@@ -1,9 +1,12 @@
 // Which of a float graph's values are data that could be rounded.
 #pragma once
 
-#include "graph/ir.h"
+#include "ir/ir.h"
 
 namespace qfuse::qdq {
+
+/// An attention mask adds at least this much. On a grid that holds such a value, every other one would round to zero.
+inline constexpr float kSmallestMask = 1e4F;
 
 inline bool is_float32(const ir::Value& value) { return value.type.element == ElementType::float32; }
 

@@ -4,21 +4,14 @@
 
 #include "core/convert.h"
 #include "core/element_type.h"
-#include "graph/op_facts.h"
+#include "ir/op_facts.h"
+#include "ir/op_traits.h"
 #include "qdq/fusion.h"
 #include "qdq/op_table.h"
 #include "qdq/quantizer_nodes.h"
 
 namespace qfuse::qdq {
 namespace {
-
-constexpr IntegerProduct kIntegerProducts[] = {
-    {"MatMulInteger", "dynamic", 1, 2},   {"ConvInteger", "dynamic", 1, 2},
-    {"DynamicQuantizeMatMul", "dynamic"}, {"DynamicQuantizeLSTM", "dynamic"},
-    {"QLinearConv", "qoperator", 3, 2},   {"QLinearMatMul", "qoperator", 3, 2},
-    {"QGemm", "qoperator", 3, 2},         {"MatMulIntegerToFloat", "qoperator", 1, 4},
-    {"MatMulNBits", "weight-only"},
-};
 
 std::string type_name(const ir::Value* value) {
   return value && value->type.element != ElementType::undefined ? std::string(name_of(value->type.element)) : "unknown";
@@ -61,13 +54,13 @@ std::string describe_integer_input(const ir::Value* input) {
   return text("uint8 per {} at run time", is_normalized_by_row(*quantize->input(0)) ? "token" : "tensor");
 }
 
-ProductDescription describe_integer_op(const ir::Node& node, const IntegerProduct& kind) {
-  const bool packed = kind.form == "weight-only";
+ProductDescription describe_integer_op(const ir::Node& node, const ir::OpTraits& kind) {
+  const bool packed = kind.integer_form == "weight-only";
   return {.name = node.display_name(),
           .op = node.op(),
           .input = describe_integer_input(node.input(0)),
           .weight = packed ? text("uint{} in blocks of {}", node.integer("bits", 4), node.integer("block_size", 0))
-                           : type_name(node.input(kind.weight)),
+                           : type_name(node.input(kind.positions().weight.values)),
           .bias = "unknown",
           .fuses = !packed,
           .reason = packed ? "only its weight is quantized" : ""};
@@ -97,22 +90,16 @@ std::string describe_quantizer(const ir::Node& quantize) {
 
 }  // namespace
 
-const IntegerProduct* find_integer_product(const ir::Node& node) {
-  const auto* found = std::ranges::find(kIntegerProducts, node.op(), &IntegerProduct::op);
-  return found == std::end(kIntegerProducts) ? nullptr : found;
-}
-
 std::vector<std::string> forms_in(const ir::Graph& graph) {
   std::set<std::string> forms;
   bool converts = false, has_tables = false;
   ir::for_each_node(graph, [&](const ir::Node& node) {
     converts |= is_quantize(node) || is_dequantize(node);
     has_tables |= reads_quantized_table(node);
-    if (const IntegerProduct* product = find_integer_product(node)) forms.emplace(product->form);
+    if (const ir::OpTraits* product = integer_layer(node)) forms.emplace(product->integer_form);
     if (node.op().starts_with("QLinear")) forms.emplace("qoperator");
     if (node.is("DynamicQuantizeLinear")) forms.emplace("dynamic");
-    const OpSpec* row = find_spec(node);
-    const ir::Node* weight = row && row->role == Role::product ? dequantize_of(node.input(1)) : nullptr;
+    const ir::Node* weight = has_role(node, Role::layer) ? dequantize_of(node.input(1)) : nullptr;
     if (!weight) return;
     const ir::Value* stored = weight->input(0);
     while (stored->produced_by("Clip") || stored->produced_by("Cast")) stored = stored->producer()->input(0);
@@ -127,9 +114,8 @@ std::vector<std::string> forms_in(const ir::Graph& graph) {
 
 void describe(const ir::Model& model, ModelDescription& description) {
   ir::for_each_node(model.graph(), [&](const ir::Node& node) {
-    const OpSpec* row = find_spec(node);
-    if (row && row->role == Role::product) description.products.push_back(describe_float_op(node));
-    if (const IntegerProduct* kind = find_integer_product(node))
+    if (has_role(node, Role::layer)) description.products.push_back(describe_float_op(node));
+    if (const ir::OpTraits* kind = integer_layer(node))
       description.products.push_back(describe_integer_op(node, *kind));
     if (is_quantize(node) && node.output()) ++description.activation_quantizers[describe_quantizer(node)];
     if (node.is("DynamicQuantizeLinear")) ++description.activation_quantizers["uint8 with scales from run time"];

@@ -4,7 +4,7 @@
 #include "core/element_type.h"
 #include "core/shape.h"
 #include "core/strided.h"
-#include "graph/op_facts.h"
+#include "ir/op_facts.h"
 #include "qdq/matrix_product.h"
 #include "qdq/quantizer_nodes.h"
 

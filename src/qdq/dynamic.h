@@ -1,7 +1,7 @@
 // Integer products whose input is quantized at run time, so that they need no calibration.
 #pragma once
 
-#include "graph/rewrite.h"
+#include "ir/rewrite.h"
 #include "qdq/plan.h"
 
 namespace qfuse::qdq {

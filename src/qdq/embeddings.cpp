@@ -3,7 +3,7 @@
 #include "core/convert.h"
 #include "core/identical.h"
 #include "core/strided.h"
-#include "graph/op_facts.h"
+#include "ir/op_facts.h"
 #include "qdq/blocked.h"
 #include "qdq/matrix_product.h"
 #include "qdq/stored_once.h"
@@ -96,15 +96,16 @@ ir::Patch read_rows(const ir::Node& reader, const ir::Value* integers, const ir:
   return patch;
 }
 
-std::optional<BlockedWeight> read_packed_table(const ir::Node& node) {
+std::optional<formats::BlockedWeight> read_packed_table(const ir::Node& node) {
   const Tensor *codes = node.constant_input(0), *scales = node.constant_input(2), *zero_points = node.constant_input(3);
   const std::int64_t bits = node.integer("bits", 4);
   if (!codes || codes->rank() != 2 || !scales || (node.input(3) && !zero_points) || (bits != 4 && bits != 8))
     return std::nullopt;
   if (resolve_axis(node.integer("gather_axis", 0), 2) != 0 || resolve_axis(node.integer("quantize_axis", 1), 2) != 1)
     return std::nullopt;
-  return BlockedWeight::adopt(codes->shape()[0], codes->shape()[1] * 8 / bits,
-                              {static_cast<int>(bits), node.integer("block_size", 128)}, *codes, *scales, zero_points);
+  return formats::BlockedWeight::adopt(codes->shape()[0], codes->shape()[1] * 8 / bits,
+                                       {static_cast<int>(bits), node.integer("block_size", 128)}, *codes, *scales,
+                                       zero_points);
 }
 
 }  // namespace
@@ -170,14 +171,14 @@ void insert_table(ir::Model& model, const ir::Value& table, const QuantizedConst
 
 bool takes_blocks(const ir::Value& table, std::int64_t block_size) {
   const Shape& shape = table.constant()->shape();
-  return shape.size() == 2 && is_packable_block_size(block_size) && shape[1] % block_size == 0 &&
+  return shape.size() == 2 && formats::is_packable_block_size(block_size) && shape[1] % block_size == 0 &&
          std::ranges::all_of(table.uses(),
                              [](const ir::Use& use) { return use.node->is("Gather") || is_matrix_product(*use.node); });
 }
 
-void insert_table(ir::Model& model, const ir::Value& table, const BlockedWeight& rows,
+void insert_table(ir::Model& model, const ir::Value& table, const formats::BlockedWeight& rows,
                   std::span<const float> column_factors) {
-  const BlockFormat& format = rows.format();
+  const formats::BlockFormat& format = rows.format();
   ensure(takes_blocks(table, format.block_size) && table.constant()->shape() == Shape{rows.channels(), rows.depth()},
          "the blocks are the table's");
   const Tensor packed = rows.codes().reshaped({rows.channels(), rows.depth() * format.bits / 8});
@@ -202,7 +203,7 @@ void insert_table(ir::Model& model, const ir::Value& table, const BlockedWeight&
 
 ir::Outcome unpack_table(const ir::Node& node) {
   if (!node.is("GatherBlockQuantized", ir::kMicrosoft) || !node.input(1) || !node.output()) return ir::no_match;
-  const std::optional<BlockedWeight> table = read_packed_table(node);
+  const std::optional<formats::BlockedWeight> table = read_packed_table(node);
   if (!table) return ir::Declined{"its table is not constant rows of whole blocks in uint8, with float32 scales"};
   ir::Patch patch;
   const auto gathered = [&](const char* suffix, const Tensor& tensor) {

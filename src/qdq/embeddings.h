@@ -1,8 +1,8 @@
 // Embedding tables and other large constants that are no product's weight. A table's rows run along its last axis.
 #pragma once
 
-#include "graph/rewrite.h"
-#include "qdq/blocked_weight.h"
+#include "formats/blocked_weight.h"
+#include "ir/rewrite.h"
 #include "qdq/plan.h"
 
 namespace qfuse::qdq {
@@ -37,7 +37,7 @@ void insert_table(ir::Model& model, const ir::Value& table, const QuantizedConst
 bool takes_blocks(const ir::Value& table, std::int64_t block_size);
 
 /// The same through ONNX Runtime's GatherBlockQuantized, for a table that takes_blocks().
-void insert_table(ir::Model& model, const ir::Value& table, const BlockedWeight& rows,
+void insert_table(ir::Model& model, const ir::Value& table, const formats::BlockedWeight& rows,
                   std::span<const float> column_factors = {});
 
 /// GatherBlockQuantized -> Gather and a blocked DQ, for a model that has kFirstBlockedOpset. Exact, but Gather takes

@@ -3,8 +3,8 @@
 #include "core/block_params.h"
 #include "core/element_type.h"
 #include "core/narrow_types.h"
-#include "graph/op_facts.h"
-#include "graph/tidy.h"
+#include "ir/op_facts.h"
+#include "ir/tidy.h"
 #include "qdq/quantizer_nodes.h"
 
 namespace qfuse::qdq {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/quant_params.h"
-#include "graph/rewrite.h"
+#include "ir/rewrite.h"
 
 namespace qfuse::qdq {
 

@@ -3,8 +3,9 @@
 #include "core/convert.h"
 #include "core/element_type.h"
 #include "core/shape.h"
-#include "graph/op_facts.h"
-#include "graph/queries.h"
+#include "ir/op_facts.h"
+#include "ir/queries.h"
+#include "qdq/op_table.h"
 #include "qdq/operand_order.h"
 #include "qdq/quantizer_nodes.h"
 
@@ -91,13 +92,13 @@ ir::Outcome fuse_arithmetic(const ir::Node& node, const OpSpec& row, std::span<c
   if (const auto params = activation_params(quantize); params && params->type == inputs[0].params.type) {
     output = Operand{quantize, *params};
   }
-  if (row.fused.op.empty()) return ir::Declined{"this op has no fused integer form"};
-  const FusedOp& fused = output ? row.fused : row.fused_to_float;
+  if (row.fused.empty()) return ir::Declined{"this op has no fused integer form"};
+  const ir::OpTraits& fused = ir::traits_of(output ? row.fused : row.fused_to_float);
   if (fused.op.empty()) return ir::Declined{"its output is not quantized to its input's type"};
 
   ir::Patch patch;
   FusedOperands operands;
-  if (row.role == Role::product) {
+  if (row.role == Role::layer) {
     if (const char* obstacle = weight_obstacle(node, inputs[1], inputs[0])) return ir::Declined{obstacle};
     if (node.input(2)) operands.bias = integer_bias(*node.input(2), inputs, output, patch);
     if (node.input(2) && !operands.bias) {
@@ -113,7 +114,7 @@ ir::Outcome fuse_arithmetic(const ir::Node& node, const OpSpec& row, std::span<c
   ir::NodeSpec spec = node.spec();
   spec.op = fused.op;
   spec.domain = fused.domain;
-  spec.inputs = flatten(operands, fused.order);
+  spec.inputs = flatten(operands, fused);
   spec.outputs = {output ? quantize->output() : node.output()};
   spec.attributes.erase("beta");  // QGemm has none, and the row allows only 1
   if (node.is("Softmax")) {
@@ -137,7 +138,7 @@ ir::Outcome fuse_group(const ir::Node& node) {
     const ir::Node* dequantize = dequantize_of(input);
     const std::optional<QuantParams> params = dequantize ? constant_params(*dequantize) : std::nullopt;
     if (!params || !is_8_bit(params->type)) return ir::Declined{"an input is not 8-bit with constant parameters"};
-    const bool is_weight = row->role == Role::product && !inputs.empty();
+    const bool is_weight = row->role == Role::layer && !inputs.empty();
     if (!is_weight && !params->per_tensor()) return ir::Declined{"an input has more than one scale"};
     if (!is_weight && !inputs.empty() && params->type != inputs[0].params.type)
       return ir::Declined{"its inputs differ in type"};

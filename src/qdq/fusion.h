@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/rewrite.h"
+#include "ir/rewrite.h"
 
 namespace qfuse::qdq {
 

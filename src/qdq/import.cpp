@@ -3,7 +3,8 @@
 #include "core/convert.h"
 #include "core/element_type.h"
 #include "core/shape.h"
-#include "graph/op_facts.h"
+#include "ir/op_facts.h"
+#include "qdq/op_table.h"
 #include "qdq/operand_order.h"
 #include "qdq/quantizer_nodes.h"
 
@@ -48,13 +49,12 @@ class Unfuser {
   ir::Patch& patch_;
 };
 
-std::pair<const OpSpec*, const FusedOp*> find_fused(const ir::Node& node) {
+/// The row of the float op that a fused one stands for, or null.
+const OpSpec* unfused_row(const ir::OpTraits* fused) {
   for (const OpSpec& row : op_table()) {
-    for (const FusedOp* fused : {&row.fused, &row.fused_to_float}) {
-      if (!fused->op.empty() && node.is(fused->op, fused->domain)) return {&row, fused};
-    }
+    if (fused && (row.fused == fused->op || row.fused_to_float == fused->op)) return &row;
   }
-  return {};
+  return nullptr;
 }
 
 /// The float op's attributes, or why the fused op's have no such form.
@@ -95,15 +95,16 @@ ir::Outcome absorb_twins(const ir::Node& quantize) {
 }  // namespace
 
 ir::Outcome unfuse(const ir::Node& node) {
-  const auto [row, fused] = find_fused(node);
+  const ir::OpTraits* fused = traits_of(node);
+  const OpSpec* row = unfused_row(fused);
   if (!row || !node.output()) return ir::no_match;
-  const FusedOperands operands = read_operands(node, fused->order, row->quantized_inputs);
+  const FusedOperands operands = read_operands(node, *fused);
   std::vector<QuantParams> inputs;
   for (const auto& [values, scale, zero_point] : operands.inputs) {
     if (!values) fail_input("an input is missing");
     const auto params = Unfuser::params_of(scale, zero_point, values->type.element);
     if (!params) return ir::Declined{"its parameters are not constant float32"};
-    if (!params->per_tensor() && (row->role != Role::product || inputs.empty()))
+    if (!params->per_tensor() && (row->role != Role::layer || inputs.empty()))
       return ir::Declined{"an input has several scales"};
     inputs.push_back(*params);
   }
@@ -118,15 +119,15 @@ ir::Outcome unfuse(const ir::Node& node) {
 
   ir::Patch patch;
   Unfuser unfuser(patch);
-  if (row->role == Role::product) {
+  if (row->role == Role::layer) {
     describe_weight(node, inputs[1]);
     if (const auto rank = operands.inputs[1][0]->rank(); rank && inputs[1].axis < 0)
       inputs[1].axis += static_cast<std::int64_t>(*rank);
   }
   for (std::size_t i = 0; i < inputs.size(); ++i)
     spec.inputs.push_back(unfuser.dequantize(operands.inputs[i][0], inputs[i]));
-  const bool float_bias = operands.bias && fused->order == OperandOrder::values_scales_zero_points;
-  if (operands.bias && !float_bias && row->role == Role::product) {
+  const bool float_bias = operands.bias && fused->positions().float_bias != ir::kAbsent;
+  if (operands.bias && !float_bias && row->role == Role::layer) {
     if (!inputs[1].per_tensor() && operands.bias->rank() != 1) return ir::Declined{"its bias is not a vector"};
     spec.inputs.push_back(unfuser.dequantize(operands.bias, bias_params(inputs[0].scale(), inputs[1])));
   }

@@ -1,7 +1,7 @@
 // Rules that bring other tools' quantized models into one QDQ form. None changes a result by more than one step.
 #pragma once
 
-#include "graph/rewrite.h"
+#include "ir/rewrite.h"
 
 namespace qfuse::qdq {
 

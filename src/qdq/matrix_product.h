@@ -1,7 +1,7 @@
 // What the rewrites that take a MatMul or Gemm apart have in common.
 #pragma once
 
-#include "graph/patch.h"
+#include "ir/patch.h"
 
 namespace qfuse::qdq {
 

@@ -1,13 +1,12 @@
 #include "qdq/op_table.h"
 
-#include "graph/op_facts.h"
+#include "ir/op_facts.h"
+#include "ir/op_traits.h"
 
 namespace qfuse::qdq {
 namespace {
 
 using enum Role;
-using enum OperandOrder;
-using ir::kMicrosoft;
 
 const char* gemm_obstacle(const ir::Node& node) {
   const bool scaled = node.attribute("alpha", 1.0F) != 1 || node.attribute("beta", 1.0F) != 1;
@@ -37,56 +36,51 @@ const char* clip_obstacle(const ir::Node& node) {
 }
 
 // clang-format off
-constexpr OpSpec kOpTable[] = {
-    {"Conv",              product,    2, {"QLinearConv"}},
-    {"ConvTranspose",     product,    2},
-    {"Gemm",              product,    2, {"QGemm", kMicrosoft, inputs_bias_output},
-                                         {"QGemm", kMicrosoft, inputs_bias_output}, {}, gemm_obstacle},
-    {"MatMul",            product,    2, {"QLinearMatMul"},
-                                         {"MatMulIntegerToFloat", kMicrosoft, values_scales_zero_points}},
-    {"Add",               arithmetic, 2, {"QLinearAdd", kMicrosoft}},
-    {"Mul",               arithmetic, 2, {"QLinearMul", kMicrosoft}},
-    {"Sigmoid",           arithmetic, 1, {"QLinearSigmoid", kMicrosoft}, {}, Range{0, 255.0F / 256}},
-    {"LeakyRelu",         arithmetic, 1, {"QLinearLeakyRelu", kMicrosoft}},
-    {"Concat",            arithmetic, kAllInputs, {"QLinearConcat", kMicrosoft, output_inputs}},
-    {"AveragePool",       arithmetic, 1, {"QLinearAveragePool", kMicrosoft}, {}, {}, average_pool_obstacle},
-    {"GlobalAveragePool", arithmetic, 1, {"QLinearGlobalAveragePool", kMicrosoft}},
+constexpr OpSpec kListedOps[] = {
+    {"Conv",              layer,      2, "QLinearConv"},
+    {"ConvTranspose",     layer,      2},
+    {"Gemm",              layer,      2, "QGemm", "QGemm", {}, gemm_obstacle},
+    {"MatMul",            layer,      2, "QLinearMatMul", "MatMulIntegerToFloat"},
+    {"Add",               arithmetic, 2, "QLinearAdd"},
+    {"Mul",               arithmetic, 2, "QLinearMul"},
+    {"Sigmoid",           arithmetic, 1, "QLinearSigmoid", {}, Range{0, 255.0F / 256}},
+    {"LeakyRelu",         arithmetic, 1, "QLinearLeakyRelu"},
+    {"Concat",            arithmetic, kAllInputs, "QLinearConcat"},
+    {"AveragePool",       arithmetic, 1, "QLinearAveragePool", {}, {}, average_pool_obstacle},
+    {"GlobalAveragePool", arithmetic, 1, "QLinearGlobalAveragePool"},
     {"HardSigmoid",       arithmetic, 1, {}, {}, Range{0, 1}},
     {"HardSwish",         arithmetic},
     {"Relu",              clamp},
-    {.op = "Clip",    .role = clamp,    .obstacle = clip_obstacle},
+    {.op = "Clip",   .role = clamp,    .obstacle = clip_obstacle},
     {"MaxPool",           movement},
-    {.op = "Resize",  .role = movement, .applies = only_selects},
-    {"DepthToSpace",      movement},
-    {"Expand",            movement},
-    {"Flatten",           movement},
-    {"Gather",            movement},
-    {"Reshape",           movement},
-    {"Slice",             movement},
-    {"Split",             movement},
-    {"Squeeze",           movement},
-    {"Tile",              movement},
-    {"Transpose",         movement},
-    {"Unsqueeze",         movement},
-    {"Softmax",           bridge,     1, {"QLinearSoftmax", kMicrosoft}, {}, Range{0, 255.0F / 256}},
+    {.op = "Resize", .role = movement, .applies = only_selects},
+    {"Softmax",           bridge,     1, "QLinearSoftmax", {}, Range{0, 255.0F / 256}},
     {"Tanh",              bridge,     1, {}, {}, Range{-1, 127.0F / 128}},
     {"Gelu",              bridge},
-    {"GroupNormalization",    bridge},
-    {"InstanceNormalization", bridge},
-    {"LayerNormalization",    bridge},
     {"Pad",               bridge},
-    {.op = "Resize",  .role = bridge,   .obstacle = resize_obstacle},
+    {.op = "Resize", .role = bridge,   .obstacle = resize_obstacle},
 };
 // clang-format on
 
 }  // namespace
 
-std::span<const OpSpec> op_table() { return kOpTable; }
+std::span<const OpSpec> op_table() {
+  static const std::vector<OpSpec> table = [] {
+    std::vector<OpSpec> rows(std::begin(kListedOps), std::end(kListedOps));
+    for (const ir::OpTraits& op : ir::op_traits()) {
+      if (op.traits & ir::kMovesIntegers) rows.push_back({op.op, movement});
+      if (op.traits & ir::kCentres) rows.push_back({op.op, bridge});
+    }
+    return rows;
+  }();
+  return table;
+}
 
 const OpSpec* find_spec(const ir::Node& node) {
-  const auto* found = std::ranges::find_if(
-      kOpTable, [&](const OpSpec& spec) { return node.is(spec.op) && (!spec.applies || spec.applies(node)); });
-  return found == std::end(kOpTable) ? nullptr : found;
+  const std::span<const OpSpec> rows = op_table();
+  const auto found = std::ranges::find_if(
+      rows, [&](const OpSpec& spec) { return node.is(spec.op) && (!spec.applies || spec.applies(node)); });
+  return found == rows.end() ? nullptr : &*found;
 }
 
 }  // namespace qfuse::qdq

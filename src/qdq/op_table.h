@@ -4,30 +4,16 @@
 #include <span>
 
 #include "core/quant_params.h"
-#include "graph/ir.h"
+#include "ir/ir.h"
 
 namespace qfuse::qdq {
 
 enum class Role {
-  product,     // input 0 times the weight in input 1, plus the bias in input 2; the output is calibrated
+  layer,       // input 0 times the weight in input 1, plus the bias in input 2; the output is calibrated
   arithmetic,  // computes new values; the output is calibrated, or has a fixed range
   movement,    // selects values, so it keeps its input's parameters and runs on the integers as it is
   bridge,      // float in most runtimes, so nothing is rounded for its sake; between two 8-bit tensors it joins them
   clamp,       // keeps its input's parameters, and is dropped where the quantizer saturates at its bounds anyway
-};
-
-/// Where a fused op takes its operands. An input is three (values, scale, zero point), the output the last two.
-enum class OperandOrder {
-  inputs_output_bias,
-  inputs_bias_output,
-  output_inputs,
-  values_scales_zero_points,
-};
-
-struct FusedOp {
-  std::string_view op;  // empty if there is none
-  std::string_view domain;
-  OperandOrder order = OperandOrder::inputs_output_bias;
 };
 
 inline constexpr std::size_t kAllInputs = -1;
@@ -36,8 +22,8 @@ struct OpSpec {
   std::string_view op;
   Role role;
   std::size_t quantized_inputs = 1;  // the leading inputs that are 8-bit; a bias is not among them
-  FusedOp fused;
-  FusedOp fused_to_float;  // for a product whose result need not be rounded
+  std::string_view fused;            // an op of ir::op_traits(); empty if there is none
+  std::string_view fused_to_float;   // for a layer whose result need not be rounded
   std::optional<Range> fixed_range;
   /// Why this particular node cannot run on integers, or null.
   const char* (*obstacle)(const ir::Node&) = nullptr;
@@ -60,5 +46,10 @@ std::span<const OpSpec> op_table();
 
 /// Null for an op without a row.
 const OpSpec* find_spec(const ir::Node& node);
+
+inline bool has_role(const ir::Node& node, Role role) {
+  const OpSpec* row = find_spec(node);
+  return row && row->role == role;
+}
 
 }  // namespace qfuse::qdq

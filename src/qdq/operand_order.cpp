@@ -3,40 +3,28 @@
 namespace qfuse::qdq {
 namespace {
 
-/// Each operand, in the order in which the fused op lists them.
-std::vector<const ir::Value**> slots_of(FusedOperands& operands, OperandOrder order) {
-  std::vector<const ir::Value**> slots;
-  const auto add = [&](auto& values) {
-    for (const ir::Value*& value : values) slots.push_back(&value);
-  };
-  if (order == OperandOrder::output_inputs) add(operands.output);
-  if (order == OperandOrder::values_scales_zero_points) {
-    for (std::size_t part = 0; part < 3; ++part) {
-      for (auto& input : operands.inputs) slots.push_back(&input[part]);
-    }
-  } else {
-    std::ranges::for_each(operands.inputs, add);
-  }
-  if (order == OperandOrder::inputs_output_bias) add(operands.output);
-  slots.push_back(&operands.bias);
-  if (order == OperandOrder::inputs_bias_output) add(operands.output);
-  return slots;
+const ir::Value*& slot_of(FusedOperands& operands, ir::Operand operand) {
+  using enum ir::Operand::Role;
+  if (operand.role == integer_bias || operand.role == float_bias) return operands.bias;
+  if (operand.of == ir::Operand::kOutput) return operands.output[operand.role == scale ? 0 : 1];
+  if (operand.of >= operands.inputs.size()) operands.inputs.resize(operand.of + 1);
+  if (operand.role == values) return operands.inputs[operand.of][0];
+  return operands.inputs[operand.of][operand.role == scale ? 1 : 2];
 }
 
 }  // namespace
 
-ir::Values flatten(const FusedOperands& operands, OperandOrder order) {
+ir::Values flatten(const FusedOperands& operands, const ir::OpTraits& op) {
   FusedOperands copy = operands;
-  ir::Values values;
-  for (const ir::Value** slot : slots_of(copy, order)) values.push_back(*slot);
+  ir::Values values(op.operand_count(3 * operands.inputs.size() + operands.output.size()));
+  for (std::size_t index = 0; index < values.size(); ++index) values[index] = slot_of(copy, op.operand(index));
   return values;
 }
 
-FusedOperands read_operands(const ir::Node& node, OperandOrder order, std::size_t input_count) {
+FusedOperands read_operands(const ir::Node& node, const ir::OpTraits& op) {
   FusedOperands operands;
-  operands.inputs.resize(input_count == kAllInputs ? node.inputs().size() / 3 : input_count);
-  std::size_t index = 0;
-  for (const ir::Value** slot : slots_of(operands, order)) *slot = node.input(index++);
+  for (std::size_t index = 0; index < op.operand_count(node.inputs().size()); ++index)
+    slot_of(operands, op.operand(index)) = node.input(index);
   return operands;
 }
 

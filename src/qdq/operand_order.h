@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "qdq/op_table.h"
+#include "ir/op_traits.h"
 
 namespace qfuse::qdq {
 
@@ -13,9 +13,8 @@ struct FusedOperands {
   const ir::Value* bias = nullptr;
 };
 
-ir::Values flatten(const FusedOperands& operands, OperandOrder order);
+ir::Values flatten(const FusedOperands& operands, const ir::OpTraits& op);
 
-/// `input_count` may be kAllInputs.
-FusedOperands read_operands(const ir::Node& node, OperandOrder order, std::size_t input_count);
+FusedOperands read_operands(const ir::Node& node, const ir::OpTraits& op);
 
 }  // namespace qfuse::qdq

@@ -2,13 +2,10 @@
 
 #include "core/convert.h"
 #include "core/element_type.h"
-#include "graph/queries.h"
+#include "ir/queries.h"
 #include "qdq/data_flow.h"
-#include "qdq/every_op.h"
-#include "qdq/masks.h"
 #include "qdq/op_table.h"
 #include "qdq/quantizer_nodes.h"
-#include "qdq/target.h"
 
 namespace qfuse::qdq {
 namespace {
@@ -24,13 +21,13 @@ const char* constant_obstacle(const Tensor& constant) {
 
 class Placer {
  public:
-  Placer(const ir::Graph& graph, const PlacementOptions& options, const Choices& choices)
-      : graph_(graph), integer_io_(options.integer_io), target_(spec_of(options.target)), choices_(choices) {}
+  Placer(const ir::Graph& graph, const PlacementOptions& options, const Choices& choices, const Layout& layout)
+      : graph_(graph), integer_io_(options.integer_io), layout_(layout), choices_(choices) {}
 
   Placement run() && {
     ir::for_each_node(graph_, [&](const ir::Node& node) { find_candidate(node); });
     keep_those_with_integer_inputs();
-    keep_those_that_feed_products();
+    keep_those_that_feed_layers();
     choose_rounded_values();
     add_quantizers();
     join_bridges();
@@ -51,29 +48,28 @@ class Placer {
     bool integer = false;
     bool is_residual = false;  // an Add that the runtime merges into the Conv before it
 
-    bool is_product() const { return spec->role == Role::product || is_residual; }
+    bool is_layer() const { return spec->role == Role::layer || is_residual; }
   };
 
   void find_candidate(const ir::Node& node) {
-    if (target_.rounds_skip_input) note_depths(node);
+    if (layout_.rounds_skip_input) note_depths(node);
     const OpSpec* spec = find_spec(node);
-    if (placement_.integer_nodes.contains(&node)) return;  // a product's bias
+    if (placement_.integer_nodes.contains(&node)) return;  // a layer's bias
     if (!spec) {
       reasons_[&node] = "this op has no 8-bit form";
     } else if (is_quantized_already(node, *spec)) {
       already_quantized_.insert(&node);
     } else if (const char* obstacle = spec->obstacle_for(node)) {
       reasons_[&node] = obstacle;
-    } else if (spec->role == Role::product) {
-      add_product(node, *spec);
+    } else if (spec->role == Role::layer) {
+      add_layer(node, *spec);
     } else if (const NodeChoice choice = choice_for(choices_, node.display_name());
                choice.treatment != Treatment::integer) {
       reasons_[&node] = choice.reason;
     } else if (const ir::Value* skip = skip_input_of(node)) {
       candidates_.push_back({.node = &node, .spec = spec, .inputs = {skip}, .is_residual = true});
-    } else if (target_.layout == Layout::product_inputs &&
-               (spec->role == Role::bridge || !is_among(node, target_.joining_ops))) {
-      reasons_[&node] = text("{} needs no Q and DQ around it", target_.title);
+    } else if (layout_.only_layer_inputs && (spec->role == Role::bridge || !is_any_of(node, layout_.joining_ops))) {
+      reasons_[&node] = text("{} needs no Q and DQ around it", layout_.runtime);
     } else if (spec->role == Role::bridge) {
       bridges_.push_back(&node);
     } else {
@@ -86,7 +82,7 @@ class Placer {
   /// For an Add after a Conv on integers, where the target wants only its other operand quantized. Of two such Convs,
   /// the one at the end of the shorter branch is the shortcut.
   const ir::Value* skip_input_of(const ir::Node& add) const {
-    if (!target_.rounds_skip_input || !add.is("Add")) return nullptr;
+    if (!layout_.rounds_skip_input || !add.is("Add")) return nullptr;
     const auto depth_of = [&](const ir::Value* value) {
       return value->sole_consumer() && convolved_.contains(value) ? depths_.at(value) : 0;
     };
@@ -103,31 +99,31 @@ class Placer {
 
   static bool is_quantized_already(const ir::Node& node, const OpSpec& spec) {
     return std::ranges::all_of(spec.inputs_of(node), dequantize_of) &&
-           (spec.role == Role::product || quantize_of(node.output()));
+           (spec.role == Role::layer || quantize_of(node.output()));
   }
 
-  void add_product(const ir::Node& node, const OpSpec& spec) {
-    auto match = match_product(node);
+  void add_layer(const ir::Node& node, const OpSpec& spec) {
+    auto match = match_layer(node);
     if (auto* reason = std::get_if<std::string>(&match)) {
       reasons_[&node] = std::move(*reason);
       return;
     }
-    Product& product = std::get<Product>(match);
+    Layer& layer = std::get<Layer>(match);
     const NodeChoice choice = choice_for(choices_, node.display_name());
-    product.treatment = choice.treatment;
-    if (choice.treatment != Treatment::excluded) placement_.products.push_back(product);
+    layer.treatment = choice.treatment;
+    if (choice.treatment != Treatment::excluded) placement_.layers.push_back(layer);
     if (is_dynamic(choice.treatment)) {
       already_quantized_.insert(&node);
-      if (product.bias) already_quantized_.insert(product.bias->node);
+      if (layer.bias) already_quantized_.insert(layer.bias->node);
     }
     if (choice.treatment != Treatment::integer) {
       reasons_[&node] = choice.reason;
       return;
     }
-    candidates_.push_back({&node, &spec, {&product.input()}, {&product.output()}});
-    if (product.bias) placement_.integer_nodes.insert(product.bias->node);
-    available_.insert(&product.input());
-    if (!product.is_matrix()) convolved_.insert(&product.output());
+    candidates_.push_back({&node, &spec, {&layer.input()}, {&layer.output()}});
+    if (layer.bias) placement_.integer_nodes.insert(layer.bias->node);
+    available_.insert(&layer.input());
+    if (!layer.is_matrix()) convolved_.insert(&layer.output());
   }
 
   const char* input_obstacle(const ir::Value* input) const {
@@ -145,7 +141,7 @@ class Placer {
     std::vector<Candidate> kept;
     for (Candidate& candidate : candidates_) {
       const char* obstacle = nullptr;
-      if (!candidate.is_product()) {
+      if (!candidate.is_layer()) {
         if (std::ranges::all_of(candidate.inputs, [](const ir::Value* input) { return input && input->constant(); })) {
           obstacle = "its data is a float constant";
         }
@@ -165,11 +161,11 @@ class Placer {
     return wanted_.contains(value) || activation_params(quantize_of(value));
   }
 
-  void keep_those_that_feed_products() {
+  void keep_those_that_feed_layers() {
     if (integer_io_) wanted_.insert(graph_.outputs().begin(), graph_.outputs().end());
     for (auto candidate = candidates_.rbegin(); candidate != candidates_.rend(); ++candidate) {
       candidate->integer =
-          candidate->is_product() ||
+          candidate->is_layer() ||
           std::ranges::any_of(candidate->outputs, [&](const ir::Value* output) { return is_wanted(output); });
       if (candidate->integer) wanted_.insert(candidate->inputs.begin(), candidate->inputs.end());
     }
@@ -183,16 +179,16 @@ class Placer {
       const std::optional<Range> bounds = ir::clamp_bounds(*candidate.node);
       candidate.integer |= bounds && bounds->min == 0 && rounded_.contains(input) && input->sole_consumer();
       if (!candidate.integer) {
-        reasons_[candidate.node] = "no quantized product reads its result";
+        reasons_[candidate.node] = "no quantized layer reads its result";
         continue;
       }
       placement_.integer_nodes.insert(candidate.node);
       integer_specs_[candidate.node] = candidate.spec;
       for (const ir::Value* output : candidate.outputs) {
-        const bool may_give_floats = !candidate.spec->fused_to_float.op.empty() ||
-                                     (candidate.is_product() && target_.layout == Layout::product_inputs);
-        // Where no op joins in, a pair belongs to the product that reads it.
-        const bool pairs_at_readers = target_.layout == Layout::product_inputs && target_.joining_ops.empty();
+        const bool may_give_floats =
+            !candidate.spec->fused_to_float.empty() || (candidate.is_layer() && layout_.only_layer_inputs);
+        // Where no op joins in, a pair belongs to the layer that reads it.
+        const bool pairs_at_readers = layout_.only_layer_inputs && layout_.joining_ops.empty();
         if (!may_give_floats || (is_wanted(output) && !pairs_at_readers)) rounded_.insert(output);
       }
     }
@@ -258,7 +254,7 @@ class Placer {
       for (const ir::Value* input : candidate.inputs) {
         add_if_new(input, is_integer_port(input) && input->is_graph_output() ? Readers::all : Readers::integer_nodes);
       }
-      if (target_.centres_transposed_input && candidate.node->is("ConvTranspose"))
+      if (layout_.centres_transposed_input && candidate.node->is("ConvTranspose"))
         placement_.groups[placement_.group_of.at(candidate.inputs[0])].centred = true;
       for (const ir::Value* output : candidate.outputs) {
         if (!rounded_.contains(output)) continue;
@@ -276,7 +272,7 @@ class Placer {
 
   const ir::Graph& graph_;
   bool integer_io_;
-  const TargetSpec& target_;
+  const Layout& layout_;
   const Choices& choices_;
   Placement placement_;
   std::vector<Candidate> candidates_;
@@ -303,9 +299,9 @@ std::vector<std::string> Placement::observed_values() const {
 
 std::string ParamGroup::key() const { return type ? text("{}@{}", measured->name(), *type) : measured->name(); }
 
-Placement place_quantizers(const ir::Graph& graph, const PlacementOptions& options, const Choices& choices) {
-  if (spec_of(options.target).layout == Layout::every_op) return place_around_every_op(graph, options, choices);
-  return Placer(graph, options, choices).run();
+Placement place_quantizers(const ir::Graph& graph, const PlacementOptions& options, const Choices& choices,
+                           const Layout& layout) {
+  return Placer(graph, options, choices, layout).run();
 }
 
 }  // namespace qfuse::qdq

@@ -1,14 +1,14 @@
 // Decides which nodes run on integers and which values are quantized. It sees structure only, no data.
 //
-// Unless it is chosen otherwise, every product with a constant weight is quantized. Another op with a table row joins
-// in when its inputs are 8-bit anyway and its result flows into a product; anywhere else, rounding it would cost
+// Unless it is chosen otherwise, every layer with a constant weight is quantized. Another op with a table row joins
+// in when its inputs are 8-bit anyway and its result flows into a layer; anywhere else, rounding it would cost
 // accuracy and gain nothing. A target may have fewer such ops, or want every op on integers.
 #pragma once
 
+#include <span>
 #include <unordered_set>
 
-#include "qdq/product.h"
-#include "qfuse/target.h"
+#include "qdq/layer.h"
 
 namespace qfuse::qdq {
 
@@ -55,7 +55,7 @@ struct FloatNode {
 };
 
 struct Placement {
-  std::vector<Product> products;
+  std::vector<Layer> layers;
   std::vector<Quantizer> quantizers;
   std::vector<ParamGroup> groups;
   std::unordered_map<const ir::Value*, std::size_t> group_of;  // of a value's first quantizer
@@ -70,10 +70,23 @@ struct Placement {
 struct PlacementOptions {
   /// The float32 data that enters and leaves the graph is quantized too.
   bool integer_io = false;
-  Target target = Target::onnxruntime;
   ElementType activations = ElementType::uint8;
 };
 
-Placement place_quantizers(const ir::Graph& graph, const PlacementOptions& options = {}, const Choices& choices = {});
+/// Where a runtime wants its Q and DQ pairs. By default they stand before and after each Conv, and around the ops
+/// between two layers.
+struct Layout {
+  std::string_view runtime;  // for reasons
+  /// A layer's result is rounded only if an op on integers reads it, and beside layers only `joining_ops` are such.
+  bool only_layer_inputs = false;
+  std::span<const std::string_view> joining_ops;
+  /// Of a residual Add after a Conv, only the other operand is quantized.
+  bool rounds_skip_input = false;
+  /// A ConvTranspose runs on integers only if its input has no offset.
+  bool centres_transposed_input = false;
+};
+
+Placement place_quantizers(const ir::Graph& graph, const PlacementOptions& options = {}, const Choices& choices = {},
+                           const Layout& layout = {});
 
 }  // namespace qfuse::qdq

@@ -7,7 +7,7 @@
 #include "qdq/import.h"
 #include "qdq/op_table.h"
 #include "qdq/quantizer_nodes.h"
-#include "qdq/target_forms.h"
+#include "qdq/restate.h"
 
 namespace qfuse::qdq {
 namespace {
@@ -42,8 +42,8 @@ class QuantizerInserter {
   QuantizerInserter(ir::Model& model, const Placement& placement, const ActivationPlan& plan,
                     std::optional<std::uint8_t> limit)
       : model_(model), placement_(placement), plan_(plan), limit_(limit), group_operands_(placement.groups.size()) {
-    for (const Product& product : placement.products) {
-      if (product.bias && product.bias->node != product.node) bias_adds_.insert(product.bias->node);
+    for (const Layer& layer : placement.layers) {
+      if (layer.bias && layer.bias->node != layer.node) bias_adds_.insert(layer.bias->node);
     }
   }
 
@@ -119,40 +119,40 @@ void insert_quantizers(ir::Model& model, const Placement& placement, const Activ
   if (placement.has_norm_biases) ir::rewrite(model, {integer_norm_bias});
 }
 
-std::optional<float> input_scale_of(const Product& product) {
-  const std::optional<QuantParams> params = tensor_params(dequantize_of(&product.input()));
-  return params && product.treatment == Treatment::integer ? std::optional(params->scale()) : std::nullopt;
+std::optional<float> input_scale_of(const Layer& layer) {
+  const std::optional<QuantParams> params = tensor_params(dequantize_of(&layer.input()));
+  return params && layer.treatment == Treatment::integer ? std::optional(params->scale()) : std::nullopt;
 }
 
-bool WeightInserter::insert(const Product& product, const ProductPlan& plan) {
-  insert_bias(product, plan);
-  if (const auto* blocks = std::get_if<BlockedWeight>(&plan.weight)) {
-    insert_blocked(model_, *product.node, *blocks);
+bool WeightInserter::insert(const Layer& layer, const LayerPlan& plan) {
+  insert_bias(layer, plan);
+  if (const auto* blocks = std::get_if<formats::BlockedWeight>(&plan.weight)) {
+    insert_blocked(model_, *layer.node, *blocks);
   } else {
     const auto& weight = std::get<QuantizedConstant>(plan.weight);
-    model_.set_input(*product.node, 1, shared_constant(*product.node->input(1), weight, *product.node));
+    model_.set_input(*layer.node, 1, shared_constant(*layer.node->input(1), weight, *layer.node));
   }
   const Granularity granularity =
-      product.treatment == Treatment::per_token ? Granularity::per_token : Granularity::per_tensor;
-  return !is_dynamic(product.treatment) || make_dynamic(model_, *product.node, granularity);
+      layer.treatment == Treatment::per_token ? Granularity::per_token : Granularity::per_tensor;
+  return !is_dynamic(layer.treatment) || make_dynamic(model_, *layer.node, granularity);
 }
 
-void WeightInserter::insert_bias(const Product& product, const ProductPlan& plan) {
-  const auto [reader, index] = product.bias.value_or(ir::Use{product.node, 2});
+void WeightInserter::insert_bias(const Layer& layer, const LayerPlan& plan) {
+  const auto [reader, index] = layer.bias.value_or(ir::Use{layer.node, 2});
   if (plan.bias) {
     const ir::Value* old = reader->input(index);
-    const std::string name = old ? old->name() + "_fitted" : product.node->input(1)->name() + "_bias";
+    const std::string name = old ? old->name() + "_fitted" : layer.node->input(1)->name() + "_bias";
     model_.set_input(*reader, index, model_.add_constant(name, *plan.bias));
   }
   const ir::Value* bias = reader->input(index);
-  const std::optional<float> input_scale = input_scale_of(product);
+  const std::optional<float> input_scale = input_scale_of(layer);
   if (!bias || !input_scale) return;
   const QuantParams& weight = std::get<QuantizedConstant>(plan.weight).params;
   model_.set_input(*reader, index,
                    shared_constant(*bias, integer_bias(*bias->constant(), *input_scale, weight), *reader));
 }
 
-/// Products that share a float constant share the integers too, where they come out the same.
+/// Layers that share a float constant share the integers too, where they come out the same.
 const ir::Value* WeightInserter::shared_constant(const ir::Value& original, const QuantizedConstant& constant,
                                                  const ir::Node& reader) {
   auto& versions = versions_[&original];
@@ -165,7 +165,7 @@ const ir::Value* WeightInserter::shared_constant(const ir::Value& original, cons
     found = versions.emplace(versions.end(), constant, std::move(spec));
   }
   ir::NodeSpec spec = found->second;
-  // A product that became dynamic has let go of the operands that it does not need, and the model has freed those.
+  // A layer that became dynamic has let go of the operands that it does not need, and the model has freed those.
   const Tensor operands[] = {constant.integers, scale_tensor(constant.params), zero_point_tensor(constant.params)};
   for (std::size_t index = 0; index < spec.inputs.size(); ++index) {
     if (spec.inputs[index] && !spec.inputs[index]->constant())

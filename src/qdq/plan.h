@@ -1,7 +1,7 @@
 // The numbers of a quantized model, and their insertion into the graph. Every output format starts from here.
 #pragma once
 
-#include "qdq/blocked_weight.h"
+#include "formats/blocked_weight.h"
 #include "qdq/placement.h"
 
 namespace qfuse::qdq {
@@ -11,8 +11,8 @@ struct QuantizedConstant {
   QuantParams params;
 };
 
-struct ProductPlan {
-  std::variant<QuantizedConstant, BlockedWeight> weight;
+struct LayerPlan {
+  std::variant<QuantizedConstant, formats::BlockedWeight> weight;
   std::optional<Tensor> bias;  // float32, in place of the model's own
 };
 
@@ -20,26 +20,26 @@ struct ProductPlan {
 using ActivationPlan = std::map<std::string, QuantParams>;
 
 /// By the name of the node.
-using WeightPlan = std::map<std::string, ProductPlan>;
+using WeightPlan = std::map<std::string, LayerPlan>;
 
 /// Puts the Q and DQ nodes of the activations into the float model that `placement` describes. Of the placement, only
-/// the products can be used afterwards. With a `limit`, a Clip after each new Q keeps the integers at or under it.
+/// the layers can be used afterwards. With a `limit`, a Clip after each new Q keeps the integers at or under it.
 void insert_quantizers(ir::Model& model, const Placement& placement, const ActivationPlan& plan,
                        std::optional<std::uint8_t> limit = {});
 
-/// The scale of a product's input, once the quantizers are in. Empty if the product takes floats.
-std::optional<float> input_scale_of(const Product& product);
+/// The scale of a layer's input, once the quantizers are in. Empty if the layer takes floats.
+std::optional<float> input_scale_of(const Layer& layer);
 
-/// Puts integer weights behind DQ nodes. The bias of a product on integers becomes int32, at the scale of its sums.
+/// Puts integer weights behind DQ nodes. The bias of a layer on integers becomes int32, at the scale of its sums.
 class WeightInserter {
  public:
   explicit WeightInserter(ir::Model& model) : model_(model) {}
 
-  /// The product can no longer be used afterwards. False if it was to be dynamic, and has no such form.
-  bool insert(const Product& product, const ProductPlan& plan);
+  /// The layer can no longer be used afterwards. False if it was to be dynamic, and has no such form.
+  bool insert(const Layer& layer, const LayerPlan& plan);
 
  private:
-  void insert_bias(const Product& product, const ProductPlan& plan);
+  void insert_bias(const Layer& layer, const LayerPlan& plan);
   const ir::Value* shared_constant(const ir::Value& original, const QuantizedConstant& constant,
                                    const ir::Node& reader);
 

@@ -1,7 +1,7 @@
 #include "qdq/quantizer_nodes.h"
 
 #include "core/element_type.h"
-#include "graph/op_facts.h"
+#include "ir/op_facts.h"
 
 namespace qfuse::qdq {
 namespace {

@@ -1,6 +1,6 @@
 #include "qdq/relevance.h"
 
-#include "graph/extract.h"
+#include "ir/extract.h"
 #include "qdq/op_table.h"
 
 namespace qfuse::qdq {
@@ -80,7 +80,7 @@ std::unordered_set<const ir::Value*> values_near_outputs(const ir::Graph& graph)
     if (!near.insert(value).second || !value->producer()) continue;
     const ir::Node& producer = *value->producer();
     const OpSpec* row = find_spec(producer);
-    if ((row && row->role == Role::product) || producer.is("Shape")) continue;
+    if ((row && row->role == Role::layer) || producer.is("Shape")) continue;
     if (producer.subgraphs().empty()) std::ranges::copy(ir::variable_inputs(producer), std::back_inserter(pending));
     for (const auto& [name, subgraph] : producer.subgraphs())
       std::ranges::copy(subgraph->outputs(), std::back_inserter(pending));

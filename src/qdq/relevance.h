@@ -4,7 +4,7 @@
 #include <limits>
 #include <unordered_set>
 
-#include "graph/op_facts.h"
+#include "ir/op_facts.h"
 
 namespace qfuse::qdq {
 
@@ -17,7 +17,7 @@ Range relevant_range(const ir::Value& value);
 /// cannot matter once it is so low that no addend would lift it.
 std::optional<std::pair<const ir::Value*, Range>> addend_of(const ir::Value& value);
 
-/// The values that reach a graph output without passing a product, where nothing averages a clipped value away.
+/// The values that reach a graph output without passing a layer, where nothing averages a clipped value away.
 std::unordered_set<const ir::Value*> values_near_outputs(const ir::Graph& graph);
 
 /// Whether a Sigmoid turns the value into scores that the graph returns, with only data movement around it.

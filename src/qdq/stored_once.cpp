@@ -6,7 +6,6 @@
 #include "core/convert.h"
 #include "core/element_type.h"
 #include "core/identical.h"
-#include "qdq/shields.h"
 
 namespace qfuse::qdq {
 namespace {
@@ -107,7 +106,6 @@ void store_constants_once(ir::Model& model) {
       if (derive_from(model, **table, *copy)) break;
     }
   }
-  shield_outer_weights(model);
   model.compact();
 }
 

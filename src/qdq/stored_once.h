@@ -1,7 +1,7 @@
 // Keeps a file from holding the same weight twice.
 #pragma once
 
-#include "graph/ir.h"
+#include "ir/ir.h"
 
 namespace qfuse::qdq {
 
@@ -13,8 +13,6 @@ bool is_transpose_of(const Tensor& left, const Tensor& right);
 
 /// Merges equal large constants. One that is a gathered table in another shape, or its transpose, becomes a Reshape
 /// or Transpose of that table. Runtimes fold these as they load, so a tied head still gets its integer kernel.
-///
-/// It ends with shield_outer_weights(), since a constant that two subgraphs share is saved outside them.
 ///
 /// It must be the last rewrite: other rules expect plain constants, and tidying makes the copies again.
 void store_constants_once(ir::Model& model);

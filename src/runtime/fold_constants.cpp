@@ -3,8 +3,8 @@
 #include "core/allocation_cap.h"
 #include "core/element_type.h"
 #include "core/memory.h"
-#include "graph/queries.h"
-#include "graph/tidy.h"
+#include "ir/queries.h"
+#include "ir/tidy.h"
 #include "qdq/quantizer_nodes.h"
 #include "runtime/registry.h"
 

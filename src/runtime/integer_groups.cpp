@@ -4,7 +4,8 @@
 #include "core/element_type.h"
 #include "core/narrow_types.h"
 #include "core/shape.h"
-#include "graph/queries.h"
+#include "ir/op_traits.h"
+#include "ir/queries.h"
 #include "qdq/quantizer_nodes.h"
 #include "runtime/registry.h"
 
@@ -130,10 +131,6 @@ struct GroupRule {
 
 constexpr GroupRule kGroupRules[] = {
     {"ConvTranspose", fuse_conv_transpose},
-    {"GroupNormalization", fuse_normalization},
-    {"InstanceNormalization", fuse_normalization},
-    {"LayerNormalization", fuse_normalization},
-
     {"Pad", pad_bytes},
     {"Resize", fuse_resize},
     {"Softmax", fuse_softmax},
@@ -143,12 +140,13 @@ constexpr GroupRule kGroupRules[] = {
 
 ir::Outcome fuse_private_group(const ir::Node& node) {
   const auto* rule = std::ranges::find_if(kGroupRules, [&](const GroupRule& row) { return node.is(row.op); });
-  if (rule == std::end(kGroupRules)) return ir::no_match;
+  const bool is_norm = has_trait(node, ir::kCentres);
+  if (rule == std::end(kGroupRules) && !is_norm) return ir::no_match;
   const ir::Node *dequantize = qdq::dequantize_of(node.input(0)), *quantize = qdq::quantize_of(node.output());
   const std::optional<QuantParams> from = qdq::activation_params(dequantize), to = qdq::activation_params(quantize);
   if (!from || !to) return ir::no_match;
   Group group{node, dequantize->input(0), *from, *to, quantize->output()};
-  return rule->fuse(group);
+  return is_norm ? fuse_normalization(group) : rule->fuse(group);
 }
 
 ir::Outcome scale_conv_sums(const ir::Node& conv) {

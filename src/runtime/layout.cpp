@@ -1,6 +1,7 @@
 #include "core/shape.h"
 #include "core/strided.h"
-#include "graph/queries.h"
+#include "ir/op_traits.h"
+#include "ir/queries.h"
 #include "qdq/quantizer_nodes.h"
 #include "runtime/lowering.h"
 #include "runtime/registry.h"
@@ -41,6 +42,7 @@ ir::Patch run_channels_last(ir::NodeSpec node, const std::vector<std::size_t>& d
 
 /// The rank of the image that a convolution or pool takes, where it is known, or else 0.
 std::size_t image_rank(const ir::Node& node) {
+  // The private ops take QLinearConv's first operands.
   const bool has_scales = node.is("QLinearConv") || is_any_of(node, {"QLinearConvTranspose", "ScaledConv"}, kPrivate);
   const bool is_conv = has_scales || is_any_of(node, {"Conv", "ConvInteger", "ConvTranspose"});
   if (!is_conv && !is_any_of(node, {"MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool"}) &&
@@ -49,7 +51,8 @@ std::size_t image_rank(const ir::Node& node) {
   }
   if (!node.input(0) || node.input(0)->constant() || !node.output() || node.output(1)) return 0;
   if (const std::size_t axes = node.attribute("kernel_shape", Shape{}).size()) return axes + 2;
-  if (is_conv) return node.input(has_scales ? 3 : 1)->rank().value_or(0);
+  if (is_conv)
+    return node.input(ir::traits_of(has_scales ? "QLinearConv" : "Conv").positions().weight.values)->rank().value_or(0);
   return restored_rank(node.input(0));
 }
 
@@ -69,16 +72,13 @@ bool can_be_marked(const ir::Node& node) {
 /// The inputs that an op treats element by element, whatever the order of their axes.
 std::vector<std::size_t> layout_free_inputs(const ir::Node& node) {
   const bool converts = (qdq::is_quantize(node) || qdq::is_dequantize(node)) && qdq::activation_params(&node);
-  if (converts || is_pointwise(node) || is_any_of(node, {"Table", "Observe"}, kPrivate) ||
-      is_any_of(node, {"QLinearSigmoid", "QLinearLeakyRelu"}, ir::kMicrosoft)) {
-    return {0};
-  }
-  if (is_any_of(node, {"QLinearAdd", "QLinearMul"}, ir::kMicrosoft)) return {0, 3};
-  const bool triples = node.is("QLinearConcat", ir::kMicrosoft);
+  if (converts || is_pointwise(node) || is_any_of(node, {"Table", "Observe"}, kPrivate)) return {0};
+  const bool plain = is_any_of(node, {"Add", "Sub", "Mul", "Div", "PRelu", "Sum", "Min", "Max", "Concat"});
+  const bool fused = is_any_of(
+      node, {"QLinearAdd", "QLinearMul", "QLinearSigmoid", "QLinearLeakyRelu", "QLinearConcat"}, ir::kMicrosoft);
   std::vector<std::size_t> inputs;
-  if (triples || is_any_of(node, {"Add", "Sub", "Mul", "Div", "PRelu", "Sum", "Min", "Max", "Concat"})) {
-    for (std::size_t index = triples ? 2 : 0; index < node.inputs().size(); index += triples ? 3 : 1)
-      inputs.push_back(index);
+  for (std::size_t index = 0; index < node.inputs().size(); ++index) {
+    if (plain || (fused && traits_of(node)->operand(index).role == ir::Operand::Role::values)) inputs.push_back(index);
   }
   return inputs;
 }

@@ -2,7 +2,7 @@
 
 #include "core/convert.h"
 #include "core/element_type.h"
-#include "graph/op_facts.h"
+#include "ir/op_facts.h"
 #include "qdq/fusion.h"
 #include "qdq/quantizer_nodes.h"
 #include "runtime/fold_constants.h"

@@ -2,7 +2,7 @@
 // and attributes that no file has, and only those in integer_groups.h change integer arithmetic.
 #pragma once
 
-#include "graph/rewrite.h"
+#include "ir/rewrite.h"
 
 namespace qfuse::runtime {
 

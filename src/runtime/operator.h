@@ -4,7 +4,7 @@
 #include <functional>
 #include <set>
 
-#include "graph/ir.h"
+#include "ir/ir.h"
 #include "kernels/context.h"
 #include "runtime/buffer_pool.h"
 

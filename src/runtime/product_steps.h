@@ -1,7 +1,7 @@
 // The executor's private rules for products whose result is float. Each keeps the result up to float rounding.
 #pragma once
 
-#include "graph/rewrite.h"
+#include "ir/rewrite.h"
 
 namespace qfuse::runtime {
 

@@ -2,7 +2,7 @@
 
 #include "core/convert.h"
 #include "core/shape.h"
-#include "graph/patterns.h"
+#include "ir/patterns.h"
 #include "runtime/operator.h"
 
 namespace qfuse::runtime {

@@ -1,7 +1,7 @@
 // The executor's private rules for the float parts of a transformer. Each keeps the result up to float rounding.
 #pragma once
 
-#include "graph/rewrite.h"
+#include "ir/rewrite.h"
 
 namespace qfuse::runtime {
 

@@ -1,6 +1,6 @@
-#include "api/data_audit.h"
-#include "api/samples.h"
 #include "core/suggest.h"
+#include "data/audit.h"
+#include "data/samples.h"
 #include "support/catch.h"
 #include "support/graphs.h"
 
@@ -13,7 +13,7 @@ namespace {
 
 /// Each list is a batch of rows of one value.
 std::string audit_of(const std::vector<std::vector<float>>& samples) {
-  DataAudit audit(parse_graph("g (float[N,1] x) => (float[N,1] y) { y = Relu(x) }").graph());
+  data::DataAudit audit(parse_graph("g (float[N,1] x) => (float[N,1] y) { y = Relu(x) }").graph());
   for (std::size_t i = 0; i < samples.size(); ++i)
     audit.add({Tensor::of<float>({std::ssize(samples[i]), 1}, samples[i])}, text("file {}", i));
   return listed(audit.warnings());
@@ -38,10 +38,11 @@ TEST_CASE("a caller's own sample is converted, and gets an empty past") {
       r = Relu(x)
       present = Concat <axis = 2> (past, r)
     })");
-  const std::vector<Tensor> inputs = fit_sample(model.graph(), {{"", Tensor(ElementType::float64, {3, 2, 5, 4})}});
+  const std::vector<Tensor> inputs =
+      data::fit_sample(model.graph(), {{"", Tensor(ElementType::float64, {3, 2, 5, 4})}});
   CHECK(inputs[0].shape() == Shape{3, 2, 0, 4});
   CHECK(inputs[1].type() == ElementType::float32);
-  CHECK_FAILS(fit_sample(model.graph(), {{"past", inputs[0]}}), InputError, "each model input (\"x\")");
+  CHECK_FAILS(data::fit_sample(model.graph(), {{"past", inputs[0]}}), InputError, "each model input (\"x\")");
 }
 
 TEST_CASE("a suggestion is the closest name, if one is close") {

@@ -1,7 +1,7 @@
 // What a host program relies on: bytes, observers, callbacks, threads, and the C functions.
 #include <thread>
 
-#include "api/model_access.h"
+#include "io/model_access.h"
 #include "qfuse/c_api.h"
 #include "qfuse/qfuse.h"
 #include "support/catch.h"

@@ -1,6 +1,6 @@
 #include "qfuse/quantize.h"
 
-#include "api/model_access.h"
+#include "io/model_access.h"
 #include "kernels/isa.h"
 #include "support/catch.h"
 #include "support/graphs.h"

@@ -13,7 +13,7 @@ using testing::Random;
 
 namespace {
 
-double error_of(std::span<const float> values, qdq::BlockParams params, const qdq::BlockFormat& format,
+double error_of(std::span<const float> values, formats::BlockParams params, const formats::BlockFormat& format,
                 std::span<const float> importances = {}) {
   double sum = 0;
   for (std::size_t i = 0; i < values.size(); ++i) {
@@ -23,7 +23,7 @@ double error_of(std::span<const float> values, qdq::BlockParams params, const qd
   return sum;
 }
 
-qdq::BlockParams spanning_grid(std::span<const float> values, const qdq::BlockFormat& format) {
+formats::BlockParams spanning_grid(std::span<const float> values, const formats::BlockFormat& format) {
   const float low = std::min(std::ranges::min(values), 0.0F), high = std::max(std::ranges::max(values), 0.0F);
   const auto middle = static_cast<float>(format.middle_code());
   if (!format.zero_points) return {std::max(high / (middle - 1), -low / middle), format.middle_code()};
@@ -34,7 +34,7 @@ qdq::BlockParams spanning_grid(std::span<const float> values, const qdq::BlockFo
 }  // namespace
 
 TEST_CASE("a block's search beats the grid that spans its values") {
-  const qdq::BlockFormat format{GENERATE(4, 8), 32, GENERATE(true, false)};
+  const formats::BlockFormat format{GENERATE(4, 8), 32, GENERATE(true, false)};
   Random random(1);
   double searched = 0, plain = 0;
   for (int block = 0; block < 200; ++block) {
@@ -49,7 +49,7 @@ TEST_CASE("a block's search beats the grid that spans its values") {
 }
 
 TEST_CASE("importances steer a block's search") {
-  const qdq::BlockFormat format;
+  const formats::BlockFormat format;
   Random random(2);
   double steered = 0, blind = 0;
   for (int block = 0; block < 200; ++block) {
@@ -63,10 +63,10 @@ TEST_CASE("importances steer a block's search") {
 }
 
 TEST_CASE("blocks of zeros, of one sign or of extreme size get a usable scale") {
-  const qdq::BlockFormat format;
+  const formats::BlockFormat format;
   for (const float size : {0.0F, 1e-12F, -3.0F, 1e30F}) {
     const std::vector<float> values{size, size / 3, size * 2 / 3};
-    const qdq::BlockParams params = search_block(values, format);
+    const formats::BlockParams params = search_block(values, format);
     CHECK(std::isnormal(params.scale));
     CHECK(params.scale > 0);
     CHECK(error_of(values, params, format) <= 1e-4 * size * size);
@@ -76,10 +76,10 @@ TEST_CASE("blocks of zeros, of one sign or of extreme size get a usable scale") 
 }
 
 TEST_CASE("a matrix is encoded block by block, in either layout and on any number of threads") {
-  const qdq::BlockFormat format{GENERATE(4, 8), 16, GENERATE(true, false)};
+  const formats::BlockFormat format{GENERATE(4, 8), 16, GENERATE(true, false)};
   const Tensor rows = Random(3).tensor({150, 41});
   const kernels::Isa& isa = kernels::find_isa("auto");
-  const qdq::BlockedWeight weight = encode_blocks(kernels::Context(isa), rows, 0, format);
+  const formats::BlockedWeight weight = encode_blocks(kernels::Context(isa), rows, 0, format);
   const Tensor found = weight.dequantized();
   CHECK(
       are_identical(found, encode_blocks(kernels::Context(isa, 2), transposed(rows, {1, 0}), 1, format).dequantized()));
@@ -87,7 +87,7 @@ TEST_CASE("a matrix is encoded block by block, in either layout and on any numbe
   for (int channel = 0; channel < 150; ++channel) {
     for (int first = 0; first < 41; first += 16) {
       const std::span<float> block = expected.values<float>().subspan(channel * 41 + first, std::min(16, 41 - first));
-      const qdq::BlockParams params = search_block(block, format);
+      const formats::BlockParams params = search_block(block, format);
       for (float& value : block) value = params.value_of(params.code_of(value, format));
     }
   }

@@ -16,35 +16,35 @@ struct Stored {
   std::optional<qdq::QuantizedConstant> bias;
 };
 
-/// What the model's one product comes to hold.
-Stored plan_of(const ir::Model& original, float input_scale = 0.1F, WeightScheme scheme = {}) {
+/// What the model's one layer comes to hold.
+Stored plan_of(const ir::Model& original, float input_scale = 0.1F, formats::WeightFormat format = {}) {
   ir::Model model = original.clone();
   const qdq::Placement placement = qdq::place_quantizers(model.graph());
   const QuantParams params{.scales = {input_scale}, .zero_points = {0}};
   qdq::insert_quantizers(model, placement, {{"x", params}, {"y", params}});
-  const qdq::Product& product = placement.products.at(0);
-  qdq::WeightInserter(model).insert(product,
-                                    round_to_nearest(kernels::Context(kernels::find_isa("auto")), product, scheme));
+  const qdq::Layer& layer = placement.layers.at(0);
+  qdq::WeightInserter(model).insert(layer,
+                                    round_to_nearest(kernels::Context(kernels::find_isa("auto")), layer, format));
   const auto stored = [&](std::size_t index) {
-    const ir::Node& dequantize = *product.node->input(index)->producer();
+    const ir::Node& dequantize = *layer.node->input(index)->producer();
     const Tensor& integers = *dequantize.constant_input(0);
     return qdq::QuantizedConstant{integers, read_params(*dequantize.constant_input(1), dequantize.constant_input(2),
                                                         integers.type(), dequantize.integer("axis", 0))};
   };
-  return {stored(1), product.bias ? std::optional(stored(2)) : std::nullopt};
+  return {stored(1), layer.bias ? std::optional(stored(2)) : std::nullopt};
 }
 
 /// The weight has the given shape and values.
-std::vector<int> integers_of(const std::string& product, const std::string& shape, const std::string& values) {
+std::vector<int> integers_of(const std::string& layer, const std::string& shape, const std::string& values) {
   const ir::Model model = parse_graph(
-      text("g (float[] x) => (float[] y) <float[{}] w = {{{}}}> {{ y = {} (x, w) }}", shape, values, product));
+      text("g (float[] x) => (float[] y) <float[{}] w = {{{}}}> {{ y = {} (x, w) }}", shape, values, layer));
   return to_vector<int>(plan_of(model).weight.integers);
 }
 
 }  // namespace
 
 TEST_CASE("scales lie on the axis of the output channels") {
-  const auto [product, shape, axis, scales, biases] =
+  const auto [layer, shape, axis, scales, biases] =
       GENERATE(table<std::string, std::string, int, std::size_t, std::size_t>({
           {"Conv(x, w, b)", "6,2,3,3", 0, 6, 6},
           {"ConvTranspose <group = 2> (x, w, b)", "4,3,2,2", 1, 3, 6},
@@ -53,8 +53,8 @@ TEST_CASE("scales lie on the axis of the output channels") {
           {"MatMul(x, w)", "5,6", 1, 6, 0},
           {"MatMul(x, w)", "2,5,6", 0, 1, 0},
       }));
-  const ir::Model model = parse_graph(
-      text("g (float[] x, float[{}] w, float[6] b) => (float[] y) {{ y = {} }}", shape, product), {"w", "b"});
+  const ir::Model model =
+      parse_graph(text("g (float[] x, float[{}] w, float[6] b) => (float[] y) {{ y = {} }}", shape, layer), {"w", "b"});
   const Stored plan = plan_of(model);
   CHECK(plan.weight.params.axis == axis);
   CHECK(plan.weight.params.scales.size() == scales);

@@ -12,7 +12,7 @@ from harness import ROOT
     ("line", "allowed"),
     [
         ('#include "core/low.h"', True),
-        ('#include "graph/own.h"  // its own; and so fine', True),
+        ('#include "ir/own.h"  // its own; and so fine', True),
         ("#include <fmt/format.h>", True),
         ('// #include "runtime/high.h"', True),
         ('#include "runtime/high.h"', False),
@@ -21,11 +21,11 @@ from harness import ROOT
     ],
 )
 def test_includes(tmp_path, line, allowed):
-    for name in ["core/low.h", "graph/own.h", "runtime/high.h"]:
+    for name in ["core/low.h", "ir/own.h", "runtime/high.h"]:
         (tmp_path / name).parent.mkdir()
         (tmp_path / name).touch()
-    (tmp_path / "graph/user.cpp").write_text(f"{line}\n")
-    settings = [f"-DROOT={tmp_path}", "-DMODULE=graph", "-DALLOWED=graph,core"]
+    (tmp_path / "ir/user.cpp").write_text(f"{line}\n")
+    settings = [f"-DROOT={tmp_path}", "-DMODULE=ir", "-DALLOWED=ir,core"]
     command = ["cmake", *settings, "-P", ROOT / "cmake/CheckIncludes.cmake"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert (done.returncode == 0) == allowed, done.stderr

@@ -1,7 +1,7 @@
 // .npy and .npz files: as stacked samples, as one sample, and as labels.
 #include "core/convert.h"
+#include "data/source.h"
 #include "fuzz/support.h"
-#include "io/data_source.h"
 
 namespace qfuse::fuzzing {
 namespace {
@@ -21,7 +21,7 @@ void fuzz(Bytes bytes) {
   const std::filesystem::path path = as_file(bytes, "data.npz");
   attempt([&] { read_samples(*open_data(path)); });
   attempt([&] { read_samples(*open_data(path, tiny_model())); });
-  attempt([&] { io::read_arrays(path, [](const std::string&) {}); });
+  attempt([&] { data::read_arrays(path, [](const std::string&) {}); });
   read_labels(path);
 }
 

@@ -1,10 +1,10 @@
 // A model's bytes, through loading and tidying into the executor, and into the commands that read or rewrite it.
 #include <random>
 
-#include "api/model_access.h"
 #include "core/convert.h"
 #include "core/shape.h"
 #include "fuzz/support.h"
+#include "io/model_access.h"
 #include "qfuse/qfuse.h"
 
 namespace qfuse::fuzzing {

@@ -18,7 +18,7 @@ using namespace testing;
 
 namespace {
 
-BlockedWeight encoded(const Tensor& matrix, std::size_t axis, BlockFormat format) {
+formats::BlockedWeight encoded(const Tensor& matrix, std::size_t axis, formats::BlockFormat format) {
   return calibrate::encode_blocks(kernels::Context(kernels::find_isa("auto")), matrix, axis, format);
 }
 
@@ -79,13 +79,13 @@ TEST_CASE("every form of a blocked weight computes the product of its rounded va
       {"Gemm", "71,5", "Gemm(x, w, b)"},
       {"Gemm", "5,71", "Gemm <transB = 1> (x, w, c)"},
   }));
-  const BlockFormat format{GENERATE(4, 8), GENERATE(16, 32), GENERATE(true, false)};
+  const formats::BlockFormat format{GENERATE(4, 8), GENERATE(16, 32), GENERATE(true, false)};
   CAPTURE(call, format.bits, format.block_size, format.zero_points);
   const ir::Model original = parse_graph(
       text("g (float[3,71] x, float[{}] w, float[5] b, float[3,5] c) => (float[3,5] y) {{ y = {} }}", shape, call),
       {"w", "b", "c"}, 21);
   const std::size_t axis = channel_axis(first_node(original, op));
-  const BlockedWeight weight = encoded(*original.find_value("w")->constant(), axis, format);
+  const formats::BlockedWeight weight = encoded(*original.find_value("w")->constant(), axis, format);
   const ir::Model expected =
       with_constant(original, "w", axis == 0 ? weight.dequantized() : transposed(weight.dequantized(), {1, 0}));
 
@@ -122,7 +122,7 @@ TEST_CASE("blocks that MatMulNBits cannot hold stay behind their DQ") {
   };
   CHECK(reason("axis = 0, block_size = 2") == "its block size is not a power of two from 16 to 256");
   CHECK(reason("axis = 1, block_size = 16") == "its blocks run across the output channels");
-  CHECK_FAILS(BlockedWeight(4, 4, {.block_size = 24}), InputError, "blocks of 24");
+  CHECK_FAILS(formats::BlockedWeight(4, 4, {.block_size = 24}), InputError, "blocks of 24");
 }
 
 TEST_CASE("a table's rows are taken before they are scaled") {
@@ -185,13 +185,13 @@ TEST_CASE("a smoothed head's integers serve as its table, and are stored once") 
 }
 
 TEST_CASE("a blocked table has a standard form with the same values") {
-  const BlockFormat format{GENERATE(4, 8), 16, GENERATE(true, false)};
+  const formats::BlockFormat format{GENERATE(4, 8), 16, GENERATE(true, false)};
   const ir::Model original = with_table("y = Gather(e, i)");
   ir::Model model = original.clone();
   const ir::Value& table = *model.find_value("e");
   CHECK(!takes_blocks(table, 32));
   REQUIRE(takes_blocks(table, 16));
-  const BlockedWeight rows = encoded(*table.constant(), 0, format);
+  const formats::BlockedWeight rows = encoded(*table.constant(), 0, format);
   insert_table(model, table, rows);
   model.compact();
   CHECK(ops_of(model) == "GatherBlockQuantized");

@@ -25,11 +25,11 @@ group on integers, and ONNX Runtime runs it in float.
 
 std::string table_row(const qdq::OpSpec& row) {
   constexpr const char* kRoles[] = {"product", "arithmetic", "movement", "bridge", "clamp"};
-  std::string output = row.keeps_params() ? "its input's" : "calibrated", fused(row.fused.op);
+  std::string output = row.keeps_params() ? "its input's" : "calibrated", fused(row.fused);
   if (row.fixed_range)
     output = text("fixed, {:.3g} to {:.3g}{}", row.fixed_range->min, row.fixed_range->max,
                   row.role == qdq::Role::bridge ? ", if the values span a quarter of that" : "");
-  if (!row.fused_to_float.op.empty() && row.fused_to_float.op != fused) fused += text(", {}", row.fused_to_float.op);
+  if (!row.fused_to_float.empty() && row.fused_to_float != fused) fused += text(", {}", row.fused_to_float);
   if (row.role == qdq::Role::movement) fused = "itself, on the integers";
   if (row.role == qdq::Role::clamp) fused = "dropped where that is exact";
   const std::string_view variant = row.op != "Resize" ? "" : row.applies ? " (nearest)" : " (linear)";

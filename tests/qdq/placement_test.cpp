@@ -42,13 +42,13 @@ TEST_CASE("a Relu does not narrow a value that others read too") {
   CHECK(place("c = Conv(x, w)  r = Relu(c)  s = Add(c, r)  y = Conv(s, w)").observed == "x, c, s, y");
 }
 
-TEST_CASE("what follows the last product stays float, except a clamp on a Conv") {
+TEST_CASE("what follows the last layer stays float, except a clamp on a Conv") {
   const Summary after_gemm = place("f = Flatten(x)  g = Gemm(f, m)  y = Relu(g)");
   CHECK(after_gemm.quantized == "f");
-  CHECK(after_gemm.reasons == "Flatten: an input is float, Relu: no quantized product reads its result");
+  CHECK(after_gemm.reasons == "Flatten: an input is float, Relu: no quantized layer reads its result");
   const Summary after_conv = place("c = Conv(x, w)  r = Relu(c)  y = Sigmoid(r)");
   CHECK(after_conv.observed == "x, r");
-  CHECK(after_conv.reasons == "Sigmoid: no quantized product reads its result");
+  CHECK(after_conv.reasons == "Sigmoid: no quantized layer reads its result");
 }
 
 TEST_CASE("Sigmoid has a fixed range, and an op without a row ends the integer region") {
@@ -69,13 +69,13 @@ TEST_CASE("a bridge runs on integers only where that costs no rounding") {
   CHECK(found.reasons == "Softmax: it runs on integers only between two 8-bit tensors");
 }
 
-TEST_CASE("the Add after a MatMul on many axes is that product's bias") {
+TEST_CASE("the Add after a MatMul on many axes is that layer's bias") {
   const Summary found = place("p = MatMul(x, square)  q = Add(p, b)  y = MatMul(q, square)");
   CHECK(found.quantized == "x, q");
   CHECK(found.reasons.empty());
 }
 
-TEST_CASE("a product that cannot be quantized has a reason") {
+TEST_CASE("a layer that cannot be quantized has a reason") {
   CHECK(place("y = MatMul(x, x)").reasons == "MatMul: it has no constant weight");
   CHECK(place("y = MatMul(x, b)").reasons == "MatMul: its weight has no axis of output channels");
 }

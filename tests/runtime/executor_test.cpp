@@ -11,15 +11,7 @@ namespace qfuse::runtime {
 
 using namespace testing;
 
-namespace {
-
-ir::Model lowered(const ir::Model& model) {
-  ir::Model copy = model.clone();
-  lower(copy);
-  return copy;
-}
-
-}  // namespace
+namespace {}  // namespace
 
 TEST_CASE("a CNN is transposed once on the way in and once on the way out") {
   const ir::Model model = parse_graph(R"(
@@ -35,8 +27,9 @@ TEST_CASE("a CNN is transposed once on the way in and once on the way out") {
       y = Conv(q, v)
     })",
                                       {"w", "gain", "v"});
-  CHECK(ops_of(lowered(model)) == "Transpose Conv GlobalAveragePool Sigmoid Mul Mul Concat MaxPool Conv Transpose");
-  CHECK(distance(model, lowered(model)) < 1e-5);
+  CHECK(ops_of(testing::lowered(model)) ==
+        "Transpose Conv GlobalAveragePool Sigmoid Mul Mul Concat MaxPool Conv Transpose");
+  CHECK(distance(model, testing::lowered(model)) < 1e-5);
 }
 
 TEST_CASE("a clamp that the quantizer does not absorb runs in the integer epilogue, and a function as a table") {
@@ -51,8 +44,8 @@ TEST_CASE("a clamp that the quantizer does not absorb runs in the integer epilog
       h = HardSwish(b)
       y = QuantizeLinear(h, s, z)
     })");
-  CHECK(ops_of(lowered(model)) == "Transpose QLinearConv Table Transpose");
-  CHECK(distance(model, lowered(model)) == 0);
+  CHECK(ops_of(testing::lowered(model)) == "Transpose QLinearConv Table Transpose");
+  CHECK(distance(model, testing::lowered(model)) == 0);
 }
 
 TEST_CASE("buffers are reused within a run, and across runs of any smaller shape") {

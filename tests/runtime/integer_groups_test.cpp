@@ -43,18 +43,12 @@ struct Group {
   }
 };
 
-ir::Model lowered(const ir::Model& model) {
-  ir::Model copy = model.clone();
-  lower(copy);
-  return copy;
-}
-
 /// For each pair of types: the ops, the distance from the literal run, and equal bits wherever it runs.
 void check_group(const Group& group, const std::string& ops, double steps) {
   for (const auto& [from, to] : {std::pair{"uint8", "uint8"}, {"int8", "int8"}, {"int8", "uint8"}}) {
     INFO(text("{} to {}: {}", from, to, group.body));
     const ir::Model model = group.model(from, to);
-    CHECK(ops_of(lowered(model)) == ops);
+    CHECK(ops_of(testing::lowered(model)) == ops);
     const Sample sample = random_sample(model), scalar = run_executor(model, sample, "scalar");
     CHECK(distance(run_literally(model, sample), scalar) <= steps);
     for (const kernels::Isa& isa : kernels::supported_isas()) {
@@ -123,8 +117,8 @@ TEST_CASE("a quantized GroupNormalization runs on integers") {
                           ", int64[3] grouped = {2, 2, 2100}, int64[3] whole = {2, 6, 700}, int64[1] last = {1}, "
                           "float[1] one = {1}",
                           0.01F};
-  CHECK(ops_of(lowered(group.model())) == "QLinearGroupNormalization");
-  CHECK(distance(lowered(group.model()), spelled_out.model()) <= 1);
+  CHECK(ops_of(testing::lowered(group.model())) == "QLinearGroupNormalization");
+  CHECK(distance(testing::lowered(group.model()), spelled_out.model()) <= 1);
 }
 
 TEST_CASE("a quantized linear Resize runs on integers") {
@@ -163,7 +157,7 @@ TEST_CASE("SiLU is one table") {
   check_group({"4,500", "g = Sigmoid(a)  r = Mul(a, g)"}, "Table", 0);
   check_group({"4,500", "d = DequantizeLinear(x, s, z)  g = HardSigmoid(d)  r = Mul(g, a)"}, "Table", 0);
   const Group other_scale{"4,500", "d = DequantizeLinear(x, t, z)  g = Sigmoid(d)  r = Mul(a, g)"};
-  CHECK(ops_of(lowered(other_scale.model())).ends_with("Sigmoid Mul QuantizeLinear"));
+  CHECK(ops_of(testing::lowered(other_scale.model())).ends_with("Sigmoid Mul QuantizeLinear"));
 }
 
 TEST_CASE("a MaxPool with indices runs on the bytes between equal parameters") {
@@ -177,7 +171,7 @@ TEST_CASE("a MaxPool with indices runs on the bytes between equal parameters") {
       }})",
                             output_scale));
   };
-  CHECK(ops_of(lowered(model("s"))) == "MaxPool Neg");
+  CHECK(ops_of(testing::lowered(model("s"))) == "MaxPool Neg");
   CHECK(refusal(model("t"), qdq::fuse_group) == "its output is not quantized with its input's parameters");
 }
 

@@ -4,13 +4,13 @@
 #include <fstream>
 #include <regex>
 
-#include "api/steps.h"
 #include "core/convert.h"
 #include "core/element_type.h"
 #include "core/sequence.h"
 #include "core/shape.h"
 #include "io/onnx_file.h"
 #include "io/test_data.h"
+#include "prepare/copies.h"
 #include "runtime/executor.h"
 #include "support/catch.h"
 

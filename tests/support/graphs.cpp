@@ -2,10 +2,11 @@
 
 #include <cmath>
 
-#include "api/samples.h"
 #include "core/convert.h"
+#include "data/samples.h"
 #include "io/onnx_file.h"
 #include "runtime/executor.h"
+#include "runtime/lowering.h"
 #include "runtime/registry.h"
 #include "support/random.h"
 
@@ -90,7 +91,8 @@ Sample run_literally(const ir::Model& model, const Sample& inputs) {
 }
 
 Sample run_executor(const ir::Model& model, const Sample& inputs, const std::string& isa, int threads) {
-  return name_outputs(model.graph(), runtime::Executor(model, {isa, threads}).run(fit_sample(model.graph(), inputs)));
+  return data::name_outputs(model.graph(),
+                            runtime::Executor(model, {isa, threads}).run(data::fit_sample(model.graph(), inputs)));
 }
 
 double distance(const Sample& left, const Sample& right) {
@@ -109,6 +111,12 @@ double distance(const Sample& left, const Sample& right) {
 double distance(const ir::Model& left, const ir::Model& right) {
   const Sample sample = random_sample(left);
   return distance(run_literally(left, sample), run_literally(right, sample));
+}
+
+ir::Model lowered(const ir::Model& model) {
+  ir::Model copy = model.clone();
+  runtime::lower(copy);
+  return copy;
 }
 
 }  // namespace qfuse::testing

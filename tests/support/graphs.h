@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "graph/rewrite.h"
+#include "ir/rewrite.h"
 #include "qfuse/data.h"
 
 namespace qfuse::testing {
@@ -33,5 +33,8 @@ double distance(const Sample& left, const Sample& right);
 
 /// distance() between the two models, each run literally on one random sample.
 double distance(const ir::Model& left, const ir::Model& right);
+
+/// A copy, as the executor would run it.
+ir::Model lowered(const ir::Model& model);
 
 }  // namespace qfuse::testing

@@ -3,7 +3,8 @@
 #include <numeric>
 
 #include "core/disjoint_sets.h"
-#include "graph/queries.h"
+#include "ir/op_traits.h"
+#include "ir/queries.h"
 #include "qdq/op_table.h"
 #include "qdq/quantizer_nodes.h"
 #include "qdq/relevance.h"
@@ -27,10 +28,10 @@ class Mapper {
  public:
   Mapper(const ir::Graph& graph, const qdq::Placement& placement, const std::set<std::string>& kept)
       : placement_(placement), kept_(kept), near_outputs_(qdq::values_near_outputs(graph)) {
-    for (const qdq::Product& product : placement.products) {
-      if (!product.has_plain_channels() || product.shares_weight() || product.input().constant()) continue;
-      products_[product.node] = &product;
-      if (product.bias && product.bias->node != product.node) bias_adds_.insert(product.bias->node);
+    for (const qdq::Layer& layer : placement.layers) {
+      if (!layer.has_plain_channels() || layer.shares_weight() || layer.input().constant()) continue;
+      layers_[layer.node] = &layer;
+      if (layer.bias && layer.bias->node != layer.node) bias_adds_.insert(layer.bias->node);
     }
     for (const qdq::Quantizer& quantizer : placement.quantizers) {
       if (quantizer.readers != qdq::Quantizer::Readers::integer_nodes) rounded_at_source_.insert(quantizer.value);
@@ -46,10 +47,10 @@ class Mapper {
         for (const std::size_t factor : mapped.factors) map_.frozen[factor] = true;
       }
       mapped.shiftable = mapped.shiftable && qdq::relevant_range(*mapped.value) == qdq::kAllReals &&
-                         std::ranges::all_of(mapped.takers, [&](const ir::Node* taker) {
-                           const auto product = products_.find(taker);
-                           return product != products_.end() && product->second->can_have_bias() &&
-                                  !taker->is("ConvTranspose") && !is_padded(*taker);
+                         std::ranges::all_of(mapped.absorbers, [&](const ir::Node* absorber) {
+                           const auto layer = layers_.find(absorber);
+                           return layer != layers_.end() && layer->second->can_have_bias() &&
+                                  !absorber->is("ConvTranspose") && !is_padded(*absorber);
                          });
     }
     return std::move(map_);
@@ -73,7 +74,7 @@ class Mapper {
 
   void visit(const ir::Node& node) {
     if (bias_adds_.contains(&node) || !node.output() || node.output()->type.element != ElementType::float32) return;
-    if (const auto product = products_.find(&node); product != products_.end()) return visit_product(*product->second);
+    if (const auto layer = layers_.find(&node); layer != layers_.end()) return visit_layer(*layer->second);
     if (pass_through(node)) return;
     const MappedValue* input = find(node.input(0));
     if (node.is("HardSwish") && input && on_integers(&node)) {
@@ -84,15 +85,15 @@ class Mapper {
     }
   }
 
-  void visit_product(const qdq::Product& product) {
-    const ir::Value* input = &product.input();
-    const std::size_t trailing_axes = product.trailing_axes();
+  void visit_layer(const qdq::Layer& layer) {
+    const ir::Value* input = &layer.input();
+    const std::size_t trailing_axes = layer.trailing_axes();
     if (!find(input) && !rounded_at_source_.contains(input) && !qdq::dequantize_of(input))
-      add_source(input, trailing_axes, product.input_channels()).native = false;
+      add_source(input, trailing_axes, layer.input_channels()).native = false;
     MappedValue* mapped = find(input);
-    if (mapped && mapped->trailing_axes == trailing_axes && std::ssize(mapped->factors) == product.input_channels())
-      mapped->takers.insert(product.node);
-    add_source(&product.output(), trailing_axes, product.layout.channels).shiftable = product.can_have_bias();
+    if (mapped && mapped->trailing_axes == trailing_axes && std::ssize(mapped->factors) == layer.input_channels())
+      mapped->absorbers.insert(layer.node);
+    add_source(&layer.output(), trailing_axes, layer.layout.channels).shiftable = layer.can_have_bias();
   }
 
   /// A norm, or a Mul by a vector, whose constants can take up the factors.
@@ -104,7 +105,7 @@ class Mapper {
     const std::size_t rank = node.output()->rank().value_or(0);
     if (node.is("BatchNormalization") && rank >= 2 && ir::float_constant(node, 2) && node.outputs().size() == 1) {
       add_source(node.output(), rank - 2, channels).shiftable = true;
-    } else if (is_any_of(node, {"LayerNormalization", "RMSNormalization"}) && scale->rank() == 1) {
+    } else if (has_trait(node, ir::kNormalizesRows) && scale->rank() == 1) {
       const Tensor* bias = ir::float_constant(node, 2);
       if (!node.input(2) || (bias && bias->shape() == scale->shape()))
         add_source(node.output(), 0, channels).shiftable = bias != nullptr;
@@ -124,7 +125,7 @@ class Mapper {
   }
 
   MappedValue& pass(const ir::Node& node, MappedValue& input, std::size_t trailing_axes) {
-    input.takers.insert(&node);
+    input.absorbers.insert(&node);
     return add(node.output(), trailing_axes, input.factors);
   }
 
@@ -142,7 +143,7 @@ class Mapper {
     } else if (node.is("LeakyRelu") || node.is("Identity") || (node.is("PRelu") && node.constant_input(1)) ||
                (trailing_axes > 0 && keeps_image_channels(node, *input))) {
       pass(node, *input, trailing_axes);
-    } else if (is_any_of(node, {"Flatten", "Reshape", "Squeeze"}) && flattens_pooled(node, *input)) {
+    } else if (has_trait(node, ir::kReshapes) && flattens_pooled(node, *input)) {
       pass(node, *input, 0);
     } else {
       return false;
@@ -204,7 +205,7 @@ class Mapper {
       return false;
     for (std::size_t channel = 0; channel < first.factors.size(); ++channel)
       sets_.join(first.factors[channel], second->factors[channel]);
-    second->takers.insert(&node);
+    second->absorbers.insert(&node);
     return true;
   }
 
@@ -223,7 +224,7 @@ class Mapper {
       return false;
     std::vector<std::size_t> factors;
     for (const ir::Value* input : node.inputs()) {
-      find(input)->takers.insert(&node);
+      find(input)->absorbers.insert(&node);
       std::ranges::copy(find(input)->factors, std::back_inserter(factors));
     }
     add(node.output(), trailing_axes, std::move(factors));
@@ -241,7 +242,7 @@ class Mapper {
     mapped.splits_integers = !mapped.native && on_integers(value.producer());
     for (const ir::Use& use : value.uses()) {
       const ir::Node& reader = *use.node;
-      if (reader.is("Shape") || reader.is("Size") || mapped.takers.contains(&reader)) continue;
+      if (reader.is("Shape") || reader.is("Size") || mapped.absorbers.contains(&reader)) continue;
       mapped.needs_new_node = true;
       if (qdq::is_quantize(reader)) return false;
       if (!on_integers(&reader)) continue;
@@ -249,13 +250,13 @@ class Mapper {
       mapped.splits_integers = true;
     }
     // A class that no sample showed must keep its room.
-    return !mapped.needs_new_node || !mapped.takers.empty() || !near_outputs_.contains(&value);
+    return !mapped.needs_new_node || !mapped.absorbers.empty() || !near_outputs_.contains(&value);
   }
 
   const qdq::Placement& placement_;
   const std::set<std::string>& kept_;
   std::unordered_set<const ir::Value*> near_outputs_;
-  std::unordered_map<const ir::Node*, const qdq::Product*> products_;
+  std::unordered_map<const ir::Node*, const qdq::Layer*> layers_;
   std::unordered_set<const ir::Node*> bias_adds_;
   std::unordered_set<const ir::Value*> rounded_at_source_;
   DisjointSets sets_;
@@ -267,7 +268,7 @@ class Mapper {
 ScaledValue describe(const MappedValue& mapped, std::vector<float> scales, std::vector<float> shifts) {
   ScaledValue scaled{mapped.value->name(), mapped.trailing_axes, std::move(scales),
                      std::move(shifts),    mapped.native,        mapped.needs_new_node};
-  for (const ir::Node* taker : mapped.takers) scaled.takers.insert(taker->display_name());
+  for (const ir::Node* absorber : mapped.absorbers) scaled.absorbers.insert(absorber->display_name());
   return scaled;
 }
 

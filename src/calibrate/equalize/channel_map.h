@@ -1,6 +1,6 @@
 // Which channels of which tensors must be scaled alike, if the model's results are to stay the same.
 //
-// A product or a norm can divide its output channels by any factors, and the next product can multiply them back.
+// A layer or a norm can divide its output channels by any factors, and the next layer can multiply them back.
 // In between they pass through ops that commute with a positive factor. Anywhere else, a new Mul has to do it.
 #pragma once
 
@@ -18,7 +18,7 @@ struct MappedValue {
   /// Whether its producer gives the scaled form. If not, a new Mul does.
   bool native = true;
   /// The nodes that take the scaled form. If the value is native, a new Mul restores it for all others.
-  std::unordered_set<const ir::Node*> takers;
+  std::unordered_set<const ir::Node*> absorbers;
   bool needs_new_node = false;
   /// The new node would stand between two that run on integers.
   bool splits_integers = false;

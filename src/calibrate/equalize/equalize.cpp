@@ -58,7 +58,7 @@ Equalizer::Equalizer(const ir::Graph& graph, const qdq::Placement& placement, co
 std::vector<Watch> Equalizer::watches() {
   std::unordered_set<const ir::Value*> rounded;
   for (const qdq::ParamGroup& group : placement_.groups) rounded.insert(group.measured);
-  for (const qdq::Product& product : placement_.products) rounded.insert(&product.input());
+  for (const qdq::Layer& layer : placement_.layers) rounded.insert(&layer.input());
   std::vector<Watch> watches;
   for (const MappedValue& mapped : map_.values) {
     if (!rounded.contains(mapped.value) && !mapped.ceiling) continue;

@@ -23,7 +23,7 @@ class Equalizer {
   std::optional<std::size_t> trailing_axes_of(const ir::Value& value) const;
 
   struct Options {
-    std::function<WeightScheme(const qdq::Product&)> scheme_of;
+    std::function<formats::WeightFormat(const qdq::Layer&)> format_of;
     /// New nodes cost time. They are added while the damage is above `comfortable`, but between integer nodes only
     /// while it is above `tolerable`. One that halves the damage is always added.
     double comfortable;

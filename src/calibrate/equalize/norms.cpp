@@ -2,6 +2,7 @@
 
 #include "calibrate/equalize/channel_map.h"
 #include "core/convert.h"
+#include "ir/op_traits.h"
 
 namespace qfuse::calibrate {
 namespace {
@@ -24,14 +25,14 @@ std::vector<float> reach_of(const MappedValue& mapped, const ChannelMap& map, ir
     bias = vector_operand(*norm, channels);
     chain.push_back(norm->input(norm->constant_input(0) ? 1 : 0));
     norm = map.find(chain.back()) ? chain.back()->producer() : nullptr;
-  } else if (norm->is("LayerNormalization") && ir::float_constant(*norm, 2)) {
+  } else if (has_trait(*norm, ir::kCentres) && ir::float_constant(*norm, 2)) {
     bias = to_vector<float>(*norm->constant_input(2));
   }
-  if (!norm || !(norm->is("LayerNormalization") || norm->is("RMSNormalization") || norm->is("Mul"))) return {};
-  const auto is_taker = [&](const ir::Value* input) {
-    return map.find(input) && map.find(input)->takers.contains(norm);
+  if (!norm || !(has_trait(*norm, ir::kNormalizesRows) || norm->is("Mul"))) return {};
+  const auto absorbs = [&](const ir::Value* input) {
+    return map.find(input) && map.find(input)->absorbers.contains(norm);
   };
-  if (std::ranges::any_of(norm->inputs(), is_taker)) return {};
+  if (std::ranges::any_of(norm->inputs(), absorbs)) return {};
   std::vector<float> reach = vector_operand(*norm, channels);
   for (std::size_t channel = 0; channel < reach.size(); ++channel)
     reach[channel] = std::hypot(3 * reach[channel], bias[channel]);
@@ -44,13 +45,13 @@ std::vector<ScaledValue> equalize_after_norms(const ir::Graph& graph, const qdq:
   constexpr float kLeastOutlier = 2, kStrength = 0.75F;
   const ChannelMap map = map_channels(graph, placement, {});
   std::unordered_set<const ir::Node*> dynamic;
-  for (const qdq::Product& product : placement.products) {
-    if (qdq::is_dynamic(product.treatment)) dynamic.insert(product.node);
+  for (const qdq::Layer& layer : placement.layers) {
+    if (qdq::is_dynamic(layer.treatment)) dynamic.insert(layer.node);
   }
   std::vector<ScaledValue> result;
   for (const MappedValue& mapped : map.values) {
-    const auto is_dynamic = [&](const ir::Node* taker) { return dynamic.contains(taker); };
-    if (!mapped.native || mapped.takers.empty() || !std::ranges::all_of(mapped.takers, is_dynamic) ||
+    const auto is_dynamic = [&](const ir::Node* absorber) { return dynamic.contains(absorber); };
+    if (!mapped.native || mapped.absorbers.empty() || !std::ranges::all_of(mapped.absorbers, is_dynamic) ||
         map.frozen[mapped.factors[0]])
       continue;
     ir::Values chain;

@@ -5,7 +5,7 @@
 #include "core/convert.h"
 #include "core/shape.h"
 
-#include "qdq/product.h"
+#include "qdq/layer.h"
 
 namespace qfuse::calibrate {
 namespace {
@@ -22,13 +22,13 @@ void expect_channels(const ScaledValue* value, std::int64_t channels) {
 
 /// Calls `visit(output channel, input channel, begin, end)` for the taps of each pair of channels.
 template <class Visit>
-void for_each_filter(const qdq::Product& product, Visit visit) {
-  const Shape& shape = product.weight().shape();
-  const std::int64_t taps = element_count(shape, 2, shape.size()), per_group = shape[0] / product.groups();
+void for_each_filter(const qdq::Layer& layer, Visit visit) {
+  const Shape& shape = layer.weight().shape();
+  const std::int64_t taps = element_count(shape, 2, shape.size()), per_group = shape[0] / layer.groups();
   for (std::int64_t outer = 0, begin = 0; outer < shape[0]; ++outer) {
     const std::int64_t first_inner = outer / per_group * shape[1];
     for (std::int64_t inner = first_inner; inner < first_inner + shape[1]; ++inner, begin += taps) {
-      if (product.layout.axis == 0) {
+      if (layer.layout.axis == 0) {
         visit(outer, inner, begin, begin + taps);
       } else {
         visit(inner, outer, begin, begin + taps);
@@ -51,20 +51,20 @@ class Rescaler {
 
   Rescaled run() && {
     std::unordered_set<const ir::Node*> done;
-    for (const qdq::Product& product : qdq::find_products(model_.graph())) {
-      done.insert({product.node, product.output().producer()});
-      if (taken(*product.node, 0) || given(&product.output())) rescale_product(product);
+    for (const qdq::Layer& layer : qdq::find_layers(model_.graph())) {
+      done.insert({layer.node, layer.output().producer()});
+      if (taken(*layer.node, 0) || given(&layer.output())) rescale_layer(layer);
     }
     for (const ir::Value* value : order_) {
       if (given(value) && !done.contains(value->producer())) rescale_constants(*value->producer());
     }
     // Before any output is renamed, since a node without a name goes by its output's.
-    std::vector<std::vector<ir::Use>> takers;
+    std::vector<std::vector<ir::Use>> absorbers;
     for (const ir::Value* value : order_) {
-      std::ranges::copy_if(value->uses(), std::back_inserter(takers.emplace_back()),
+      std::ranges::copy_if(value->uses(), std::back_inserter(absorbers.emplace_back()),
                            [&](const ir::Use& use) { return taken(*use.node, use.index) != nullptr; });
     }
-    for (std::size_t i = 0; i < order_.size(); ++i) add_boundary(*order_[i], takers[i]);
+    for (std::size_t i = 0; i < order_.size(); ++i) add_boundary(*order_[i], absorbers[i]);
     model_.compact();
     return std::move(result_);
   }
@@ -78,7 +78,7 @@ class Rescaler {
   /// Null unless the node takes that input in its scaled form.
   const ScaledValue* taken(const ir::Node& node, std::size_t index) const {
     const ScaledValue* scaled = find(node.input(index));
-    return scaled && scaled->takers.contains(node.display_name()) ? scaled : nullptr;
+    return scaled && scaled->absorbers.contains(node.display_name()) ? scaled : nullptr;
   }
 
   /// Null unless its producer gives the value in its scaled form.
@@ -94,28 +94,28 @@ class Rescaler {
                      model_.add_constant(old ? old->name() : node.input(1)->name() + "_bias", std::move(constant)));
   }
 
-  void rescale_product(const qdq::Product& product) {
-    const ScaledValue *input = taken(*product.node, 0), *output = given(&product.output());
-    expect_channels(input, product.input_channels());
-    expect_channels(output, product.layout.channels);
-    if (!product.has_plain_channels()) fail_input("{} cannot be rescaled", product.node->label());
-    Tensor weight = product.weight().clone();
+  void rescale_layer(const qdq::Layer& layer) {
+    const ScaledValue *input = taken(*layer.node, 0), *output = given(&layer.output());
+    expect_channels(input, layer.input_channels());
+    expect_channels(output, layer.layout.channels);
+    if (!layer.has_plain_channels()) fail_input("{} cannot be rescaled", layer.node->label());
+    Tensor weight = layer.weight().clone();
     const std::span<float> weights = weight.values<float>();
     std::vector<double> bias =
-        product.bias ? to_vector<double>(*product.bias_values()) : std::vector<double>(product.layout.channels);
-    for_each_filter(product, [&](std::int64_t to, std::int64_t from, std::int64_t begin, std::int64_t end) {
+        layer.bias ? to_vector<double>(*layer.bias_values()) : std::vector<double>(layer.layout.channels);
+    for_each_filter(layer, [&](std::int64_t to, std::int64_t from, std::int64_t begin, std::int64_t end) {
       const float factor = scale_of(input, from) / scale_of(output, to), shift = shift_of(input, from);
       for (std::int64_t i = begin; i < end; ++i) {
         bias[to] += static_cast<double>(weights[i]) * shift;
         weights[i] *= factor;
       }
     });
-    replace_constant(*product.node, 1, std::move(weight));
-    if (!product.bias && (!input || input->shifts.empty()) && (!output || output->shifts.empty())) return;
-    if (!product.can_have_bias()) fail_input("{} has no bias to take up a shift", product.node->label());
+    replace_constant(*layer.node, 1, std::move(weight));
+    if (!layer.bias && (!input || input->shifts.empty()) && (!output || output->shifts.empty())) return;
+    if (!layer.can_have_bias()) fail_input("{} has no bias to take up a shift", layer.node->label());
     for (std::size_t channel = 0; channel < bias.size(); ++channel)
       bias[channel] = (bias[channel] - shift_of(output, channel)) / scale_of(output, channel);
-    const auto [reader, index] = product.bias.value_or(ir::Use{product.node, 2});
+    const auto [reader, index] = layer.bias.value_or(ir::Use{layer.node, 2});
     replace_constant(*reader, index, converted(vector_tensor(bias), ElementType::float32));
   }
 
@@ -154,7 +154,7 @@ class Rescaler {
     result_.new_nodes.push_back(constant->name());
   }
 
-  void add_boundary(const ir::Value& value, const std::vector<ir::Use>& takers) {
+  void add_boundary(const ir::Value& value, const std::vector<ir::Use>& absorbers) {
     const ScaledValue& scaled = *find(&value);
     if (!scaled.needs_new_node) {
       result_.values.insert(value.name());
@@ -162,7 +162,7 @@ class Rescaler {
     }
     const ir::Value* equalized = model_.add_value(value.name() + "_equalized", value.type);
     result_.values.insert(equalized->name());
-    for (const auto [node, index] : takers) model_.set_input(*node, index, equalized);
+    for (const auto [node, index] : absorbers) model_.set_input(*node, index, equalized);
     if (!scaled.native) {
       std::vector<float> reciprocals = scaled.scales;
       for (float& scale : reciprocals) scale = 1 / scale;

@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "graph/ir.h"
+#include "ir/ir.h"
 
 namespace qfuse::calibrate {
 
@@ -15,7 +15,7 @@ struct ScaledValue {
   std::vector<float> shifts;  // empty for none
   bool native = true;         // see MappedValue
   bool needs_new_node = false;
-  std::set<std::string> takers;  // names of nodes
+  std::set<std::string> absorbers;  // names of nodes
 };
 
 struct Rescaled {

@@ -71,26 +71,26 @@ ActivationTerm activation_term(const Evidence& evidence, const MappedValue& mapp
   return term;
 }
 
-WeightTerm weight_term(const Evidence& evidence, const qdq::Product& product, WeightScheme scheme,
+WeightTerm weight_term(const Evidence& evidence, const qdq::Layer& layer, formats::WeightFormat format,
                        const MappedValue& input, const ChannelStatistics& statistics) {
   // Error feedback leaves about this much of the weights' rounding.
   constexpr double kUncompensated = 0.3;
   constexpr std::int64_t kMostRows = 48;
-  const Shape& shape = product.weight().shape();
-  const std::int64_t taps = element_count(shape, 2, shape.size()), groups = product.groups();
-  const std::int64_t inputs = product.input_channels() / groups, outputs = product.layout.channels / groups;
-  const std::int64_t stride = scheme.per_channel ? divide_up(outputs, kMostRows) : 1;
-  const std::int64_t output_step = product.layout.axis == 0 ? inputs : 1,
-                     input_step = product.layout.axis == 0 ? 1 : outputs;
-  const MappedValue& output = *evidence.map.find(&product.output());
-  const auto sensitivity = evidence.sensitivities.find(product.output().name());
+  const Shape& shape = layer.weight().shape();
+  const std::int64_t taps = element_count(shape, 2, shape.size()), groups = layer.groups();
+  const std::int64_t inputs = layer.input_channels() / groups, outputs = layer.layout.channels / groups;
+  const std::int64_t stride = format.per_channel ? divide_up(outputs, kMostRows) : 1;
+  const std::int64_t output_step = layer.layout.axis == 0 ? inputs : 1,
+                     input_step = layer.layout.axis == 0 ? 1 : outputs;
+  const MappedValue& output = *evidence.map.find(&layer.output());
+  const auto sensitivity = evidence.sensitivities.find(layer.output().name());
   const std::vector<double> weights =
       sensitivity == evidence.sensitivities.end() ? std::vector<double>{} : sensitivity->second.channels();
-  WeightTerm term{.one_scale = !scheme.per_channel};
-  if (std::ssize(weights) != product.layout.channels || (inputs == 1 && scheme.per_channel)) return term;
+  WeightTerm term{.one_scale = !format.per_channel};
+  if (std::ssize(weights) != layer.layout.channels || (inputs == 1 && format.per_channel)) return term;
   const double noise =
-      kUncompensated * static_cast<double>(stride) / std::pow(scheme.limits().max - scheme.limits().min, 2) / 3;
-  const float* const values = product.weight().values<float>().data();
+      kUncompensated * static_cast<double>(stride) / std::pow(format.limits().max - format.limits().min, 2) / 3;
+  const float* const values = layer.weight().values<float>().data();
   for (std::int64_t group = 0; group < groups; ++group) {
     WeightRows& rows = term.groups.emplace_back();
     for (std::int64_t channel = group * inputs; channel < (group + 1) * inputs; ++channel) {
@@ -170,13 +170,13 @@ BalanceProblem balance_problem(const Evidence& evidence, const Equalizer::Option
   };
   for (const qdq::ParamGroup& group : evidence.placement.groups) add_activation(group.measured);
   std::unordered_set<const ir::Value*> dynamic_inputs;
-  for (const qdq::Product& product : evidence.placement.products) {
-    if (qdq::is_dynamic(product.treatment) && dynamic_inputs.insert(&product.input()).second)
-      add_activation(&product.input());
-    const MappedValue* input = map.find(&product.input());
+  for (const qdq::Layer& layer : evidence.placement.layers) {
+    if (qdq::is_dynamic(layer.treatment) && dynamic_inputs.insert(&layer.input()).second)
+      add_activation(&layer.input());
+    const MappedValue* input = map.find(&layer.input());
     const ChannelStatistics* statistics = input ? evidence.statistics_of(*input) : nullptr;
-    if (statistics && input->takers.contains(product.node))
-      problem.weights.push_back(weight_term(evidence, product, options.scheme_of(product), *input, *statistics));
+    if (statistics && input->absorbers.contains(layer.node))
+      problem.weights.push_back(weight_term(evidence, layer, options.format_of(layer), *input, *statistics));
   }
   return problem;
 }

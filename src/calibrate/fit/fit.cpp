@@ -2,7 +2,7 @@
 
 #include "calibrate/fit/stepper.h"
 #include "core/shape.h"
-#include "graph/names.h"
+#include "ir/names.h"
 #include "qdq/quantizer_nodes.h"
 
 namespace qfuse::calibrate {
@@ -10,13 +10,13 @@ namespace {
 
 /// As far as a bounded matrix holds them. A group has few weights to fit, and there may be a thousand groups.
 /// A filter with several taps is fitted in short stretches, which need fewer patches.
-std::int64_t wanted_places(const qdq::Product& product, bool thorough) {
-  const std::int64_t effort = thorough ? 4 : 1, channels = product.layout.channels;
-  const std::int64_t length = static_cast<std::int64_t>(product.weight().size()) / channels;
+std::int64_t wanted_places(const qdq::Layer& layer, bool thorough) {
+  const std::int64_t effort = thorough ? 4 : 1, channels = layer.layout.channels;
+  const std::int64_t length = static_cast<std::int64_t>(layer.weight().size()) / channels;
   const std::int64_t most_elements = effort << 25;
-  const std::int64_t ungrouped = !thorough && has_several_taps(product) ? 4096 : 8192;
-  return std::min(effort * (product.groups() > 1 ? 2048 : ungrouped),
-                  most_elements / (length * product.groups() + channels) + 1);
+  const std::int64_t ungrouped = !thorough && has_several_taps(layer) ? 4096 : 8192;
+  return std::min(effort * (layer.groups() > 1 ? 2048 : ungrouped),
+                  most_elements / (length * layer.groups() + channels) + 1);
 }
 
 bool same_shape(const ir::Value& left, const ir::Value& right) {
@@ -24,15 +24,15 @@ bool same_shape(const ir::Value& left, const ir::Value& right) {
   return left.type.shape && right.type.shape && std::ranges::equal(*left.type.shape, *right.type.shape, same);
 }
 
-/// Where the residual Add after a product reads its other operand, if that is there before the product runs.
-std::optional<ir::Use> earlier_addend(const qdq::Product& product,
+/// Where the residual Add after a layer reads its other operand, if that is there before the layer runs.
+std::optional<ir::Use> earlier_addend(const qdq::Layer& layer,
                                       const std::unordered_map<const ir::Node*, std::size_t>& positions) {
-  const ir::Node* add = product.output().sole_consumer();
+  const ir::Node* add = layer.output().sole_consumer();
   if (!add || !add->is("Add") || add->name().empty()) return std::nullopt;
-  const std::size_t index = add->input(0) == &product.output() ? 1 : 0;
+  const std::size_t index = add->input(0) == &layer.output() ? 1 : 0;
   const ir::Value& addend = *add->input(index);
-  if (addend.constant() || !same_shape(addend, product.output())) return std::nullopt;
-  if (addend.producer() && positions.at(addend.producer()) > positions.at(product.node)) return std::nullopt;
+  if (addend.constant() || !same_shape(addend, layer.output())) return std::nullopt;
+  if (addend.producer() && positions.at(addend.producer()) > positions.at(layer.node)) return std::nullopt;
   return ir::Use{add, index};
 }
 
@@ -46,48 +46,47 @@ void compute(Stepper& stepper, const ir::Value& value, FunctionRef<void(std::siz
 
 }  // namespace
 
-std::vector<Watch> Fit::record(std::span<const qdq::Product> products) {
+std::vector<Watch> Fit::record(std::span<const qdq::Layer> layers) {
   constexpr double kMostElements = 1 << 29;  // of all targets, which go to the spool
   double elements = 1;
-  for (const qdq::Product& product : products) {
-    if (can_be_fitted(product))
-      elements += static_cast<double>(wanted_places(product, thorough_) * product.layout.channels);
+  for (const qdq::Layer& layer : layers) {
+    if (can_be_fitted(layer)) elements += static_cast<double>(wanted_places(layer, thorough_) * layer.layout.channels);
   }
   std::vector<Watch> watches;
-  if (products.empty()) return watches;
+  if (layers.empty()) return watches;
   std::unordered_map<const ir::Node*, std::size_t> positions;
-  for (const ir::Node& node : products[0].node->graph().nodes()) positions.emplace(&node, positions.size());
-  for (const qdq::Product& product : products) {
-    if (!can_be_fitted(product)) continue;
+  for (const ir::Node& node : layers[0].node->graph().nodes()) positions.emplace(&node, positions.size());
+  for (const qdq::Layer& layer : layers) {
+    if (!can_be_fitted(layer)) continue;
     const double places =
-        static_cast<double>(wanted_places(product, thorough_)) * std::min(1.0, kMostElements / elements);
+        static_cast<double>(wanted_places(layer, thorough_)) * std::min(1.0, kMostElements / elements);
     const Targets empty(spool_, divide_up(static_cast<std::int64_t>(places) + 1, std::ssize(samples_)));
-    const std::optional<ir::Use> addend = earlier_addend(product, positions);
+    const std::optional<ir::Use> addend = earlier_addend(layer, positions);
     const Recording recording{empty, addend ? addend->node->name() : "", addend ? addend->index : 0};
-    Targets& targets = recordings_.insert_or_assign(product.name(), recording).first->second.targets;
-    watches.push_back({(addend ? *addend->node->output() : product.output()).name(), product.trailing_axes(),
+    Targets& targets = recordings_.insert_or_assign(layer.name(), recording).first->second.targets;
+    watches.push_back({(addend ? *addend->node->output() : layer.output()).name(), layer.trailing_axes(),
                        [&targets](const kernels::Context&, const Tensor& output) { targets.add(output); }});
   }
   return watches;
 }
 
-std::map<std::string, FittedProduct> Fit::run(ir::Model& model, const std::map<std::string, Request>& requests,
-                                              FunctionRef<void(std::size_t)> done) const {
+std::map<std::string, FittedLayer> Fit::run(ir::Model& model, const std::map<std::string, Request>& requests,
+                                            FunctionRef<void(std::size_t)> done) const {
   kernels::Context context(kernels::find_isa(engine_.isa), engine_.threads);
   Stepper stepper(model, samples_, spool_, engine_);
   qdq::WeightInserter inserter(model);
-  std::map<std::string, FittedProduct> results;
+  std::map<std::string, FittedLayer> results;
   const auto nodes = ir::nodes_by_name(model.graph());
   std::size_t count = 0;
-  for (qdq::Product& product : qdq::find_products(model.graph())) {
-    const auto request = requests.find(product.name());
-    if (request == requests.end() || &product.node->graph() != &model.graph()) continue;
-    product.treatment = request->second.treatment;
-    std::optional<FittedProduct> fitted;
-    if (const auto found = recordings_.find(product.name()); found != recordings_.end()) {
+  for (qdq::Layer& layer : qdq::find_layers(model.graph())) {
+    const auto request = requests.find(layer.name());
+    if (request == requests.end() || &layer.node->graph() != &model.graph()) continue;
+    layer.treatment = request->second.treatment;
+    std::optional<FittedLayer> fitted;
+    if (const auto found = recordings_.find(layer.name()); found != recordings_.end()) {
       const auto& [targets, add, addend] = found->second;
-      Patches patches(context, product, targets);
-      compute(stepper, product.input(),
+      Patches patches(context, layer, targets);
+      compute(stepper, layer.input(),
               [&](std::size_t sample, const Activation& input) { patches.add_input(sample, input); });
       bool usable = true;
       if (!add.empty()) {
@@ -95,10 +94,10 @@ std::map<std::string, FittedProduct> Fit::run(ir::Model& model, const std::map<s
                 [&](std::size_t sample, const Activation& values) { usable &= patches.subtract(sample, values); });
       }
       patches.finish();
-      if (usable) fitted = fit_product(context, product, patches, request->second.scheme, thorough_);
+      if (usable) fitted = fit_layer(context, layer, patches, request->second.format, thorough_);
     }
-    if (fitted) results.emplace(product.name(), *fitted);
-    inserter.insert(product, fitted ? fitted->plan : round_to_nearest(context, product, request->second.scheme));
+    if (fitted) results.emplace(layer.name(), *fitted);
+    inserter.insert(layer, fitted ? fitted->plan : round_to_nearest(context, layer, request->second.format));
     done(++count);
   }
   return results;

@@ -1,7 +1,7 @@
-// Fits the products one after another, each on what the quantized layers before it give.
+// Fits the layers one after another, each on what the quantized layers before it give.
 #pragma once
 
-#include "calibrate/fit/fit_product.h"
+#include "calibrate/fit/fit_layer.h"
 
 namespace qfuse::calibrate {
 
@@ -14,19 +14,19 @@ class Fit {
 
   const std::vector<Spooled>& samples() const { return samples_; }
 
-  /// The watches that record the targets of `products`, which are of one main graph, while the float model runs each of
+  /// The watches that record the targets of `layers`, which are of one main graph, while the float model runs each of
   /// samples() in turn.
-  std::vector<Watch> record(std::span<const qdq::Product> products);
+  std::vector<Watch> record(std::span<const qdq::Layer> layers);
 
   struct Request {
-    WeightScheme scheme;
+    formats::WeightFormat format;
     Treatment treatment;
   };
 
-  /// `model` has its quantizers and float weights, and is spent afterwards. Every requested product of its main graph
-  /// gets integer weights on the way; the result has those that could be fitted. `done` is told of each product.
-  std::map<std::string, FittedProduct> run(ir::Model& model, const std::map<std::string, Request>& requests,
-                                           FunctionRef<void(std::size_t)> done) const;
+  /// `model` has its quantizers and float weights, and is spent afterwards. Every requested layer of its main graph
+  /// gets integer weights on the way; the result has those that could be fitted. `done` is told of each layer.
+  std::map<std::string, FittedLayer> run(ir::Model& model, const std::map<std::string, Request>& requests,
+                                         FunctionRef<void(std::size_t)> done) const;
 
  private:
   Spool& spool_;
@@ -35,7 +35,7 @@ class Fit {
   bool thorough_;
   struct Recording {
     Targets targets;
-    /// If the product feeds a residual Add, it is fitted to that node's result, and so also mends the other operand.
+    /// If the layer feeds a residual Add, it is fitted to that node's result, and so also mends the other operand.
     std::string add;
     std::size_t addend = 0;
   };

@@ -22,17 +22,17 @@ struct Offsets {
   std::int64_t channel_stride = 1;
 };
 
-std::optional<Offsets> find_offsets(const qdq::Product& product, const Shape& input, std::size_t sample,
-                                    std::int64_t count, std::int64_t pixels) {
+std::optional<Offsets> find_offsets(const qdq::Layer& layer, const Shape& input, std::size_t sample, std::int64_t count,
+                                    std::int64_t pixels) {
   Offsets offsets;
-  if (product.is_matrix()) {
-    if (element_count(input) != pixels * product.input_channels()) return std::nullopt;
+  if (layer.is_matrix()) {
+    if (element_count(input) != pixels * layer.input_channels()) return std::nullopt;
     for (std::int64_t i = 0; i < count; ++i)
       offsets.by_tap.push_back(place_of(sample, i, count, pixels) * input.back());
     return offsets;
   }
-  const Shape& weight = product.weight().shape();
-  const kernels::Window window = window_of(*product.node, input, {weight.begin() + 2, weight.end()});
+  const Shape& weight = layer.weight().shape();
+  const kernels::Window window = window_of(*layer.node, input, {weight.begin() + 2, weight.end()});
   if (window.output_pixels() != pixels) return std::nullopt;
   offsets.channel_stride = element_count(input, 2, input.size());
   offsets.by_tap.resize(window.taps() * count);
@@ -60,14 +60,14 @@ void with_elements(const Activation& activation, Visit visit) {
 
 }  // namespace
 
-bool can_be_fitted(const qdq::Product& product) {
-  return !product.node->is("ConvTranspose") && product.has_plain_channels() && !product.shares_weight() &&
-         !product.input().constant();
+bool can_be_fitted(const qdq::Layer& layer) {
+  return !layer.node->is("ConvTranspose") && layer.has_plain_channels() && !layer.shares_weight() &&
+         !layer.input().constant();
 }
 
-bool has_several_taps(const qdq::Product& product) {
-  const Shape& shape = product.weight().shape();
-  return !product.is_matrix() && element_count(shape, 2, shape.size()) > 1;
+bool has_several_taps(const qdq::Layer& layer) {
+  const Shape& shape = layer.weight().shape();
+  return !layer.is_matrix() && element_count(shape, 2, shape.size()) > 1;
 }
 
 void Targets::add(const Tensor& output) {
@@ -85,29 +85,29 @@ void Targets::add(const Tensor& output) {
   records_.push_back({pixels, count, spool_->put(std::move(chosen))});
 }
 
-Patches::Patches(const kernels::Context& context, const qdq::Product& product, const Targets& targets)
-    : context_(context), product_(product), targets_(targets) {
+Patches::Patches(const kernels::Context& context, const qdq::Layer& layer, const Targets& targets)
+    : context_(context), layer_(layer), targets_(targets) {
   std::int64_t places = 0;
   for (const Targets::Record& record : targets.records_) places += record.count;
-  const std::int64_t channels = product.layout.channels;
-  inputs = Matrix(static_cast<std::int64_t>(product.weight().size()) / channels * product.groups(), places);
+  const std::int64_t channels = layer.layout.channels;
+  inputs = Matrix(static_cast<std::int64_t>(layer.weight().size()) / channels * layer.groups(), places);
   outputs = Matrix(channels, places);
   input_means.resize(inputs.rows());
   output_means.resize(channels);
 }
 
 std::int64_t Patches::row_of(std::int64_t channel, std::int64_t tap) const {
-  const std::int64_t channels = product_.input_channels(), per_group = channels / product_.groups();
+  const std::int64_t channels = layer_.input_channels(), per_group = channels / layer_.groups();
   return (channel / per_group * (inputs.rows() / channels) + tap) * per_group + channel % per_group;
 }
 
 void Patches::add_input(std::size_t sample, const Activation& input) {
   const Targets::Record& record = targets_.records_.at(sample);
-  const std::int64_t count = record.count, channels = product_.input_channels(), taps = inputs.rows() / channels;
+  const std::int64_t count = record.count, channels = layer_.input_channels(), taps = inputs.rows() / channels;
   const auto offsets =
-      count > 0 ? find_offsets(product_, input.values.shape(), sample, count, record.pixels) : std::nullopt;
+      count > 0 ? find_offsets(layer_, input.values.shape(), sample, count, record.pixels) : std::nullopt;
   if (!offsets) return;
-  const std::int64_t per_group = channels / product_.groups();
+  const std::int64_t per_group = channels / layer_.groups();
   with_elements(input, [&](const auto* elements, auto read) {
     context_.parallel_for(channels, 2 * taps * count, [&](std::int64_t begin, std::int64_t end) {
       for (std::int64_t channel = begin; channel < end; ++channel) {
@@ -138,8 +138,8 @@ bool Patches::subtract(std::size_t sample, const Activation& addend) {
   const Targets::Record& record = targets_.records_[sample];
   const Shape& shape = addend.values.shape();
   const std::int64_t channels = outputs.rows();
-  if (shape.size() <= product_.trailing_axes() || element_count(shape) != record.pixels * channels) return false;
-  const std::int64_t plane = element_count(shape, shape.size() - product_.trailing_axes(), shape.size());
+  if (shape.size() <= layer_.trailing_axes() || element_count(shape) != record.pixels * channels) return false;
+  const std::int64_t plane = element_count(shape, shape.size() - layer_.trailing_axes(), shape.size());
   with_elements(addend, [&](const auto* elements, auto read) {
     for (std::int64_t i = 0; i < record.count; ++i) {
       const std::int64_t place = place_of(sample, i, record.count, record.pixels);
@@ -156,7 +156,7 @@ bool Patches::subtract(std::size_t sample, const Activation& addend) {
 }
 
 void Patches::add_to_total(const Activation& input) {
-  const Shape shape = product_.is_matrix() ? Shape{product_.input_channels()} : input.values.shape();
+  const Shape shape = layer_.is_matrix() ? Shape{layer_.input_channels()} : input.values.shape();
   if (total_.shape() != shape) {
     flush_total();
     total_ = Tensor(ElementType::float32, shape);
@@ -172,12 +172,12 @@ void Patches::add_to_total(const Activation& input) {
 void Patches::flush_total() {
   if (total_.size() == 0) return;
   const std::span<const float> total = total_.values<float>();
-  if (product_.is_matrix()) {
+  if (layer_.is_matrix()) {
     std::ranges::transform(input_means, total, input_means.begin(), std::plus());
     return;
   }
-  const Shape &shape = total_.shape(), &weight = product_.weight().shape();
-  const kernels::Window window = window_of(*product_.node, shape, {weight.begin() + 2, weight.end()});
+  const Shape &shape = total_.shape(), &weight = layer_.weight().shape();
+  const kernels::Window window = window_of(*layer_.node, shape, {weight.begin() + 2, weight.end()});
   const std::int64_t plane = element_count(shape, 2, shape.size());
   std::vector<std::vector<std::int64_t>> read_by_tap(window.taps());
   std::vector<std::int64_t> taps;

@@ -1,4 +1,4 @@
-// Samples of a product's work: at a few places of each sample, what it reads and what the float model makes of that.
+// Samples of a layer's work: at a few places of each sample, what it reads and what the float model makes of that.
 //
 // Means are taken over all places. An error in a bias is the same everywhere, so no later layer averages it away.
 #pragma once
@@ -6,15 +6,15 @@
 #include "calibrate/fit/matrix.h"
 #include "calibrate/spool.h"
 #include "calibrate/watcher.h"
-#include "qdq/product.h"
+#include "qdq/layer.h"
 
 namespace qfuse::calibrate {
 
-/// Whether a product is a Conv, Gemm or MatMul of the usual kind, whose weight no other node reads.
-bool can_be_fitted(const qdq::Product& product);
+/// Whether a layer is a Conv, Gemm or MatMul of the usual kind, whose weight no other node reads.
+bool can_be_fitted(const qdq::Layer& layer);
 
 /// Whether it is a convolution whose window is more than a pixel.
-bool has_several_taps(const qdq::Product& product);
+bool has_several_taps(const qdq::Layer& layer);
 
 /// A float tensor's values at the chosen places.
 class Targets {
@@ -48,13 +48,13 @@ struct Activation {
 /// Each matrix has a column per place.
 class Patches {
  public:
-  Patches(const kernels::Context& context, const qdq::Product& product, const Targets& targets);
+  Patches(const kernels::Context& context, const qdq::Layer& layer, const Targets& targets);
 
   /// Takes the samples in order. One is left out if quantizing has changed its shape.
   void add_input(std::size_t sample, const Activation& input);
 
   /// After the inputs, and only if the targets are those of a residual Add: its other operand, which is taken off them.
-  /// False if that does not have the shape of the product's output.
+  /// False if that does not have the shape of the layer's output.
   bool subtract(std::size_t sample, const Activation& addend);
 
   /// Call once, after the last sample.
@@ -72,7 +72,7 @@ class Patches {
   void flush_total();
 
   const kernels::Context& context_;
-  const qdq::Product& product_;
+  const qdq::Layer& layer_;
   const Targets& targets_;
   std::int64_t filled_ = 0;
   std::map<std::size_t, std::int64_t> first_columns_;  // of the samples that were taken

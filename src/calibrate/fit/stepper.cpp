@@ -1,6 +1,6 @@
 #include "calibrate/fit/stepper.h"
 
-#include "graph/extract.h"
+#include "ir/extract.h"
 #include "qdq/quantizer_nodes.h"
 
 namespace qfuse::calibrate {

@@ -1,6 +1,7 @@
 #include "calibrate/gradient/rules.h"
 #include "core/shape.h"
 #include "core/strided.h"
+#include "ir/op_traits.h"
 
 namespace qfuse::calibrate {
 namespace {
@@ -98,7 +99,7 @@ void pull_layer_norm(const BackStep& step) {
   Tensor result = combined(step.tools, step.gradient(), step.values_of(node.input(1)), std::multiplies());
   const float* const input = step.values_of(node.input(0)).values<float>().data();
   const std::size_t axis = resolve_axis(node.integer("axis", -1), result.rank());
-  const double centring = node.is("LayerNormalization") ? 1 : 0, epsilon = node.attribute("epsilon", 1e-5F);
+  const double centring = has_trait(node, ir::kCentres) ? 1 : 0, epsilon = node.attribute("epsilon", 1e-5F);
   for_each_line(result.shape(), axis, result.rank(), [&](std::int64_t first, std::int64_t length, std::int64_t) {
     const float* const x = input + first;
     float* const g = &result.values<float>()[first];

@@ -5,7 +5,7 @@
 #include "calibrate/gradient/rules.h"
 #include "core/element_type.h"
 #include "core/sequence.h"
-#include "graph/extract.h"
+#include "ir/extract.h"
 
 namespace qfuse::calibrate {
 namespace {

@@ -1,8 +1,9 @@
 #include "calibrate/gradient/rules.h"
 
 #include "core/noise.h"
-#include "graph/extract.h"
-#include "graph/queries.h"
+#include "ir/extract.h"
+#include "ir/op_traits.h"
+#include "ir/queries.h"
 #include "runtime/lowering.h"
 
 namespace qfuse::calibrate {
@@ -19,19 +20,15 @@ GradientRule rule_for(const ir::Node& node) {
   if (is_any_of(node, {"MatMul", "Gemm"})) return {pull_matrix_product, !has_weight};
   if (is_any_of(node, {"Add", "Sub", "Sum"})) return {pull_sum, false};
   if (node.is("Mul")) return {pull_mul, !has_weight && !node.constant_input(0)};
-  if (is_any_of(node, {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout", "Cast"}))
-    return {pull_reshape, false};
+  if (has_trait(node, ir::kCopies | ir::kCasts | ir::kReshapes) || node.is("Dropout")) return {pull_reshape, false};
   if (node.is("Transpose")) return {pull_transpose, false};
   if (node.is("Resize")) return {pull_resize, false};
-  if (is_any_of(node, {"Concat", "DepthToSpace", "Expand", "Gather", "GatherElements", "GatherND", "Pad", "Slice",
-                       "SpaceToDepth", "Split", "Tile", "Trilu", "Where"})) {
-    return {pull_selection, false};
-  }
+  if (has_trait(node, ir::kSelects | ir::kRepeats | ir::kMerges | ir::kPads)) return {pull_selection, false};
   if (is_any_of(node, {"AveragePool", "MaxPool"})) return {pull_pool, node.is("MaxPool")};
   if (is_any_of(node, {"GlobalAveragePool", "ReduceMean", "ReduceSum"})) return {pull_reduction, false};
   if (is_any_of(node, {"GlobalMaxPool", "ReduceMax", "ReduceMin"})) return {pull_reduction};
   if (is_any_of(node, {"Softmax", "LogSoftmax"})) return {pull_softmax};
-  if (is_any_of(node, {"LayerNormalization", "RMSNormalization"})) return {pull_layer_norm};
+  if (has_trait(node, ir::kNormalizesRows)) return {pull_layer_norm};
   if (runtime::is_pointwise(node) ||
       is_any_of(node, {"BatchNormalization", "Clip", "Div", "Max", "Min", "Pow", "PRelu"}))
     return {pull_elementwise};

@@ -2,7 +2,7 @@
 
 #include <immintrin.h>
 
-#include "kernels/leaves.h"
+#include "kernels/microkernels.h"
 
 namespace qfuse::kernels {
 namespace {

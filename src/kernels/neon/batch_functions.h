@@ -1,4 +1,5 @@
-// Makes xsimd's functions give on NEON what they give on x86, which the shared leaves count on. Include this first.
+// Makes xsimd's functions give on NEON what they give on x86, which the shared micro-kernels count on. Include this
+// first.
 #pragma once
 
 #include <xsimd/xsimd.hpp>

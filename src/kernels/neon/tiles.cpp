@@ -1,4 +1,4 @@
-#include "kernels/neon/leaves.h"
+#include "kernels/neon/microkernels.h"
 
 #ifdef __aarch64__
 #include "kernels/neon/integer_vector.h"

@@ -1,6 +1,6 @@
 // `sdot` multiplies int8 by int8. The tile moves its input down by 128, and then 128 times each column's weights are
 // added back, once for the whole block.
-#include "kernels/neon/leaves.h"
+#include "kernels/neon/microkernels.h"
 
 #ifdef __aarch64__
 #include "kernels/neon/integer_vector.h"

@@ -1,4 +1,4 @@
-// The leaves on weights of a few bits, for any target of vector_kernels.h.
+// The micro-kernels on weights of a few bits, for any target of vector_kernels.h.
 #pragma once
 
 #include "kernels/simd/vector_kernels.h"

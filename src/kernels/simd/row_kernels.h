@@ -1,4 +1,4 @@
-// The leaves on rows of floats, for any target of vector_kernels.h.
+// The micro-kernels on rows of floats, for any target of vector_kernels.h.
 #pragma once
 
 #include "kernels/simd/vector_kernels.h"

@@ -1,4 +1,4 @@
-// The optional leaves of IntegerTiles, in the compiler's own vector types.
+// The optional micro-kernels of IntegerTiles, in the compiler's own vector types.
 //
 // `Ops` is that of tile.h, and also gives `Unsigned` and `Shorts` (the register as uint32 and int16 lanes),
 // widen(bytes, vector), widen_to_shorts(bytes), broadcast(step) and fma(a, b, c).

@@ -6,7 +6,7 @@
 // and optionally `Finish`, whose write(sums, output, first row) serves a TileOutput.
 #pragma once
 
-#include "kernels/leaves.h"
+#include "kernels/microkernels.h"
 
 namespace qfuse::kernels {
 // Unnamed, so that no copy is shared between files with different instruction-set flags.

@@ -1,4 +1,4 @@
-// The leaves that xsimd can express, for any of its architectures.
+// The micro-kernels that xsimd can express, for any of its architectures.
 //
 // `Target` gives the xsimd `Arch`, the float tile's `kRows` and `kVectors`, and what xsimd lacks:
 //   widen(bytes, is_signed), narrow(integers, bytes)   in registers; narrowing keeps each low byte
@@ -22,7 +22,7 @@ struct Simd {
   static constexpr std::ptrdiff_t kSumsRowBytes = std::ptrdiff_t{kSumsStride} * 4;
   static constexpr float kInfinity = __builtin_inff();
 
-  /// Calls `step(index, lanes)` for each whole vector, then for the rest. The leaves are flattened, so the
+  /// Calls `step(index, lanes)` for each whole vector, then for the rest. The micro-kernels are flattened, so the
   /// checks on `lanes` in the loads and stores vanish from the main loop.
   template <std::size_t Width = kWidth, class Step>
   static void by_vectors(std::size_t count, Step step) {

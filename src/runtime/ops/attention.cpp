@@ -118,10 +118,10 @@ class Attention {
   std::array<Shape, 4> orders_;
 };
 
-constexpr OpEntry kOps[] = {{"Attention", create<Attention>, kPrivate}};
+constexpr OpEntry kAttentionOps[] = {{"Attention", create<Attention>, kPrivate}};
 
 }  // namespace
 
-std::span<const OpEntry> attention_ops() { return kOps; }
+std::span<const OpEntry> attention_ops() { return kAttentionOps; }
 
 }  // namespace qfuse::runtime

@@ -86,7 +86,7 @@ struct Divide {
 };
 
 template <class Order>
-struct Extreme {
+struct Extremum {
   template <class T>
   T operator()(T a, T b) const {
     return Order{}(b, a) || std::isnan(b) ? b : a;
@@ -222,14 +222,14 @@ void where(Call& call) {
   });
 }
 
-constexpr OpEntry kOps[] = {
+constexpr OpEntry kBinaryOps[] = {
     {"Add", stateless<arithmetic<Wrapping<std::plus<>>, kernels::FloatOperation::add>>},
     {"Sum", stateless<fold_operands<Wrapping<std::plus<>>>>},
     {"Sub", stateless<arithmetic<Wrapping<std::minus<>>, kernels::FloatOperation::subtract>>},
     {"Mul", stateless<arithmetic<Wrapping<std::multiplies<>>, kernels::FloatOperation::multiply>>},
     {"Div", stateless<arithmetic<Divide, kernels::FloatOperation::divide>>},
-    {"Min", stateless<fold_operands<Extreme<std::less<>>>>},
-    {"Max", stateless<fold_operands<Extreme<std::greater<>>>>},
+    {"Min", stateless<fold_operands<Extremum<std::less<>>>>},
+    {"Max", stateless<fold_operands<Extremum<std::greater<>>>>},
     {"PRelu", stateless<fold_operands<ParametricRelu>>},
     {"Mean", stateless<mean>},
     {"Mod", modulo},
@@ -251,6 +251,6 @@ constexpr OpEntry kOps[] = {
 
 }  // namespace
 
-std::span<const OpEntry> binary_ops() { return kOps; }
+std::span<const OpEntry> binary_ops() { return kBinaryOps; }
 
 }  // namespace qfuse::runtime

@@ -206,7 +206,7 @@ Operator sequence_map(Setup& setup) {
   };
 }
 
-constexpr OpEntry kOps[] = {
+constexpr OpEntry kControlFlowOps[] = {
     {.op = "If", .create = branch, .max_outputs = SIZE_MAX, .takes_half = true},
     {.op = "Loop", .create = loop, .max_outputs = SIZE_MAX, .takes_half = true},
     {.op = "Scan", .create = scan, .max_outputs = SIZE_MAX, .takes_half = true},
@@ -215,6 +215,6 @@ constexpr OpEntry kOps[] = {
 
 }  // namespace
 
-std::span<const OpEntry> control_flow_ops() { return kOps; }
+std::span<const OpEntry> control_flow_ops() { return kControlFlowOps; }
 
 }  // namespace qfuse::runtime

@@ -126,7 +126,7 @@ class ConvInteger : Convolution {
   Derived<kernels::IntegerFilter> filter_;
 };
 
-constexpr OpEntry kOps[] = {
+constexpr OpEntry kConvOps[] = {
     {"Conv", create_on_images<FloatConv>},
     {"ConvInteger", create_on_images<ConvInteger>},
     {"QLinearConv", create_on_images<QLinearConv<true>>},
@@ -135,6 +135,6 @@ constexpr OpEntry kOps[] = {
 
 }  // namespace
 
-std::span<const OpEntry> conv_ops() { return kOps; }
+std::span<const OpEntry> conv_ops() { return kConvOps; }
 
 }  // namespace qfuse::runtime

@@ -235,13 +235,13 @@ class QLinearConvTranspose : TransposedConvolution {
   Derived<kernels::IntegerFilter> filter_;
 };
 
-constexpr OpEntry kOps[] = {
+constexpr OpEntry kConvTransposeOps[] = {
     {"ConvTranspose", create_on_images<ConvTranspose>},
     {"QLinearConvTranspose", create_on_images<QLinearConvTranspose>, kPrivate},
 };
 
 }  // namespace
 
-std::span<const OpEntry> conv_transpose_ops() { return kOps; }
+std::span<const OpEntry> conv_transpose_ops() { return kConvTransposeOps; }
 
 }  // namespace qfuse::runtime

@@ -9,7 +9,7 @@
 namespace qfuse::runtime {
 namespace {
 
-enum Input : std::size_t { kImage, kWeight, kOffsets, kBias, kMask };
+enum DeformInput : std::size_t { kImage, kWeight, kOffsets, kBias, kMask };
 
 /// Reads the channels-last image at the displaced taps of a window.
 class Sampler {

@@ -262,7 +262,7 @@ Operator non_max_suppression(Setup& setup) {
   };
 }
 
-constexpr OpEntry kOps[] = {
+constexpr OpEntry kDetectionOps[] = {
     {"MaxRoiPool", max_roi_pool},
     {"NonMaxSuppression", non_max_suppression},
     {"RoiAlign", create<RoiAlign>},
@@ -270,6 +270,6 @@ constexpr OpEntry kOps[] = {
 
 }  // namespace
 
-std::span<const OpEntry> detection_ops() { return kOps; }
+std::span<const OpEntry> detection_ops() { return kDetectionOps; }
 
 }  // namespace qfuse::runtime

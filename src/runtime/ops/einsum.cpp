@@ -56,16 +56,16 @@ struct ProductSize {
 
 /// Sums are kept wide, so that a long axis loses no precision.
 template <class T>
-using Sum = std::conditional_t<std::is_floating_point_v<T>, double, T>;
+using Accumulator = std::conditional_t<std::is_floating_point_v<T>, double, T>;
 
 template <class T>
 void multiply_plainly(const ProductSize& size, const T* left, const T* right, T* out) {
-  std::vector<Sum<T>> sums(size.columns);
+  std::vector<Accumulator<T>> sums(size.columns);
   for (std::int64_t row = 0; row < size.batch * size.rows; ++row) {
     const T* matrix = right + row / size.rows * size.depth * size.columns;
     std::ranges::fill(sums, 0);
     for (std::int64_t k = 0; k < size.depth; ++k) {
-      const Sum<T> factor = left[row * size.depth + k];
+      const Accumulator<T> factor = left[row * size.depth + k];
       for (std::int64_t j = 0; j < size.columns; ++j) sums[j] += factor * matrix[k * size.columns + j];
     }
     out = std::copy(sums.begin(), sums.end(), out);
@@ -149,7 +149,7 @@ class Contraction {
     const Shape strides[] = {strides_along(source, walked), strides_along({result, labels}, walked)};
     visit_working_type(result.type(), [&]<class T>() {
       const std::span<const T> values = source.values.values<T>();
-      std::vector<Sum<T>> sums(result.size());
+      std::vector<Accumulator<T>> sums(result.size());
       for_each_run(shape_of(walked), strides, [&](const Run& run) {
         for (std::int64_t i = 0; i < run.length; ++i) {
           sums[run.offset[1] + i * run.step[1]] += values[run.offset[0] + i * run.step[0]];
@@ -198,10 +198,10 @@ Operator einsum(Setup& setup) {
   };
 }
 
-constexpr OpEntry kOps[] = {{"Einsum", einsum}};
+constexpr OpEntry kEinsumOps[] = {{"Einsum", einsum}};
 
 }  // namespace
 
-std::span<const OpEntry> einsum_ops() { return kOps; }
+std::span<const OpEntry> einsum_ops() { return kEinsumOps; }
 
 }  // namespace qfuse::runtime

@@ -117,13 +117,13 @@ class GatherBlockQuantized {
   Derived<Tensor> scales_;
 };
 
-constexpr OpEntry kOps[] = {{.op = "GatherBlockQuantized",
-                             .create = create<GatherBlockQuantized>,
-                             .domain = ir::kMicrosoft,
-                             .takes_half = true}};
+constexpr OpEntry kGatherBlocksOps[] = {{.op = "GatherBlockQuantized",
+                                         .create = create<GatherBlockQuantized>,
+                                         .domain = ir::kMicrosoft,
+                                         .takes_half = true}};
 
 }  // namespace
 
-std::span<const OpEntry> gather_blocks_ops() { return kOps; }
+std::span<const OpEntry> gather_blocks_ops() { return kGatherBlocksOps; }
 
 }  // namespace qfuse::runtime

@@ -11,13 +11,13 @@ namespace qfuse::runtime {
 namespace {
 
 /// Opset 20 renamed bilinear and bicubic.
-enum class Mode { linear, bilinear, nearest, cubic, bicubic };
+enum class SampleMode { linear, bilinear, nearest, cubic, bicubic };
 enum class Padding { zeros, border, reflection };
 
 class GridSample {
  public:
   explicit GridSample(Setup& setup)
-      : mode_(setup.choice<Mode>("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"})),
+      : mode_(setup.choice<SampleMode>("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"})),
         padding_(setup.choice<Padding>("padding_mode", {"zeros", "border", "reflection"})),
         align_corners_(setup.flag("align_corners")) {}
 
@@ -64,10 +64,10 @@ class GridSample {
     stencil_.reset();
     for (std::size_t axis = 2; axis < image.size(); ++axis) {
       const float position = position_of(coordinates[image.size() - 1 - axis], image[axis]);
-      if (mode_ == Mode::nearest) {
+      if (mode_ == SampleMode::nearest) {
         taps_.assign(1, {std::llrint(bounded_position(position)), 1});
       } else {
-        Filter{.cubic = mode_ == Mode::cubic || mode_ == Mode::bicubic}.taps_around(position, taps_);
+        Filter{.cubic = mode_ == SampleMode::cubic || mode_ == SampleMode::bicubic}.taps_around(position, taps_);
       }
       for (Tap& tap : taps_) tap.index = padded(tap.index, image[axis]);
       stencil_.add_axis(image[axis], taps_);
@@ -89,7 +89,7 @@ class GridSample {
     return phase < length ? phase : period - phase - (align_corners_ ? 0 : 1);
   }
 
-  Mode mode_;
+  SampleMode mode_;
   Padding padding_;
   bool align_corners_;
   Stencil stencil_;
@@ -97,10 +97,10 @@ class GridSample {
 };
 
 // The image and the grid have types of their own, so a 16-bit grid must not decide the output's.
-constexpr OpEntry kOps[] = {{.op = "GridSample", .create = create<GridSample>, .takes_half = true}};
+constexpr OpEntry kGridSampleOps[] = {{.op = "GridSample", .create = create<GridSample>, .takes_half = true}};
 
 }  // namespace
 
-std::span<const OpEntry> grid_sample_ops() { return kOps; }
+std::span<const OpEntry> grid_sample_ops() { return kGridSampleOps; }
 
 }  // namespace qfuse::runtime

@@ -120,7 +120,7 @@ Operator reverse_sequence(Setup& setup) {
   };
 }
 
-constexpr OpEntry kOps[] = {
+constexpr OpEntry kIndexingOps[] = {
     {.op = "Compress", .create = compress, .takes_half = true},
     {.op = "EyeLike", .create = eye_like, .takes_half = true},
     {.op = "GatherElements", .create = gather_elements, .takes_half = true},
@@ -136,6 +136,6 @@ constexpr OpEntry kOps[] = {
 
 }  // namespace
 
-std::span<const OpEntry> indexing_ops() { return kOps; }
+std::span<const OpEntry> indexing_ops() { return kIndexingOps; }
 
 }  // namespace qfuse::runtime

@@ -54,7 +54,7 @@ Operator layer_normalization(Setup& setup) {
 }
 
 /// Without num_groups each channel is a group, as in InstanceNormalization.
-Operator group_normalization(Setup& setup) {
+Operator qlinear_group_normalization(Setup& setup) {
   setup.ignore("stash_type");  // the moments are exact
   return [given = setup.optional<std::int64_t>("num_groups"), epsilon = setup.real("epsilon", 1e-5F)](Call& call) {
     const Shape& shape = call.input(0).shape();
@@ -72,15 +72,15 @@ Operator group_normalization(Setup& setup) {
   };
 }
 
-constexpr OpEntry kOps[] = {
+constexpr OpEntry kIntegerNormalizationOps[] = {
     {"QLinearSoftmax", qlinear_softmax, ir::kMicrosoft},
     {"QLinearLayerNormalization", layer_normalization, kPrivate},
-    {"QLinearGroupNormalization", group_normalization, kPrivate},
-    {"QLinearInstanceNormalization", group_normalization, kPrivate},
+    {"QLinearGroupNormalization", qlinear_group_normalization, kPrivate},
+    {"QLinearInstanceNormalization", qlinear_group_normalization, kPrivate},
 };
 
 }  // namespace
 
-std::span<const OpEntry> integer_normalization_ops() { return kOps; }
+std::span<const OpEntry> integer_normalization_ops() { return kIntegerNormalizationOps; }
 
 }  // namespace qfuse::runtime

@@ -140,16 +140,6 @@ class FloatProduct {
   Derived<std::vector<kernels::FloatFilter>> filters_;
 };
 
-constexpr std::size_t kAbsent = 99;
-
-/// Where an integer product finds its operands.
-struct Signature {
-  OperandAt left, right;
-  std::size_t integer_bias = kAbsent;
-  std::size_t float_bias = kAbsent;
-  std::size_t output_scale = kAbsent;  // without it the output is float, or int32 if the operands have no scales
-};
-
 /// The parameters of an operand. Each list has one value, or one for every row on the left or column on the right.
 struct LineParams {
   std::vector<float> scales;
@@ -167,8 +157,8 @@ struct LineParams {
     };
     const Tensor& values = call.input(at.values);
     zero_points = to_vector<std::int32_t>(spread(zero_point_operand(call, at.zero_point, values)));
-    scales = at.scale == kAbsent ? std::vector{1.0F}
-                                 : byte_params(spread(call.input(at.scale)), nullptr, values.type()).scales;
+    scales = at.scale == ir::kAbsent ? std::vector{1.0F}
+                                     : byte_params(spread(call.input(at.scale)), nullptr, values.type()).scales;
     is_signed = values.type() == ElementType::int8;
   }
 
@@ -181,19 +171,20 @@ std::span<const T> part_of(const std::vector<T>& values, std::int64_t index, std
   return values.size() == 1 ? std::span(values) : std::span(values).subspan(index * size, size);
 }
 
+/// Without an output scale the result is float, or int32 if the operands have no scales.
 class IntegerProduct {
  public:
-  IntegerProduct(Setup& setup, Signature at)
+  IntegerProduct(Setup& setup, ir::LayerOperands at)
       : orientation_(setup),
         at_(at),
         alpha_(setup.real("alpha", 1)),
-        filters_(setup.are_constant({at.right.values, at.right.zero_point})) {}
+        filters_(setup.are_constant({at.weight.values, at.weight.zero_point})) {}
 
   void operator()(Call& call) {
-    const Problem problem = orientation_.problem(call, call.input(at_.right.values));
-    const bool rounds = call.optional_input(at_.output_scale) != nullptr, scaled = at_.left.scale != kAbsent;
+    const Problem problem = orientation_.problem(call, call.input(at_.weight.values));
+    const bool rounds = call.optional_input(at_.output.scale) != nullptr, scaled = at_.input.scale != ir::kAbsent;
     Tensor wide = rounds ? Tensor{} : call.output(scaled ? ElementType::float32 : ElementType::int32, problem.output);
-    const kernels::ByteOutput output = rounds ? byte_output(call, problem.output, at_.output_scale, problem.left.type())
+    const kernels::ByteOutput output = rounds ? byte_output(call, problem.output, at_.output.scale, problem.left.type())
                                               : kernels::ByteOutput{wide.bytes()};
     if (element_count(problem.output) == 0) return;
     if (problem.depth == 0) fail_unsupported("an integer product over an empty axis is not supported");
@@ -214,8 +205,8 @@ class IntegerProduct {
     Shape rows = problem.left.shape(), columns = problem.right_stack;
     rows.back() = 1;
     columns.insert(columns.end(), {1, problem.columns});
-    const LineParams left(call, at_.left, rows, {rows.size() > 1 ? rows.end()[-2] : 1, 1});
-    const LineParams right(call, at_.right, columns, {problem.columns});
+    const LineParams left(call, at_.input, rows, {rows.size() > 1 ? rows.end()[-2] : 1, 1});
+    const LineParams right(call, at_.weight, columns, {problem.columns});
     const auto& filters = filters_.get([&] { return pack(call, problem, right); });
     const Tensor bias_row = integer_bias(call, problem.columns);
     const auto bias = bias_row.values<std::int32_t>();
@@ -253,7 +244,7 @@ class IntegerProduct {
   std::vector<kernels::IntegerFilter> pack(Call& call, const Problem& problem, const LineParams& right) const {
     std::vector<kernels::IntegerFilter> packed(problem.right_matrices);
     for (std::int64_t i = 0; i < problem.right_matrices; ++i) {
-      const std::byte* values = call.input(at_.right.values).bytes() + i * problem.depth * problem.columns;
+      const std::byte* values = call.input(at_.weight.values).bytes() + i * problem.depth * problem.columns;
       packed[i] = kernels::pack_filter(
           call.kernels().isa(), problem.filter(),
           {values, right.is_signed, problem.right_strides, part_of(right.zero_points, i, problem.columns)});
@@ -262,19 +253,16 @@ class IntegerProduct {
   }
 
   Orientation orientation_;
-  Signature at_;
+  ir::LayerOperands at_;
   float alpha_;
   Tensor no_bias_{ElementType::int32, {0}};
   Derived<std::vector<kernels::IntegerFilter>> filters_;
 };
 
-Operator matmul_integer(Setup& setup) {
-  return IntegerProduct(setup, {.left = {0, kAbsent, 2}, .right = {1, kAbsent, 3}});
-}
-
 Operator dynamic_quantize_matmul(Setup& setup) {
-  // The input's scale and zero point follow the node's own five inputs.
-  return [product = IntegerProduct(setup, {.left = {0, 5}, .right = {1}, .float_bias = 4})](Call& call) mutable {
+  ir::LayerOperands at = traits_of(setup.node())->positions();
+  at.input = {0, 5};  // the input's scale and zero point follow the node's own five inputs
+  return [product = IntegerProduct(setup, at)](Call& call) mutable {
     Tensor left[3], result;
     Call quantize(call.resources(), call.inputs(), left);
     dynamic_quantize_linear(quantize);
@@ -286,28 +274,20 @@ Operator dynamic_quantize_matmul(Setup& setup) {
   };
 }
 
-Operator qlinear_matmul(Setup& setup) { return IntegerProduct(setup, {.left = {0}, .right = {3}, .output_scale = 6}); }
+Operator integer_product(Setup& setup) { return IntegerProduct(setup, traits_of(setup.node())->positions()); }
 
-Operator qgemm(Setup& setup) {
-  return IntegerProduct(setup, {.left = {0}, .right = {3}, .integer_bias = 6, .output_scale = 7});
-}
-
-Operator matmul_integer_to_float(Setup& setup) {
-  return IntegerProduct(setup, {.left = {0, 2, 4}, .right = {1, 3, 5}, .float_bias = 6});
-}
-
-constexpr OpEntry kOps[] = {
+constexpr OpEntry kMatmulOps[] = {
     {"Gemm", create<FloatProduct>},
     {"MatMul", create<FloatProduct>},
-    {"MatMulInteger", matmul_integer},
+    {"MatMulInteger", integer_product},
     {"DynamicQuantizeMatMul", dynamic_quantize_matmul, ir::kMicrosoft},
-    {"QLinearMatMul", qlinear_matmul},
-    {"QGemm", qgemm, ir::kMicrosoft},
-    {"MatMulIntegerToFloat", matmul_integer_to_float, ir::kMicrosoft},
+    {"QLinearMatMul", integer_product},
+    {"QGemm", integer_product, ir::kMicrosoft},
+    {"MatMulIntegerToFloat", integer_product, ir::kMicrosoft},
 };
 
 }  // namespace
 
-std::span<const OpEntry> matmul_ops() { return kOps; }
+std::span<const OpEntry> matmul_ops() { return kMatmulOps; }
 
 }  // namespace qfuse::runtime

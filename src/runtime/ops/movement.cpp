@@ -152,7 +152,7 @@ Operator space_to_depth(Setup& setup) {
   };
 }
 
-constexpr OpEntry kOps[] = {
+constexpr OpEntry kMovementOps[] = {
     {.op = "Concat", .create = concat, .takes_half = true},
     {.op = "DepthToSpace", .create = depth_to_space, .takes_half = true},
     {.op = "Expand", .create = stateless<expand_op>, .takes_half = true},
@@ -241,6 +241,6 @@ Shape axes_or_leading(const Call& call, std::size_t index, std::size_t count) {
   return call.optional_input(index) ? to_vector<std::int64_t>(call.input(index)) : all_axes(count);
 }
 
-std::span<const OpEntry> movement_ops() { return kOps; }
+std::span<const OpEntry> movement_ops() { return kMovementOps; }
 
 }  // namespace qfuse::runtime

@@ -193,7 +193,7 @@ Operator softmax(Setup& setup) {
   };
 }
 
-constexpr OpEntry kOps[] = {
+constexpr OpEntry kNormalizationOps[] = {
     {"BatchNormalization", batch_normalization},
     {"GroupNormalization", group_normalization},
     {"InstanceNormalization", instance_normalization},
@@ -206,6 +206,6 @@ constexpr OpEntry kOps[] = {
 
 }  // namespace
 
-std::span<const OpEntry> normalization_ops() { return kOps; }
+std::span<const OpEntry> normalization_ops() { return kNormalizationOps; }
 
 }  // namespace qfuse::runtime

@@ -1,17 +1,13 @@
 // The operands of fused integer ops, in the form that the kernels take.
 #pragma once
 
+#include "ir/op_traits.h"
 #include "kernels/conv.h"
 #include "runtime/operator.h"
 
 namespace qfuse::runtime {
 
-/// The positions of a quantized input's three parts among a node's inputs.
-struct OperandAt {
-  std::size_t values;
-  std::size_t scale = values + 1;
-  std::size_t zero_point = scale + 1;
-};
+using ir::OperandAt;
 
 inline std::int64_t count_of(const Tensor& tensor) { return static_cast<std::int64_t>(tensor.size()); }
 

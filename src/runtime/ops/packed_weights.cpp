@@ -189,11 +189,11 @@ Operator blocked_matmul(Setup& setup) {
   };
 }
 
-constexpr OpEntry kOps[] = {{"MatMulNBits", create<MatMulNBits>, ir::kMicrosoft},
-                            {"BlockedMatMul", blocked_matmul, kPrivate}};
+constexpr OpEntry kPackedWeightsOps[] = {{"MatMulNBits", create<MatMulNBits>, ir::kMicrosoft},
+                                         {"BlockedMatMul", blocked_matmul, kPrivate}};
 
 }  // namespace
 
-std::span<const OpEntry> packed_weights_ops() { return kOps; }
+std::span<const OpEntry> packed_weights_ops() { return kPackedWeightsOps; }
 
 }  // namespace qfuse::runtime

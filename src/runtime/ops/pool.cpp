@@ -92,7 +92,7 @@ Operator create_max_pool(Setup& setup) {
   return setup.node().output(1) ? max_pool_with_indices(setup) : create_on_images<PoolOp<take_maximum, false>>(setup);
 }
 
-constexpr OpEntry kOps[] = {
+constexpr OpEntry kPoolOps[] = {
     {"AveragePool", create_on_images<PoolOp<average_floats, false>>},
     {"GlobalAveragePool", create_on_images<PoolOp<average_floats, true>>},
     {.op = "MaxPool", .create = create_max_pool, .max_outputs = 2},
@@ -103,6 +103,6 @@ constexpr OpEntry kOps[] = {
 
 }  // namespace
 
-std::span<const OpEntry> pool_ops() { return kOps; }
+std::span<const OpEntry> pool_ops() { return kPoolOps; }
 
 }  // namespace qfuse::runtime

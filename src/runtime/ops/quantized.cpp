@@ -82,7 +82,7 @@ void table(Call& call) {
                    call.output(entries.type(), input.shape()).bytes());
 }
 
-constexpr OpEntry kOps[] = {
+constexpr OpEntry kQuantizedOps[] = {
     {.op = "Cast", .create = create_cast, .takes_half = true},
     {.op = "CastLike", .create = create_cast, .takes_half = true},
     {.op = "DynamicQuantizeLinear", .create = stateless<dynamic_quantize_linear>, .max_outputs = 3},
@@ -102,6 +102,6 @@ constexpr OpEntry kOps[] = {
 
 }  // namespace
 
-std::span<const OpEntry> quantized_ops() { return kOps; }
+std::span<const OpEntry> quantized_ops() { return kQuantizedOps; }
 
 }  // namespace qfuse::runtime

@@ -141,7 +141,7 @@ Operator multinomial(Setup& setup) {
   };
 }
 
-constexpr OpEntry kOps[] = {
+constexpr OpEntry kRandomOps[] = {
     {"Multinomial", multinomial},
     {"RandomNormal", random<Normal>},
     {.op = "RandomNormalLike", .create = random_like<Normal>, .takes_half = true},
@@ -151,6 +151,6 @@ constexpr OpEntry kOps[] = {
 
 }  // namespace
 
-std::span<const OpEntry> random_ops() { return kOps; }
+std::span<const OpEntry> random_ops() { return kRandomOps; }
 
 }  // namespace qfuse::runtime

@@ -13,7 +13,7 @@ namespace {
 
 enum class Cell { rnn, gru, lstm };
 enum class Direction { forward, reverse, bidirectional };
-enum Input : std::size_t { kX, kW, kR, kBias, kLengths, kInitialHidden, kInitialCell, kPeepholes };
+enum RecurrentInput : std::size_t { kX, kW, kR, kGateBias, kLengths, kInitialHidden, kInitialCell, kPeepholes };
 
 /// DynamicQuantizeLSTM has 8-bit weights, transposed, and these further inputs.
 enum QuantizedInput : std::size_t { kWScales = kPeepholes + 1, kWZeroPoints, kRScales, kRZeroPoints };
@@ -259,12 +259,12 @@ class Recurrent {
     const std::int64_t columns = options_.gates() * sizes.hidden;
     for (const auto& [index, depth] : {std::pair{kW, sizes.input}, {kR, sizes.hidden}})
       expect_shape(call, index, {sizes.directions, quantized_ ? depth : columns, quantized_ ? columns : depth});
-    expect_shape(call, kBias, {sizes.directions, 2 * columns});
+    expect_shape(call, kGateBias, {sizes.directions, 2 * columns});
     expect_shape(call, kLengths, {sizes.batch});
     expect_shape(call, kPeepholes, {sizes.directions, 3 * sizes.hidden});
     Shape state{sizes.directions, sizes.batch, sizes.hidden};
     if (batch_first_) std::swap(state[0], state[1]);
-    for (const Input index : {kInitialHidden, kInitialCell}) expect_shape(call, index, state);
+    for (const RecurrentInput index : {kInitialHidden, kInitialCell}) expect_shape(call, index, state);
     return sizes;
   }
 
@@ -283,7 +283,7 @@ class Recurrent {
     const Tensor* peepholes = call.optional_input(kPeepholes);
     return {.weights = weights_.get([&] { return pack(call, sizes); })[direction],
             .activations = std::span(activations_).subspan(direction * functions, functions),
-            .bias = share_of(call.optional_input(kBias), direction, 2 * options_.gates() * sizes.hidden),
+            .bias = share_of(call.optional_input(kGateBias), direction, 2 * options_.gates() * sizes.hidden),
             .peepholes = share_of(peepholes, direction, peepholes ? 3 * sizes.hidden : 0),
             .hidden = hidden.values<float>().subspan(direction * state_size, state_size),
             .cell = cell.values<float>().subspan(direction * state_size, state_size),
@@ -291,7 +291,7 @@ class Recurrent {
   }
 
   std::vector<Weights> pack(Call& call, const Sizes& sizes) const {
-    const auto pack_gates = [&](Input index, std::int64_t first, std::int64_t count) {
+    const auto pack_gates = [&](RecurrentInput index, std::int64_t first, std::int64_t count) {
       if (quantized_) return GateWeights::of_bytes(call, index, index == kW ? kWScales : kRScales, first / count);
       return GateWeights::of_floats(call, index, first * sizes.hidden, count * sizes.hidden);
     };
@@ -318,7 +318,7 @@ Operator recurrent(Setup& setup) {
   return Recurrent(setup, Kind);
 }
 
-constexpr OpEntry kOps[] = {
+constexpr OpEntry kRecurrentOps[] = {
     {.op = "DynamicQuantizeLSTM", .create = recurrent<Cell::lstm>, .domain = ir::kMicrosoft, .max_outputs = 3},
     {.op = "GRU", .create = recurrent<Cell::gru>, .max_outputs = 2},
     {.op = "LSTM", .create = recurrent<Cell::lstm>, .max_outputs = 3},
@@ -327,6 +327,6 @@ constexpr OpEntry kOps[] = {
 
 }  // namespace
 
-std::span<const OpEntry> recurrent_ops() { return kOps; }
+std::span<const OpEntry> recurrent_ops() { return kRecurrentOps; }
 
 }  // namespace qfuse::runtime

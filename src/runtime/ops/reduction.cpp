@@ -254,7 +254,7 @@ Operator lp_normalization(Setup& setup) {
   };
 }
 
-constexpr OpEntry kOps[] = {
+constexpr OpEntry kReductionOps[] = {
     {"ArgMax", arg_extreme<std::greater<>>},
     {"ArgMin", arg_extreme<std::less<>>},
     {"CumProd", cumulative<Product>},
@@ -276,6 +276,6 @@ constexpr OpEntry kOps[] = {
 
 }  // namespace
 
-std::span<const OpEntry> reduction_ops() { return kOps; }
+std::span<const OpEntry> reduction_ops() { return kReductionOps; }
 
 }  // namespace qfuse::runtime

@@ -56,11 +56,11 @@ Operator pad(Setup& setup) {
   };
 }
 
-constexpr OpEntry kOps[] = {{.op = "Pad", .create = pad, .takes_half = true},
-                            {.op = "Resize", .create = resize, .takes_half = true}};
+constexpr OpEntry kResamplingOps[] = {{.op = "Pad", .create = pad, .takes_half = true},
+                                      {.op = "Resize", .create = resize, .takes_half = true}};
 
 }  // namespace
 
-std::span<const OpEntry> resampling_ops() { return kOps; }
+std::span<const OpEntry> resampling_ops() { return kResamplingOps; }
 
 }  // namespace qfuse::runtime

@@ -144,11 +144,11 @@ class ScaledMatMul {
 
 void row_peaks_op(Call& call) { call.set_output(row_peaks(call, call.input(0), -INFINITY)); }
 
-constexpr OpEntry kOps[] = {{"RowPeaks", stateless<row_peaks_op>, kPrivate},
-                            {"ScaledMatMul", create<ScaledMatMul>, kPrivate}};
+constexpr OpEntry kScaledMatmulOps[] = {{"RowPeaks", stateless<row_peaks_op>, kPrivate},
+                                        {"ScaledMatMul", create<ScaledMatMul>, kPrivate}};
 
 }  // namespace
 
-std::span<const OpEntry> scaled_matmul_ops() { return kOps; }
+std::span<const OpEntry> scaled_matmul_ops() { return kScaledMatmulOps; }
 
 }  // namespace qfuse::runtime

@@ -53,7 +53,7 @@ void at(Call& call) { call.set_output(items_of(call.input(0))[position_of(call, 
 
 void length(Call& call) { call.set_output(scalar_tensor<std::int64_t>(std::ssize(items_of(call.input(0))))); }
 
-Operator concat(Setup& setup) {
+Operator concat_from_sequence(Setup& setup) {
   return [axis = setup.required<std::int64_t>("axis"), new_axis = setup.flag("new_axis")](Call& call) {
     call.set_output(new_axis ? stack(call, copied_items(call), axis)
                              : concatenate(call, items_of(call.input(0)), axis));
@@ -70,7 +70,7 @@ Shape part_lengths(const Tensor* split, std::int64_t length) {
   return lengths;
 }
 
-Operator split(Setup& setup) {
+Operator split_to_sequence(Setup& setup) {
   return [given_axis = setup.integer("axis", 0), keep_axis = setup.flag("keepdims", true)](Call& call) {
     const Tensor& input = call.input(0);
     expect_tensor(input);
@@ -107,8 +107,8 @@ constexpr OpEntry any_type(std::string_view op, Operator (*create)(Setup&)) {
   return {.op = op, .create = create, .takes_half = true};
 }
 
-constexpr OpEntry kOps[] = {
-    any_type("ConcatFromSequence", concat),
+constexpr OpEntry kSequenceOps[] = {
+    any_type("ConcatFromSequence", concat_from_sequence),
     any_type("Optional", optional),
     any_type("OptionalGetElement", stateless<get_element>),
     any_type("OptionalHasElement", stateless<has_element>),
@@ -118,11 +118,11 @@ constexpr OpEntry kOps[] = {
     any_type("SequenceErase", stateless<erase>),
     any_type("SequenceInsert", stateless<insert>),
     any_type("SequenceLength", stateless<length>),
-    any_type("SplitToSequence", split),
+    any_type("SplitToSequence", split_to_sequence),
 };
 
 }  // namespace
 
-std::span<const OpEntry> sequence_ops() { return kOps; }
+std::span<const OpEntry> sequence_ops() { return kSequenceOps; }
 
 }  // namespace qfuse::runtime

@@ -139,7 +139,7 @@ Operator range(Setup& setup) {
   };
 }
 
-constexpr OpEntry kOps[] = {
+constexpr OpEntry kShapeOps[] = {
     {.op = "BitCast", .create = bit_cast, .takes_half = true},
     {"ConstantOfShape", constant_of_shape},
     {.op = "Dropout", .create = dropout, .max_outputs = 2, .takes_half = true},
@@ -155,6 +155,6 @@ constexpr OpEntry kOps[] = {
 
 }  // namespace
 
-std::span<const OpEntry> shape_ops() { return kOps; }
+std::span<const OpEntry> shape_ops() { return kShapeOps; }
 
 }  // namespace qfuse::runtime

@@ -14,7 +14,7 @@ using Complex = std::complex<double>;
 
 /// Evenly spaced numbers in a tensor whose last axis holds their parts: one if they are real, else two.
 template <class Part>
-struct Line {
+struct Signal {
   Part* first;
   std::int64_t count;
   std::int64_t step;
@@ -25,7 +25,7 @@ struct Line {
 class Fourier {
  public:
   /// Cuts the line to `length`, or pads it with zeros.
-  void load(Line<const double> line, std::int64_t length) {
+  void load(Signal<const double> line, std::int64_t length) {
     input_.assign(length, 0);
     for (std::int64_t i = 0; i < std::min(line.count, length); ++i)
       input_[i] = {line.first[i * line.step], line.parts == 2 ? line.first[i * line.step + 1] : 0};
@@ -42,7 +42,7 @@ class Fourier {
   }
 
   /// Stores as much of the result as the line holds.
-  void transform(bool inverse, Line<double> line) {
+  void transform(bool inverse, Signal<double> line) {
     output_ = input_;
     // Eigen cannot take a single value, which is its own transform.
     if (const auto length = std::ssize(input_); length > 1) {
@@ -191,7 +191,7 @@ Operator mel_weight_matrix(Setup& setup) {
   };
 }
 
-constexpr OpEntry kOps[] = {
+constexpr OpEntry kSignalOps[] = {
     {"DFT", create<Dft>},
     {.op = "MelWeightMatrix", .create = mel_weight_matrix, .takes_half = true},
     {"STFT", create<Stft>},
@@ -199,6 +199,6 @@ constexpr OpEntry kOps[] = {
 
 }  // namespace
 
-std::span<const OpEntry> signal_ops() { return kOps; }
+std::span<const OpEntry> signal_ops() { return kSignalOps; }
 
 }  // namespace qfuse::runtime

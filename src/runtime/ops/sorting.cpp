@@ -101,13 +101,13 @@ Operator unique(Setup& setup) {
   };
 }
 
-constexpr OpEntry kOps[] = {
+constexpr OpEntry kSortingOps[] = {
     {.op = "TopK", .create = top_k, .max_outputs = 2, .takes_half = true},
     {.op = "Unique", .create = unique, .max_outputs = 4, .takes_half = true},
 };
 
 }  // namespace
 
-std::span<const OpEntry> sorting_ops() { return kOps; }
+std::span<const OpEntry> sorting_ops() { return kSortingOps; }
 
 }  // namespace qfuse::runtime

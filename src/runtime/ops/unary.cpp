@@ -137,7 +137,7 @@ void bitwise_not(Call& call) {
 }
 
 // clang-format off
-constexpr OpEntry kOps[] = {
+constexpr OpEntry kUnaryOps[] = {
     {"Abs",        [](Setup&) { return on_numbers([](auto x) { return magnitude(x); }); }},
     {"Neg",        [](Setup&) { return on_numbers([](auto x) { return negated(x); }); }},
     {"Relu",       [](Setup&) { return on_numbers([](auto x) { return std::max<decltype(x)>(x, 0); }); }},
@@ -183,6 +183,6 @@ constexpr OpEntry kOps[] = {
 
 }  // namespace
 
-std::span<const OpEntry> unary_ops() { return kOps; }
+std::span<const OpEntry> unary_ops() { return kUnaryOps; }
 
 }  // namespace qfuse::runtime

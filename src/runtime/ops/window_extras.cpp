@@ -87,13 +87,13 @@ Operator col2im(Setup& setup) {
   };
 }
 
-constexpr OpEntry kOps[] = {
+constexpr OpEntry kWindowExtrasOps[] = {
     {"Col2Im", col2im},         {"DeformConv", deform_conv}, {"GlobalLpPool", lp_pool<true>},
     {"LpPool", lp_pool<false>}, {"MaxUnpool", max_unpool},
 };
 
 }  // namespace
 
-std::span<const OpEntry> window_extras_ops() { return kOps; }
+std::span<const OpEntry> window_extras_ops() { return kWindowExtrasOps; }
 
 }  // namespace qfuse::runtime

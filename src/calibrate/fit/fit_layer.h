@@ -1,0 +1,18 @@
+#pragma once
+
+#include "calibrate/fit/patches.h"
+#include "calibrate/weights.h"
+
+namespace qfuse::calibrate {
+
+struct FittedLayer {
+  qdq::LayerPlan plan;
+  std::vector<double> noise;  // per output channel, the mean square that rounding the weights added
+};
+
+/// Chooses integer weights and a bias that bring the layer close to the float outputs, on the inputs that it really
+/// gets. Empty if there are no patches, or some are not finite. The patches are spent afterwards.
+std::optional<FittedLayer> fit_layer(kernels::Context& context, const qdq::Layer& layer, Patches& patches,
+                                     formats::WeightFormat format, bool thorough);
+
+}  // namespace qfuse::calibrate

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <set>
+
+#include "ir/ir.h"
+
+namespace qfuse::data {
+
+/// Watches calibration data for what gives bad ranges: very few samples, identical ones, and NaN or infinity.
+class DataAudit {
+ public:
+  explicit DataAudit(const ir::Graph& graph);
+
+  /// Takes what fit_sample returns. `sample_name` lets a warning say where to look.
+  void add(const std::vector<Tensor>& inputs, const std::string& sample_name = "");
+
+  /// Whole sentences.
+  std::vector<std::string> warnings() const;
+
+ private:
+  void count_rows(const std::vector<Tensor>& inputs);
+
+  std::vector<std::string> input_names_;
+  std::size_t rows_ = 0;            // a batch counts as its rows
+  std::set<std::size_t> distinct_;  // hashes of rows, until there are enough
+  std::size_t not_finite_ = 0;
+  std::string first_not_finite_;
+};
+
+}  // namespace qfuse::data

@@ -1,0 +1,307 @@
+// The contract between the portable kernels and the code compiled for one instruction set.
+//
+// A micro-kernel does no allocation and no threading. This header holds plain data only: an inline function that is
+// compiled with AVX-512 flags could be the copy that the linker keeps for every CPU.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace qfuse::kernels {
+
+/// Row stride of a block of 32-bit sums, and so the widest panel of output channels.
+inline constexpr int kSumsStride = 64;
+
+/// The bytes of input that a dense product consumes at a time: four uint8 or one float.
+inline constexpr int kStepBytes = 4;
+
+/// A micro-kernel may read this far past the last channel of a pixel; the results there are never stored.
+inline constexpr int kOverreadBytes = 64;
+
+/// Consecutive steps of input, at `offset` bytes from the start of a row's window.
+struct Span {
+  std::ptrdiff_t offset;
+  int steps;
+};
+
+/// Makes a byte of a float: round to even, add the zero point, clamp. Holds for uint8 and int8 alike.
+struct ByteRounding {
+  std::int32_t zero_point;
+  std::int32_t min;
+  std::int32_t max;
+};
+
+/// Where a tile writes finished results straight from its registers, with the bits that the micro-kernels on a
+/// SumsBlock give.
+struct TileOutput {
+  enum class Kind {
+    bytes,    // as requantize_sums, for multipliers between -1 and 1
+    scaled,   // as scale_sums, for whole vectors
+    clamped,  // as clamp_sums, for whole vectors
+  };
+
+  Kind kind;
+  std::byte* values;
+  std::ptrdiff_t stride;  // in bytes
+  int columns;
+  const float* multipliers;
+  ByteRounding rounding;
+  const float* row_factors;
+  const float* bias;
+  float min, max;
+};
+
+/// sums[r][c] = initial[r][c] + the products of row r's spans with column c of the weights.
+struct TileBlock {
+  const std::byte* const* rows;
+  int row_count;
+  std::ptrdiff_t input_offset;  // added to every row: selects the group, or a depthwise panel's channels
+  const Span* spans;
+  int span_count;
+  const std::byte* weights;  // [step][vectors * lanes] elements of four bytes
+  int vectors;
+  const std::byte* initial;
+  std::ptrdiff_t initial_stride;  // in bytes; 0 starts every row from the same values
+  std::byte* sums;
+  std::size_t weight_bytes;  // as many bytes that follow the weights are prefetched
+  const TileOutput* output;  // if set, it takes the place of `sums`
+};
+
+/// Sums are int32, wrapping on overflow, or float.
+struct TileKernel {
+  void (*multiply)(const TileBlock&);
+  int lanes;
+  int max_vectors;
+  bool saturates;  // adds neighbouring products in 16 bits, so weights must obey the pair rule
+  bool finishes;   // takes a TileOutput
+};
+
+/// Some channels of a few lines of an image, to be interleaved: an element of four bytes has one channel of each line.
+struct LineBundle {
+  const std::byte* lines[4];
+  std::ptrdiff_t pixel_stride;
+  int pixels;
+  int vectors;
+  bool flip_sign;
+  std::byte* output;
+  std::ptrdiff_t output_stride;
+};
+
+/// A depthwise filter on bundles takes several taps in one instruction.
+struct BundleKernels {
+  int lines;  // 4 of uint8, for weights of int8; or 2 of int16, for weights of int16
+  void (*interleave)(const LineBundle&);
+  TileKernel tile;
+};
+
+/// The transforms of winograd.h, for one patch. Its 36 positions lie `position_stride` bytes apart.
+struct WinogradKernels {
+  /// From 6 by 6 pixels of uint8 to int16. Writes whole vectors.
+  void (*transform_input)(const std::byte* pixels, std::ptrdiff_t line_stride, int channels, std::byte* output,
+                          std::ptrdiff_t position_stride);
+  /// To the sums of 4 by 4 pixels, plus `initial`, in 16 rows of kSumsStride.
+  void (*transform_output)(const std::byte* products, std::ptrdiff_t position_stride, int vectors,
+                           const std::int32_t* initial, std::byte* sums);
+  TileKernel tile;    // a weight element is two int16, for two consecutive int16 of input
+  float step_cycles;  // of that tile, for one vector; with the next, it decides where the transforms pay
+  float dense_step_cycles;
+};
+
+/// One row of input by a whole panel of codes, block after block. See CodeBlock and BlockSums.
+struct CodeRow {
+  const std::uint32_t* words;
+  int bits;
+  int block_size;
+  int blocks;
+  const float* scales;               // [block][column]
+  const std::uint8_t* zero_points;   // the same
+  std::ptrdiff_t zero_point_stride;  // 0 if all blocks share them
+  const std::byte* input;            // int8
+  const float* input_scales;
+  const float* input_sums;
+  float* totals;
+};
+
+struct IntegerTiles {
+  TileKernel dense;      // a weight element is four int8, for four consecutive uint8 of input
+  TileKernel depthwise;  // a weight element is one int32 within 16 bits, for its own channel's uint8
+
+  // Shortcuts to the same results. An instruction set may leave them null.
+  BundleKernels bundles;
+  WinogradKernels winograd;
+  void (*multiply_codes)(const CodeRow&);
+};
+
+/// A block of sums and where its rows go. Per-column arrays are readable up to a multiple of 16 columns.
+struct SumsBlock {
+  const std::byte* sums;
+  int rows;
+  int columns;
+  std::byte* output;
+  std::ptrdiff_t output_stride;  // in bytes
+};
+
+/// One pooling window per row, over `channels` adjacent values at each tap.
+struct PoolBlock {
+  const std::byte* const* rows;
+  int row_count;
+  const std::ptrdiff_t* taps;
+  std::size_t tap_count;
+  std::size_t channels;
+  std::byte* output;
+};
+
+/// y = round(a * a_ratio + (b * b_ratio + offset)), by two fused multiply-adds.
+struct AddTerms {
+  float a_ratio;
+  float b_ratio;
+  float offset;
+};
+
+/// y = round(float((a - a_zero_point) * (b - b_zero_point)) * ratio).
+struct MulTerms {
+  std::int32_t a_zero_point;
+  std::int32_t b_zero_point;
+  float ratio;
+};
+
+struct BytePair {
+  const std::byte* a;
+  const std::byte* b;
+  bool is_signed;
+  std::size_t count;
+  std::byte* output;
+};
+
+enum class FloatFunction { exp, sigmoid, tanh, erf, gelu, gelu_tanh, silu };
+
+enum class FloatOperation { add, subtract, multiply, divide };
+
+/// An operand that is `single` has one value, which stands for all.
+struct FloatPair {
+  const float* a;
+  bool a_is_single;
+  const float* b;
+  bool b_is_single;
+  std::size_t count;
+  float* output;
+};
+
+struct RowMoments {
+  float mean;
+  float inverse_deviation;
+};
+
+/// (x - mean) / sqrt(variance + epsilon) * gain + shift. Unless `centres` is set the mean counts as 0, as in RMSNorm.
+struct NormTerms {
+  const float* gains;
+  const float* shifts;  // may be null
+  float epsilon;
+  bool centres;
+};
+
+/// Rows of scores, whose softmax takes their place. Each has room up to a multiple of 16 values.
+struct ScoreBlock {
+  static constexpr int kMostRows = 48;
+
+  float* scores;
+  std::ptrdiff_t stride;  // in floats, as is the mask's
+  int rows;
+  std::size_t count;
+  float scale;
+  const float* mask;  // may be null
+  std::ptrdiff_t mask_stride;
+  bool nan_as_zero;
+};
+
+/// The micro-kernels that take one row of floats, which is not empty. The output may be the input.
+struct RowKernels {
+  void (*combine)(FloatOperation, const FloatPair&);
+  /// Softmax of `input * scale + mask`; the mask may be null. Returns false if the results are NaN.
+  bool (*softmax)(const float* input, std::size_t count, float scale, const float* mask, float* output);
+  RowMoments (*normalize)(const float* input, std::size_t count, const NormTerms&, float* output);
+  /// Both are NaN if any value is.
+  void (*extremes)(const float* input, std::size_t count, float* min, float* max);
+  /// As softmax on each row. Short rows are faster together, since each step of one waits for the step before.
+  void (*softmax_rows)(const ScoreBlock&);
+  /// Quantizes input / divisor.
+  void (*quantize_quotients)(const float* input, std::size_t count, float divisor, float scale, ByteRounding,
+                             std::byte* output);
+};
+
+/// Weights of 2, 4 or 8 bits that share a scale and zero point per column, as [word][column]. Word w of a column holds
+/// the unsigned codes from step `w * 32 / bits` on, and the one of step s at bit `s % 4 * 8 + s / 4 * bits`, so that
+/// a shift and a mask give the four bytes that an integer tile takes.
+struct CodeBlock {
+  const std::uint32_t* words;
+  int bits;
+  int steps;
+  int columns;  // a multiple of 16
+  const float* scales;
+  const float* zero_points;
+};
+
+/// totals[r][c] += (sums[r][c] - input_sums[r] * zero point of c) * (input_scales[r] * scale of c)
+struct BlockSums {
+  const std::int32_t* sums;  // rows of kSumsStride, as are the totals
+  int rows;
+  const float* input_scales;
+  const float* input_sums;
+  float* totals;
+};
+
+/// A block of inputs below this counts as zeros, since the reciprocal of its step could overflow.
+inline constexpr float kSmallestBlockPeak = 1e-36F;
+
+struct CodeKernels {
+  /// Writes (code - zero point) * scale as [step][column].
+  void (*dequantize)(const CodeBlock&, float* weights);
+  /// Adds one row's products with those weights to `sums`, exactly as the float tile would. The block is as wide as it.
+  void (*multiply_row)(const CodeBlock&, const float* input, float* sums);
+  /// Writes the codes as an integer tile's weights, and -128 times each column's sum of them. 8-bit codes are moved
+  /// down by 128, and if `split` is set written as two halves, one after the other, that obey the pair rule.
+  void (*widen)(const CodeBlock&, bool split, std::byte* weights, std::int32_t* initial);
+  /// Takes the 128 into account that `widen` took off 8-bit codes.
+  void (*add_sums)(const CodeBlock&, const BlockSums&);
+  /// Rounds finite values to 128 + (-127 to 127), and gives their step and the sum of the integers without the 128.
+  /// Any other value makes the step NaN. `count` is a multiple of 16.
+  void (*quantize_block)(const float* input, int count, std::byte* output, float* scale, float* sum);
+};
+
+struct VectorKernels {
+  TileKernel float_dense;
+  TileKernel float_depthwise;
+
+  void (*requantize_sums)(const SumsBlock&, const float* multipliers, ByteRounding);
+  /// float(sum) * (row_factors[r] * multipliers[c]) + bias[c]; without row factors, they are 1
+  void (*scale_sums)(const SumsBlock&, const float* row_factors, const float* multipliers, const float* bias);
+  void (*clamp_sums)(const SumsBlock&, float min, float max);
+  /// sums[r][c] -= row_sums[r][0] * zero_points[c]
+  void (*subtract_zero_points)(std::byte* sums, int rows, int columns, const std::byte* row_sums,
+                               const std::int32_t* zero_points);
+
+  void (*quantize)(const float* input, std::size_t count, float scale, ByteRounding, std::byte* output);
+  void (*dequantize)(const std::byte* input, bool is_signed, std::size_t count, float scale, std::int32_t zero_point,
+                     float* output);
+  void (*add)(const BytePair&, AddTerms, ByteRounding);
+  void (*mul)(const BytePair&, MulTerms, ByteRounding);
+  void (*look_up)(const std::byte* input, std::size_t count, const std::int32_t* table, std::byte* output);
+  void (*map_floats)(FloatFunction, const float* input, std::size_t count, float* output);
+  /// Widens the bounds to hold every finite value.
+  void (*widen_bounds)(const float* input, std::size_t count, float* min, float* max);
+
+  void (*max_pool_bytes)(const PoolBlock&, bool is_signed);
+  void (*max_pool_floats)(const PoolBlock&);
+  /// round(float(sum + offset) * multipliers[row])
+  void (*average_pool_bytes)(const PoolBlock&, bool is_signed, std::int32_t offset, const float* multipliers,
+                             ByteRounding);
+  void (*average_pool_floats)(const PoolBlock&, const float* multipliers);
+
+  RowKernels rows;
+  CodeKernels codes;
+};
+
+extern const IntegerTiles kScalarTiles, kAvx2Tiles, kAvxVnniTiles, kAvx512bwTiles, kAvx512VnniTiles;
+extern const VectorKernels kScalarVectors, kAvx2Vectors, kAvx512bwVectors;
+
+}  // namespace qfuse::kernels

@@ -1,0 +1,137 @@
+#include "pipeline/assembly.h"
+
+#include "calibrate/activations.h"
+#include "calibrate/block_scales.h"
+#include "calibrate/row_scales.h"
+#include "calibrate/weights.h"
+#include "core/memory.h"
+#include "pipeline/left_in_float.h"
+#include "qdq/dynamic.h"
+#include "qdq/embeddings.h"
+#include "qdq/matrix_product.h"
+
+namespace qfuse::pipeline {
+namespace {
+
+/// Whether stored weights are still what the layer is to have. Editing a plan may have changed that.
+bool fits(const qdq::LayerPlan& plan, const qdq::Layer& layer, formats::WeightFormat format) {
+  if (plan.bias && (!layer.can_have_bias() || plan.bias->shape() != Shape{layer.layout.channels}))
+    fail_input("{}: the plan's bias does not fit", layer.node->label());
+  if (const auto* blocks = std::get_if<formats::BlockedWeight>(&plan.weight)) {
+    if (blocks->channels() != layer.layout.channels || blocks->depth() != layer.input_channels())
+      fail_input("{}: the plan's weight does not fit", layer.node->label());
+    return format.block_size == blocks->format().block_size && format.block_format().bits == blocks->format().bits;
+  }
+  const auto& [integers, params] = std::get<qdq::QuantizedConstant>(plan.weight);
+  const bool by_channel = std::cmp_equal(params.axis, layer.layout.axis) &&
+                          std::ssize(params.scales) == layer.weight().shape()[layer.layout.axis];
+  if (integers.shape() != layer.weight().shape() || !(params.per_tensor() || by_channel))
+    fail_input("{}: the plan's weight does not fit", layer.node->label());
+  return format.block_size == 0 && params.type == format.type;
+}
+
+/// What undoes the equalization of a layer's input channels. Empty if there was none.
+std::vector<float> column_factors(const Recipe& recipe, const std::string& layer) {
+  const auto input =
+      std::ranges::find_if(recipe.equalization, [&](const auto& value) { return value.absorbers.contains(layer); });
+  std::vector<float> factors = input == recipe.equalization.end() ? std::vector<float>{} : input->scales;
+  for (float& factor : factors) factor = 1 / factor;
+  return factors;
+}
+
+}  // namespace
+
+Assembly::Assembly(const FloatModel& source, const Settings& settings, const Recipe& recipe)
+    : model(source.model.clone()),
+      settings_(settings),
+      recipe_(recipe),
+      context_(kernels::find_isa(settings.run.isa), settings.run.threads) {
+  const qdq::Placement placement = settings.place(model.graph(), recipe.choices);
+  for (const auto& [node, reason] : placement.float_nodes) {
+    if (!node->is("LSTM") || !qdq::is_dynamic(qdq::choice_for(recipe.choices, node->display_name()).treatment) ||
+        qdq::dynamic_lstm_obstacle(*node))
+      float_nodes.push_back({node->display_name(), node->op(), reason});
+  }
+  record_float_nodes(model, placement.float_nodes);
+  layers_ = placement.layers;
+  quantized_products = layers_.size();
+  qdq::insert_quantizers(model, placement, recipe.activations,
+                         settings.reduce_range ? std::optional(calibrate::kReducedLimit) : std::nullopt);
+  for (const TableName& table : source.tables) insert_table(table);
+  insert_lstms();
+}
+
+void Assembly::insert_table(const TableName& name) {
+  const ir::Value* value = model.find_value(name.value);
+  if (!value || !value->constant()) return;
+  std::set<std::string> readers;
+  for (const ir::Use& use : value->uses()) {
+    if (qdq::is_matrix_product(*use.node)) continue;
+    if (qdq::choice_for(recipe_.choices, use.node->display_name()).treatment == Treatment::excluded) return;
+    readers.insert(use.node->display_name());
+  }
+  if (readers.empty()) return;
+  std::erase_if(float_nodes, [&](const FloatNode& node) { return node.op == "Gather" && readers.contains(node.name); });
+  ++quantized_tables;
+
+  const Tensor matrix = qdq::Table{value}.matrix();
+  const auto head = std::ranges::find(layers_, name.head, &qdq::Layer::name);
+  const formats::WeightFormat format =
+      head != layers_.end() ? settings_.weight_format(*head, recipe_.choices) : formats::WeightFormat{};
+  const bool same_rows = head != layers_.end() && std::ranges::count(recipe_.equalization, head->output().name(),
+                                                                     &calibrate::ScaledValue::name) == 0;
+  const std::int64_t block_size = settings_.block_size.value_or(formats::BlockFormat{}.block_size);
+  if (same_rows && format.type == ElementType::int8 && format.block_size == 0 && format.per_channel &&
+      !format.seven_bits) {
+    const qdq::LayerPlan& plan = heads_[name.head] = calibrate::round_to_nearest(context_, *head, format);
+    const qdq::QuantizedConstant rows = qdq::rows_of_head(*head->node, std::get<qdq::QuantizedConstant>(plan.weight));
+    qdq::insert_table(model, *value, rows, column_factors(recipe_, name.head), settings_.runtime().gathers_integers);
+  } else if (settings_.has_narrow_weights() && settings_.format == Format::qoperator &&
+             qdq::takes_blocks(*value, block_size)) {
+    qdq::insert_table(model, *value,
+                      calibrate::encode_blocks(
+                          context_, matrix, 0,
+                          formats::WeightFormat{.type = settings_.weights, .block_size = block_size}.block_format()));
+  } else {
+    qdq::insert_table(model, *value, calibrate::encode_rows(matrix, calibrate::RowUse::gathered), {},
+                      settings_.runtime().gathers_integers);
+  }
+  release_pages(matrix);
+}
+
+void Assembly::insert_lstms() {
+  std::vector<const ir::Node*> lstms;
+  ir::for_each_node(model.graph(), [&](const ir::Node& node) {
+    if (node.is("LSTM") && qdq::is_dynamic(qdq::choice_for(recipe_.choices, node.display_name()).treatment) &&
+        !qdq::dynamic_lstm_obstacle(node))
+      lstms.push_back(&node);
+  });
+  for (const ir::Node* lstm : lstms) {
+    const auto rows = [&](std::size_t index) {
+      return calibrate::encode_rows(*lstm->constant_input(index), calibrate::RowUse::paired);
+    };
+    qdq::make_dynamic_lstm(model, *lstm, rows(1), rows(2));
+  }
+  quantized_products += lstms.size();
+}
+
+void Assembly::insert_weights(qdq::WeightPlan& weights) {
+  qdq::WeightInserter inserter(model);
+  for (const auto& [name, plan] : heads_) weights.insert_or_assign(name, plan);
+  const std::vector<qdq::Layer> layers = std::exchange(layers_, {});
+  for (const qdq::Layer& layer : layers) {
+    const std::string name = layer.name(), op = layer.node->op();
+    const formats::WeightFormat format = settings_.weight_format(layer, recipe_.choices);
+    auto plan = weights.find(name);
+    if (plan == weights.end() || !fits(plan->second, layer, format)) {
+      plan = weights.insert_or_assign(name, calibrate::round_to_nearest(context_, layer, format)).first;
+      if (settings_.progress) settings_.progress("Rounding weights", &layer - layers.data() + 1, layers.size());
+    }
+    release_pages(layer.weight());
+    if (!inserter.insert(layer, plan->second))
+      float_nodes.push_back({name, op, "it has no dynamic form, so only its weights are quantized"});
+  }
+  model.compact();
+}
+
+}  // namespace qfuse::pipeline

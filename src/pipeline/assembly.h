@@ -1,0 +1,33 @@
+// Builds the QDQ model that a recipe describes.
+#pragma once
+
+#include "pipeline/float_model.h"
+
+namespace qfuse::pipeline {
+
+class Assembly {
+ public:
+  /// Puts the activations' quantizers and the tables into a copy of `source`, which is equalized already.
+  /// Layers still have their float weights.
+  Assembly(const FloatModel& source, const Settings& settings, const Recipe& recipe);
+
+  /// Takes the weights from `weights`, and adds to it those that it had to round itself.
+  void insert_weights(qdq::WeightPlan& weights);
+
+  ir::Model model;
+  std::vector<FloatNode> float_nodes;
+  std::size_t quantized_products = 0;
+  std::size_t quantized_tables = 0;
+
+ private:
+  void insert_table(const TableName& name);
+  void insert_lstms();
+
+  const Settings& settings_;
+  const Recipe& recipe_;
+  kernels::Context context_;
+  std::vector<qdq::Layer> layers_;
+  qdq::WeightPlan heads_;
+};
+
+}  // namespace qfuse::pipeline

@@ -1,0 +1,83 @@
+#include "pipeline/build.h"
+
+#include "io/model_access.h"
+#include "io/onnx_file.h"
+#include "ir/names.h"
+#include "pipeline/assembly.h"
+#include "pipeline/plan_access.h"
+#include "pipeline/warnings.h"
+#include "prepare/static_shapes.h"
+#include "qdq/export.h"
+#include "targets/export.h"
+
+namespace qfuse::pipeline {
+namespace {
+
+PlanAccess::Contents plan_of(const FloatModel& source, Settings settings, Recipe recipe) {
+  PlanAccess::Contents plan{"the plan", fingerprint_of(ModelAccess::ir(source.original)), std::move(settings),
+                            std::move(recipe)};
+  plan.settings.progress = {};
+  plan.settings.metric = {};
+  plan.settings.input_shapes = source.input_shapes;
+  plan.settings.input_shapes.merge(plan.recipe.input_shapes);
+  const qdq::Placement placement = plan.settings.place(source.model.graph(), plan.recipe.choices);
+  for (const qdq::Quantizer& quantizer : placement.quantizers) {
+    qdq::ParamGroup group = placement.groups[quantizer.group];
+    const std::string key = group.key();
+    if (std::exchange(group.measured, quantizer.value) != quantizer.value) plan.sharers[key].push_back(group.key());
+  }
+  return plan;
+}
+
+void fix_shapes(ir::Model& built, const FloatModel& source, const Settings& settings, Outcome& outcome) {
+  prepare::InputShapes shapes = source.input_shapes;
+  shapes.insert(outcome.recipe.input_shapes.begin(), outcome.recipe.input_shapes.end());
+  const bool needed = settings.runtime().static_shapes;
+  if (const ir::Value* input = needed ? prepare::free_input(built.graph(), shapes) : nullptr)
+    fail_input("{} needs static shapes: give input \"{}\" one with --input-shape", settings.runtime().title,
+               input->name());
+  if (!needed && shapes.empty()) return;
+  const std::vector<std::string> lost_branches = prepare::fix_shapes(built, shapes);
+  if (lost_branches.empty()) return;
+  std::ranges::copy(lost_branches, std::back_inserter(outcome.report.warnings));
+  const auto nodes = ir::nodes_by_name(built.graph());
+  std::erase_if(outcome.report.float_nodes, [&](const FloatNode& node) { return !nodes.contains(node.name); });
+}
+
+Model built_model(const FloatModel& source, const Settings& settings, Outcome& outcome) {
+  QuantizeReport& report = outcome.report;
+  Assembly assembly(source, settings, outcome.recipe);
+  if (settings.progress) settings.progress("Building", 1, 2);
+  assembly.insert_weights(outcome.recipe.weights);
+  if (settings.progress) settings.progress("Building", 2, 2);
+  report.float_nodes = std::move(assembly.float_nodes);
+  report.quantized_products = assembly.quantized_products;
+  report.quantized_tables = assembly.quantized_tables;
+
+  ir::Model& built = assembly.model;
+  fix_shapes(built, source, settings, outcome);
+  if (settings.integer_io) {
+    for (const auto& [name, is_input, params] : qdq::expose_integer_ports(built))
+      report.integer_ports.push_back({name, is_input, params.type, params.scale(), params.zero_point()});
+  }
+  const std::int64_t opset = target_opset(built, settings);
+  export_model(built, settings.runtime(), settings.format, opset, source.half_type);
+  std::optional<ir::Model> older_form;
+  if (opset < built.opset()) older_form = io::lower_opset(built, opset);
+
+  report.opset = static_cast<int>(opset);
+  report.float_bytes = io::saved_size(ModelAccess::ir(source.original));
+  report.quantized_bytes = io::saved_size(older_form ? *older_form : built);
+  warn_of_form(report, built, settings);
+  return ModelAccess::wrap(std::move(built), ModelAccess::name(source.original) + ", quantized", std::move(older_form));
+}
+
+}  // namespace
+
+QuantizeResult build(const FloatModel& source, const Settings& settings, Outcome outcome) {
+  Model model = on_model(source.original, [&] { return built_model(source, settings, outcome); });
+  return {std::move(model), std::move(outcome.report),
+          PlanAccess::wrap(plan_of(source, settings, std::move(outcome.recipe)))};
+}
+
+}  // namespace qfuse::pipeline

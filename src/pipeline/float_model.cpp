@@ -1,0 +1,65 @@
+#include "pipeline/float_model.h"
+
+#include <climits>
+
+#include "io/model_access.h"
+#include "io/onnx_file.h"
+#include "ir/half_precision.h"
+#include "ir/hard_gates.h"
+#include "ir/listed_axes.h"
+#include "ir/names.h"
+#include "ir/patterns.h"
+#include "pipeline/left_in_float.h"
+#include "prepare/copies.h"
+#include "prepare/static_shapes.h"
+#include "qdq/embeddings.h"
+#include "qdq/import.h"
+#include "qdq/op_table.h"
+#include "runtime/fold_constants.h"
+
+namespace qfuse::pipeline {
+
+FloatModel::FloatModel(const Model& source, const Settings& settings)
+    : original(source),
+      model(settings.needs_opset_21() && ModelAccess::ir(source).opset() < formats::kFirstBlockedOpset
+                ? io::raise_opset(ModelAccess::ir(source), formats::kFirstBlockedOpset)
+                : ModelAccess::ir(source).clone()),
+      half_type(ir::stored_half_type(model)) {
+  const bool every_op = settings.runtime().rounds_every_op();
+  const auto may_be_chosen = [&](const ir::Node& node) { return every_op || qdq::find_spec(node) || node.is("LSTM"); };
+  input_shapes = prepare::checked_shapes(model.graph(), settings.input_shapes);
+  ir::name_nodes(model, may_be_chosen);
+  ir::for_each_node(model.graph(), [&](const ir::Node& node) { source_ops.emplace(node.display_name(), node.op()); });
+  runtime::tidy(model);
+  ir::widen_to_float32(model);
+  io::widen_declarations(model);
+  if (settings.mode == Mode::calibrated) ir::rewrite(model, {ir::cover_all_axes});
+  prepare::tidy_with_types(model);
+  if (settings.mode == Mode::calibrated) ir::rewrite(model, {ir::gather_hard_sigmoid});
+  if (settings.runtime().prepare) settings.runtime().prepare(model);
+  qdq::merge_quantizers(model);
+  ir::name_nodes(model, may_be_chosen);
+  // Finds an op that the older opset lacks now, and not after the calibration.
+  if (target_opset(model, settings) < model.opset()) io::lower_opset(model, target_opset(model, settings));
+  has_attention = ir::has_attention(model.graph());
+  if (every_op) return;  // a table is then a constant like any other
+  for (const qdq::Table& table : qdq::find_tables(model.graph()))
+    tables.push_back({table.value->name(), table.heads.empty() ? "" : table.heads[0]->display_name()});
+}
+
+FloatModel prepared(const Model& model, const Settings& settings) {
+  return on_model(model, [&] { return FloatModel(model, settings); });
+}
+
+std::set<std::string> apply_equalization(FloatModel& source, Recipe& recipe) {
+  calibrate::Rescaled rescaled = calibrate::rescale(source.model, recipe.equalization);
+  for (const std::string& name : rescaled.new_nodes)
+    recipe.choices[name] = {Treatment::excluded, {}, kEqualizerReason, true};
+  return std::move(rescaled.values);
+}
+
+std::int64_t target_opset(const ir::Model& model, const Settings& settings) {
+  return std::min<std::int64_t>(model.opset(), settings.max_opset.value_or(INT_MAX));
+}
+
+}  // namespace qfuse::pipeline

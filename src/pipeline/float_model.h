@@ -1,0 +1,38 @@
+#pragma once
+
+#include "pipeline/recipe.h"
+
+namespace qfuse::pipeline {
+
+struct TableName {
+  std::string value;
+  std::string head;  // the layer whose weight is the same matrix; empty if there is none
+};
+
+/// The model that is to be quantized: tidied, in float32, and with unique node names.
+struct FloatModel {
+  FloatModel(const Model& source, const Settings& settings);
+
+  bool is_tied_head(const qdq::Layer& layer) const {
+    return std::ranges::count(tables, layer.name(), &TableName::head) > 0;
+  }
+
+  Model original;  // as the user gave it
+  ir::Model model;
+  std::optional<ElementType> half_type;  // in which the source stored its constants
+  bool has_attention = false;
+  std::vector<TableName> tables;
+  std::map<std::string, Shape> input_shapes;      // that the options ask for
+  std::map<std::string, std::string> source_ops;  // by the name of a node, before tidying merged any
+};
+
+/// Names the model in its errors.
+FloatModel prepared(const Model& model, const Settings& settings);
+
+/// Rescales the channels as the recipe says, and keeps the new nodes in float. Returns the values that changed.
+std::set<std::string> apply_equalization(FloatModel& source, Recipe& recipe);
+
+/// The opset that the result will have.
+std::int64_t target_opset(const ir::Model& model, const Settings& settings);
+
+}  // namespace qfuse::pipeline

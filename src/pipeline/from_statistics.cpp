@@ -1,0 +1,88 @@
+#include "io/model_access.h"
+#include "ir/queries.h"
+#include "pipeline/activation_options.h"
+#include "pipeline/build.h"
+#include "pipeline/node_rules.h"
+#include "pipeline/pipeline.h"
+
+namespace qfuse::pipeline {
+namespace {
+
+using Contents = StatisticsAccess::Contents;
+
+/// Takes the subgraphs that no run showed off the integers.
+qdq::Placement place_observed(const ir::Graph& graph, const Contents& statistics, const Settings& settings,
+                              qdq::Choices& choices) {
+  std::unordered_set<const ir::Graph*> unseen;
+  while (true) {
+    qdq::Placement placement = settings.place(graph, choices);
+    const std::size_t known = unseen.size();
+    const ir::Value* lacking = nullptr;
+    for (const qdq::ParamGroup& group : placement.groups) {
+      const ir::Value& value = *group.measured;
+      if (!group.needs_calibration() || statistics.tensors.contains(value.name())) continue;
+      if (!lacking) lacking = &value;
+      if (ir::is_defined_in(value, graph)) continue;
+      if (value.producer()) unseen.insert(&value.producer()->graph());
+      for (const ir::Use& use : value.uses()) unseen.insert(&use.node->graph());
+    }
+    if (!lacking) return placement;
+    if (unseen.size() == known) {
+      fail_input(
+          "tensor \"{}\" is missing from {}. Collect them again, with this model, this target and this version of "
+          "qfuse",
+          lacking->name(), statistics.name);
+    }
+    ir::for_each_node(graph, [&](const ir::Node& node) {
+      if (unseen.contains(&node.graph()))
+        choices[node.display_name()] = {Treatment::excluded, {}, "the statistics do not cover its subgraph", true};
+    });
+  }
+}
+
+void warn_of_statistics(const Contents& statistics, std::vector<std::string>& warnings) {
+  constexpr std::size_t kFewSamples = 8;
+  warnings.emplace_back(
+      "The error was not measured, and weights were rounded to nearest, since statistics hold no samples. Compare "
+      "the model with the float one before you use it.");
+  if (statistics.samples < kFewSamples && !statistics.tensors.empty())
+    warnings.push_back(text("The statistics are of only {} run{} of the model, so ranges may be too narrow.",
+                            statistics.samples, statistics.samples == 1 ? "" : "s"));
+  std::map<std::size_t, std::set<std::size_t>> shards_by_count;
+  for (const Contents::Part& part : statistics.parts) shards_by_count[part.shard.count].insert(part.shard.index);
+  for (const auto& [count, present] : shards_by_count) {
+    if (present.size() < count)
+      warnings.push_back(text("The statistics hold only {} of {} shards.", present.size(), count));
+  }
+  const auto tainted =
+      std::ranges::find_if(statistics.tensors, [](const auto& each) { return each.second.non_finite() > 0; });
+  if (tainted != statistics.tensors.end())
+    warnings.push_back(text("\"{}\" held NaN or infinity during calibration. Ranges leave those out.", tainted->first));
+}
+
+Outcome recipe_from(const FloatModel& source, const Contents& contents, const Settings& settings) {
+  const ir::Graph& graph = source.model.graph();
+  Outcome outcome;
+  outcome.report.samples = contents.samples;
+  warn_of_statistics(contents, outcome.report.warnings);
+  Recipe& recipe = outcome.recipe;
+  recipe.choices = initial_choices(source, settings);
+  const qdq::Placement placement = place_observed(graph, contents, settings, recipe.choices);
+  recipe.activations =
+      calibrate::plan_activations(graph, placement, {contents.tensors},
+                                  activation_options(source.model, placement, settings, outcome.report.warnings));
+  return outcome;
+}
+
+}  // namespace
+
+QuantizeResult quantize_from_statistics(const Model& model, const Settings& settings, const Contents& statistics) {
+  if (statistics.fingerprint != fingerprint_of(ModelAccess::ir(model)))
+    fail_input("{}: they are statistics of another model than {}", statistics.name, ModelAccess::name(model));
+  if (statistics.samples == 0 && !statistics.parts.empty())
+    fail_input("{}: expected at least one sample, found none", statistics.name);
+  const FloatModel source = prepared(model, settings);
+  return build(source, settings, on_model(model, [&] { return recipe_from(source, statistics, settings); }));
+}
+
+}  // namespace qfuse::pipeline

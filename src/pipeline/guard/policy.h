@@ -1,0 +1,118 @@
+// Every number by which the guard decides, and why. What a choice costs in time is in each target's Costs.
+//
+// Damage is the noise-to-signal ratio of the outputs. Work is counted in multiply-adds, and never in seconds, so that a
+// job gives the same file on every machine.
+#pragma once
+
+#include <cmath>
+#include <cstddef>
+
+namespace qfuse::pipeline::policy {
+
+inline double damage_at(double sqnr_db) { return std::pow(10, -sqnr_db / 10); }
+
+// The bar
+
+/// Below this, a model's predictions usually change enough to notice.
+inline constexpr double kDefaultBarDb = 20;
+/// Below this, a model is broken, and the job says so in its exit status.
+inline constexpr double kLeastDb = 10;
+/// The guard's aim lies this far above the bar, since it measures on few samples.
+inline constexpr double kSpareDb = 2;
+/// The bar of centred logits is lower by this much. Most of them are of classes that are out of the question, so a
+/// classifier that keeps 14 dB there loses about a point.
+inline constexpr double kCentringDb = 6;
+/// Up to this far above the bar, accuracy is worth a little time or size.
+inline constexpr double kComfortDb = 14;
+/// The same for a transformer. Its error can be 15 dB greater on text that it is unsure of than on what it was trained
+/// on, which is what people calibrate with.
+inline constexpr double kComfortWithAttentionDb = 35;
+/// A transformer's activations vary more than a hundred samples show, which multiplies the damage of a fixed range.
+inline constexpr double kRiskOfFixedRange = 4;
+/// A score that loses too much counts as if its loss grew with the size of the error. That is rough, so one trial aims
+/// to leave a share of the error within these bounds.
+inline constexpr double kLeastErrorLeft = 0.5, kMostErrorLeft = 0.9;
+
+// Doubt
+
+/// The spare allows for this standard error of an SQNR.
+inline constexpr double kUsualUncertaintyDb = 1.5;
+/// More means that the errors have a heavy tail, which a standard error understates, so it counts this many times.
+inline constexpr double kHeavyTail = 2;
+/// Doubt beyond the spare is worth a warning.
+inline constexpr double kNotableDoubtDb = kSpareDb;
+/// A few dozen samples can miss the inputs on which a detector or segmenter is fragile, whereas the gradients were
+/// taken on the most informative ones. So this near the bar, the estimate from gradients must hold too.
+inline constexpr double kNearBarDb = 5;
+/// What GPTQ absorbs of the damage, which that estimate does not know of.
+inline constexpr double kAbsorbedDb = 2;
+
+// Budgets
+
+/// By what share narrow weights may grow as layers are widened. A weight-only model is made for its size.
+inline constexpr double kGrowth = 0.25, kWeightOnlyGrowth = 0.07;
+/// The share of the layers that may keep float weights, each of which takes four times its bytes.
+inline constexpr double kFloatLayers = 0.25;
+/// The share of the time that remedies may add before anything is measured: about what users' timings vary by.
+inline constexpr double kCheapTime = 0.04;
+/// A language model's predictions gain little from scales for each token, beyond its few layers with outliers.
+inline constexpr double kCheapTimeForTokens = 0.02;
+/// Among those remedies, a percent of the time must buy 0.1 dB. A percent of the size, which has a budget of its own,
+/// need buy less.
+inline constexpr double kDbPerTime = 10, kDbPerSize = 4;
+
+// The search
+
+/// Each trial fits the whole model again.
+inline constexpr int kTrials = 4, kThoroughTrials = 8;
+/// A trial this near above the aim ends the search: fewer remedies would save next to nothing.
+inline constexpr double kCloseEnoughDb = 1;
+/// Where no trial reaches the aim, the first remedies must gain this much, or they only cost time.
+inline constexpr double kWorthwhileDb = 1;
+/// More remedies must gain this much again. Those at the end that gain less together are never tried.
+inline constexpr double kFurtherGainDb = 0.25;
+/// A measured gain is taken as at least this share of the estimated one, so that one poor trial causes no leap.
+inline constexpr double kLeastSlope = 0.3;
+/// An error that is far from linear can end the trials at a model that is needlessly slow. If it is `kAmpleDb` above
+/// the aim, and the remedies in question add `kNotableOverhead` to its time or size, that is worth a few more.
+inline constexpr int kExtraTrials = 2;
+inline constexpr double kAmpleDb = 6, kNotableOverhead = 0.2;
+
+// Samples. Small models get more of them, for the same time.
+
+/// How many samples a pass takes: as many as `work` pays for, within the bounds.
+struct SampleBudget {
+  double work;
+  double least, most;
+};
+
+/// What handling one element of an activation costs, in multiply-adds.
+inline constexpr double kElementWork = 200;
+/// A backward run costs several forward ones, and sensitivities need only rank the layers.
+inline constexpr SampleBudget kGradientSamples{2e10, 4, 32};
+/// With fewer, GPTQ learns the samples and not the layer.
+inline constexpr SampleBudget kFitSamples{6e11, 32, 1024};
+/// Effort::best takes this many times as many for both.
+inline constexpr double kThoroughFactor = 4;
+/// Fitted samples on which each trial is measured, after what `least` held-out ones take. `least` holds only where none
+/// is held out. Effort::fast spends a tenth.
+inline constexpr SampleBudget kCheckedSamples{1e11, 8, 128}, kQuicklyCheckedSamples{1e10, 8, 128};
+/// What is kept of the data, by Effort: enough for the passes above, on a disk that does not grow with the data.
+inline constexpr std::size_t kKeptSamples[] = {16, 256, 1024};
+/// Of fewer samples none is held out, since the fit needs them all.
+inline constexpr std::size_t kFewestSamples = 8;
+/// Every fourth is held out or, of more than `kManySamples`, every eighth: a dozen or so show an overfit.
+inline constexpr std::size_t kHoldOutStride = 4, kHoldOutStrideOfMany = 8, kManySamples = 64;
+/// The judge takes no more samples of a set once their float results fill this.
+inline constexpr std::size_t kMostJudgedBytes = std::size_t{200} << 20;
+
+// Warnings
+
+/// With less of its work on integers, a model cannot be even twice as fast.
+inline constexpr double kLeastIntegerShare = 0.5;
+/// A shorter run is all overhead and noise, so its time tells nothing.
+inline constexpr double kLeastTimedWork = 5e7;
+/// Once the guard has moved this share of the work to float, users may prefer the model without it.
+inline constexpr double kNotableShareMoved = 0.4;
+
+}  // namespace qfuse::pipeline::policy

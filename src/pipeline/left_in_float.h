@@ -1,0 +1,21 @@
+// The graph does not show that a node is float on purpose, so a second job would quantize it. The model's metadata
+// therefore names the nodes that a job chose to leave. Those that the user left are not named: they are the user's to
+// quantize later.
+#pragma once
+
+#include "qdq/placement.h"
+
+namespace qfuse::pipeline {
+
+/// The job's own reasons.
+inline constexpr char kRelaxedReason[] = "it was relaxed to keep accuracy";
+inline constexpr char kFloatWeightsReason[] = "even its weights lose too much accuracy in 8 bits";
+inline constexpr char kEqualizerReason[] = "it was added to equalize channels";
+
+/// Names those of the nodes that have one of these reasons.
+void record_float_nodes(ir::Model& model, std::span<const qdq::FloatNode> nodes);
+
+/// Excludes the nodes that the model's metadata names.
+qdq::Choices recorded_choices(const ir::Model& model);
+
+}  // namespace qfuse::pipeline

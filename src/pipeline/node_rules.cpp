@@ -1,0 +1,184 @@
+#include "pipeline/node_rules.h"
+
+#include "core/suggest.h"
+#include "ir/names.h"
+#include "pipeline/left_in_float.h"
+#include "qdq/dynamic.h"
+#include "qdq/op_table.h"
+
+namespace qfuse::pipeline {
+namespace {
+
+bool matches_pattern(std::string_view pattern, std::string_view name) {
+  std::size_t at = 0, star = std::string_view::npos, retry = 0;
+  for (std::size_t letter = 0; letter < name.size();) {
+    if (at < pattern.size() && pattern[at] == '*') {
+      star = at++;
+      retry = letter;
+    } else if (at < pattern.size() && (pattern[at] == '?' || pattern[at] == name[letter])) {
+      ++at;
+      ++letter;
+    } else if (star != std::string_view::npos) {
+      at = star + 1;
+      letter = ++retry;
+    } else {
+      return false;
+    }
+  }
+  return pattern.find_first_not_of('*', at) == std::string_view::npos;
+}
+
+[[noreturn]] void fail_selector(const FloatModel& source, const NodeSelector& selector) {
+  using By = NodeSelector::By;
+  std::vector<std::string> known;
+  known.reserve(source.source_ops.size());
+  for (const auto& [name, op] : source.source_ops) known.push_back(selector.by == By::op ? op : name);
+  if (std::ranges::count(known, selector.text) > 0) {
+    fail_input("\"{}\" is folded into a constant or a neighbouring node before quantizing; name that node",
+               selector.text);
+  }
+  if (selector.by == By::pattern) fail_input("no node's name matches \"{}\"", selector.text);
+  fail_input("no node {} \"{}\"{}", selector.by == By::op ? "has the op" : "is named", selector.text,
+             suggestion(selector.text, known));
+}
+
+/// A script may name thousands of nodes, one rule each.
+class NodeIndex {
+ public:
+  explicit NodeIndex(const FloatModel& source) : source_(source) {
+    ir::for_each_node(source.model.graph(), [&](const ir::Node& node) { nodes_.emplace(node.display_name(), &node); });
+  }
+
+  std::vector<const ir::Node*> select(const NodeSelector& selector) const {
+    std::vector<const ir::Node*> picked;
+    auto [entry, end] = selector.by == NodeSelector::By::name ? nodes_.equal_range(selector.text)
+                                                              : std::pair(nodes_.begin(), nodes_.end());
+    for (; entry != end; ++entry) {
+      const auto& [name, node] = *entry;
+      if (selector.by == NodeSelector::By::pattern && !matches_pattern(selector.text, name)) continue;
+      if (selector.by == NodeSelector::By::op && selector.text != source_op(name, *node)) continue;
+      picked.push_back(node);
+    }
+    if (picked.empty() && !selector.may_pick_none) fail_selector(source_, selector);
+    return picked;
+  }
+
+ private:
+  /// Tidying may have made a Gemm of a MatMul.
+  const std::string& source_op(const std::string& name, const ir::Node& node) const {
+    const auto original = source_.source_ops.find(name);
+    return original == source_.source_ops.end() ? node.op() : original->second;
+  }
+
+  const FloatModel& source_;
+  std::multimap<std::string, const ir::Node*> nodes_;
+};
+
+qdq::NodeChoice choice_of_mode(const qdq::Layer& layer, Mode mode) {
+  if (mode == Mode::weights) return {Treatment::relaxed, {}, "only weights are quantized in this mode"};
+  if (!layer.is_matrix())
+    return {Treatment::relaxed, {}, "a dynamic convolution is slower than float, so only its weights are quantized"};
+  // A layer that narrows reads an activation function's outliers, and has few outputs to scale back.
+  return {layer.input_channels() > layer.layout.channels && layer.weight().rank() == 2 ? Treatment::per_token
+                                                                                       : Treatment::dynamic};
+}
+
+qdq::Choices choices_of_mode(const FloatModel& source, const Settings& settings) {
+  qdq::Choices choices;
+  for (const qdq::Layer& layer : qdq::find_layers(source.model.graph())) {
+    if (settings.mode != Mode::calibrated) choices[layer.name()] = choice_of_mode(layer, settings.mode);
+    // A narrow format has too few bits for the table that it also is.
+    if (settings.has_narrow_weights() && source.is_tied_head(layer)) choices[layer.name()].weights = formats::kWidened;
+  }
+  ir::for_each_node(source.model.graph(), [&](const ir::Node& node) {
+    if (settings.mode == Mode::dynamic && node.is("LSTM") && !qdq::dynamic_lstm_obstacle(node))
+      choices[node.display_name()] = {Treatment::dynamic};
+  });
+  return choices;
+}
+
+}  // namespace
+
+qdq::Choices initial_choices(const FloatModel& source, const Settings& settings) {
+  qdq::Choices choices = choices_of_mode(source, settings);
+  const NodeIndex index(source);
+  std::unordered_set<const ir::Node*> included;
+  for (const NodeSelector& selector : settings.include)
+    std::ranges::copy(index.select(selector), std::inserter(included, included.end()));
+  ir::for_each_node(source.model.graph(), [&](const ir::Node& node) {
+    if (!settings.include.empty() && !included.contains(&node))
+      choices[node.display_name()] = {Treatment::excluded, {}, "it is not among the included nodes", true};
+  });
+  if (settings.include.empty()) {
+    for (const auto& [name, choice] : recorded_choices(source.model)) choices[name] = choice;
+  }
+  for (const NodeRule& rule : settings.nodes) {
+    const std::vector<const ir::Node*> nodes = index.select(rule.nodes);
+    if (rule.weights && !rule.nodes.may_pick_none &&
+        std::ranges::none_of(nodes, [](const ir::Node* node) { return has_role(*node, qdq::Role::layer); }))
+      fail_input("\"{}\" picks no node with a weight", rule.nodes.text);
+    for (const ir::Node* node : nodes) {
+      qdq::NodeChoice& choice = choices[node->display_name()];
+      choice.pinned = true;
+      if (rule.weights && has_role(*node, qdq::Role::layer)) choice.weights = rule.weights;
+      if (rule.activations) choice.activations = rule.activations;
+      if (!rule.treatment) continue;
+      choice.treatment = rule.treatment.value_or(choice.treatment);
+      choice.reason = text("it is {} by request", name_of(choice.treatment));
+    }
+  }
+  check_choices(source.model.graph(), choices, settings);
+  return choices;
+}
+
+void check_choices(const ir::Graph& graph, const qdq::Choices& choices, const Settings& settings) {
+  const auto nodes = ir::nodes_by_name(graph);
+  for (const auto& [name, choice] : choices) {
+    const auto found = nodes.find(name);
+    if (found == nodes.end()) fail_input("no node is named \"{}\"", name);
+    const ir::Node& node = *found->second;
+    if (qdq::is_dynamic(choice.treatment) && !settings.runtime().integer_ops)
+      fail_input("{} cannot be {}: {} has no such ops", node.label(), name_of(choice.treatment),
+                 settings.runtime().title);
+    if (choice.activations &&
+        !(settings.mixes_activations() && settings.runtime().takes_activations(*choice.activations)))
+      fail_input(
+          "{} cannot have {} activations of its own: that needs the target qnn, at opset 21, and uint8 or uint16",
+          node.label(), *choice.activations);
+    if (!has_role(node, qdq::Role::layer)) continue;
+    const bool narrow = formats::number_format(choice.weights.value_or(settings.weights)).is_narrow();
+    if (qdq::is_dynamic(choice.treatment) &&
+        (narrow || settings.format == Format::fake_quant || !(node.is("MatMul") || node.is("Gemm"))))
+      fail_input("{} cannot be {}: that needs a MatMul or Gemm with 8-bit weights, in another format than fake-quant",
+                 node.label(), name_of(choice.treatment));
+    if (choice.treatment == Treatment::integer && settings.mode != Mode::calibrated && choice.pinned &&
+        node.constant_input(1))
+      fail_input("{} cannot be integer: that needs static mode", node.label());
+  }
+}
+
+std::map<std::string, Range> given_ranges(const ir::Model& model, const qdq::Placement& placement,
+                                          const Settings& settings) {
+  std::map<std::size_t, Range> by_group;
+  for (const TensorRule& rule : settings.tensors) {
+    const auto group = placement.group_of.find(model.find_value(rule.name));
+    if (group == placement.group_of.end()) {
+      std::vector<std::string> known;
+      known.reserve(placement.quantizers.size());
+      for (const qdq::Quantizer& quantizer : placement.quantizers) known.push_back(quantizer.value->name());
+      fail_input("no quantized activation is named \"{}\"{}", rule.name, suggestion(rule.name, known));
+    }
+    if (placement.groups[group->second].existing) fail_input("the model has quantized \"{}\" already", rule.name);
+    if (placement.groups[group->second].required)
+      fail_input("{} takes only one range for \"{}\"", settings.runtime().title, rule.name);
+    by_group[group->second] = {rule.min, rule.max};
+  }
+  // Every member, since relaxing a node may split the group.
+  std::map<std::string, Range> given;
+  for (const qdq::Quantizer& member : placement.quantizers) {
+    if (by_group.contains(member.group)) given[member.value->name()] = by_group.at(member.group);
+  }
+  return given;
+}
+
+}  // namespace qfuse::pipeline

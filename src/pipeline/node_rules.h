@@ -1,0 +1,18 @@
+// From the mode and the user's rules to a choice for each node.
+#pragma once
+
+#include "pipeline/float_model.h"
+
+namespace qfuse::pipeline {
+
+/// Throws InputError for a rule that picks no node, or asks what a node cannot do.
+qdq::Choices initial_choices(const FloatModel& source, const Settings& settings);
+
+/// Throws InputError unless each choice is for a node of the graph, which can run that way.
+void check_choices(const ir::Graph& graph, const qdq::Choices& choices, const Settings& settings);
+
+/// The parameters for Settings::tensors. Throws InputError for a name that is not a quantized activation's.
+std::map<std::string, Range> given_ranges(const ir::Model& model, const qdq::Placement& placement,
+                                          const Settings& settings);
+
+}  // namespace qfuse::pipeline

@@ -1,0 +1,19 @@
+// The main job's four entrances. Each comes to a recipe, from which the model is then built in one way.
+// The settings have been checked.
+#pragma once
+
+#include "pipeline/plan_access.h"
+#include "pipeline/statistics_access.h"
+
+namespace qfuse::pipeline {
+
+QuantizeResult quantize_with_data(const Model& model, const Settings& settings, DataSource& data);
+
+QuantizeResult quantize_without_data(const Model& model, const Settings& settings);
+
+QuantizeResult quantize_from_statistics(const Model& model, const Settings& settings,
+                                        const StatisticsAccess::Contents& statistics);
+
+QuantizeResult quantize_from_plan(const Model& model, Settings settings, const PlanAccess::Contents& plan);
+
+}  // namespace qfuse::pipeline

@@ -1,0 +1,263 @@
+// A plan as JSON. What people edit comes first, and the arrays last; docs/control.md has the format.
+#include "core/base64.h"
+#include "core/convert.h"
+#include "core/element_type.h"
+#include "core/shape.h"
+#include "io/files.h"
+#include "options/json_fields.h"
+#include "pipeline/plan_access.h"
+
+namespace qfuse {
+namespace {
+
+using Contents = PlanAccess::Contents;
+using enum ElementType;
+
+constexpr int kPlanVersion = 1;
+
+const std::vector<std::string>& mode_words() {
+  static const std::vector<std::string> words{"auto", "static", "dynamic", "weights"};
+  return words;
+}
+
+Json tensor_json(const Tensor& tensor) {
+  return {{"type", name_of(tensor.type())},
+          {"shape", tensor.shape()},
+          {"base64", to_base64({tensor.bytes(), tensor.byte_size()})}};
+}
+
+Shape read_shape(const Fields& owner, const std::string& key, const Json& lengths) {
+  if (!lengths.is_array() || !std::ranges::all_of(lengths, [](const Json& each) { return each.is_number_integer(); }))
+    owner.fail_value(key, "whole numbers");
+  return lengths.get<Shape>();
+}
+
+std::optional<ElementType> activation_type(const Fields& fields, const std::string& key) {
+  return fields.type(key, {uint8, int8, uint16, int16});
+}
+
+Tensor read_tensor(const Fields& owner, const std::string& key, std::initializer_list<ElementType> types) {
+  const Fields fields(owner.object(key), key, {"type", "shape", "base64"});
+  const std::optional<ElementType> type = fields.type("type", types);
+  const Shape shape = read_shape(fields, "shape", fields.required<Json>("shape"));
+  const auto letters = fields.required<std::string>("base64");
+  if (!type) fields.fail_value("type", "a type");
+  if (base64_length(byte_size_of(*type, element_count(shape))) != letters.size())
+    fields.fail_value("base64", "as many values as the shape holds");
+  Tensor tensor(*type, shape);
+  from_base64(letters, {tensor.bytes(), tensor.byte_size()});
+  if (*type == float32 && !all_finite(tensor)) fields.fail_value("base64", "finite values");
+  return tensor;
+}
+
+std::vector<float> read_scales(const Fields& fields) {
+  std::vector<float> scales = to_vector<float>(read_tensor(fields, "scales", {float32}));
+  if (scales.empty() || std::ranges::min(scales) <= 0) fields.fail_value("scales", "positive values");
+  return scales;
+}
+
+Json settings_json(const pipeline::Settings& settings) {
+  const auto or_null = [](std::optional<int> value) { return value ? Json(*value) : Json(); };
+  return {{"target", name_of(settings.target)},
+          {"activations", settings.activations ? Json(name_of(*settings.activations)) : Json()},
+          {"pair_rule", settings.pair_rule},
+          {"input_shapes", settings.input_shapes},
+          {"mode", mode_words()[static_cast<std::size_t>(settings.mode)]},
+          {"weights", name_of(settings.weights)},
+          {"per_tensor_weights", settings.per_tensor_weights},
+          {"seven_bit_weights", settings.seven_bit_weights},
+          {"block_size", or_null(settings.block_size)},
+          {"reduce_range", settings.reduce_range},
+          {"integer_io", settings.integer_io},
+          {"opset", or_null(settings.max_opset)}};
+}
+
+pipeline::Settings read_settings(const Json& object) {
+  const Fields fields(object, "settings",
+                      {"mode", "weights", "per_tensor_weights", "seven_bit_weights", "block_size", "reduce_range",
+                       "integer_io", "opset", "target", "activations", "pair_rule", "input_shapes"});
+  std::vector<std::string> targets;
+  for (const Target target : kTargets) targets.emplace_back(name_of(target));
+  QuantizeOptions options{.target = kTargets[fields.choice("target", targets).value_or(0)],
+                          .mode = static_cast<Mode>(fields.choice("mode", mode_words()).value_or(0)),
+                          .activations = activation_type(fields, "activations"),
+                          .reduce_range = fields.required<bool>("reduce_range"),
+                          .weights = fields.weight_type("weights").value_or(int8),
+                          .per_tensor_weights = fields.required<bool>("per_tensor_weights"),
+                          .seven_bit_weights = fields.required<bool>("seven_bit_weights"),
+                          .pair_rule = fields.optional<bool>("pair_rule").value_or(true),
+                          .block_size = fields.optional<int>("block_size"),
+                          .max_opset = fields.optional<int>("opset"),
+                          .integer_io = fields.required<bool>("integer_io")};
+  for (const auto& item : fields.object("input_shapes").items())
+    options.input_shapes[item.key()] = read_shape(fields, "input_shapes", item.value());
+  return {options, true};
+}
+
+Json nodes_json(const pipeline::Recipe& recipe) {
+  qdq::Choices choices = recipe.choices;
+  for (const auto& [name, weights] : recipe.weights) choices.try_emplace(name);
+  Json nodes = Json::object();
+  for (const auto& [name, choice] : choices) {
+    Json& node = nodes[name] = {{"treatment", name_of(choice.treatment)}};
+    if (choice.weights) node["weights"] = name_of(*choice.weights);
+    if (choice.activations) node["activations"] = name_of(*choice.activations);
+    if (!choice.reason.empty()) node["reason"] = choice.reason;
+  }
+  return nodes;
+}
+
+qdq::NodeChoice read_node(const Json& object, const std::string& name) {
+  const Fields fields(object, text("node \"{}\"", name), {"treatment", "weights", "activations", "reason"});
+  return {fields.treatment("treatment").value_or(Treatment::integer), fields.weight_type("weights"),
+          fields.optional<std::string>("reason").value_or("the plan says so"), false,
+          activation_type(fields, "activations")};
+}
+
+Json activations_json(const Contents& plan) {
+  Json activations = Json::object();
+  for (const auto& [name, params] : plan.recipe.activations) {
+    Json& entry = activations[name] = {
+        {"type", name_of(params.type)}, {"scale", params.scale()}, {"zero_point", params.zero_point()}};
+    if (plan.sharers.contains(name)) entry["shared_with"] = plan.sharers.at(name);
+  }
+  return activations;
+}
+
+void read_activation(const Json& object, const std::string& name, Contents& plan) {
+  const Fields fields(object, text("activation \"{}\"", name), {"type", "scale", "zero_point", "shared_with"});
+  const QuantParams params{activation_type(fields, "type").value_or(uint8),
+                           {fields.required<float>("scale")},
+                           {fields.required<int>("zero_point")}};
+  const IntegerRange limits = limits_of(params.type);
+  if (!(params.scale() >= kSmallestScale && std::isfinite(params.scale())))
+    fields.fail_value("scale", "a positive number");
+  if (params.zero_point() < limits.min || params.zero_point() > limits.max)
+    fields.fail_value("zero_point", text("{} to {}", limits.min, limits.max));
+  plan.recipe.activations[name] = params;
+  if (auto sharers = fields.optional<std::vector<std::string>>("shared_with")) plan.sharers[name] = *std::move(sharers);
+}
+
+Json scaled_json(const calibrate::ScaledValue& value) {
+  return {{"tensor", value.name},
+          {"trailing_axes", value.trailing_axes},
+          {"native", value.native},
+          {"new_node", value.needs_new_node},
+          {"takers", value.absorbers},
+          {"scales", tensor_json(vector_tensor(value.scales))},
+          {"shifts", value.shifts.empty() ? Json() : tensor_json(vector_tensor(value.shifts))}};
+}
+
+calibrate::ScaledValue read_scaled(const Json& object) {
+  const Fields fields(object, "equalization",
+                      {"tensor", "trailing_axes", "native", "new_node", "takers", "scales", "shifts"});
+  calibrate::ScaledValue value{.name = fields.required<std::string>("tensor"),
+                               .trailing_axes = fields.required<std::uint8_t>("trailing_axes"),
+                               .scales = read_scales(fields),
+                               .native = fields.required<bool>("native"),
+                               .needs_new_node = fields.required<bool>("new_node"),
+                               .absorbers = fields.required<std::set<std::string>>("takers")};
+  if (fields.find("shifts")) value.shifts = to_vector<float>(read_tensor(fields, "shifts", {float32}));
+  if (!value.shifts.empty() && value.shifts.size() != value.scales.size())
+    fields.fail_value("shifts", "one for each scale");
+  return value;
+}
+
+Json weight_json(const qdq::LayerPlan& plan) {
+  Json json;
+  if (const auto* blocks = std::get_if<formats::BlockedWeight>(&plan.weight)) {
+    json = {{"bits", blocks->format().bits},
+            {"block_size", blocks->format().block_size},
+            {"depth", blocks->depth()},
+            {"integers", tensor_json(blocks->codes())},
+            {"scales", tensor_json(blocks->scales())}};
+    if (blocks->zero_points()) json["zero_points"] = tensor_json(*blocks->zero_points());
+  } else {
+    const auto& [integers, params] = std::get<qdq::QuantizedConstant>(plan.weight);
+    json = {{"axis", params.axis},
+            {"integers", tensor_json(integers)},
+            {"scales", tensor_json(vector_tensor(params.scales))},
+            {"zero_points", tensor_json(vector_tensor(params.zero_points))}};
+  }
+  if (plan.bias) json["bias"] = tensor_json(*plan.bias);
+  return json;
+}
+
+formats::BlockedWeight read_blocks(const Fields& fields) {
+  const Tensor codes = read_tensor(fields, "integers", {uint8}), scales = read_tensor(fields, "scales", {float32});
+  const Tensor zero_points = fields.find("zero_points") ? read_tensor(fields, "zero_points", {uint8}) : Tensor();
+  const auto blocks =
+      formats::BlockedWeight::adopt(codes.rank() > 0 ? codes.shape()[0] : 0, fields.required<int>("depth"),
+                                    {fields.required<int>("bits"), fields.required<int>("block_size")}, codes, scales,
+                                    fields.find("zero_points") ? &zero_points : nullptr);
+  if (!blocks) fields.fail_value("block_size", "a size that fits the arrays");
+  return *blocks;
+}
+
+qdq::LayerPlan read_weight(const Json& object, const std::string& name) {
+  const Fields fields(object, text("weight of \"{}\"", name),
+                      {"axis", "bits", "block_size", "depth", "integers", "scales", "zero_points", "bias"});
+  qdq::LayerPlan plan;
+  if (fields.find("bias")) plan.bias = read_tensor(fields, "bias", {float32});
+  if (fields.find("block_size")) {
+    plan.weight = read_blocks(fields);
+    return plan;
+  }
+  const Tensor integers = read_tensor(fields, "integers", {int8, uint8, int4});
+  const QuantParams params{integers.type(), read_scales(fields),
+                           to_vector<std::int32_t>(read_tensor(fields, "zero_points", {int32})),
+                           fields.required<int>("axis")};
+  if (params.zero_points.size() != params.scales.size()) fields.fail_value("zero_points", "one for each scale");
+  const IntegerRange limits = limits_of(params.type);
+  if (std::ranges::min(params.zero_points) < limits.min || std::ranges::max(params.zero_points) > limits.max)
+    fields.fail_value("zero_points", text("{} to {}", limits.min, limits.max));
+  plan.weight = qdq::QuantizedConstant{integers, params};
+  return plan;
+}
+
+Contents read_plan(const Json& document, const std::string& name) {
+  const Fields top(document, "", {"version", "model", "settings", "nodes", "activations", "equalization", "weights"});
+  top.expect_version(kPlanVersion);
+  Contents plan{name, top.required<std::string>("model"), read_settings(top.object("settings"))};
+  for (const auto& item : top.object("nodes").items())
+    plan.recipe.choices[item.key()] = read_node(item.value(), item.key());
+  for (const auto& item : top.object("activations").items()) read_activation(item.value(), item.key(), plan);
+  for (const Json& item : top.array("equalization")) plan.recipe.equalization.push_back(read_scaled(item));
+  for (const auto& item : top.object("weights").items())
+    plan.recipe.weights.emplace(item.key(), read_weight(item.value(), item.key()));
+  return plan;
+}
+
+}  // namespace
+
+Plan Plan::load(const std::filesystem::path& path) {
+  try {
+    return PlanAccess::wrap(read_plan(read_json(path), path.string()));
+  } catch (...) {
+    rethrow_in(path.string());
+  }
+}
+
+void Plan::save(const std::filesystem::path& path) const {
+  const pipeline::Recipe& recipe = contents_->recipe;
+  Json json{{"version", kPlanVersion},
+            {"model", contents_->fingerprint},
+            {"settings", settings_json(contents_->settings)},
+            {"nodes", nodes_json(recipe)},
+            {"activations", activations_json(*contents_)},
+            {"equalization", Json::array()},
+            {"weights", Json::object()}};
+  for (const calibrate::ScaledValue& value : recipe.equalization) json["equalization"].push_back(scaled_json(value));
+  for (const auto& [name, plan] : recipe.weights) json["weights"][name] = weight_json(plan);
+  std::string content;
+  try {
+    content = json.dump(2) + '\n';
+  } catch (const Json::type_error&) {
+    fail_unsupported("{}: a name in the model is not UTF-8, so JSON cannot hold it", path.string());
+  }
+  io::OutputFile file(path);
+  file.write(content);
+  file.commit();
+}
+
+}  // namespace qfuse

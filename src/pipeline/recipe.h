@@ -1,0 +1,23 @@
+// All that a job decides. With the float model, it gives the quantized one.
+#pragma once
+
+#include "calibrate/equalize/rescale.h"
+#include "pipeline/settings.h"
+#include "qdq/plan.h"
+
+namespace qfuse::pipeline {
+
+struct Recipe {
+  std::vector<calibrate::ScaledValue> equalization;
+  qdq::Choices choices;
+  qdq::ActivationPlan activations;
+  qdq::WeightPlan weights;                    // a layer that it lacks is rounded to nearest
+  std::map<std::string, Shape> input_shapes;  // those that the data had, where the target needs them
+};
+
+struct Outcome {
+  Recipe recipe;
+  QuantizeReport report;  // with what was measured and relaxed, and the warnings about that
+};
+
+}  // namespace qfuse::pipeline

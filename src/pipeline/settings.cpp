@@ -1,0 +1,69 @@
+#include "pipeline/settings.h"
+
+#include "core/element_type.h"
+#include "io/onnx_file.h"
+
+namespace qfuse::pipeline {
+namespace {
+
+/// With Pairing::channels, an even number of channels is paired as ONNX Runtime pairs a Conv's, and a depthwise filter
+/// not at all. A ConvTranspose's rows do not hold its pairs side by side.
+bool has_unknown_pairs(const qdq::Layer& layer) {
+  if (layer.is_matrix() || layer.treatment != Treatment::integer) return false;
+  const std::int64_t groups = layer.groups(), channels = layer.input_channels() / groups;
+  const bool depthwise = channels == 1 && groups > 1 && groups == layer.layout.channels;
+  return layer.node->is("ConvTranspose") || (!depthwise && channels % 2 != 0);
+}
+
+}  // namespace
+
+Settings::Settings(const QuantizeOptions& options, bool has_data) : QuantizeOptions(options) {
+  if (mode == Mode::automatic) mode = has_data ? Mode::calibrated : Mode::dynamic;
+  symmetric = symmetric || (mode == Mode::calibrated && runtime().symmetric);
+}
+
+qdq::Placement Settings::place(const ir::Graph& graph, const qdq::Choices& choices) const {
+  // Without activations to round, every layout is the same.
+  const Target layout = mode == Mode::calibrated ? target : Target::onnxruntime;
+  return targets::spec_of(layout).place(graph, {integer_io, activation_type()}, choices);
+}
+
+bool Settings::mixes_activations() const {
+  return runtime().rounds_every_op() && !reduce_range &&
+         max_opset.value_or(formats::kFirstBlockedOpset) >= formats::kFirstBlockedOpset;
+}
+
+bool Settings::per_channel() const {
+  return !per_tensor_weights && max_opset.value_or(io::kOldestWorkingOpset) >= io::kOldestWorkingOpset;
+}
+
+bool Settings::allows_dynamic() const {
+  if (mode != Mode::calibrated) return mode == Mode::dynamic;
+  return runtime().integer_ops && format != Format::fake_quant && activation_type() == ElementType::uint8 &&
+         !symmetric && !reduce_range && !integer_io && per_channel() && !has_narrow_weights();
+}
+
+bool Settings::needs_opset_21() const {
+  const auto is_new = [](ElementType type) {
+    return formats::number_format(type).first_opset >= formats::kFirstBlockedOpset;
+  };
+  return is_new(weights) || block_size || !is_8_bit(activation_type()) || mixes_activations() ||
+         std::ranges::any_of(nodes, [&](const NodeRule& rule) { return rule.weights && is_new(*rule.weights); });
+}
+
+formats::WeightFormat Settings::weight_format(const qdq::Layer& layer, const qdq::Choices& choices) const {
+  const qdq::NodeChoice choice = qdq::choice_for(choices, layer.name());
+  // Also for a target that pairs nothing, since its files are tried in ONNX Runtime, and parts may fall back to that.
+  const bool paired = pair_rule && is_8_bit(choice.activations.value_or(activation_type()));
+  const bool unknown_pairs = paired && runtime().pairing == targets::Pairing::channels && has_unknown_pairs(layer);
+  formats::WeightFormat stored{choice.weights.value_or(weights), per_channel(), seven_bit_weights || unknown_pairs,
+                               paired};
+  // A layer that was widened does well with one scale per channel, which is smaller.
+  const bool blocked = stored.number().is_narrow() || (block_size && stored.type == weights);
+  if (mode == Mode::weights && blocked && per_channel() && layer.treatment == Treatment::relaxed && layer.is_matrix() &&
+      layer.weight().rank() == 2)
+    stored.block_size = block_size.value_or(formats::BlockFormat{}.block_size);
+  return stored;
+}
+
+}  // namespace qfuse::pipeline

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "formats/weight_format.h"
+#include "pipeline/guard/policy.h"
+#include "targets/target.h"
+
+namespace qfuse::pipeline {
+
+/// The options with their defaults settled.
+struct Settings : QuantizeOptions {
+  Settings(const QuantizeOptions& options, bool has_data);
+
+  const targets::TargetSpec& runtime() const { return targets::spec_of(target); }
+  ElementType activation_type() const { return activations.value_or(runtime().activation_types[0]); }
+  qdq::Placement place(const ir::Graph& graph, const qdq::Choices& choices = {}) const;
+
+  /// Whether some nodes may have 8-bit activations, and others 16-bit ones.
+  bool mixes_activations() const;
+
+  bool per_channel() const;
+  double bar_db() const { return min_sqnr.value_or(policy::kDefaultBarDb); }
+
+  double growth() const {
+    return max_growth.value_or(mode == Mode::weights ? policy::kWeightOnlyGrowth : policy::kGrowth);
+  }
+  bool has_narrow_weights() const { return formats::number_format(weights).is_narrow(); }
+
+  /// Options that are meant for another runtime or an older one rule out the ops of dynamic quantization.
+  bool allows_dynamic() const;
+
+  /// Whether any weight may be narrow or have blocks, or any activation 16 bits.
+  bool needs_opset_21() const;
+
+  formats::WeightFormat weight_format(const qdq::Layer& layer, const qdq::Choices& choices) const;
+};
+
+}  // namespace qfuse::pipeline

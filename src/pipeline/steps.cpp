@@ -1,0 +1,76 @@
+#include "pipeline/steps.h"
+
+#include "core/element_type.h"
+#include "core/shape.h"
+#include "pipeline/activation_options.h"
+#include "pipeline/guard/guard.h"
+#include "pipeline/node_rules.h"
+
+namespace qfuse::pipeline {
+
+Draft::Draft(const FloatModel& source, const Settings& settings, std::span<const metrics::Part> judged)
+    : choices(initial_choices(source, settings)),
+      placement(settings.place(source.model.graph(), choices)),
+      activation_options(pipeline::activation_options(source.model, placement, settings, warnings)) {
+  // Sixteen bits hold channels of any size.
+  if (settings.effort == Effort::fast || !is_8_bit(settings.activation_type())) return;
+  // What is judged, and what the user gave a range, must keep its values.
+  std::set<std::string> kept;
+  for (const metrics::Part& part : judged) kept.insert(part.values.begin(), part.values.end());
+  for (const auto& [name, params] : activation_options.given) kept.insert(name);
+  equalizer.emplace(source.model.graph(), placement, kept);
+}
+
+Recipe first_recipe(const FloatModel& source, const Settings& settings, const Draft& draft, const Survey& survey) {
+  Recipe recipe{.choices = draft.choices};
+  for (const auto& [name, shapes] : survey.input_shapes()) {
+    if (!settings.runtime().static_shapes || source.input_shapes.contains(name)) continue;
+    if (shapes.size() > 1) {
+      fail_input("{} needs static shapes, and input \"{}\" has both {} and {} in the data. Choose with --input-shape",
+                 settings.runtime().title, name, shape_text(shapes[0]), shape_text(shapes[1]));
+    }
+    recipe.input_shapes[name] = shapes[0];
+  }
+  if (settings.mode != Mode::calibrated) return recipe;
+  ir::for_each_node(source.model.graph(), [&](const ir::Node& node) {
+    const ir::Values& outputs = node.graph().outputs();
+    if (!outputs.empty() && survey.unreached_subgraphs().contains(outputs[0]->name()))
+      recipe.choices[node.display_name()] = {Treatment::excluded, {}, "no sample reached its subgraph", true};
+  });
+  return recipe;
+}
+
+Recipe equalize(FloatModel& source, const Settings& settings, const Draft& draft, Survey& survey, Recipe recipe) {
+  if (settings.effort == Effort::fast) return recipe;
+  if (draft.equalizer) {
+    survey.measure_sensitivity(draft.placement, &*draft.equalizer);
+    recipe.equalization = draft.equalizer->choose(
+        survey.observations().sensitivities,
+        {.format_of = [&](const qdq::Layer& layer) { return settings.weight_format(layer, recipe.choices); },
+         .comfortable = policy::damage_at(comfortable_db(source, settings)),
+         .tolerable = policy::damage_at(settings.bar_db() + 2 * policy::kSpareDb),
+         .may_add_nodes = !settings.integer_io && !settings.runtime().rounds_every_op()});
+    if (recipe.equalization.empty()) return recipe;
+    survey.forget(apply_equalization(source, recipe));
+  }
+  survey.measure_sensitivity(settings.place(source.model.graph(), recipe.choices));
+  return recipe;
+}
+
+std::unique_ptr<calibrate::Fit> record_targets(const FloatModel& source, const Settings& settings, const Recipe& recipe,
+                                               Survey& survey, calibrate::Spool& spool) {
+  if (settings.effort == Effort::fast) return nullptr;
+  const ir::Model model = survey.as_run(source.model);
+  std::vector<qdq::Layer> layers = qdq::find_layers(model.graph());
+  std::erase_if(layers, [&](const qdq::Layer& layer) {
+    return &layer.node->graph() != &model.graph() || source.is_tied_head(layer) ||
+           qdq::choice_for(recipe.choices, layer.name()).treatment == Treatment::excluded;
+  });
+  auto fit = std::make_unique<calibrate::Fit>(
+      spool, spread_of(survey.samples().for_fitting(), survey.affordable(policy::kFitSamples)), survey.engine(),
+      settings.effort == Effort::best);
+  survey.complete(settings.place(source.model.graph(), recipe.choices), fit->samples(), fit->record(layers));
+  return fit;
+}
+
+}  // namespace qfuse::pipeline

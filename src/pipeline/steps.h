@@ -1,0 +1,35 @@
+// The steps of a job with data that come before the guard.
+#pragma once
+
+#include "calibrate/fit/fit.h"
+#include "pipeline/survey.h"
+
+namespace qfuse::pipeline {
+
+/// What follows from the graph and the options alone. The equalizer refers to the placement, so it stays where it is.
+struct Draft {
+  Draft(const FloatModel& source, const Settings& settings, std::span<const metrics::Part> judged);
+  Draft(const Draft&) = delete;
+  Draft& operator=(const Draft&) = delete;
+
+  std::vector<calibrate::Watch> watches() { return equalizer ? equalizer->watches() : std::vector<calibrate::Watch>{}; }
+
+  std::vector<std::string> warnings;
+  qdq::Choices choices;
+  qdq::Placement placement;
+  calibrate::ActivationOptions activation_options;
+  std::optional<calibrate::Equalizer> equalizer;
+};
+
+/// The draft's choices, less the subgraphs that no sample reached, and the data's shapes if the target needs them.
+Recipe first_recipe(const FloatModel& source, const Settings& settings, const Draft& draft, const Survey& survey);
+
+/// Rescales the channels of `source`, and measures the sensitivities of the result. The draft's placement and
+/// equalizer are spent afterwards.
+Recipe equalize(FloatModel& source, const Settings& settings, const Draft& draft, Survey& survey, Recipe recipe);
+
+/// Records what the float layers give, for GPTQ to aim at. Null for Effort::fast.
+std::unique_ptr<calibrate::Fit> record_targets(const FloatModel& source, const Settings& settings, const Recipe& recipe,
+                                               Survey& survey, calibrate::Spool& spool);
+
+}  // namespace qfuse::pipeline

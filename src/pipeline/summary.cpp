@@ -1,0 +1,62 @@
+#include "pipeline/summary.h"
+
+#include "core/element_type.h"
+#include "pipeline/assembly.h"
+#include "pipeline/warnings.h"
+
+namespace qfuse::pipeline {
+
+Outcome summarize(const Trials& trials, Guarded guarded, std::vector<std::string> earlier) {
+  const Settings& settings = trials.settings;
+  const Survey& survey = trials.survey;
+  const Judge& judge = trials.judge;
+  Trial& trial = guarded.trial;
+  QuantizeReport report{.relaxed_nodes = std::move(guarded.relaxed_nodes), .warnings = std::move(earlier)};
+  for (RelaxedNode& node : report.relaxed_nodes) {
+    node.treatment = trial.recipe.choices.at(node.name).treatment;
+    node.weights = trial.recipe.choices.at(node.name).weights;
+    node.activations = trial.recipe.choices.at(node.name).activations;
+  }
+  std::ranges::stable_sort(report.relaxed_nodes, std::greater(), &RelaxedNode::gain_db);
+  const Verdict& verdict = trial.verdict;
+  const auto is_lacking = [&](const JudgedPart& part) {
+    return part.sqnr_db < (settings.min_sqnr ? part.bar_db : policy::kLeastDb);
+  };
+  report.samples = survey.samples_read();
+  report.outputs = verdict.outputs;
+  report.parts = verdict.parts;
+  report.measured_samples = judge.samples();
+  report.held_out_samples = trials.fit ? judge.held_out_samples() : judge.samples();
+  report.drop = verdict.drop;
+  report.acceptable = std::ranges::none_of(verdict.parts, is_lacking) && !(verdict.drop > settings.max_drop);
+  if (std::ranges::all_of(trial.recipe.activations, [](const auto& each) { return is_8_bit(each.second.type); })) {
+    report.integer_share = verdict.integer_share;
+    report.speedup = judge.float_milliseconds() / verdict.milliseconds;
+  }
+  std::ranges::copy(survey.warnings(), std::back_inserter(report.warnings));
+  for (const std::string& output : verdict.doubtful_outputs) {
+    report.warnings.push_back(
+        text("A few samples hold most of the error in output \"{}\", so other data may keep several dB less. "
+             "Check it on more, with compare.",
+             output));
+  }
+  if (verdict.otherwise_decided > 0) {
+    const metrics::Decision& decision = survey.decisions()[0];
+    report.warnings.push_back(
+        text("Output \"{}\" follows from choices such as \"{}\", which come out otherwise in {} of {} samples. "
+             "Its error is measured with the float model's choices.",
+             decision.output, decision.value, verdict.otherwise_decided, judge.samples()));
+  }
+  const double work = 1 / survey.runs_for(1);
+  // The two times are from different stages of the job, and the machine may have grown busy between them.
+  if (seems_slow(report, settings, work)) {
+    Assembly assembly(trials.source, settings, trial.recipe);
+    assembly.insert_weights(trial.recipe.weights);
+    report.speedup = judge.speedup(trials.source.model, assembly.model);
+  }
+  warn_of_measurements(report, settings, work);
+  warn_of_guard_cost(report, guarded.unguarded.parts, guarded.unguarded.integer_share);
+  return {std::move(trial.recipe), std::move(report)};
+}
+
+}  // namespace qfuse::pipeline

@@ -1,0 +1,74 @@
+// What the float model does on the data: the statistics of its tensors, and how much their errors matter.
+#pragma once
+
+#include "calibrate/activations.h"
+#include "calibrate/equalize/equalize.h"
+#include "calibrate/watcher.h"
+#include "metrics/parts.h"
+#include "pipeline/float_model.h"
+#include "pipeline/sample_store.h"
+
+namespace qfuse::pipeline {
+
+class Survey {
+ public:
+  /// It follows the changes that are made to `source`.
+  Survey(const FloatModel& source, const Settings& settings, calibrate::Spool& spool);
+
+  /// The one pass over all the data. It collects the placement's statistics, and serves `others` too.
+  void read(DataSource& data, const qdq::Placement& placement, std::vector<calibrate::Watch> others);
+
+  /// Runs the float model on kept samples, for the statistics that the placement still lacks, and for `others`.
+  void complete(const qdq::Placement& placement, std::span<const calibrate::Spooled> first = {},
+                std::vector<calibrate::Watch> others = {});
+
+  /// Measures the sensitivity of the placement's tensors, in place of any earlier result. With an equalizer, that is by
+  /// channel wherever it may rescale them.
+  void measure_sensitivity(const qdq::Placement& placement, const calibrate::Equalizer* equalizer = nullptr);
+
+  /// Drops the statistics of values that have changed.
+  void forget(const std::set<std::string>& names);
+
+  /// A copy that takes the kept samples, which end with the float model's decisions. It lacks the branches that no
+  /// sample took.
+  ir::Model as_run(const ir::Model& model) const;
+
+  /// How many runs of the model take that many multiply-adds.
+  double runs_for(double work) const { return work * static_cast<double>(samples_read_) / (total_work_ + 1); }
+  std::size_t affordable(policy::SampleBudget budget) const;
+
+  calibrate::Engine engine() const { return {settings_.run.isa, settings_.run.threads}; }
+  const calibrate::Observations& observations() const { return observations_; }
+  const SampleStore& samples() const { return samples_; }
+  const std::vector<metrics::Part>& parts() const { return parts_; }
+  const std::vector<metrics::Decision>& decisions() const { return decisions_; }
+  /// The graph's outputs, and then the other values of the parts and the decisions. A kept sample's results are these.
+  const std::vector<std::string>& judged() const { return judged_; }
+  std::size_t samples_read() const { return samples_read_; }
+  const std::set<std::string>& unreached_subgraphs() const { return unreached_; }
+  /// For each input, the first shape that it had, and then another if there was one.
+  const std::map<std::string, std::vector<Shape>>& input_shapes() const { return input_shapes_; }
+  const std::vector<std::string>& warnings() const { return warnings_; }
+
+ private:
+  std::vector<calibrate::Watch> missing_statistics(const qdq::Placement& placement);
+  std::vector<std::int64_t> take_labels(const Tensor& scores, const DataSource& data);
+  void warn_of_non_finite();
+
+  const FloatModel& source_;
+  const Settings& settings_;
+  std::vector<metrics::Decision> decisions_;
+  std::vector<metrics::Part> parts_;
+  std::vector<std::string> judged_;
+  SampleStore samples_;
+  calibrate::Observations observations_;
+  std::set<std::string> unreached_;
+  std::map<std::string, std::vector<Shape>> input_shapes_;
+  std::vector<double> total_powers_;
+  std::size_t samples_read_ = 0;
+  std::size_t labels_taken_ = 0;
+  double total_work_ = 0;  // in multiply-adds, with a price on each observed element
+  std::vector<std::string> warnings_;
+};
+
+}  // namespace qfuse::pipeline

@@ -1,0 +1,114 @@
+#include "pipeline/warnings.h"
+
+#include "core/element_type.h"
+#include "io/onnx_file.h"
+#include "targets/audit.h"
+
+namespace qfuse::pipeline {
+namespace {
+
+std::string label_of(const JudgedPart& part) {
+  return text("\"{}\"{}", part.output, part.view.empty() ? "" : " (" + part.view + ")");
+}
+
+void warn_of_accuracy(QuantizeReport& report, const Settings& settings) {
+  for (const OutputError& output : report.outputs) {
+    if (output.skipped_samples > 0) {
+      report.warnings.push_back(
+          text("Output \"{}\" changed its shape in {} of {} samples, whose error is not measured.", output.name,
+               output.skipped_samples, report.measured_samples));
+    }
+    const JudgedPart* worst = nullptr;
+    for (const JudgedPart& part : report.parts) {
+      if (part.output == output.name && part.sqnr_db < part.bar_db && (!worst || part.sqnr_db < worst->sqnr_db))
+        worst = &part;
+    }
+    if (!worst) continue;
+    report.warnings.push_back(
+        text("Output {} keeps only {:.1f} dB, under {} dB. Check the model's accuracy before you use it.",
+             label_of(*worst), worst->sqnr_db, worst->bar_db));
+  }
+  if (report.drop && settings.max_drop && *report.drop > *settings.max_drop)
+    report.warnings.push_back(
+        text("The score falls by {:.2f}, and may fall by only {}.", *report.drop, *settings.max_drop));
+}
+
+/// Of what the float model or the options brought with them, such as an op that the runtime lacks.
+void warn_of_findings(QuantizeReport& report, const ir::Model& model, const targets::TargetSpec& target) {
+  std::set<std::string> listed, reasons;
+  for (const FloatNode& node : report.float_nodes) listed.insert(node.name);
+  for (const Finding& finding : targets::audit(model, target.target).findings) {
+    const bool is_layer = finding.op.starts_with("Conv") || finding.op == "Gemm" || finding.op == "MatMul";
+    const bool surprises = finding.fault == Fault::in_float && is_layer && !listed.contains(finding.name);
+    if ((finding.fault != Fault::refused && !surprises) || !reasons.insert(finding.reason).second) continue;
+    report.warnings.push_back(text("{} will {} {} \"{}\"{}: {}.", target.title, surprises ? "run" : "refuse",
+                                   finding.op, finding.name, surprises ? " in float" : "", finding.reason));
+  }
+}
+
+bool is_for_speed(const QuantizeReport& report, const Settings& settings) {
+  return settings.mode != Mode::weights && !settings.has_narrow_weights() && report.integer_share;
+}
+
+}  // namespace
+
+bool seems_slow(const QuantizeReport& report, const Settings& settings, double work) {
+  // The first run of a model also packs its weights.
+  return is_for_speed(report, settings) && report.integer_share >= policy::kLeastIntegerShare &&
+         settings.runtime().integer_ops && report.speedup <= 1 && work >= policy::kLeastTimedWork &&
+         report.measured_samples > 2;
+}
+
+void warn_of_measurements(QuantizeReport& report, const Settings& settings, double work) {
+  warn_of_accuracy(report, settings);
+  if (is_for_speed(report, settings) && report.integer_share < policy::kLeastIntegerShare)
+    report.warnings.emplace_back("Most multiply-adds still run in float, so expect little gain in speed.");
+  if (seems_slow(report, settings, work))
+    report.warnings.emplace_back("The quantized model ran no faster than the float one. Time both in your runtime.");
+}
+
+void warn_of_guard_cost(QuantizeReport& report, std::span<const JudgedPart> parts_before, double share_before) {
+  const double moved = share_before - report.integer_share.value_or(share_before);
+  if (moved < policy::kNotableShareMoved || parts_before.empty()) return;
+  const auto margin = [](const JudgedPart& part) {
+    return std::isnan(part.sqnr_db) ? INFINITY : part.sqnr_db - part.bar_db;
+  };
+  const JudgedPart& worst = *std::ranges::min_element(parts_before, {}, margin);
+  if (!(worst.sqnr_db >= policy::kLeastDb)) return;
+  report.warnings.push_back(
+      text("The guard moved {:.0f}% of the multiply-adds to float. Before that, output {} kept {:.1f} dB. If that is "
+           "enough, --min-integer 1 gives a faster model.",
+           100 * moved, label_of(worst), worst.sqnr_db));
+}
+
+void warn_of_form(QuantizeReport& report, const ir::Model& model, const Settings& settings) {
+  const ir::Graph& graph = model.graph();
+  if (settings.target != Target::onnxruntime) warn_of_findings(report, model, settings.runtime());
+  std::vector<std::string>& warnings = report.warnings;
+  if (report.quantized_products + report.quantized_tables == 0)
+    warnings.emplace_back("No weight could be quantized, so the model is no smaller or faster.");
+  const auto is_convolution = [](const FloatNode& node) { return node.op == "Conv" || node.op == "ConvTranspose"; };
+  if (settings.mode == Mode::dynamic && std::ranges::any_of(report.float_nodes, is_convolution))
+    warnings.emplace_back(
+        "Convolutions got 8-bit weights only, which saves no time. Static mode, with --data, would do better.");
+  for (const ir::Values* ports : {&graph.inputs(), &graph.outputs()}) {
+    for (const ir::Value* port : *ports) {
+      if (!settings.integer_io || !is_floating(port->type.element)) continue;
+      warnings.push_back(text("\"{}\" stays {}: only float32 data becomes an integer input or output.", port->name(),
+                              port->type.element));
+    }
+  }
+  if (settings.max_opset < io::kOldestWorkingOpset && settings.max_opset)
+    warnings.emplace_back("Below opset 13 a weight has one scale for all its channels, which costs accuracy.");
+  if (!settings.pair_rule)
+    warnings.emplace_back("Without the pair rule, the model gives wrong results on x86 CPUs that lack VNNI.");
+  if (!settings.runtime().takes_activations(settings.activation_type()))
+    warnings.push_back(text("{} computes in float around {} activations, which is slow.", settings.runtime().title,
+                            settings.activation_type()));
+  if (settings.target == Target::onnxruntime && settings.activations == ElementType::int8 &&
+      settings.format != Format::qoperator)
+    warnings.emplace_back(
+        "On x86, ONNX Runtime leaves the nodes around an int8 activation with several readers in float.");
+}
+
+}  // namespace qfuse::pipeline

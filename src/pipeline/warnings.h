@@ -1,0 +1,19 @@
+#pragma once
+
+#include "pipeline/recipe.h"
+
+namespace qfuse::pipeline {
+
+/// Whether the report's `speedup` calls for a warning. `work` is that of one run, in multiply-adds.
+bool seems_slow(const QuantizeReport& report, const Settings& settings, double work);
+
+/// About accuracy and speed, from the report's own figures.
+void warn_of_measurements(QuantizeReport& report, const Settings& settings, double work);
+
+/// Offers the model as it was before the guard, if that is usable and much faster.
+void warn_of_guard_cost(QuantizeReport& report, std::span<const JudgedPart> parts_before, double share_before);
+
+/// About the finished model, and what its options cost.
+void warn_of_form(QuantizeReport& report, const ir::Model& model, const Settings& settings);
+
+}  // namespace qfuse::pipeline

@@ -1,0 +1,18 @@
+// Whole-model passes that need both ONNX's definitions and the executor.
+#pragma once
+
+#include "ir/ir.h"
+
+namespace qfuse::prepare {
+
+/// Tidies, with type inference in between: folded constants reveal more ranks, which let more rules apply.
+void tidy_with_types(ir::Model& model);
+
+/// A copy that the executor takes: composite ops that it lacks are written out. It has all of the model's values.
+ir::Model executable(const ir::Model& model);
+
+/// An executable() copy in which each random op draws the same numbers on every run, as does its namesake in another
+/// model. Otherwise a measurement would take the model's own noise for error.
+ir::Model repeatable(const ir::Model& model);
+
+}  // namespace qfuse::prepare

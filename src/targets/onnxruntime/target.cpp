@@ -1,0 +1,36 @@
+#include "targets/onnxruntime/target.h"
+
+#include "qdq/blocked.h"
+#include "targets/onnxruntime/workarounds.h"
+
+namespace qfuse::targets::onnxruntime {
+namespace {
+
+using enum ElementType;
+
+constexpr ElementType kActivations[] = {uint8, int8}, kWeights[] = {int8, uint8, int4};
+constexpr ir::Rule kForms[] = {qdq::untranspose_weight, separate_weight_only_result};
+constexpr ir::Rule kSpeedWorkarounds[] = {separate_float_clamp, separate_float_result};
+
+qdq::Placement place(const ir::Graph& graph, const qdq::PlacementOptions& options, const qdq::Choices& choices) {
+  return place_quantizers(graph, options, choices);
+}
+
+}  // namespace
+
+const TargetSpec kSpec{.target = Target::onnxruntime,
+                       .name = "onnxruntime",
+                       .title = "ONNX Runtime",
+                       .activation_types = kActivations,
+                       .weight_types = kWeights,
+                       .emulates_16_bits = true,
+                       .pairing = Pairing::filter,
+                       .rounded = Rounded::convolutions,
+                       .integer_ops = true,
+                       .integer_conv_transpose = false,
+                       .place = place,
+                       .forms = kForms,
+                       .speed_workarounds = kSpeedWorkarounds,
+                       .audit = check};
+
+}  // namespace qfuse::targets::onnxruntime

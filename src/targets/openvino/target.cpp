@@ -1,0 +1,35 @@
+#include "targets/openvino/target.h"
+
+namespace qfuse::targets::openvino {
+namespace {
+
+using enum ElementType;
+
+constexpr ElementType kActivations[] = {uint8, int8}, kWeights[] = {int8, uint8, int4};
+
+/// Activation functions are not among them: OpenVINO applies those to a layer's sums, before it rounds. Neither is
+/// Concat, whose inputs so share the scale of its output.
+constexpr std::string_view kJoiningOps[] = {
+    "Add",     "AveragePool", "Clip",  "DepthToSpace", "Flatten", "GlobalAveragePool", "MaxPool",  "Relu",
+    "Reshape", "Resize",      "Slice", "Split",        "Squeeze", "Transpose",         "Unsqueeze"};
+
+qdq::Placement place(const ir::Graph& graph, const qdq::PlacementOptions& options, const qdq::Choices& choices) {
+  return place_quantizers(graph, options, choices,
+                          {.runtime = kSpec.title,
+                           .only_layer_inputs = true,
+                           .joining_ops = kJoiningOps,
+                           .centres_transposed_input = true});
+}
+
+}  // namespace
+
+const TargetSpec kSpec{.target = Target::openvino,
+                       .name = "openvino",
+                       .title = "OpenVINO",
+                       .activation_types = kActivations,
+                       .weight_types = kWeights,
+                       .pairing = Pairing::channels,
+                       .place = place,
+                       .audit = check};
+
+}  // namespace qfuse::targets::openvino

@@ -1,0 +1,79 @@
+// What a runtime wants of a quantized model. Each folder beside this file describes one, as `kSpec` in its namespace.
+#pragma once
+
+#include "ir/rewrite.h"
+#include "qdq/placement.h"
+#include "qfuse/quantize.h"
+
+namespace qfuse::targets {
+
+class Report;
+
+/// Which weights a kernel without VNNI adds in a saturating int16; see core/pair_rule.h.
+enum class Pairing {
+  none,
+  filter,    // neighbours in a filter that is flattened tap by tap, and within a tap channel by channel
+  channels,  // neighbouring input channels; where their number is odd, it depends on the kernel
+};
+
+/// Whose results are rounded even if no op on integers reads them.
+enum class Rounded {
+  nothing,
+  convolutions,
+  every_op,  // an accelerator has no floats; its nodes may mix 8-bit and 16-bit activations
+};
+
+/// What more precision costs in time. The defaults were measured in ONNX Runtime.
+struct Costs {
+  /// By Treatment: what it adds to a layer, as a share of that layer's time on integers.
+  std::array<double, 5> added_time{0, 0.01, 0.15, 1.5, 3};
+  /// An op without a weight, against the mean layer.
+  double plain_op = 0.2;
+  /// The share of `added_time` for a layer that it runs in float anyway.
+  double float_layer = 0.1;
+};
+
+struct TargetSpec {
+  Target target;
+  std::string_view name;
+  std::string_view title;
+
+  /// What its kernels take. The first of each is the default.
+  std::span<const ElementType> activation_types;
+  std::span<const ElementType> weight_types;
+  /// It loads 16-bit activations, but then computes in float.
+  bool emulates_16_bits = false;
+  /// Every zero point must be 0.
+  bool symmetric = false;
+  Pairing pairing = Pairing::none;
+  Rounded rounded = Rounded::nothing;
+  /// It runs the integer ops of the qoperator format, and those of dynamic quantization.
+  bool integer_ops = false;
+  bool static_shapes = false;
+  bool integer_conv_transpose = true;
+  /// A Gather may read an int8 table, so that only its result is dequantized.
+  bool gathers_integers = true;
+  /// The narrowest range of an activation.
+  float least_span = 0;
+  Costs costs;
+
+  // Its steps, in the order of a job. Only `place` and `audit` are required.
+
+  /// Rewrites the float model.
+  void (*prepare)(ir::Model&) = nullptr;
+  qdq::Placement (*place)(const ir::Graph&, const qdq::PlacementOptions&, const qdq::Choices&);
+  /// Rules that give a quantized model the forms that it takes.
+  std::span<const ir::Rule> forms;
+  /// Rules that keep it from falling back to float. They come last.
+  std::span<const ir::Rule> speed_workarounds;
+  /// Reports what it does with a stored model, which it edits as the runtime would.
+  void (*audit)(ir::Model&, Report&);
+
+  bool rounds_every_op() const { return rounded == Rounded::every_op; }
+  bool takes_activations(ElementType type) const { return std::ranges::count(activation_types, type) > 0; }
+  bool takes_weights(ElementType type) const { return std::ranges::count(weight_types, type) > 0; }
+};
+
+const TargetSpec& spec_of(Target target);
+
+}  // namespace qfuse::targets
