@@ -1,28 +1,31 @@
-"""The pretrained models that the benchmarks run on, and each tool's quantized files of them."""
+"""The benchmarks' files: float models, and each tool's quantized ones. All are made on first use, in build/bench.
+
+What needs NumPy or a peer runs in a process of its own. So the kernels' tables need no download, and a job's peak
+memory, which starts from its parent's, is its own.
+"""
 
 import argparse
+import functools
 import json
+import os
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-PROGRAM = Path("build/release/bin/quantize-model")
-NNCF = {
-    "resnet18": "nncf",
-    "resnet50": "nncf",
-    "efficientnet-lite0": "nncf",
-    "minilm": "nncf-transformer",
-    "distilbert-sst2": "nncf-transformer",
-    "vit-base": "nncf-transformer",
-}
-LANGUAGE_MODELS = ["distilgpt2", "smollm2"]
+from catalogue import MODELS
+
+HERE = Path(__file__).parent
+FOLDER = Path("build/bench")
+PROGRAM = Path(os.environ.get("QFUSE_PROGRAM", "build/release/bin/quantize-model"))
+CONDA_PACKAGES = ["python 3.11.*", "pip", "pytorch 2.13.* cpu*", "torchvision"]
+NO_TELEMETRY = {"HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1", "NNCF_CI": "1"}
+MISSED_THE_BAR = 3  # the file was written all the same
 VARIANTS = {
-    "": "",
+    "default": "",
     "no-data": "",
     "int4": "--mode weights --weights int4",
-    "int4-best": "--weights int4 --effort best",
     "fast-minmax": "--effort fast --method minmax",
     "fast": "--effort fast",
     "minmax": "--method minmax",
@@ -36,65 +39,79 @@ VARIANTS = {
 }
 
 Times = dict[str, float]
+Figures = dict[str, float]
 
 
 def output_of(*command: object) -> str:
     return subprocess.run([str(word) for word in command], check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-class Corpus:
-    """Quantized files are made where they are missing."""
+@functools.cache
+def python() -> Path:
+    """One with PyTorch and the peers."""
+    prefix = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "qfuse/bench-python")
+    stamp, wanted = prefix / "complete", f"{CONDA_PACKAGES}\n{(HERE / 'requirements.txt').read_text()}"
+    if not stamp.exists() or stamp.read_text() != wanted:
+        print(f"installing PyTorch and the peers into {prefix}", file=sys.stderr)
+        output_of(sys.executable, HERE.parent / "cmake/fetch_packages.py", prefix, *CONDA_PACKAGES)
+        pip = [prefix / "bin/python", "-m", "pip", "install", "--quiet", "--no-compile"]
+        output_of(*pip, "--requirement", HERE / "requirements.txt")
+        stamp.write_text(wanted)
+    os.environ.update(NO_TELEMETRY)
+    return prefix / "bin/python"
 
+
+def json_of(script: str, *arguments: object) -> Any:
+    return json.loads(output_of(python(), HERE / script, *arguments))
+
+
+class Corpus:
     def __init__(self, args: argparse.Namespace) -> None:
         self.args = args
-        self.python = args.data / "judge/bin/python"
+
+    def chosen(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if not self.args.models or name in self.args.models]
 
     def source(self, name: str, file: str = "model.onnx") -> Path:
-        return Path(self.args.data, "corpus", name, file)
+        if not (FOLDER / name / "model.onnx").exists():
+            print(f"fetching {MODELS[name].repo} into {FOLDER / name}", file=sys.stderr)
+            output_of(python(), HERE / "fetch_model.py", name, FOLDER / name)
+        return FOLDER / name / file
 
-    def present(self, names: Sequence[str]) -> list[str]:
-        wanted = [name for name in names if not self.args.models or name in self.args.models]
-        for name in wanted:
-            if not self.source(name).exists():
-                print(f"\nSkipped {name}: {self.source(name)} is missing.")
-        return [name for name in wanted if self.source(name).exists()]
-
-    def ours(self, name: str, variant: str = "") -> Path:
-        path = Path("build/bench", f"{name}-{variant}.onnx" if variant else f"{name}.onnx")
-        if self.args.quantized and (given := Path(self.args.quantized, path.name)).exists():
-            return given
+    def ours(self, name: str, variant: str = "default") -> Path:
+        path = self.source(name, f"qfuse-{variant}.onnx")
         if not path.exists() or path.stat().st_mtime < PROGRAM.stat().st_mtime:
-            print(f"quantizing {name} into {path}", file=sys.stderr)
-            path.parent.mkdir(parents=True, exist_ok=True)
+            print(f"quantizing into {path}", file=sys.stderr)
             data = [] if variant == "no-data" else ["--data", self.source(name, "calib.npz")]
-            output_of(PROGRAM, self.source(name), *data, "-o", path, *VARIANTS[variant].split())
+            options = [*VARIANTS[variant].split(), "--threads", max(self.args.threads)]
+            try:
+                output_of(PROGRAM, self.source(name), *data, "-o", path, *options)
+            except subprocess.CalledProcessError as error:
+                if error.returncode != MISSED_THE_BAR:
+                    raise
         return path
 
-    def peer(self, name: str, peer: str) -> Path:
-        path = Path(self.args.peers, f"{name}-{peer}.onnx")
+    def nncf(self, name: str) -> Path:
+        path = self.source(name, "nncf.onnx")
         if not path.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            self.run_peer(name, peer, path)
+            self.run_peer("nncf", name)
         return path
 
-    def run_peer(self, name: str, peer: str, path: Path) -> Any:
+    def run_peer(self, peer: str, name: str) -> Any:
         """Its time and peak memory."""
-        return self.rows_of("peers.py", peer, self.source(name), self.source(name, "calib.npz"), path)[-1]
+        path = self.source(name, f"{peer}.onnx")
+        print(f"quantizing into {path}", file=sys.stderr)
+        return json_of("peer_quantizers.py", peer, name, path.parent, path)
 
-    def rows_of(self, script: str, *arguments: object) -> list[Any]:
-        lines = output_of(self.python, self.args.yardstick / script, *arguments).splitlines()
-        return [json.loads(line) for line in lines if line.startswith("{")]
-
-    def scores(self, name: str, *files: Path, may_saturate: bool = True) -> list[Any]:
-        mode = ["--as-is"] if may_saturate else []
-        return self.rows_of("score.py", self.args.data / "corpus", name, *files, *mode)
+    def judge(self, name: str, files: Iterable[Path], *options: object) -> list[Figures]:
+        """The float model's figures, and then each file's."""
+        data = {"sentences": self.args.sentences, "text": self.args.text}.get(MODELS[name].reads)
+        on = ["--on", data] if data else []
+        return list(json_of("judge.py", name, self.source(name), *files, *on, *options))
 
     def times(self, name: str, model: Path, *options: object) -> Times:
-        script, data = Path(__file__).with_name("engine_times.py"), self.source(name, "calib.npz")
-        times: Times = json.loads(
-            output_of(self.python, script, PROGRAM, model, data, "--rounds", self.args.rounds, *options)
-        )
-        return times
+        data = self.source(name, "calib.npz")
+        return dict(json_of("engine_times.py", PROGRAM, model, data, "--rounds", self.args.rounds, *options))
 
     def int8(self, name: str, *options: object) -> Times:
-        return self.times(name, self.ours(name), *options, "--also", self.peer(name, NNCF[name]))
+        return self.times(name, self.ours(name), *options, "--also", self.nncf(name))

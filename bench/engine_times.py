@@ -35,14 +35,18 @@ def best_ms(run: Callable[[], object], seconds: float) -> float:
     return min(times)
 
 
-def onnxruntime(model: Path, feed: Feed, threads: int) -> Timer:
+def onnxruntime_session(model: Path, threads: int) -> Any:
     import onnxruntime as ort
 
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
     options.add_session_config_entry("session.force_spinning_stop", "1")  # or it spins through the others' turns
-    session = ort.InferenceSession(str(model), options, providers=["CPUExecutionProvider"])
+    return ort.InferenceSession(str(model), options, providers=["CPUExecutionProvider"])
+
+
+def onnxruntime(model: Path, feed: Feed, threads: int) -> Timer:
+    session = onnxruntime_session(model, threads)
     return partial(best_ms, lambda: session.run(None, feed))
 
 

@@ -1,4 +1,7 @@
-"""Print the manual's figures, each beside its peers: speed by default, and accuracy and the job's cost on request."""
+"""Print the manual's figures, each beside its peers: speed by default, and accuracy and the job's cost on request.
+
+The first run installs PyTorch and the peers into ~/.cache/qfuse, and fetches each model that it needs into build/bench.
+"""
 
 import argparse
 import json
@@ -12,7 +15,8 @@ from statistics import geometric_mean
 from typing import Any
 
 import quality
-from corpus import LANGUAGE_MODELS, NNCF, Corpus, Times, output_of
+from catalogue import MODELS
+from corpus import PROGRAM, Corpus, Times, output_of
 from tables import print_heading, print_row
 
 KERNELS = Path("build/release/bin/kernel-benchmarks")
@@ -88,8 +92,8 @@ def print_times(case: str, rows: dict[str, Times]) -> None:
 
 
 def print_models(corpus: Corpus, isas: list[str]) -> None:
-    parts, names = corpus.args.parts, corpus.present(list(NNCF))
-    decoders = corpus.present([DECODER]) if "int4" in parts else []
+    parts, names = corpus.args.parts, corpus.chosen(name for name in MODELS if MODELS[name].reads != "text")
+    decoders = corpus.chosen([DECODER]) if "int4" in parts else []
     ratios = [f"Speed over {peer}" for peer in PEERS.values()]
     print_heading("Models, ms per sample", ["Case", "Model", "qfuse", *PEERS.values(), *ratios])
     for threads in corpus.args.threads:
@@ -110,10 +114,6 @@ def print_models(corpus: Corpus, isas: list[str]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
-    parser.add_argument("--yardstick", type=Path, help="the folder of the yardstick's scripts")
-    parser.add_argument("--data", type=Path, help="the folder that its setup script has filled")
-    parser.add_argument("--quantized", type=Path, help="use the files NAME.onnx in this folder; others are made")
-    parser.add_argument("--peers", type=Path, default="build/bench", help="where the peers' files are kept")
     parser.add_argument(
         "--parts",
         nargs="+",
@@ -121,27 +121,28 @@ def main() -> None:
         default=SPEED_PARTS,
         help="by default, those of speed",
     )
-    parser.add_argument("--models", nargs="+", choices=[*NNCF, *LANGUAGE_MODELS])
-    parser.add_argument("--threads", nargs="+", type=int, default=sorted({1, os.cpu_count() or 1}))
+    parser.add_argument("--models", nargs="+", choices=MODELS, help="by default, all that a part has")
+    parser.add_argument(
+        "--threads",
+        nargs="+",
+        type=int,
+        default=sorted({1, os.cpu_count() or 1}),
+        help="models are timed on each number, and quantized on the greatest",
+    )
     parser.add_argument("--rounds", type=int, default=5, help="turns of each engine; the best counts")
+    parser.add_argument("--sentences", type=Path, help="judge on a table like GLUE's SST-2/dev.tsv, which has labels")
+    parser.add_argument("--text", type=Path, help="judge language models on the start of this text")
     args = parser.parse_args()
-    if bool(args.yardstick) != bool(args.data):
-        parser.error("--yardstick and --data go together")
     if args.rounds < 1 or min(args.threads) < 1:
         parser.error("--rounds and --threads must be 1 or more")
-    for needed in [args.yardstick / "peers.py", args.data / "judge/bin/python"] if args.data else []:
-        if not needed.exists():
-            parser.error(f"{needed} is missing")
-    os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
+    for file in filter(None, [args.sentences, args.text]):
+        if not file.is_file():
+            parser.error(f"{file} is no file")
 
-    isas = simd_isas()
-    print(f"{cpu_name()}, {os.cpu_count()} cores, {isas[0]}")
+    print(f"{cpu_name()}, {os.cpu_count()} cores, {output_of(PROGRAM, '--version').strip()}")
+    isas = simd_isas() if {"kernels", "capped"} & set(args.parts) else []
     if "kernels" in args.parts:
         print_kernels(isas, args.rounds)
-    if not args.data:
-        if args.parts != ["kernels"]:
-            print("\nSkipped whole models: they need --yardstick and --data.")
-        return
     if set(args.parts) & set(MODEL_PARTS):
         print_models(Corpus(args), isas)
     for part in filter(quality.PARTS.__contains__, args.parts):
