@@ -17,10 +17,9 @@ pytestmark = pytest.mark.full
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "qfuse"
 ONNXRUNTIME = "onnxruntime-cpp==1.24.2"
 SNIPPETS = [
-    pytest.param(language, code, id=f"{page}-{index}")
-    for page in ("cpp", "c", "embedding", "sharding")
+    pytest.param(language, code, id=f"{language}-{index}")
     for index, (language, code) in enumerate(
-        re.findall(r"```(cpp|c)\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)
+        re.findall(r"```(cpp|c)\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.DOTALL)
     )
 ]
 
@@ -73,7 +72,7 @@ def test_nothing_comes_from_the_checkout_or_the_downloads(prefix, libraries):
 
 
 def test_the_program_runs_the_manuals_commands(prefix, folder):
-    commands = re.search(r"```sh\n(.*?)```", (ROOT / "docs/sharding.md").read_text(), re.DOTALL)[1].splitlines()
+    commands = re.search(r"```sh\n(.*?)```", (ROOT / "docs/calibration.md").read_text(), re.DOTALL)[1].splitlines()
     for command in [*commands, "quantize-model model.onnx --data calib.npz -o main.onnx"]:
         run(*shlex.split(command), cwd=folder, env={"PATH": str(prefix / "bin")})
     for name in ("int8.onnx", "main.onnx"):

@@ -2,14 +2,12 @@ import re
 from pathlib import Path
 
 import onnx
-import pytest
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
 
 
-@pytest.mark.parametrize("page", ["python.md", "migrating.md"])
-def test_the_snippets_run_and_write_valid_models(folder, page):
-    text = (DOCS / page).read_text()
+def test_the_snippets_run_and_write_valid_models(folder):
+    text = (DOCS / "python.md").read_text()
     names = {"__name__": "snippets"}
     for snippet in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(snippet, names)

@@ -10,12 +10,13 @@ namespace {
 
 constexpr char kIntroduction[] = R"(# Operators
 
-This page is generated from the op table and the executor's list. [Models](models.md) has the limits of single ops.
+This page is generated from the op table and the executor's list. Single ops have
+[limits](executor.md#limits-of-single-ops).
 
 ## Quantized
 
-A *product* always gets 8-bit weights. *Arithmetic*, *movement* and *clamps* join in where their inputs are 8-bit and
-their result flows into a product. A *bridge* runs on integers only where it stands between two 8-bit tensors anyway.
+A *layer* always gets 8-bit weights. *Arithmetic*, *movement* and *clamps* join in where their inputs are 8-bit and
+their result flows into a layer. A *bridge* runs on integers only where it stands between two 8-bit tensors anyway.
 An op without a fused form stays between DequantizeLinear and QuantizeLinear in the file; qfuse's executor runs that
 group on integers, and ONNX Runtime runs it in float.
 
@@ -24,7 +25,7 @@ group on integers, and ONNX Runtime runs it in float.
 )";
 
 std::string table_row(const qdq::OpSpec& row) {
-  constexpr const char* kRoles[] = {"product", "arithmetic", "movement", "bridge", "clamp"};
+  constexpr const char* kRoles[] = {"layer", "arithmetic", "movement", "bridge", "clamp"};
   std::string output = row.keeps_params() ? "its input's" : "calibrated", fused(row.fused);
   if (row.fixed_range)
     output = text("fixed, {:.3g} to {:.3g}{}", row.fixed_range->min, row.fixed_range->max,
