@@ -61,7 +61,7 @@ std::vector<std::string> shortfalls(const Comparison& comparison, const Threshol
   if (thresholds.forbid_saturation && !comparison.saturation.checked) {
     misses.emplace_back("saturation was not measured");
   } else if (thresholds.forbid_saturation && comparison.saturation.products_at_risk > 0) {
-    misses.push_back(text("{} of its products can saturate without VNNI", comparison.saturation.products_at_risk));
+    misses.push_back(text("{} of its layers can saturate without VNNI", comparison.saturation.products_at_risk));
   }
   return misses;
 }

@@ -1,12 +1,12 @@
 #include "calibrate/spool.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #include <cstdlib>
 #include <filesystem>
 
 #include "core/element_type.h"
+#include "core/memory.h"
 
 namespace qfuse::calibrate {
 namespace {
@@ -20,18 +20,6 @@ std::filesystem::path temporary_folder() {
   const std::string cause = std::generic_category().message(errno);
   fail_input("{}: cannot hold the job's temporary data: {}; set TMPDIR to another folder", temporary_folder().string(),
              cause);
-}
-
-int open_nameless_file() {
-#ifdef O_TMPFILE
-  // It never has a name, so no kill can leave it behind. Not every file system has such files.
-  if (const int file = open(temporary_folder().c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600); file >= 0) return file;
-#endif
-  std::string name = (temporary_folder() / "qfuse-XXXXXX").string();
-  const int file = mkstemp(name.data());
-  if (file < 0) fail_file();
-  unlink(name.c_str());
-  return file;
 }
 
 /// Repeats a pread or pwrite until all is moved.
@@ -96,7 +84,8 @@ Spool::Handle Spool::put(Tensor tensor) {
 }
 
 std::pair<std::size_t, std::size_t> Spool::write(std::span<const std::byte> bytes) {
-  if (file_ < 0) file_ = open_nameless_file();
+  if (file_ < 0) file_ = open_unnamed(temporary_folder());
+  if (file_ < 0) fail_file();
   std::pair<std::size_t, std::size_t> stretch{bytes.size(), file_size_};
   if (const auto reusable = free_stretches_.lower_bound(bytes.size()); reusable != free_stretches_.end()) {
     stretch = *reusable;

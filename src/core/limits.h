@@ -1,4 +1,4 @@
-// What qfuse refuses as too large, well above real use. docs/limits.md lists the same values.
+// What qfuse refuses as too large, well above real use. docs/models.md lists the same values.
 #pragma once
 
 #include <cstdint>

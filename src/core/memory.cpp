@@ -60,17 +60,6 @@ std::shared_ptr<std::byte> map_file(int descriptor, std::size_t size, bool of_bi
   return bytes;
 }
 
-/// Negative if it fails. Without O_TMPFILE the file has a name for a moment, while it is still empty.
-int open_unnamed(const std::filesystem::path& folder) {
-#ifdef O_TMPFILE
-  if (const int unnamed = open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600); unnamed >= 0) return unnamed;
-#endif
-  std::string name = folder / "qfuse-XXXXXX";
-  const int descriptor = mkstemp(name.data());
-  if (descriptor >= 0) unlink(name.c_str());
-  return descriptor;
-}
-
 /// Null if the temporary folder cannot take the bytes and still leave room for others, the job's own output among them.
 std::shared_ptr<std::byte> mapped_copy(std::span<const std::byte> bytes) {
   std::error_code error;
@@ -90,6 +79,16 @@ std::shared_ptr<std::byte> mapped_copy(std::span<const std::byte> bytes) {
 }
 
 }  // namespace
+
+int open_unnamed(const std::filesystem::path& folder) {
+#ifdef O_TMPFILE
+  if (const int unnamed = open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600); unnamed >= 0) return unnamed;
+#endif
+  std::string name = folder / "qfuse-XXXXXX";
+  const int descriptor = mkstemp(name.data());
+  if (descriptor >= 0) unlink(name.c_str());
+  return descriptor;
+}
 
 std::shared_ptr<std::byte> allocate_bytes(std::size_t size) {
   AllocationCap::check(size);

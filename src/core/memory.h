@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <filesystem>
 #include <memory>
 #include <span>
 
@@ -10,6 +11,10 @@ namespace qfuse {
 
 /// Zeroed bytes that start on a cache line. Never null, even for a size of 0.
 std::shared_ptr<std::byte> allocate_bytes(std::size_t size);
+
+/// The descriptor of a new file that no kill can leave behind, or a negative number. Where the file system has no
+/// O_TMPFILE, it has a name for a moment, while it is still empty.
+int open_unnamed(const std::filesystem::path& folder);
 
 /// The first `size` bytes of an open file, read-only. They take memory only once they are read, and the file must
 /// not be changed in place while they live. Null if the file cannot be mapped.

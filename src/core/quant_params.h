@@ -1,4 +1,4 @@
-// The mapping real = (integer - zero_point) * scale, and its rounding. docs/arithmetic.md has the formulas.
+// The mapping real = (integer - zero_point) * scale, and its rounding. docs/executor.md has the formulas.
 #pragma once
 
 #include <cmath>

@@ -4,7 +4,7 @@
 
 #include "core/error.h"
 #include "data/listing.h"
-#include "io/external_files.h"
+#include "io/onnx_file.h"
 
 namespace qfuse {
 namespace {

@@ -1,6 +1,9 @@
 #include "data/table.h"
 
+#include <absl/strings/str_replace.h>
+#include <absl/strings/strip.h>
 #include <iconv.h>
+#include <re2/re2.h>
 
 #include "core/error.h"
 
@@ -22,26 +25,9 @@ std::string from_utf16(std::string content) {
 
 /// UTF-8 with no mark in front, and a line feed after each line.
 std::string plain_text(std::string content) {
-  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
   if (content.starts_with("\xff\xfe") || content.starts_with("\xfe\xff")) content = from_utf16(std::move(content));
-  if (content.starts_with(kByteOrderMark)) content.erase(0, kByteOrderMark.size());
   if (content.find('\0') != std::string::npos) fail_input("expected text, found something else; save it as UTF-8 CSV");
-  std::string result;
-  for (std::size_t i = 0; i < content.size(); ++i) {
-    if (content[i] != '\r' || content[i + 1] != '\n') result += content[i] == '\r' ? '\n' : content[i];
-  }
-  return result + '\n';
-}
-
-std::string trimmed(std::string_view cell) {
-  for (std::size_t size = 0; size != cell.size();) {
-    size = cell.size();
-    for (const std::string_view blank : {" ", "\t", "\xc2\xa0"}) {
-      if (cell.starts_with(blank)) cell.remove_prefix(blank.size());
-      if (cell.ends_with(blank)) cell.remove_suffix(blank.size());
-    }
-  }
-  return std::string(cell);
+  return absl::StrReplaceAll(absl::StripPrefix(content, "\xef\xbb\xbf"), {{"\r\n", "\n"}, {"\r", "\n"}}) + '\n';
 }
 
 struct Split {
@@ -51,33 +37,26 @@ struct Split {
 };
 
 Split split(std::string_view content, char separator) {
+  // A cell is a quoted part, the rest, and its end. Only a quotation mark that is never closed leaves it without one.
+  const RE2 cell(text(R"re((?:[^\S\n{0}]|\xc2\xa0)*(?:"((?:[^"]|"")*)"?)?([^\n{0}]*)([\n{0}]?))re", separator),
+                 RE2::Latin1);
+  static const RE2 blanks(R"(^([ \t]|\xc2\xa0)+|([ \t]|\xc2\xa0)+$)", RE2::Latin1);
   Split result;
   std::size_t line = 1;
   Row row{line};
-  std::string cell;
-  for (std::size_t i = 0; i < content.size(); ++i) {
-    const char letter = content[i];
-    line += letter == '\n' ? 1 : 0;
-    if (letter == '"' && result.quote_is_open && content[i + 1] == '"') {
-      cell += content[i++];
-    } else if (letter == '"' && (result.quote_is_open || trimmed(cell).empty())) {
-      result.quote_is_open = !result.quote_is_open;
-    } else if (result.quote_is_open || (letter != separator && letter != '\n')) {
-      cell += letter;
-    } else {
-      if (separator != ' ' || !cell.empty()) row.cells.push_back(trimmed(cell));
-      cell.clear();
-      if (letter != '\n') continue;
-      const bool has_separator = row.cells.size() > 1;
-      while (!row.cells.empty() && row.cells.back().empty()) row.cells.pop_back();
-      if (!row.cells.empty()) {
-        result.rows_with_separator += has_separator ? 1 : 0;
-        result.rows.push_back(std::move(row));
-      }
-      row = {line};
-    }
+  for (std::string_view quoted, rest, end; !content.empty() && RE2::Consume(&content, cell, &quoted, &rest, &end);) {
+    line += std::ranges::count(quoted, '\n') + (end == "\n" ? 1 : 0);
+    std::string value = absl::StrReplaceAll(quoted, {{"\"\"", "\""}}).append(rest);
+    RE2::GlobalReplace(&value, blanks, "");
+    if (separator != ' ' || !value.empty()) row.cells.push_back(std::move(value));
+    result.quote_is_open = end.empty();
+    if (end != "\n" && !end.empty()) continue;
+    const bool has_separator = row.cells.size() > 1;
+    while (!row.cells.empty() && row.cells.back().empty()) row.cells.pop_back();
+    result.rows_with_separator += has_separator && !row.cells.empty() && !end.empty() ? 1 : 0;
+    if (!row.cells.empty() || end.empty()) result.rows.push_back(std::move(row));
+    row = {line};
   }
-  if (result.quote_is_open) result.rows.push_back(std::move(row));
   return result;
 }
 
@@ -88,6 +67,7 @@ std::vector<Row> parse_table(std::string content) {
   Split result;
   // The rarest in names and numbers come first. A line feed splits no line.
   for (const char separator : {'\t', ';', '|', ',', ' ', '\n'}) {
+    if (content.find(separator) == std::string::npos) continue;
     result = split(content, separator);
     if (2 * result.rows_with_separator > result.rows.size()) break;
   }

@@ -57,7 +57,7 @@ std::string figures(const Comparison& found) {
                    : saturation.products_at_risk > 0 ? "may saturate"
                                                      : "cannot saturate",
                    saturation.products_at_risk > 0
-                       ? text("products: {} at risk, {} saturated", saturation.products_at_risk, hit)
+                       ? text("layers: {} at risk, {} saturated", saturation.products_at_risk, hit)
                        : "");
   }
   return "<div class=\"figures\">" + html + "</div>";

@@ -3,7 +3,7 @@
 #include "io/model_access.h"
 #include "io/onnx_file.h"
 #include "ir/half_precision.h"
-#include "ir/old_defaults.h"
+#include "ir/tidy.h"
 #include "prepare/copies.h"
 #include "qdq/import.h"
 #include "runtime/fold_constants.h"

@@ -5,6 +5,7 @@
 #include "core/strided.h"
 #include "harness/layers.h"
 #include "ir/op_facts.h"
+#include "ir/op_traits.h"
 #include "metrics/deviation.h"
 
 namespace qfuse::harness {
@@ -65,7 +66,7 @@ std::optional<TensorPair> packed_rows(const Tensor& exact, const ir::Node& produ
 /// An integer product's weight less its zero points. Its scales may be anywhere in the graph, so they are left out.
 Tensor centred_integers(const ir::Node& product) {
   const Tensor *integers = product.constant_input(1),
-               *zero_point = product.constant_input(product.is("MatMulIntegerToFloat", ir::kMicrosoft) ? 5 : 3);
+               *zero_point = product.constant_input(ir::traits_of(product.op()).positions().weight.zero_point);
   const std::vector<float> zeros = zero_point ? to_vector<float>(*zero_point) : std::vector{0.0F};
   std::vector<float> values = to_vector<float>(*integers);
   const std::size_t run = product.is("ConvInteger") ? values.size() / integers->shape()[0] : 1;

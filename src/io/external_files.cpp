@@ -1,11 +1,10 @@
-#include "io/external_files.h"
-
 #include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/io/zero_copy_stream_impl.h>
 #include <google/protobuf/wire_format_lite.h>
 #include <onnx/onnx_pb.h>
 
 #include "io/files.h"
+#include "io/onnx_file.h"
 
 namespace qfuse::io {
 namespace {

@@ -28,7 +28,7 @@ fs::path replaceable(const fs::path& path) {
 std::string path_of_descriptor(int descriptor) { return text("/proc/self/fd/{}", descriptor); }
 
 /// A file in the folder of `path` that can be given a name later, or null where the system has no such files.
-std::FILE* open_unnamed([[maybe_unused]] const fs::path& path) {
+std::FILE* open_linkable([[maybe_unused]] const fs::path& path) {
 #ifdef O_TMPFILE
   const fs::path folder = path.has_parent_path() ? path.parent_path() : ".";
   const int descriptor = open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
@@ -95,7 +95,7 @@ void StagedPath::commit() {
   if (error) fail_write(target_, error.message());
 }
 
-OutputFile::OutputFile(const fs::path& path) : staged_(replaceable(path)), file_(open_unnamed(staged_.path())) {
+OutputFile::OutputFile(const fs::path& path) : staged_(replaceable(path)), file_(open_linkable(staged_.path())) {
   has_name_ = !file_;
   if (has_name_) file_.reset(std::fopen(staged_.path().c_str(), "wbx"));
   if (!file_) fail_write(path, last_error());

@@ -91,6 +91,13 @@ void infer_types(ir::Model& model) {
   if (add_stated_ranks(model)) run_inference(model);
 }
 
+void forget_declared_shape(ir::Model& model, const ir::Value& value) {
+  onnx::ValueInfoProto info;
+  if (!info.ParseFromString(value.declaration.bytes) || !info.type().has_tensor_type()) return;
+  info.mutable_type()->mutable_tensor_type()->clear_shape();
+  model.edit(value).declaration = {info.SerializeAsString()};
+}
+
 void widen_declarations(ir::Model& model) {
   const auto widen = [&](const ir::Values& values) {
     for (const ir::Value* value : values) {

@@ -1,5 +1,4 @@
-#include "io/metadata.h"
-
+#include "io/onnx_file.h"
 #include "io/proto.h"
 
 namespace qfuse::io {

@@ -1,6 +1,5 @@
-#include "io/misfits.h"
-
 #include "io/guarded_inference.h"
+#include "io/onnx_file.h"
 #include "io/proto.h"
 
 namespace qfuse::io {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
 
 #include "ir/ir.h"
 
@@ -40,5 +41,24 @@ void widen_declarations(ir::Model& model);
 /// was lowered below kOldestWorkingOpset until it is raised again.
 ir::Model raise_opset(const ir::Model& original, std::int64_t opset);
 ir::Model lower_opset(const ir::Model& original, std::int64_t opset);
+
+/// The nodes that cannot take the shapes which follow from the model's inputs, according to ONNX's inference. Shapes
+/// that the file declares for other values play no part.
+std::vector<const ir::Node*> find_misfits(const ir::Model& model);
+
+/// The files that hold a model's external data. It skips over the weights, so it is quick for a model of any size.
+/// For a file that is no model, it gives what it found before the first flaw.
+std::set<std::filesystem::path> external_files(const std::filesystem::path& model);
+
+/// A file keeps the shapes that it declared, symbols included. After this, it gets the value's own shape.
+void forget_declared_shape(ir::Model& model, const ir::Value& value);
+
+/// A model's metadata_props.
+using Metadata = std::map<std::string, std::string>;
+
+Metadata read_metadata(const ir::Model& model);
+
+/// A key that the model has keeps its value.
+void add_metadata(ir::Model& model, Metadata entries);
 
 }  // namespace qfuse::io

@@ -45,4 +45,14 @@ inline constexpr Rule kTidyRules[] = {lift_constant,           drop_no_op,      
                                       spatial_mean_to_pool,    drop_unit_dilations, move_weight_to_the_right,
                                       vector_weight_to_matrix, resolve_cast_like};
 
+// These serve only some jobs.
+
+/// Older exporters write HardSigmoid as clip(x + 3, 0, 6) / 6. In one op it is rounded once, and not three times.
+/// Clip(x + k, 0, c) / c -> HardSigmoid(x), also where a Mul by another tensor comes before the division.
+Outcome gather_hard_sigmoid(const Node& scaling);
+
+/// Writes out the behaviour that an op had by default before an opset changed it.
+/// For the executor, which reads every node by the newest defaults. The result may not suit the model's own opset.
+void spell_out_old_defaults(Model& model);
+
 }  // namespace qfuse::ir

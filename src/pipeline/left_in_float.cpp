@@ -1,6 +1,6 @@
 #include "pipeline/left_in_float.h"
 
-#include "io/metadata.h"
+#include "io/onnx_file.h"
 
 namespace qfuse::pipeline {
 namespace {

@@ -1,5 +1,8 @@
 #include "pipeline/node_rules.h"
 
+#include <absl/strings/str_replace.h>
+#include <re2/re2.h>
+
 #include "core/suggest.h"
 #include "ir/names.h"
 #include "pipeline/left_in_float.h"
@@ -9,23 +12,9 @@
 namespace qfuse::pipeline {
 namespace {
 
-bool matches_pattern(std::string_view pattern, std::string_view name) {
-  std::size_t at = 0, star = std::string_view::npos, retry = 0;
-  for (std::size_t letter = 0; letter < name.size();) {
-    if (at < pattern.size() && pattern[at] == '*') {
-      star = at++;
-      retry = letter;
-    } else if (at < pattern.size() && (pattern[at] == '?' || pattern[at] == name[letter])) {
-      ++at;
-      ++letter;
-    } else if (star != std::string_view::npos) {
-      at = star + 1;
-      letter = ++retry;
-    } else {
-      return false;
-    }
-  }
-  return pattern.find_first_not_of('*', at) == std::string_view::npos;
+/// In a selector only * and ? are special.
+std::string as_regex(const std::string& pattern) {
+  return "(?s)" + absl::StrReplaceAll(RE2::QuoteMeta(pattern), {{"\\*", ".*"}, {"\\?", "."}});
 }
 
 [[noreturn]] void fail_selector(const FloatModel& source, const NodeSelector& selector) {
@@ -53,9 +42,11 @@ class NodeIndex {
     std::vector<const ir::Node*> picked;
     auto [entry, end] = selector.by == NodeSelector::By::name ? nodes_.equal_range(selector.text)
                                                               : std::pair(nodes_.begin(), nodes_.end());
+    std::optional<RE2> pattern;
+    if (selector.by == NodeSelector::By::pattern) pattern.emplace(as_regex(selector.text), RE2::Latin1);
     for (; entry != end; ++entry) {
       const auto& [name, node] = *entry;
-      if (selector.by == NodeSelector::By::pattern && !matches_pattern(selector.text, name)) continue;
+      if (pattern && !RE2::FullMatch(name, *pattern)) continue;
       if (selector.by == NodeSelector::By::op && selector.text != source_op(name, *node)) continue;
       picked.push_back(node);
     }

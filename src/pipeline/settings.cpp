@@ -23,9 +23,11 @@ Settings::Settings(const QuantizeOptions& options, bool has_data) : QuantizeOpti
 }
 
 qdq::Placement Settings::place(const ir::Graph& graph, const qdq::Choices& choices) const {
+  const qdq::PlacementOptions options{integer_io, activation_type()};
   // Without activations to round, every layout is the same.
-  const Target layout = mode == Mode::calibrated ? target : Target::onnxruntime;
-  return targets::spec_of(layout).place(graph, {integer_io, activation_type()}, choices);
+  if (mode != Mode::calibrated) return place_quantizers(graph, options, choices);
+  return runtime().place ? runtime().place(graph, options, choices)
+                         : place_quantizers(graph, options, choices, runtime().layout);
 }
 
 bool Settings::mixes_activations() const {

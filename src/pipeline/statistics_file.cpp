@@ -1,4 +1,4 @@
-// Statistics as bytes, and their merging. docs/sharding.md describes the format.
+// Statistics as bytes, and their merging. docs/calibration.md describes the format.
 #include <bit>
 #include <cstring>
 

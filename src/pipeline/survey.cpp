@@ -228,7 +228,7 @@ void Survey::measure_sensitivity(const qdq::Placement& placement, const calibrat
   const auto samples = samples_.most_informative(affordable(policy::kGradientSamples));
   for (std::size_t done = 0; done < samples.size(); ++done) {
     backward.run(get_all(samples[done]));
-    if (settings_.progress) settings_.progress("Weighing errors", done + 1, samples.size());
+    if (settings_.progress) settings_.progress("Measuring sensitivity", done + 1, samples.size());
   }
 }
 

@@ -4,8 +4,6 @@
 #include "core/shape.h"
 #include "core/suggest.h"
 #include "data/samples.h"
-#include "io/declarations.h"
-#include "io/misfits.h"
 #include "io/onnx_file.h"
 #include "ir/known_shapes.h"
 #include "runtime/fold_constants.h"

@@ -153,13 +153,6 @@ void insert_blocked(ir::Model& model, const ir::Node& product, const formats::Bl
   model.set_attributes(product, std::move(attributes));
 }
 
-void insert_packed(ir::Model& model, const ir::Node& product, const formats::BlockedWeight& weight) {
-  expect_weight_of(product, weight);
-  if (const char* obstacle = factor_obstacle(product))
-    fail_unsupported("{} cannot become MatMulNBits: {}", product.label(), obstacle);
-  packed_product(product, product.input(1)->name(), weight).apply(model, product);
-}
-
 ir::Outcome pack_weight(const ir::Node& product) {
   const ir::Node* dequantize = is_matrix_product(product) ? dequantize_of(product.input(1)) : nullptr;
   if (!dequantize || dequantize->integer("block_size", 0) == 0) return ir::no_match;

@@ -10,9 +10,6 @@ namespace qfuse::qdq {
 /// Gemm loses its transB, with which ONNX Runtime would dequantize the weight on every run.
 void insert_blocked(ir::Model& model, const ir::Node& product, const formats::BlockedWeight& weight);
 
-/// Replaces a tidied MatMul or Gemm by MatMulNBits, at any opset and without copying the weight.
-void insert_packed(ir::Model& model, const ir::Node& product, const formats::BlockedWeight& weight);
-
 /// MatMul or Gemm of a float input by a blocked DQ -> MatMulNBits. The weight's values are kept exactly.
 ir::Outcome pack_weight(const ir::Node& product);
 

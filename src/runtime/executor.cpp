@@ -1,7 +1,7 @@
 #include "runtime/executor.h"
 
 #include "core/sequence.h"
-#include "ir/old_defaults.h"
+#include "ir/tidy.h"
 #include "kernels/team.h"
 #include "runtime/fold_constants.h"
 #include "runtime/lowering.h"

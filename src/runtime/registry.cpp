@@ -52,36 +52,9 @@ Operator in_float32(const ir::Node& node, Operator run) {
 const std::vector<OpEntry>& all_ops() {
   static const auto entries = [] {
     std::vector<OpEntry> all;
-    for (const auto family : {attention_ops,
-                              binary_ops,
-                              control_flow_ops,
-                              conv_ops,
-                              conv_transpose_ops,
-                              detection_ops,
-                              einsum_ops,
-                              gather_blocks_ops,
-                              grid_sample_ops,
-                              indexing_ops,
-                              integer_normalization_ops,
-                              matmul_ops,
-                              movement_ops,
-                              normalization_ops,
-                              packed_weights_ops,
-                              pool_ops,
-                              quantized_ops,
-                              random_ops,
-                              recurrent_ops,
-                              reduction_ops,
-                              resampling_ops,
-                              scaled_matmul_ops,
-                              sequence_ops,
-                              shape_ops,
-                              signal_ops,
-                              sorting_ops,
-                              unary_ops,
-                              window_extras_ops}) {
-      std::ranges::copy(family(), std::back_inserter(all));
-    }
+#define QFUSE_ADD_FAMILY(family) std::ranges::copy(family##_ops(), std::back_inserter(all));
+    QFUSE_OP_FAMILIES(QFUSE_ADD_FAMILY)
+#undef QFUSE_ADD_FAMILY
     return all;
   }();
   return entries;

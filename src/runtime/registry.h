@@ -16,34 +16,17 @@ Operator create_operator(const ir::Node& node, const SubgraphFactory& subgraphs 
 /// Runs one node on the scalar reference, so that the result is the same on every CPU.
 std::vector<Tensor> evaluate(const ir::Node& node, std::span<const Tensor* const> inputs);
 
-// One list per file in ops/.
-std::span<const OpEntry> attention_ops();
-std::span<const OpEntry> binary_ops();
-std::span<const OpEntry> control_flow_ops();
-std::span<const OpEntry> conv_ops();
-std::span<const OpEntry> conv_transpose_ops();
-std::span<const OpEntry> detection_ops();
-std::span<const OpEntry> einsum_ops();
-std::span<const OpEntry> gather_blocks_ops();
-std::span<const OpEntry> grid_sample_ops();
-std::span<const OpEntry> indexing_ops();
-std::span<const OpEntry> integer_normalization_ops();
-std::span<const OpEntry> matmul_ops();
-std::span<const OpEntry> movement_ops();
-std::span<const OpEntry> normalization_ops();
-std::span<const OpEntry> packed_weights_ops();
-std::span<const OpEntry> pool_ops();
-std::span<const OpEntry> quantized_ops();
-std::span<const OpEntry> random_ops();
-std::span<const OpEntry> recurrent_ops();
-std::span<const OpEntry> reduction_ops();
-std::span<const OpEntry> resampling_ops();
-std::span<const OpEntry> scaled_matmul_ops();
-std::span<const OpEntry> sequence_ops();
-std::span<const OpEntry> shape_ops();
-std::span<const OpEntry> signal_ops();
-std::span<const OpEntry> sorting_ops();
-std::span<const OpEntry> unary_ops();
-std::span<const OpEntry> window_extras_ops();
+// Each of these files in ops/ lists its ops in a function, such as unary_ops().
+// clang-format off
+#define QFUSE_OP_FAMILIES(X) \
+  X(attention) X(binary) X(control_flow) X(conv) X(conv_transpose) X(deform_conv) X(detection) X(determinant) \
+  X(einsum) X(gather_blocks) X(grid_sample) X(indexing) X(integer_normalization) X(integer_resize) X(matmul) \
+  X(movement) X(normalization) X(packed_weights) X(pad) X(pool) X(quantized) X(random) X(recurrent) X(reduction) \
+  X(resize) X(scaled_matmul) X(sequence) X(shape) X(signal) X(sorting) X(unary) X(window_extras)
+// clang-format on
+
+#define QFUSE_DECLARE_FAMILY(family) std::span<const OpEntry> family##_ops();
+QFUSE_OP_FAMILIES(QFUSE_DECLARE_FAMILY)
+#undef QFUSE_DECLARE_FAMILY
 
 }  // namespace qfuse::runtime

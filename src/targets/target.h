@@ -55,13 +55,15 @@ struct TargetSpec {
   bool gathers_integers = true;
   /// The narrowest range of an activation.
   float least_span = 0;
+  qdq::Layout layout;
   Costs costs;
 
-  // Its steps, in the order of a job. Only `place` and `audit` are required.
+  // Its steps, in the order of a job. Only `audit` is required.
 
   /// Rewrites the float model.
   void (*prepare)(ir::Model&) = nullptr;
-  qdq::Placement (*place)(const ir::Graph&, const qdq::PlacementOptions&, const qdq::Choices&);
+  /// For a target that no `layout` describes.
+  qdq::Placement (*place)(const ir::Graph&, const qdq::PlacementOptions&, const qdq::Choices&) = nullptr;
   /// Rules that give a quantized model the forms that it takes.
   std::span<const ir::Rule> forms;
   /// Rules that keep it from falling back to float. They come last.

@@ -64,7 +64,7 @@ TEST_CASE("nothing folds into a product whose own result is needed, and a shared
   const std::string start =
       "g (float[1,2,3,3] x, float[3,2,1,1] w, float[1] c) => (float[] y, float[] p) { p = Conv(x, w) ";
   CHECK(refusal(parse_graph(start + "y = Mul(p, c) }", {"w", "c"}), fold_channel_affine) ==
-        "the product's own result is needed too");
+        "the layer's own result is needed too");
   check_rewrite(parse_graph(start + "q = Conv(x, w)  y = Mul(q, c) }", {"w", "c"}), {fold_channel_affine}, "Conv Conv");
 }
 

@@ -89,10 +89,9 @@ TEST_CASE("every form of a blocked weight computes the product of its rounded va
   const ir::Model expected =
       with_constant(original, "w", axis == 0 ? weight.dequantized() : transposed(weight.dequantized(), {1, 0}));
 
-  ir::Model blocked = original.clone(), packed = original.clone();
+  ir::Model blocked = original.clone();
   insert_blocked(blocked, first_node(blocked, op), weight);
-  insert_packed(packed, first_node(packed, op), weight);
-  packed.compact();
+  const ir::Model packed = rewritten(blocked, {pack_weight});
   CHECK(ops_of(blocked) == "DequantizeLinear " + op);
   CHECK(distance(expected, blocked) < 1e-5);
   CHECK(distance(expected, without_input_rounding(packed)) < 1e-5);
@@ -101,7 +100,7 @@ TEST_CASE("every form of a blocked weight computes the product of its rounded va
   CHECK(rounding_error > 0);
   CHECK(rounding_error < worst_rounding_error(random_sample(expected).at("x"), weight.dequantized()));
 
-  const ir::Model repacked = rewritten(blocked, {pack_weight}), unpacked = rewritten(packed, {unpack_weight});
+  const ir::Model unpacked = rewritten(packed, {unpack_weight}), repacked = rewritten(unpacked, {pack_weight});
   CHECK(ops_of(repacked) == ops_of(packed));
   CHECK(are_identical(*first_node(repacked, "MatMulNBits").constant_input(1), weight.codes()));
   CHECK(ops_of(unpacked).starts_with("DequantizeLinear MatMul"));

@@ -80,11 +80,11 @@ Outcome fold_channel_affine(const Node& node) {
   if (!layout) return no_match;
   const auto affine = affine_of(node, data_index_of(node), weight->rank(), layout->channels);
   if (!affine) return no_match;
-  if (!data.sole_consumer()) return Declined{"the product's own result is needed too"};
+  if (!data.sole_consumer()) return Declined{"the layer's own result is needed too"};
   const Tensor* old_bias = float_constant(*product, 2);
   if (!has_unit_factors(*product) ||
       (product->input(2) && (!old_bias || old_bias->shape() != Shape{layout->channels}))) {
-    return Declined{"the product's bias is not a constant vector"};
+    return Declined{"the layer's bias is not a constant vector"};
   }
 
   Patch patch;
@@ -112,7 +112,7 @@ Outcome fold_bias_into_gemm(const Node& add) {
     return no_match;
   }
   if (product->input(0)->rank() != 2) return Declined{"the input is not known to be a matrix"};
-  if (!data.sole_consumer()) return Declined{"the product's own result is needed too"};
+  if (!data.sole_consumer()) return Declined{"the layer's own result is needed too"};
   NodeSpec spec = product->spec();
   spec.op = "Gemm";
   spec.inputs.push_back(&bias);

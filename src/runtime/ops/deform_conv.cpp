@@ -1,10 +1,10 @@
 // DeformConv: each output pixel's displaced taps are sampled into a row, and one matrix product does the rest.
-#include "runtime/ops/deform_conv.h"
 
 #include "core/shape.h"
 #include "runtime/ops/image.h"
 #include "runtime/ops/interpolation.h"
 #include "runtime/ops/operands.h"
+#include "runtime/registry.h"
 
 namespace qfuse::runtime {
 namespace {
@@ -131,8 +131,10 @@ class DeformConv {
   Derived<kernels::FloatFilter> filter_;
 };
 
+constexpr OpEntry kDeformConvOps[] = {{"DeformConv", create_on_images<DeformConv>}};
+
 }  // namespace
 
-Operator deform_conv(Setup& setup) { return create_on_images<DeformConv>(setup); }
+std::span<const OpEntry> deform_conv_ops() { return kDeformConvOps; }
 
 }  // namespace qfuse::runtime

@@ -1,9 +1,8 @@
-#include "runtime/ops/determinant.h"
-
 #include <cmath>
 
 #include "core/convert.h"
 #include "core/shape.h"
+#include "runtime/registry.h"
 
 namespace qfuse::runtime {
 namespace {
@@ -31,8 +30,6 @@ double determinant(double* matrix, std::int64_t size) {
   return result;
 }
 
-}  // namespace
-
 void determinants(Call& call) {
   const Tensor& input = call.input(0);
   const Shape& shape = input.shape();
@@ -48,5 +45,11 @@ void determinants(Call& call) {
   }
   call.set_output(converted(results, input.type()));
 }
+
+constexpr OpEntry kDeterminantOps[] = {{"Det", stateless<determinants>}};
+
+}  // namespace
+
+std::span<const OpEntry> determinant_ops() { return kDeterminantOps; }
 
 }  // namespace qfuse::runtime

@@ -1,5 +1,3 @@
-#include "runtime/ops/integer_resize.h"
-
 #include <numeric>
 
 #include "core/convert.h"
@@ -12,10 +10,11 @@
 namespace qfuse::runtime {
 namespace {
 
+/// Linear Resize on bytes. Its inputs are Resize's four, then the scale and zero point of the input and the output.
 class IntegerResize {
  public:
   explicit IntegerResize(Setup& setup)
-      : float_resize_(std::ranges::find(resampling_ops(), "Resize", &OpEntry::op)->create(setup)),
+      : float_resize_(resize_ops()[0].create(setup)),
         axes_(setup.optional<Shape>("axes")),
         channels_last_(setup.flag(kChannelsLast)) {}
 
@@ -69,8 +68,10 @@ class IntegerResize {
   bool channels_last_;
 };
 
+constexpr OpEntry kIntegerResizeOps[] = {{"QLinearResize", create<IntegerResize>, kPrivate}};
+
 }  // namespace
 
-Operator qlinear_resize(Setup& setup) { return IntegerResize(setup); }
+std::span<const OpEntry> integer_resize_ops() { return kIntegerResizeOps; }
 
 }  // namespace qfuse::runtime

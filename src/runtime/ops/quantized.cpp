@@ -2,7 +2,6 @@
 #include "core/element_type.h"
 #include "core/shape.h"
 #include "runtime/ops/conversion.h"
-#include "runtime/ops/integer_resize.h"
 #include "runtime/ops/movement.h"
 #include "runtime/ops/operands.h"
 #include "runtime/registry.h"
@@ -96,7 +95,6 @@ constexpr OpEntry kQuantizedOps[] = {
     {"QLinearLeakyRelu", qlinear_leaky_relu, ir::kMicrosoft},
     {"QLinearConcat", qlinear_concat, ir::kMicrosoft},
     {"QLinearWhere", stateless<qlinear_where>, ir::kMicrosoft},
-    {"QLinearResize", qlinear_resize, kPrivate},
     {"Table", stateless<table>, kPrivate},
 };
 

@@ -6,7 +6,6 @@
 #include "core/element_type.h"
 #include "core/shape.h"
 #include "core/strided.h"
-#include "runtime/ops/determinant.h"
 #include "runtime/ops/lines.h"
 #include "runtime/registry.h"
 
@@ -259,7 +258,6 @@ constexpr OpEntry kReductionOps[] = {
     {"ArgMin", arg_extreme<std::less<>>},
     {"CumProd", cumulative<Product>},
     {"CumSum", cumulative<Sum>},
-    {"Det", stateless<determinants>},
     {"Hardmax", hardmax},
     {"LpNormalization", lp_normalization},
     {"ReduceL1", reduce<Magnitudes>},

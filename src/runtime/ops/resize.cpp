@@ -1,5 +1,4 @@
 // Resize, one axis at a time. Positions are float32, so that ties fall as they do in ONNX Runtime.
-#include "runtime/ops/resize.h"
 
 #include <cmath>
 
@@ -8,6 +7,7 @@
 #include "core/shape.h"
 #include "runtime/ops/interpolation.h"
 #include "runtime/ops/movement.h"
+#include "runtime/registry.h"
 
 namespace qfuse::runtime {
 namespace {
@@ -244,8 +244,10 @@ class Resize {
   float cubic_coefficient_, extrapolation_;
 };
 
+constexpr OpEntry kResizeOps[] = {{.op = "Resize", .create = create<Resize>, .takes_half = true}};
+
 }  // namespace
 
-Operator resize(Setup& setup) { return Resize(setup); }
+std::span<const OpEntry> resize_ops() { return kResizeOps; }
 
 }  // namespace qfuse::runtime

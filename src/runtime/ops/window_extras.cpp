@@ -5,7 +5,6 @@
 #include "core/convert.h"
 #include "core/element_type.h"
 #include "core/shape.h"
-#include "runtime/ops/deform_conv.h"
 #include "runtime/ops/plane_windows.h"
 #include "runtime/registry.h"
 
@@ -88,8 +87,10 @@ Operator col2im(Setup& setup) {
 }
 
 constexpr OpEntry kWindowExtrasOps[] = {
-    {"Col2Im", col2im},         {"DeformConv", deform_conv}, {"GlobalLpPool", lp_pool<true>},
-    {"LpPool", lp_pool<false>}, {"MaxUnpool", max_unpool},
+    {"Col2Im", col2im},
+    {"GlobalLpPool", lp_pool<true>},
+    {"LpPool", lp_pool<false>},
+    {"MaxUnpool", max_unpool},
 };
 
 }  // namespace

@@ -26,7 +26,7 @@ bool is_neutral(const ir::Node& node, std::size_t index) {
          to_scalar<float>(*operand) == (adds ? 0.0F : 1.0F);
 }
 
-/// It keeps a Sum of one operand, which is what makes that a shield.
+/// It keeps a Sum of one operand, which is what makes that a workaround.
 ir::Outcome drop_no_op(const ir::Node& node) {
   if (node.is("Identity") || node.is("Cast") || node.is("Dropout")) return ir::drop_no_op(node);
   if (!node.output() || node.output()->is_graph_output()) return ir::no_match;

@@ -12,10 +12,6 @@ constexpr ElementType kActivations[] = {uint8, int8}, kWeights[] = {int8, uint8,
 constexpr ir::Rule kForms[] = {qdq::untranspose_weight, separate_weight_only_result};
 constexpr ir::Rule kSpeedWorkarounds[] = {separate_float_clamp, separate_float_result};
 
-qdq::Placement place(const ir::Graph& graph, const qdq::PlacementOptions& options, const qdq::Choices& choices) {
-  return place_quantizers(graph, options, choices);
-}
-
 }  // namespace
 
 const TargetSpec kSpec{.target = Target::onnxruntime,
@@ -28,7 +24,7 @@ const TargetSpec kSpec{.target = Target::onnxruntime,
                        .rounded = Rounded::convolutions,
                        .integer_ops = true,
                        .integer_conv_transpose = false,
-                       .place = place,
+
                        .forms = kForms,
                        .speed_workarounds = kSpeedWorkarounds,
                        .audit = check};

@@ -13,14 +13,6 @@ constexpr std::string_view kJoiningOps[] = {
     "Add",     "AveragePool", "Clip",  "DepthToSpace", "Flatten", "GlobalAveragePool", "MaxPool",  "Relu",
     "Reshape", "Resize",      "Slice", "Split",        "Squeeze", "Transpose",         "Unsqueeze"};
 
-qdq::Placement place(const ir::Graph& graph, const qdq::PlacementOptions& options, const qdq::Choices& choices) {
-  return place_quantizers(graph, options, choices,
-                          {.runtime = kSpec.title,
-                           .only_layer_inputs = true,
-                           .joining_ops = kJoiningOps,
-                           .centres_transposed_input = true});
-}
-
 }  // namespace
 
 const TargetSpec kSpec{.target = Target::openvino,
@@ -29,7 +21,10 @@ const TargetSpec kSpec{.target = Target::openvino,
                        .activation_types = kActivations,
                        .weight_types = kWeights,
                        .pairing = Pairing::channels,
-                       .place = place,
+                       .layout = {.runtime = "OpenVINO",
+                                  .only_layer_inputs = true,
+                                  .joining_ops = kJoiningOps,
+                                  .centres_transposed_input = true},
                        .audit = check};
 
 }  // namespace qfuse::targets::openvino

@@ -23,11 +23,6 @@ constexpr std::string_view kNotInTensorRt[] = {
     "TfIdfVectorizer", "Unique"};
 // clang-format on
 
-qdq::Placement place(const ir::Graph& graph, const qdq::PlacementOptions& options, const qdq::Choices& choices) {
-  return place_quantizers(graph, options, choices,
-                          {.runtime = kSpec.title, .only_layer_inputs = true, .rounds_skip_input = true});
-}
-
 }  // namespace
 
 const TargetSpec kSpec{.target = Target::tensorrt,
@@ -37,7 +32,7 @@ const TargetSpec kSpec{.target = Target::tensorrt,
                        .weight_types = kSignedBytes,
                        .symmetric = true,
                        .gathers_integers = false,
-                       .place = place,
+                       .layout = {.runtime = "TensorRT", .only_layer_inputs = true, .rounds_skip_input = true},
                        .forms = kForms,
                        .audit = check};
 

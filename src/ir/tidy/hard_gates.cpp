@@ -1,9 +1,8 @@
-#include "ir/hard_gates.h"
-
 #include <cmath>
 
 #include "ir/op_facts.h"
 #include "ir/patterns.h"
+#include "ir/tidy.h"
 
 namespace qfuse::ir {
 namespace {

@@ -1,6 +1,5 @@
-#include "ir/old_defaults.h"
-
 #include "ir/rewrite.h"
+#include "ir/tidy.h"
 
 namespace qfuse::ir {
 namespace {

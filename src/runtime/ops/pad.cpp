@@ -5,7 +5,6 @@
 #include "core/limits.h"
 #include "core/shape.h"
 #include "runtime/ops/movement.h"
-#include "runtime/ops/resize.h"
 #include "runtime/registry.h"
 
 namespace qfuse::runtime {
@@ -56,11 +55,10 @@ Operator pad(Setup& setup) {
   };
 }
 
-constexpr OpEntry kResamplingOps[] = {{.op = "Pad", .create = pad, .takes_half = true},
-                                      {.op = "Resize", .create = resize, .takes_half = true}};
+constexpr OpEntry kPadOps[] = {{.op = "Pad", .create = pad, .takes_half = true}};
 
 }  // namespace
 
-std::span<const OpEntry> resampling_ops() { return kResamplingOps; }
+std::span<const OpEntry> pad_ops() { return kPadOps; }
 
 }  // namespace qfuse::runtime
