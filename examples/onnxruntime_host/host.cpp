@@ -100,7 +100,7 @@ int main(int count, char** words) try {
   const auto model = qfuse::Model::load(words[1]);
   const qfuse::QuantizeResult result = qfuse::quantize(model, calibrate(engine, model, random));
   result.model.save(words[2]);
-  std::cout << result.report.quantized_products << " products quantized, "
+  std::cout << result.report.quantized_products << " layers quantized, "
             << sqnr_db(engine.open(model), engine.open(result.model), random) << " dB\n";
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

@@ -125,7 +125,7 @@ def test_the_tiny_engine_needs_no_onnx(examples):
 def test_onnx_runtime_calibrates_a_custom_op(examples, tmp_path):
     run(sys.executable, ROOT / "examples/onnxruntime_host/make_model.py", tmp_path / "custom.onnx")
     printed = run(examples / "onnxruntime-host", "custom.onnx", "int8.onnx", cwd=tmp_path)
-    products, decibels = re.fullmatch(r"(\d+) products quantized, (\S+) dB\n", printed).groups()
+    products, decibels = re.fullmatch(r"(\d+) layers quantized, (\S+) dB\n", printed).groups()
     assert int(products) == 3
     assert 25 < float(decibels) < 60
     assert ops_in(tmp_path / "int8.onnx")["Squash"] == 1
