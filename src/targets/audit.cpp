@@ -1,7 +1,6 @@
 #include "targets/audit.h"
 
 #include "ir/tidy.h"
-#include "qdq/describe.h"
 #include "targets/operands.h"
 #include "targets/report.h"
 

@@ -4,7 +4,6 @@
 #include "core/element_type.h"
 #include "core/shape.h"
 #include "core/strided.h"
-#include "qdq/describe.h"
 #include "qdq/op_table.h"
 
 namespace qfuse::targets {

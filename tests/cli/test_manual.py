@@ -39,3 +39,12 @@ def test_the_pages_that_public_headers_name_exist():
     named = {name for header in ROOT.glob("include/**/*.h") for name in re.findall(r"docs/\S+\.md", header.read_text())}
     assert named
     assert [name for name in named if not (ROOT / name).exists()] == []
+
+
+def test_the_architecture_page_lists_the_modules_and_what_each_links():
+    page = (ROOT / "docs/architecture.md").read_text()
+    rows = re.findall(r"^\| `(\w+)` \|.*\| (.*) \|$", page, re.MULTILINE)
+    documented = {name: set(re.findall(r"`(\w+)`", uses)) for name, uses in rows}
+    calls = re.findall(r"^qfuse_module\((\w+)([^)]*)\)", (ROOT / "src/CMakeLists.txt").read_text(), re.MULTILINE)
+    assert documented == {name: set(re.findall(r"qfuse::(\w+)", links)) for name, links in calls}
+    assert documented.keys() == {folder.name for folder in (ROOT / "src").iterdir() if folder.is_dir()}

@@ -2,7 +2,6 @@
 #include <bit>
 
 #include "core/element_type.h"
-#include "qdq/describe.h"
 #include "qdq/op_table.h"
 #include "targets/onnxruntime/optimizer.h"
 #include "targets/onnxruntime/target.h"

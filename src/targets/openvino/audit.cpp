@@ -1,7 +1,6 @@
 // Which products OpenVINO's CPU plugin runs on integer kernels, as found by experiment.
 #include "ir/queries.h"
 #include "ir/tidy.h"
-#include "qdq/describe.h"
 #include "targets/onnxruntime/optimizer.h"
 #include "targets/openvino/target.h"
 #include "targets/operands.h"
