@@ -4,7 +4,7 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir OUTPUT_VA
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS src/arguments.cpp src/module.cpp src/results.cpp)
-target_link_libraries(_native PRIVATE qfuse::qfuse)
+target_link_libraries(_native PRIVATE qfuse_front_end)
 # Keeps the library's symbols from meeting those of another copy in the process.
 target_link_options(_native PRIVATE "$<$<PLATFORM_ID:Linux>:LINKER:--exclude-libs,ALL>")
 target_compile_options(nanobind-static PRIVATE -w) # not our code

@@ -62,6 +62,13 @@ qfuse_module(api qfuse::pipeline qfuse::harness)
 add_library(qfuse::qfuse ALIAS qfuse_api)
 target_compile_definitions(qfuse_api PRIVATE QFUSE_VERSION="${PROJECT_VERSION}")
 
+# Front ends see the public headers, and of the inside only the table of options.
+add_library(qfuse_front_end INTERFACE)
+file(MAKE_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/front_end")
+file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/options" "${CMAKE_CURRENT_BINARY_DIR}/front_end/options" SYMBOLIC)
+target_include_directories(qfuse_front_end INTERFACE "${CMAKE_CURRENT_BINARY_DIR}/front_end")
+target_link_libraries(qfuse_front_end INTERFACE qfuse::qfuse)
+
 # Each folder with a target.cpp is a target.
 file(GLOB targets CONFIGURE_DEPENDS targets/*/target.cpp)
 list(TRANSFORM targets REPLACE ".*/([^/]+)/target.cpp" "QFUSE_TARGET(\\1)")

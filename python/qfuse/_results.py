@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from html import escape
-from typing import Any
 
 from qfuse import _native
 from qfuse._model import Model, PathLike
@@ -141,7 +140,7 @@ class QuantizeReport(_Shown):
         return [
             *([] if self.acceptable else ["The model misses the quality bar."]),
             f"Size: {self.float_bytes:,} -> {self.quantized_bytes:,} bytes, at opset {self.opset}",
-            f"Quantized products: {self.quantized_products}; tables: {self.quantized_tables}{share}",
+            f"Quantized layers: {self.quantized_products}; tables: {self.quantized_tables}{share}",
             f"Error was measured on {self.measured_samples} of {self.samples} samples."
             if self.outputs
             else "Error was not measured. Check it with qfuse.compare.",
@@ -206,17 +205,3 @@ class Comparison(_Shown):
         worst = sorted(self.layers, key=lambda layer: -layer.damage_percent)[:_LAYERS_SHOWN]
         rows = [(x.name, x.op, f"{x.alone_sqnr_db:.1f} dB", f"{x.damage_percent:.1f}%") for x in worst]
         return [_output_table(self.outputs), _Table("Worst layers", ("Layer", "Op", "Alone", "Damage"), rows)]
-
-
-_RECORDS: dict[str, type] = {
-    "outputs": OutputError,
-    "relaxed_nodes": RelaxedNode,
-    "float_nodes": FloatNode,
-    "integer_ports": IntegerPort,
-    "layers": LayerError,
-}
-
-
-def with_records(fields: dict[str, Any]) -> dict[str, Any]:
-    """The extension gives lists of dicts."""
-    return {key: [_RECORDS[key](**row) for row in value] if key in _RECORDS else value for key, value in fields.items()}

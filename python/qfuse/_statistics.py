@@ -11,7 +11,6 @@ from qfuse._errors import InputError
 from qfuse._model import Model, ModelLike, PathLike
 
 Engine = Literal["qfuse", "onnxruntime"]
-Target = Literal["onnxruntime", "openvino", "tensorrt", "qnn"]
 Progress = Callable[[str, int, int | None], object]
 
 
@@ -52,7 +51,7 @@ def calibrate(
     model: ModelLike,
     data: _data.Data,
     *,
-    target: Target | None = None,
+    target: str | None = None,
     shard: tuple[int, int] = (0, 1),
     engine: Engine = "qfuse",
     providers: Sequence[Any] | None = None,

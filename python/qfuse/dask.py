@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import qfuse
 from qfuse._data import Data
-from qfuse._statistics import Engine, Target
+from qfuse._statistics import Engine
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -20,7 +20,7 @@ def calibrate(
     model: qfuse.ModelLike,
     data: Data,
     *,
-    target: Target | None = None,
+    target: str | None = None,
     shards: int | None = None,
     engine: Engine = "qfuse",
     providers: Sequence[Any] | None = None,

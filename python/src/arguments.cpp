@@ -8,10 +8,10 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "options/table.h"
+
 namespace qfuse::python {
 namespace {
-
-using By = NodeSelector::By;
 
 class IteratorSource : public DataSource {
  public:
@@ -48,101 +48,48 @@ void read(const nb::dict& given, const char* key, T& target) {
 }
 
 template <class T>
-void read_choice(const nb::dict& given, const char* key, T& target, const std::map<std::string, T>& choices) {
-  std::optional<std::string> word;
-  read(given, key, word);
-  if (!word) return;
-  if (!choices.contains(*word)) {
-    std::string known;
-    for (const auto& choice : choices) known += choice.first + ", ";
-    throw InputError(std::string(key) + ": expected one of " + known + "found \"" + *word + '"');
-  }
-  target = choices.at(*word);
+void read_field(const nb::dict& given, const std::string& key, T* member) {
+  read(given, key.c_str(), *member);
 }
 
-/// Any of ONNX's types: the library says which it implements.
-template <class Type>
-void read_type(const nb::dict& given, const char* key, Type& target) {
-  std::optional<std::string> word;
-  read(given, key, word);
-  if (!word) return;
-  for (int number = 1; number <= static_cast<int>(ElementType::int2); ++number) {
-    target = static_cast<ElementType>(number);
-    if (name_of(static_cast<ElementType>(number)) == *word) return;
-  }
-  throw InputError(std::string(key) + ": expected a type such as int8, found \"" + *word + '"');
+void read_field(const nb::dict& given, const std::string& key, const options::InputShapes& shapes) {
+  read(given, key.c_str(), shapes.job->input_shapes);
 }
 
-Target target_from(const nb::dict& given) {
-  std::map<std::string, Target> choices;
-  for (const Target each : kTargets) choices.emplace(name_of(each), each);
-  Target target = Target::onnxruntime;
-  read_choice(given, "target", target, choices);
-  return target;
-}
-
-std::vector<NodeSelector> selectors(const nb::dict& given, const std::string& verb) {
-  std::vector<std::string> names, ops;
-  read(given, verb.c_str(), names);
-  read(given, (verb + "_ops").c_str(), ops);
+void read_field(const nb::dict& given, const std::string& key, const options::Rule& rule) {
+  std::vector<std::string> words;
   bool missing_ok = false;
+  read(given, key.c_str(), words);
   read(given, "missing_ok", missing_ok);
-  std::vector<NodeSelector> all;
-  all.reserve(ops.size() + names.size());
-  for (const std::string& op : ops) all.push_back({By::op, op, missing_ok});
-  for (const std::string& name : names)
-    all.push_back({name.find_first_of("*?") == std::string::npos ? By::name : By::pattern, name, missing_ok});
-  return all;
+  for (const std::string& word : words) rule.add(word, missing_ok);
 }
 
-void read_rules(const nb::dict& given, QuantizeOptions& options) {
-  options.include = selectors(given, "include");
-  for (const NodeSelector& nodes : selectors(given, "relax")) options.nodes.push_back({nodes, Treatment::relaxed});
-  for (const NodeSelector& nodes : selectors(given, "exclude")) options.nodes.push_back({nodes, Treatment::excluded});
-  std::map<std::string, std::pair<float, float>> ranges;
-  read(given, "ranges", ranges);
-  for (const auto& [name, range] : ranges) options.tensors.push_back({name, range.first, range.second});
-  std::optional<std::filesystem::path> config;
-  read(given, "config", config);
-  if (config) read_config(*config, options);
-}
-
-void read_numbers(const nb::dict& given, QuantizeOptions& options) {
-  read_choice(given, "method", options.method,
-              {{"auto", Method::automatic},
-               {"minmax", Method::minmax},
-               {"mse", Method::mse},
-               {"entropy", Method::entropy},
-               {"percentile", Method::percentile}});
-  read(given, "percentile", options.percentile);
-  if (find(given, "percentile").is_valid() && options.method != Method::percentile)
-    throw InputError("percentile: it needs method=\"percentile\"");
-  read_type(given, "activations", options.activations);
-  read_type(given, "weights", options.weights);
-  read(given, "symmetric", options.symmetric);
-  read(given, "reduce_range", options.reduce_range);
-  read(given, "per_tensor_weights", options.per_tensor_weights);
-  read(given, "seven_bit_weights", options.seven_bit_weights);
-  read(given, "pair_rule", options.pair_rule);
-  read(given, "input_shapes", options.input_shapes);
-  read(given, "block_size", options.block_size);
-  read(given, "opset", options.max_opset);
-  read(given, "integer_io", options.integer_io);
-}
-
-void read_guard(const nb::dict& given, QuantizeOptions& options) {
-  read(given, "min_sqnr", options.min_sqnr);
-  read(given, "min_integer", options.min_integer);
-  read(given, "max_growth", options.max_growth);
-  read(given, "max_drop", options.max_drop);
-  read(given, "labels", options.labels);
-  if (const nb::handle metric = find(given, "metric"); metric.is_valid()) {
-    options.metric = [metric](const Model& model) {
-      const nb::gil_scoped_acquire gil;
-      return nb::cast<double>(metric(Model(model)));
-    };
+void read_field(const nb::dict& given, const std::string& key, const options::Choice& choice) try {
+  std::optional<std::string> word;
+  read(given, key.c_str(), word);
+  // Any of ONNX's types: the library says which it implements.
+  for (int type = 1; choice.is_type && type <= static_cast<int>(ElementType::int2); ++type) {
+    if (name_of(static_cast<ElementType>(type)) == word) return choice.set(type);
   }
+  if (word) choice.set(value_of(*word, choice.words));
+} catch (const InputError& error) {
+  throw InputError(key + ": " + error.what());
 }
+
+/// Backwards, since the rule that is added last wins.
+void read_table(const nb::dict& given, const options::Table& table) {
+  for (auto option = table.rbegin(); option != table.rend(); ++option)
+    std::visit([&](const auto& field) { read_field(given, option->key(), field); }, option->field);
+}
+
+/// A choice's words, or else an empty value of the type that the keyword takes.
+template <class T>
+nb::object example_of(T* /*member*/) {
+  return nb::cast(options::Bare<T>{});
+}
+nb::object example_of(const options::Choice& choice) { return nb::cast(texts_of(choice.words)); }
+nb::object example_of(const options::Rule& /*rule*/) { return nb::make_tuple(); }
+nb::object example_of(const options::InputShapes& /*shapes*/) { return nb::dict(); }
 
 /// Set even without a callback, since this is where Python's signal handlers get their turn.
 Progress progress_from(const nb::dict& given) {
@@ -183,27 +130,41 @@ std::unique_ptr<DataSource> source_from(nb::handle data, const Model& model, boo
   return open_data(nb::cast<std::filesystem::path>(data), model, {.fill_last_batch = fill_last_batch, .note = warn});
 }
 
+nb::list quantize_keywords() {
+  QuantizeOptions defaults;
+  nb::list keywords;
+  for (const options::Option& option : options::table_of(defaults)) {
+    const nb::object example = std::visit([](const auto& field) { return example_of(field); }, option.field);
+    keywords.append(nb::make_tuple(option.key(), example, option.flag(), option.help));
+  }
+  return keywords;
+}
+
 RunOptions run_options(const nb::dict& given) {
-  RunOptions options;
-  read(given, "threads", options.threads);
-  read(given, "isa", options.isa);
-  return options;
+  RunOptions run;
+  read_table(given, options::table_of(run));
+  return run;
 }
 
 QuantizeOptions quantize_options(const nb::dict& given) {
-  QuantizeOptions options{.target = target_from(given)};
-  read_choice(given, "mode", options.mode,
-              {{"static", Mode::calibrated}, {"dynamic", Mode::dynamic}, {"weights", Mode::weights}});
-  read_choice(given, "format", options.format,
-              {{"qdq", Format::qdq}, {"qoperator", Format::qoperator}, {"fake-quant", Format::fake_quant}});
-  read_choice(given, "effort", options.effort,
-              {{"fast", Effort::fast}, {"normal", Effort::normal}, {"best", Effort::best}});
-  read_numbers(given, options);
-  read_rules(given, options);
-  read_guard(given, options);
-  options.run = run_options(given);
-  options.progress = progress_from(given);
-  return options;
+  QuantizeOptions job{.run = run_options(given), .progress = progress_from(given)};
+  read_table(given, options::table_of(job));
+  if (find(given, "percentile").is_valid() && job.method != Method::percentile)
+    throw InputError("percentile: it needs method=\"percentile\"");
+  std::map<std::string, std::pair<float, float>> ranges;
+  read(given, "ranges", ranges);
+  for (const auto& [name, range] : ranges) job.tensors.push_back({name, range.first, range.second});
+  std::optional<std::filesystem::path> config;
+  read(given, "config", config);
+  if (config) read_config(*config, job);
+  read(given, "labels", job.labels);
+  if (const nb::handle metric = find(given, "metric"); metric.is_valid()) {
+    job.metric = [metric](const Model& model) {
+      const nb::gil_scoped_acquire gil;
+      return nb::cast<double>(metric(Model(model)));
+    };
+  }
+  return job;
 }
 
 CompareOptions compare_options(const nb::dict& given) {
@@ -215,7 +176,8 @@ CompareOptions compare_options(const nb::dict& given) {
 StatisticsOptions statistics_options(const nb::dict& given) {
   std::pair<std::size_t, std::size_t> shard{0, 1};
   read(given, "shard", shard);
-  return {{shard.first, shard.second}, run_options(given), progress_from(given), target_from(given)};
+  const QuantizeOptions job = quantize_options(given);
+  return {{shard.first, shard.second}, job.run, job.progress, job.target};
 }
 
 }  // namespace qfuse::python

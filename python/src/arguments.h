@@ -32,6 +32,9 @@ Sample sample_from(nb::handle tensors);
 /// `data` is a path, or an iterator of such dicts with their number or None.
 std::unique_ptr<DataSource> source_from(nb::handle data, const Model& model, bool fill_last_batch);
 
+/// For each row of the table of options: its keyword, an example of its value, its flag and its help.
+nb::list quantize_keywords();
+
 // In `given`, None stands for the default. The results refer to its callbacks, so it must outlive them.
 RunOptions run_options(const nb::dict& given);
 QuantizeOptions quantize_options(const nb::dict& given);

@@ -120,16 +120,14 @@ nb::tuple quantize_job(const Model& model, const nb::list& data, const nb::dict&
     const auto source = source_from(data[0], model, options.labels.empty());
     return without_gil([&] { return quantize(model, *source, options); });
   }();
-  return nb::make_tuple(Model(result.model), as_dict(result.report));
+  return nb::make_tuple(Model(result.model), as_object(result.report));
 }
 
-nb::tuple compare_job(const Model& reference, const Model& candidate, nb::handle data, const nb::dict& given) {
+nb::object compare_job(const Model& reference, const Model& candidate, nb::handle data, const nb::dict& given) {
   const CompareOptions options = compare_options(given);
   const auto source = source_from(data, reference, false);
-  CandidateReport page = without_gil(
-      [&] { return CandidateReport{compare(reference, candidate, *source, options), float_products(candidate)}; });
-  const nb::dict fields = as_dict(page.comparison);
-  return nb::make_tuple(std::move(page), fields);
+  return as_object(without_gil(
+      [&] { return CandidateReport{compare(reference, candidate, *source, options), float_products(candidate)}; }));
 }
 
 void bind(nb::module_& module) {
@@ -142,6 +140,7 @@ void bind(nb::module_& module) {
   nb::class_<CandidateReport>(module, "Page")
       .def("save", [](const CandidateReport& page, const Path& path) { write_html(path, {&page, 1}); }, WithoutGil());
   module.def("quantize", quantize_job);
+  module.def("quantize_keywords", quantize_keywords);
   module.def("compare", compare_job);
   module.def("version", version);
 }

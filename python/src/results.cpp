@@ -6,57 +6,42 @@
 namespace qfuse::python {
 namespace {
 
+using namespace nb::literals;
+
+nb::object result_class(const char* name) { return nb::module_::import_("qfuse._results").attr(name); }
+
+nb::object type_name(std::optional<ElementType> type) { return type ? as_str(name_of(*type)) : nb::none(); }
+
 nb::object item(const std::string& sentence) { return as_str(sentence); }
 
-nb::dict node_item(const std::string& name, const std::string& op) {
-  nb::dict fields;
-  fields["name"] = as_str(name);
-  fields["op"] = as_str(op);
-  return fields;
+nb::object item(const OutputError& output) {
+  return result_class("OutputError")("name"_a = as_str(output.name), "sqnr_db"_a = output.sqnr_db,
+                                     "cosine"_a = output.cosine, "max_error"_a = output.max_error,
+                                     "top1_agreement"_a = output.top1_agreement);
 }
 
-nb::dict item(const OutputError& output) {
-  nb::dict fields;
-  fields["name"] = as_str(output.name);
-  fields["sqnr_db"] = output.sqnr_db;
-  fields["cosine"] = output.cosine;
-  fields["max_error"] = output.max_error;
-  fields["top1_agreement"] = output.top1_agreement;
-  return fields;
+nb::object item(const FloatNode& node) {
+  return result_class("FloatNode")("name"_a = as_str(node.name), "op"_a = as_str(node.op),
+                                   "reason"_a = as_str(node.reason));
 }
 
-nb::dict item(const FloatNode& node) {
-  nb::dict fields = node_item(node.name, node.op);
-  fields["reason"] = as_str(node.reason);
-  return fields;
+nb::object item(const RelaxedNode& node) {
+  return result_class("RelaxedNode")(
+      "name"_a = as_str(node.name), "op"_a = as_str(node.op), "treatment"_a = as_str(name_of(node.treatment)),
+      "weights"_a = type_name(node.weights), "activations"_a = type_name(node.activations), "gain_db"_a = node.gain_db);
 }
 
-nb::dict item(const RelaxedNode& node) {
-  nb::dict fields = node_item(node.name, node.op);
-  fields["treatment"] = as_str(name_of(node.treatment));
-  fields["weights"] = node.weights ? as_str(name_of(*node.weights)) : nb::none();
-  fields["activations"] = node.activations ? as_str(name_of(*node.activations)) : nb::none();
-  fields["gain_db"] = node.gain_db;
-  return fields;
+nb::object item(const IntegerPort& port) {
+  return result_class("IntegerPort")("name"_a = as_str(port.name), "is_input"_a = port.is_input,
+                                     "type"_a = type_name(port.type), "scale"_a = port.scale,
+                                     "zero_point"_a = port.zero_point);
 }
 
-nb::dict item(const IntegerPort& port) {
-  nb::dict fields;
-  fields["name"] = as_str(port.name);
-  fields["is_input"] = port.is_input;
-  fields["type"] = as_str(name_of(port.type));
-  fields["scale"] = port.scale;
-  fields["zero_point"] = port.zero_point;
-  return fields;
-}
-
-nb::dict item(const LayerError& layer) {
-  nb::dict fields = node_item(layer.name, layer.op);
-  fields["local_sqnr_db"] = layer.local_sqnr_db;
-  fields["accumulated_sqnr_db"] = layer.accumulated_sqnr_db;
-  fields["alone_sqnr_db"] = layer.alone_sqnr_db;
-  fields["damage_percent"] = layer.damage_percent;
-  return fields;
+nb::object item(const LayerError& layer) {
+  return result_class("LayerError")("name"_a = as_str(layer.name), "op"_a = as_str(layer.op),
+                                    "local_sqnr_db"_a = layer.local_sqnr_db,
+                                    "accumulated_sqnr_db"_a = layer.accumulated_sqnr_db,
+                                    "alone_sqnr_db"_a = layer.alone_sqnr_db, "damage_percent"_a = layer.damage_percent);
 }
 
 template <class T>
@@ -84,38 +69,24 @@ nb::dict as_dict(const Sample& sample) {
   return tensors;
 }
 
-nb::dict as_dict(const QuantizeReport& report) {
-  nb::dict fields;
-  fields["acceptable"] = report.acceptable;
-  fields["samples"] = report.samples;
-  fields["measured_samples"] = report.measured_samples;
-  fields["float_bytes"] = report.float_bytes;
-  fields["quantized_bytes"] = report.quantized_bytes;
-  fields["opset"] = report.opset;
-  fields["outputs"] = items(report.outputs);
-  fields["drop"] = report.drop;
-  fields["quantized_products"] = report.quantized_products;
-  fields["quantized_tables"] = report.quantized_tables;
-  fields["integer_share"] = report.integer_share;
-  fields["relaxed_nodes"] = items(report.relaxed_nodes);
-  fields["float_nodes"] = items(report.float_nodes);
-  fields["integer_ports"] = items(report.integer_ports);
-  fields["warnings"] = items(report.warnings);
-  return fields;
+nb::object as_object(const QuantizeReport& report) {
+  return result_class("QuantizeReport")(
+      "acceptable"_a = report.acceptable, "samples"_a = report.samples, "measured_samples"_a = report.measured_samples,
+      "float_bytes"_a = report.float_bytes, "quantized_bytes"_a = report.quantized_bytes, "opset"_a = report.opset,
+      "outputs"_a = items(report.outputs), "drop"_a = report.drop, "quantized_products"_a = report.quantized_products,
+      "quantized_tables"_a = report.quantized_tables, "integer_share"_a = report.integer_share,
+      "relaxed_nodes"_a = items(report.relaxed_nodes), "float_nodes"_a = items(report.float_nodes),
+      "integer_ports"_a = items(report.integer_ports), "warnings"_a = items(report.warnings));
 }
 
-nb::dict as_dict(const Comparison& comparison) {
-  nb::dict fields;
-  fields["verdict"] = as_str(verdict(comparison));
-  fields["samples"] = comparison.samples;
-  fields["outputs"] = items(comparison.outputs);
-  fields["reference_top1"] = comparison.reference_top1;
-  fields["candidate_top1"] = comparison.candidate_top1;
-  fields["reference_perplexity"] = comparison.reference_perplexity;
-  fields["candidate_perplexity"] = comparison.candidate_perplexity;
-  fields["layers"] = items(comparison.layers);
-  fields["warnings"] = items(comparison.warnings);
-  return fields;
+nb::object as_object(const CandidateReport& page) {
+  const Comparison& comparison = page.comparison;
+  return result_class("Comparison")(
+      "verdict"_a = as_str(verdict(comparison)), "samples"_a = comparison.samples,
+      "outputs"_a = items(comparison.outputs), "reference_top1"_a = comparison.reference_top1,
+      "candidate_top1"_a = comparison.candidate_top1, "reference_perplexity"_a = comparison.reference_perplexity,
+      "candidate_perplexity"_a = comparison.candidate_perplexity, "layers"_a = items(comparison.layers),
+      "warnings"_a = items(comparison.warnings), "_page"_a = nb::cast(page, nb::rv_policy::copy));
 }
 
 }  // namespace qfuse::python

@@ -1,4 +1,4 @@
-// The library's results as dicts, which qfuse/_results.py and qfuse/_data.py make objects of.
+// The library's results as the classes of qfuse/_results.py, and samples as qfuse/_data.py decodes them.
 #pragma once
 
 #include "arguments.h"
@@ -9,7 +9,7 @@ namespace qfuse::python {
 nb::object as_str(std::string_view words);
 
 nb::dict as_dict(const Sample& sample);
-nb::dict as_dict(const QuantizeReport& report);
-nb::dict as_dict(const Comparison& comparison);
+nb::object as_object(const QuantizeReport& report);
+nb::object as_object(const CandidateReport& page);
 
 }  // namespace qfuse::python

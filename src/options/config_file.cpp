@@ -1,7 +1,7 @@
 #include "options/json_fields.h"
 #include "qfuse/quantize.h"
 
-namespace qfuse {
+namespace qfuse::options {
 namespace {
 
 constexpr int kConfigVersion = 1;
@@ -29,8 +29,9 @@ void read_rules(const Json& document, QuantizeOptions& options) {
   for (const Json& item : top.array("nodes")) {
     const std::string place = text("nodes[{}]", index++);
     const Fields fields(item, place, {"name", "pattern", "op", "treatment", "weights", "activations"});
-    const NodeRule rule{read_selector(fields, place), fields.treatment("treatment"), fields.weight_type("weights"),
-                        fields.type("activations", {ElementType::uint8, ElementType::uint16})};
+    const NodeRule rule{read_selector(fields, place), fields.choice<Treatment>("treatment", treatments()),
+                        fields.choice("weights", weight_types()),
+                        fields.choice("activations", named({ElementType::uint8, ElementType::uint16}))};
     if (!rule.treatment && !rule.weights && !rule.activations)
       fail_input(R"({}: expected "treatment", "weights" or "activations")", place);
     options.nodes.push_back(rule);
@@ -42,15 +43,14 @@ void read_rules(const Json& document, QuantizeOptions& options) {
 }
 
 }  // namespace
+}  // namespace qfuse::options
 
-void read_config(const std::filesystem::path& path, QuantizeOptions& options) {
+void qfuse::read_config(const std::filesystem::path& path, QuantizeOptions& options) {
   try {
     QuantizeOptions extended = options;
-    read_rules(read_json(path), extended);
+    options::read_rules(options::read_json(path), extended);
     options = std::move(extended);
   } catch (...) {
     rethrow_in(path.string());
   }
 }
-
-}  // namespace qfuse

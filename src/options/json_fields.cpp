@@ -3,12 +3,7 @@
 #include "core/suggest.h"
 #include "io/files.h"
 
-namespace qfuse {
-
-std::string_view name_of(Treatment treatment) {
-  constexpr std::string_view kNames[] = {"integer", "dynamic", "per-token", "relaxed", "excluded"};
-  return kNames[static_cast<std::size_t>(treatment)];
-}
+namespace qfuse::options {
 
 Json read_json(const std::filesystem::path& path) {
   constexpr int kDeepest = 16;
@@ -57,29 +52,6 @@ const Json& Fields::object(const std::string& key) const {
   return find(key) ? *find(key) : empty;
 }
 
-std::optional<std::size_t> Fields::choice(const std::string& key, const std::vector<std::string>& words) const {
-  const std::optional<std::string> word = optional<std::string>(key);
-  if (!word) return std::nullopt;
-  const auto found = std::ranges::find(words, *word);
-  if (found == words.end()) fail_value(key, "one of " + listed(words));
-  return found - words.begin();
-}
-
-std::optional<Treatment> Fields::treatment(const std::string& key) const {
-  std::vector<std::string> words;
-  for (int index = 0; index <= static_cast<int>(Treatment::excluded); ++index)
-    words.emplace_back(name_of(static_cast<Treatment>(index)));
-  const std::optional<std::size_t> index = choice(key, words);
-  return index ? std::optional(static_cast<Treatment>(*index)) : std::nullopt;
-}
-
-std::optional<ElementType> Fields::type(const std::string& key, std::initializer_list<ElementType> types) const {
-  std::vector<std::string> words;
-  for (const ElementType each : types) words.emplace_back(name_of(each));
-  const std::optional<std::size_t> index = choice(key, words);
-  return index ? std::optional(types.begin()[*index]) : std::nullopt;
-}
-
 void Fields::expect_version(int newest) const {
   const int version = required<int>("version");
   if (version < 1) fail_value("version", "1 or more");
@@ -90,4 +62,4 @@ void Fields::fail_value(const std::string& key, const std::string& expected) con
   fail_input("{}\"{}\": expected {}, found {:.60}", place_, key, expected, find(key) ? find(key)->dump() : "none");
 }
 
-}  // namespace qfuse
+}  // namespace qfuse::options

@@ -6,9 +6,9 @@
 #include <set>
 
 #include "core/error.h"
-#include "qfuse/rules.h"
+#include "options/words.h"
 
-namespace qfuse {
+namespace qfuse::options {
 
 using Json = nlohmann::ordered_json;
 
@@ -48,12 +48,14 @@ class Fields {
   const Json& array(const std::string& key) const;
   const Json& object(const std::string& key) const;
 
-  /// The position of a word among `words`.
-  std::optional<std::size_t> choice(const std::string& key, const std::vector<std::string>& words) const;
-  std::optional<Treatment> treatment(const std::string& key) const;
-  std::optional<ElementType> type(const std::string& key, std::initializer_list<ElementType> types) const;
-  std::optional<ElementType> weight_type(const std::string& key) const {
-    return type(key, {ElementType::int8, ElementType::uint8, ElementType::int4});
+  /// The meaning of one of the words.
+  template <class Enum = ElementType>
+  std::optional<Enum> choice(const std::string& key, const Words& words) const {
+    const std::optional<std::string> word = optional<std::string>(key);
+    if (!word) return std::nullopt;
+    const auto found = std::ranges::find(words, *word, &Word::text);
+    if (found == words.end()) fail_value(key, "one of " + listed(texts_of(words)));
+    return static_cast<Enum>(found->value);
   }
 
   /// Throws UnsupportedError if "version" is newer than `newest`.
@@ -66,4 +68,4 @@ class Fields {
   std::string place_;
 };
 
-}  // namespace qfuse
+}  // namespace qfuse::options

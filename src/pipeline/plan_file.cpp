@@ -5,20 +5,17 @@
 #include "core/shape.h"
 #include "io/files.h"
 #include "options/json_fields.h"
+#include "options/table.h"
 #include "pipeline/plan_access.h"
 
 namespace qfuse {
 namespace {
 
 using Contents = PlanAccess::Contents;
+using options::activation_types, options::Fields, options::Json, options::named, options::weight_types;
 using enum ElementType;
 
 constexpr int kPlanVersion = 1;
-
-const std::vector<std::string>& mode_words() {
-  static const std::vector<std::string> words{"auto", "static", "dynamic", "weights"};
-  return words;
-}
 
 Json tensor_json(const Tensor& tensor) {
   return {{"type", name_of(tensor.type())},
@@ -32,13 +29,9 @@ Shape read_shape(const Fields& owner, const std::string& key, const Json& length
   return lengths.get<Shape>();
 }
 
-std::optional<ElementType> activation_type(const Fields& fields, const std::string& key) {
-  return fields.type(key, {uint8, int8, uint16, int16});
-}
-
-Tensor read_tensor(const Fields& owner, const std::string& key, std::initializer_list<ElementType> types) {
+Tensor read_tensor(const Fields& owner, const std::string& key, const options::Words& types) {
   const Fields fields(owner.object(key), key, {"type", "shape", "base64"});
-  const std::optional<ElementType> type = fields.type("type", types);
+  const std::optional<ElementType> type = fields.choice("type", types);
   const Shape shape = read_shape(fields, "shape", fields.required<Json>("shape"));
   const auto letters = fields.required<std::string>("base64");
   if (!type) fields.fail_value("type", "a type");
@@ -51,47 +44,66 @@ Tensor read_tensor(const Fields& owner, const std::string& key, std::initializer
 }
 
 std::vector<float> read_scales(const Fields& fields) {
-  std::vector<float> scales = to_vector<float>(read_tensor(fields, "scales", {float32}));
+  std::vector<float> scales = to_vector<float>(read_tensor(fields, "scales", named({float32})));
   if (scales.empty() || std::ranges::min(scales) <= 0) fields.fail_value("scales", "positive values");
   return scales;
 }
 
-Json settings_json(const pipeline::Settings& settings) {
-  const auto or_null = [](std::optional<int> value) { return value ? Json(*value) : Json(); };
-  return {{"target", name_of(settings.target)},
-          {"activations", settings.activations ? Json(name_of(*settings.activations)) : Json()},
-          {"pair_rule", settings.pair_rule},
-          {"input_shapes", settings.input_shapes},
-          {"mode", mode_words()[static_cast<std::size_t>(settings.mode)]},
-          {"weights", name_of(settings.weights)},
-          {"per_tensor_weights", settings.per_tensor_weights},
-          {"seven_bit_weights", settings.seven_bit_weights},
-          {"block_size", or_null(settings.block_size)},
-          {"reduce_range", settings.reduce_range},
-          {"integer_io", settings.integer_io},
-          {"opset", or_null(settings.max_opset)}};
+/// The options that a plan saves, by their place in it.
+std::map<int, options::Option> saved_options(QuantizeOptions& settings) {
+  std::map<int, options::Option> saved;
+  for (const options::Option& option : options::table_of(settings)) {
+    if (option.plan_place > 0) saved.emplace(option.plan_place, option);
+  }
+  return saved;
 }
 
-pipeline::Settings read_settings(const Json& object) {
-  const Fields fields(object, "settings",
-                      {"mode", "weights", "per_tensor_weights", "seven_bit_weights", "block_size", "reduce_range",
-                       "integer_io", "opset", "target", "activations", "pair_rule", "input_shapes"});
-  std::vector<std::string> targets;
-  for (const Target target : kTargets) targets.emplace_back(name_of(target));
-  QuantizeOptions options{.target = kTargets[fields.choice("target", targets).value_or(0)],
-                          .mode = static_cast<Mode>(fields.choice("mode", mode_words()).value_or(0)),
-                          .activations = activation_type(fields, "activations"),
-                          .reduce_range = fields.required<bool>("reduce_range"),
-                          .weights = fields.weight_type("weights").value_or(int8),
-                          .per_tensor_weights = fields.required<bool>("per_tensor_weights"),
-                          .seven_bit_weights = fields.required<bool>("seven_bit_weights"),
-                          .pair_rule = fields.optional<bool>("pair_rule").value_or(true),
-                          .block_size = fields.optional<int>("block_size"),
-                          .max_opset = fields.optional<int>("opset"),
-                          .integer_io = fields.required<bool>("integer_io")};
-  for (const auto& item : fields.object("input_shapes").items())
-    options.input_shapes[item.key()] = read_shape(fields, "input_shapes", item.value());
-  return {options, true};
+template <class Field>
+Json setting_json(const Field& field) {
+  if constexpr (std::is_pointer_v<Field>) {
+    if (const std::optional value = *field) return *value;
+  } else if constexpr (std::is_same_v<Field, options::Choice>) {
+    const auto word = std::ranges::find(field.words, field.value, &options::Word::value);
+    if (word != field.words.end()) return word->text;
+  } else if constexpr (std::is_same_v<Field, options::InputShapes>) {
+    return field.job->input_shapes;
+  }
+  return nullptr;
+}
+
+Json settings_json(QuantizeOptions settings) {
+  Json json;
+  for (const auto& [place, option] : saved_options(settings))
+    json[option.key()] = std::visit([](const auto& field) { return setting_json(field); }, option.field);
+  return json;
+}
+
+template <class Field>
+void read_setting(const Fields& fields, const std::string& key, const Field& field) {
+  if constexpr (std::is_pointer_v<Field>) {
+    *field = fields.required<options::Bare<decltype(*field)>>(key);
+  } else if constexpr (std::is_same_v<Field, options::Choice>) {
+    if (const auto value = fields.choice<int>(key, field.words)) field.set(*value);
+  } else if constexpr (std::is_same_v<Field, options::InputShapes>) {
+    for (const auto& item : fields.object(key).items())
+      field.job->input_shapes[item.key()] = read_shape(fields, key, item.value());
+  }
+}
+
+pipeline::Settings read_settings(Json object) {
+  if (object.value("mode", Json()) == "auto") object.erase("mode");  // only plans have a word for the default mode
+  QuantizeOptions settings;
+  const auto saved = saved_options(settings);
+  std::vector<std::string> keys;
+  keys.reserve(saved.size());
+  for (const auto& [place, option] : saved) keys.push_back(option.key());
+  const Fields fields(object, "settings", keys);
+  for (const auto& [place, option] : saved) {
+    const std::string key = option.key();
+    if (option.plan_needs_it || fields.find(key))
+      std::visit([&](const auto& field) { read_setting(fields, key, field); }, option.field);
+  }
+  return {settings, true};
 }
 
 Json nodes_json(const pipeline::Recipe& recipe) {
@@ -109,9 +121,9 @@ Json nodes_json(const pipeline::Recipe& recipe) {
 
 qdq::NodeChoice read_node(const Json& object, const std::string& name) {
   const Fields fields(object, text("node \"{}\"", name), {"treatment", "weights", "activations", "reason"});
-  return {fields.treatment("treatment").value_or(Treatment::integer), fields.weight_type("weights"),
-          fields.optional<std::string>("reason").value_or("the plan says so"), false,
-          activation_type(fields, "activations")};
+  return {fields.choice<Treatment>("treatment", options::treatments()).value_or(Treatment::integer),
+          fields.choice("weights", weight_types()), fields.optional<std::string>("reason").value_or("the plan says so"),
+          false, fields.choice("activations", activation_types())};
 }
 
 Json activations_json(const Contents& plan) {
@@ -126,7 +138,7 @@ Json activations_json(const Contents& plan) {
 
 void read_activation(const Json& object, const std::string& name, Contents& plan) {
   const Fields fields(object, text("activation \"{}\"", name), {"type", "scale", "zero_point", "shared_with"});
-  const QuantParams params{activation_type(fields, "type").value_or(uint8),
+  const QuantParams params{fields.choice("type", activation_types()).value_or(uint8),
                            {fields.required<float>("scale")},
                            {fields.required<int>("zero_point")}};
   const IntegerRange limits = limits_of(params.type);
@@ -157,7 +169,7 @@ calibrate::ScaledValue read_scaled(const Json& object) {
                                .native = fields.required<bool>("native"),
                                .needs_new_node = fields.required<bool>("new_node"),
                                .absorbers = fields.required<std::set<std::string>>("takers")};
-  if (fields.find("shifts")) value.shifts = to_vector<float>(read_tensor(fields, "shifts", {float32}));
+  if (fields.find("shifts")) value.shifts = to_vector<float>(read_tensor(fields, "shifts", named({float32})));
   if (!value.shifts.empty() && value.shifts.size() != value.scales.size())
     fields.fail_value("shifts", "one for each scale");
   return value;
@@ -184,8 +196,9 @@ Json weight_json(const qdq::LayerPlan& plan) {
 }
 
 formats::BlockedWeight read_blocks(const Fields& fields) {
-  const Tensor codes = read_tensor(fields, "integers", {uint8}), scales = read_tensor(fields, "scales", {float32});
-  const Tensor zero_points = fields.find("zero_points") ? read_tensor(fields, "zero_points", {uint8}) : Tensor();
+  const Tensor codes = read_tensor(fields, "integers", named({uint8})),
+               scales = read_tensor(fields, "scales", named({float32}));
+  const Tensor zero_points = fields.find("zero_points") ? read_tensor(fields, "zero_points", named({uint8})) : Tensor();
   const auto blocks =
       formats::BlockedWeight::adopt(codes.rank() > 0 ? codes.shape()[0] : 0, fields.required<int>("depth"),
                                     {fields.required<int>("bits"), fields.required<int>("block_size")}, codes, scales,
@@ -198,14 +211,14 @@ qdq::LayerPlan read_weight(const Json& object, const std::string& name) {
   const Fields fields(object, text("weight of \"{}\"", name),
                       {"axis", "bits", "block_size", "depth", "integers", "scales", "zero_points", "bias"});
   qdq::LayerPlan plan;
-  if (fields.find("bias")) plan.bias = read_tensor(fields, "bias", {float32});
+  if (fields.find("bias")) plan.bias = read_tensor(fields, "bias", named({float32}));
   if (fields.find("block_size")) {
     plan.weight = read_blocks(fields);
     return plan;
   }
-  const Tensor integers = read_tensor(fields, "integers", {int8, uint8, int4});
+  const Tensor integers = read_tensor(fields, "integers", weight_types());
   const QuantParams params{integers.type(), read_scales(fields),
-                           to_vector<std::int32_t>(read_tensor(fields, "zero_points", {int32})),
+                           to_vector<std::int32_t>(read_tensor(fields, "zero_points", named({int32}))),
                            fields.required<int>("axis")};
   if (params.zero_points.size() != params.scales.size()) fields.fail_value("zero_points", "one for each scale");
   const IntegerRange limits = limits_of(params.type);
@@ -232,7 +245,7 @@ Contents read_plan(const Json& document, const std::string& name) {
 
 Plan Plan::load(const std::filesystem::path& path) {
   try {
-    return PlanAccess::wrap(read_plan(read_json(path), path.string()));
+    return PlanAccess::wrap(read_plan(options::read_json(path), path.string()));
   } catch (...) {
     rethrow_in(path.string());
   }

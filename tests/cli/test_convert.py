@@ -104,7 +104,7 @@ def test_inspect_describes_each_product(tmp_path):
     assert [(p["op"], p["input"], p["weight"], p["bias"], p["fuses"]) for p in integers["products"]] == [
         (op, "uint8 per tensor", "int8 per channel", "int32 per channel", True) for op in ("Conv", "Gemm", "Gemm")
     ]
-    assert "Products: 3 of 3" in call("inspect", tmp_path / "out.onnx").stdout
+    assert "Layers: 3 of 3" in call("inspect", tmp_path / "out.onnx").stdout
 
 
 def test_a_float_model_cannot_be_converted(tmp_path):

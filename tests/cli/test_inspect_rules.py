@@ -122,7 +122,7 @@ def test_the_text_groups_equal_findings(tmp_path):
     chain = " ".join(f"c{i + 1} = Conv<pads=[1,1,1,1]>(c{i},wf)" for i in range(40))
     done = call("inspect", save(tmp_path, f"c0 = Neg(x) {chain} y = Neg(c40)"), "--target", "onnxruntime")
     assert done.returncode == 0
-    assert "40 of 40 products in float" in done.stdout
+    assert "40 of 40 layers in float" in done.stdout
     assert 'Conv "c1" and 39 more' in done.stdout
     assert len(done.stdout.splitlines()) < 10
 

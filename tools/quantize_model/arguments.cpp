@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <charconv>
+
 #include "common_options.h"
-#include "help.h"
-#include "statistics_command.h"
 
 namespace qfuse::cli {
 namespace {
@@ -16,12 +16,34 @@ void add_main_job(CLI::App& app, Arguments& arguments) {
       ->group("Advanced");
 }
 
+/// Job arrays count from 0 or from 1, so N/N is another name for 0/N.
+Shard parse_shard(const std::string& word) {
+  Shard shard{0, 0};
+  const char* end = word.data() + word.size();
+  std::from_chars_result read = std::from_chars(word.data(), end, shard.index);
+  if (read.ec == std::errc{} && *read.ptr == '/') read = std::from_chars(read.ptr + 1, end, shard.count);
+  if (read.ec != std::errc{} || read.ptr != end || shard.count == 0 || shard.index > shard.count)
+    throw InputError(fmt::format("--shard: expected I/N with I at most N, as in 0/4, found {:?}", word));
+  return {shard.index % shard.count, shard.count};
+}
+
+void add_calibrate(CLI::App& app, Arguments& arguments) {
+  app.description("Saves the statistics of a model's tensors, which the main job takes as --stats.");
+  add_model(app, "MODEL", arguments.model, "The float model");
+  add_option(app, "-o,--output", arguments.output, "FILE", "Where to write the statistics")->required();
+  app.add_option_function<std::string>(
+         "--shard", [&](const std::string& word) { arguments.shard = parse_shard(word); },
+         "Take every Nth sample. I runs from 0 to N-1, or from 1 to N")
+      ->option_text("I/N");
+  add_job_option(app, arguments, "target");
+  add_common(app, arguments);
+}
+
 void add_run(CLI::App& app, Arguments& arguments) {
   app.description("Runs a model on every sample, and saves its outputs.");
   add_model(app, "MODEL", arguments.model, "A float or quantized model");
-  app.add_option("-o,--output", arguments.output, "An .npz file, or a new folder for one file per sample")
-      ->required()
-      ->option_text("PATH");
+  add_option(app, "-o,--output", arguments.output, "PATH", "An .npz file, or a new folder for one file per sample")
+      ->required();
   add_common(app, arguments);
 }
 
@@ -29,9 +51,8 @@ void add_bench(CLI::App& app, Arguments& arguments) {
   app.description("Times a model on the first sample, after a warm-up.");
   add_model(app, "MODEL", arguments.model, "A float or quantized model");
   add_common(app, arguments);
-  app.add_option("--seconds", arguments.seconds, "How long to measure. Default: 1")
-      ->check(CLI::Range(0.0, 3600.0))
-      ->option_text("S");
+  add_option(app, "--seconds", arguments.seconds, "S", "How long to measure. Default: 1")
+      ->check(CLI::Range(0.0, 3600.0));
   app.add_flag("--profile", arguments.profile, "Give the time of each node");
 }
 
@@ -39,16 +60,18 @@ void add_convert(CLI::App& app, Arguments& arguments) {
   app.description("Rewrites a model that is quantized, or was trained with fake quantization, in another format.");
   add_model(app, "QUANTIZED", arguments.model, "From any tool");
   add_model_output(app, arguments);
-  add_format(app, arguments.format);
-  add_target(app, arguments.target, "Also adapt types and biases to this runtime");
-  add_input_shapes(app, arguments.quantize.options);
+  add_job_option(app, arguments, "format");
+  add_option(app, {"target", options::Choice(&arguments.target, options::named(kTargets)), "",
+                   "Also adapt types and biases to this runtime"});
+  add_job_option(app, arguments, "input-shape");
   add_printing(app, arguments);
 }
 
 void add_inspect(CLI::App& app, Arguments& arguments) {
   app.description("Says what a model has quantized, and how, or what a runtime will do with it.");
   add_model(app, "MODEL", arguments.model, "From any tool");
-  add_target(app, arguments.target, "List what this runtime will refuse, run in float or saturate on");
+  add_option(app, {"target", options::Choice(&arguments.target, options::named(kTargets)), "",
+                   "List what this runtime will refuse, run in float or saturate on"});
   add_printing(app, arguments);
 }
 

@@ -1,11 +1,27 @@
 #pragma once
 
-#include "compare_command.h"
-#include "quantize_command.h"
+#include "qfuse/qfuse.h"
 
 namespace qfuse::cli {
 
 enum class Command { quantize, calibrate, compare, run, bench, convert, inspect };
+
+struct QuantizeArguments {
+  QuantizeOptions options;
+  std::filesystem::path config;
+  std::vector<std::filesystem::path> statistics;
+  std::filesystem::path plan;
+  std::filesystem::path plan_output;
+  std::filesystem::path html;
+};
+
+struct CompareArguments {
+  std::vector<std::filesystem::path> candidates;
+  std::filesystem::path html;
+  std::size_t layer_samples = CompareOptions{}.layer_samples;
+  std::optional<std::size_t> damage_samples;
+  Thresholds thresholds;
+};
 
 struct Arguments {
   Command command = Command::quantize;
@@ -15,7 +31,6 @@ struct Arguments {
   std::filesystem::path output;
   QuantizeArguments quantize;
   CompareArguments compare;
-  Format format = Format::qdq;
   SaveOptions save;
   RunOptions run;
   Shard shard;

@@ -38,20 +38,31 @@ void warn_of_findings(const Audit& audit) {
 
 }  // namespace
 
+RunOutcome calibrate_command(const Arguments& arguments) {
+  const Model model = Model::load(arguments.model);
+  check_output(arguments, arguments.output);
+  const Statistics statistics =
+      collect_statistics(model, *open_samples(arguments, model),
+                         {arguments.shard, arguments.run, progress_for(arguments), arguments.quantize.options.target});
+  statistics.save(arguments.output);
+  return {"statistics", arguments.output.string(), statistics.samples()};
+}
+
 RunOutcome run_command(const Arguments& arguments) {
   const Model model = Model::load(arguments.model);
   Session session(model, arguments.run);
   const auto data = open_samples(arguments, model);
   check_output(arguments, arguments.output);
-  return {arguments.output.string(), session.run(*data, *create_data(arguments.output), progress_for(arguments))};
+  return {"outputs", arguments.output.string(),
+          session.run(*data, *create_data(arguments.output), progress_for(arguments))};
 }
 
 InspectOutcome convert_command(const Arguments& arguments) {
   const Model model = Model::load(arguments.model);
   check_output(arguments, arguments.output);
-  const auto& shapes = arguments.quantize.options.input_shapes;
-  const Model result =
-      convert(shapes.empty() ? model : with_input_shapes(model, shapes), arguments.format, arguments.target);
+  const QuantizeOptions& options = arguments.quantize.options;
+  const Model result = convert(options.input_shapes.empty() ? model : with_input_shapes(model, options.input_shapes),
+                               options.format, arguments.target);
   InspectOutcome outcome{arguments.output.string(), inspect(result)};
   result.save(arguments.output, arguments.save);
   if (arguments.target) warn_of_findings(audit(result, *arguments.target));

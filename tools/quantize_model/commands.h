@@ -5,6 +5,11 @@
 
 namespace qfuse::cli {
 
+enum class ExitStatus { done = 0, our_fault = 1, bad_input = 2, below_bar = 3, unsupported = 4 };
+
+ExitStatus quantize_command(const Arguments& arguments);
+ExitStatus compare_command(const Arguments& arguments);
+RunOutcome calibrate_command(const Arguments& arguments);
 RunOutcome run_command(const Arguments& arguments);
 BenchOutcome bench_command(const Arguments& arguments);
 InspectOutcome convert_command(const Arguments& arguments);

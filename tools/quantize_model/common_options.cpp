@@ -1,29 +1,57 @@
 #include "common_options.h"
 
 namespace qfuse::cli {
+namespace {
 
-CLI::Validator one_of(const std::vector<std::string>& names) {
+using Row = const options::Option&;
+
+template <class T>
+CLI::Option* add_field(CLI::App& app, Row option, T* member) {
+  return add_option(app, option.flag(), *member, option.placeholder, option.help);
+}
+
+CLI::Option* add_field(CLI::App& app, Row option, bool* member) {
+  return app.add_flag_callback(option.flag(), [member, on = !*member] { *member = on; }, option.help);
+}
+
+CLI::Option* add_function(CLI::App& app, Row option, const std::function<void(const std::string&)>& store) {
+  return app.add_option_function<std::string>(option.flag(), store, option.help)->option_text(option.placeholder);
+}
+
+/// Rules keep the order in which they were typed.
+CLI::Option* add_field(CLI::App& app, Row option, const options::Rule& rule) {
+  return add_function(app, option, [rule](const std::string& word) { rule.add(word); })->trigger_on_parse();
+}
+
+CLI::Option* add_field(CLI::App& app, Row option, const options::InputShapes& shapes) {
+  return add_function(app, option, [shapes](const std::string& word) { add_input_shape(word, *shapes.job); })
+      ->trigger_on_parse();
+}
+
+CLI::Option* add_field(CLI::App& app, Row option, const options::Choice& choice) {
+  const std::vector<std::string> names = texts_of(choice.words);
   const auto check = [names](const std::string& word) -> std::string {
     if (std::ranges::count(names, word) > 0) return "";
     return "expected one of " + CLI::detail::join(names, ", ") + ", found \"" + word + '"' + suggestion(word, names);
   };
-  return {check, ""};
+  const auto store = [choice](const std::string& word) { choice.set(value_of(word, choice.words)); };
+  return add_function(app, option, store)->check(CLI::Validator(check, ""))->option_text(CLI::detail::join(names, "|"));
+}
+
+}  // namespace
+
+CLI::Option* add_option(CLI::App& app, const options::Option& option) {
+  CLI::Option* added = std::visit([&](const auto& field) { return add_field(app, option, field); }, option.field);
+  return *option.group == '\0' ? added : added->group(option.group);
+}
+
+void add_job_option(CLI::App& app, Arguments& arguments, const std::string& name) {
+  const options::Option option = find(options::table_of(arguments.quantize.options), name);
+  add_option(app, {name, option.field, option.placeholder, option.help});
 }
 
 void add_model(CLI::App& app, const std::string& name, std::filesystem::path& path, const std::string& description) {
   app.add_option(name, path, description)->required()->option_text(" ");
-}
-
-void add_format(CLI::App& app, Format& format) {
-  add_choice<Format>(app, "--format", format,
-                     {{"qdq", Format::qdq}, {"qoperator", Format::qoperator}, {"fake-quant", Format::fake_quant}}, "");
-}
-
-CLI::Option* add_input_shapes(CLI::App& app, QuantizeOptions& options) {
-  const auto store = [&](const std::string& word) { add_input_shape(word, options); };
-  return app.add_option_function<std::string>("--input-shape", store, "Fix an input's shape. It may be repeated")
-      ->trigger_on_parse()
-      ->option_text("NAME=1x3x...");
 }
 
 void add_printing(CLI::App& app, Arguments& arguments) {
@@ -33,19 +61,13 @@ void add_printing(CLI::App& app, Arguments& arguments) {
 }
 
 void add_model_output(CLI::App& app, Arguments& arguments) {
-  app.add_option("-o,--output", arguments.output, "Where to write the quantized model")
-      ->required()
-      ->option_text("FILE");
+  add_option(app, "-o,--output", arguments.output, "FILE", "Where to write the quantized model")->required();
   app.add_flag("--external-data", arguments.save.external_data, "Put the weights in a second file")->group("Advanced");
 }
 
 void add_common(CLI::App& app, Arguments& arguments) {
   add_data(app, arguments);
-  app.add_option("--threads", arguments.run.threads, "Default: one per core")->option_text("N");
-  app.add_option("--isa", arguments.run.isa,
-                 "auto, scalar, avx2, avx-vnni, avx512bw, avx512-vnni, neon, neon-dotprod or neon-i8mm")
-      ->option_text("NAME")
-      ->group("Advanced");
+  for (const options::Option& option : options::table_of(arguments.run)) add_option(app, option);
   add_printing(app, arguments);
 }
 

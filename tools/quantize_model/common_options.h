@@ -1,40 +1,26 @@
-// The options that several commands have.
+// What defines the commands' options.
 #pragma once
 
 #include <CLI/CLI.hpp>
 
 #include "arguments.h"
+#include "options/table.h"
 
 namespace qfuse::cli {
 
-/// Accepts the names, and suggests one for a word that is close.
-CLI::Validator one_of(const std::vector<std::string>& names);
+CLI::Option* add_option(CLI::App& app, const options::Option& option);
 
-/// The first choice is the default.
+/// For an option that only the command line has.
 template <class T>
-CLI::Option* add_choice(CLI::App& app, const std::string& name, T& target,
-                        const std::vector<std::pair<std::string, T>>& choices, const std::string& description) {
-  std::vector<std::string> names;
-  names.reserve(choices.size());
-  for (const auto& [word, value] : choices) names.push_back(word);
-  const auto store = [&target, choices](const std::string& word) {
-    target = std::ranges::find(choices, word, &std::pair<std::string, T>::first)->second;
-  };
-  return app.add_option_function<std::string>(name, store, description)
-      ->check(one_of(names))
-      ->option_text(CLI::detail::join(names, "|"));
+CLI::Option* add_option(CLI::App& app, const std::string& name, T& target, const std::string& placeholder,
+                        const std::string& help) {
+  return app.add_option(name, target, help)->option_text(placeholder);
 }
 
-template <class T>
-CLI::Option* add_target(CLI::App& app, T& target, const std::string& description) {
-  std::vector<std::pair<std::string, T>> choices;
-  for (const Target each : kTargets) choices.emplace_back(name_of(each), each);
-  return add_choice<T>(app, "--target", target, choices, description);
-}
+/// One of the main job's options, for another command, whose help has no groups for them.
+void add_job_option(CLI::App& app, Arguments& arguments, const std::string& name);
 
 void add_model(CLI::App& app, const std::string& name, std::filesystem::path& path, const std::string& description);
-void add_format(CLI::App& app, Format& format);
-CLI::Option* add_input_shapes(CLI::App& app, QuantizeOptions& options);
 void add_printing(CLI::App& app, Arguments& arguments);
 void add_model_output(CLI::App& app, Arguments& arguments);
 
@@ -42,9 +28,16 @@ void add_model_output(CLI::App& app, Arguments& arguments);
 void add_data(CLI::App& app, Arguments& arguments);
 
 /// For a command that calls labels_for(). It comes after add_data or add_common.
-void add_labels(CLI::App& app, Arguments& arguments);
+CLI::Option* add_labels(CLI::App& app, Arguments& arguments);
 
 /// For every command that runs a model: add_data, add_printing, --threads and --isa.
 void add_common(CLI::App& app, Arguments& arguments);
+
+void add_quantize(CLI::App& app, Arguments& arguments);
+void add_compare(CLI::App& app, Arguments& arguments);
+
+/// Gives the command a --help of 80 columns that ends in `epilogue`, and a --help-all that adds the groups whose
+/// names begin with "Advanced". Call it after the other options are there.
+void add_help(CLI::App& app, std::string epilogue);
 
 }  // namespace qfuse::cli

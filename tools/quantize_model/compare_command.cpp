@@ -1,10 +1,8 @@
-#include "compare_command.h"
-
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "commands.h"
 #include "common_options.h"
-#include "compare_results.h"
 #include "job_steps.h"
 
 namespace qfuse::cli {
@@ -21,15 +19,12 @@ CLI::Validator within(double low, double high) {
 }
 
 void add_thresholds(CLI::App& app, Thresholds& thresholds) {
-  app.add_option("--min-sqnr", thresholds.min_sqnr_db, "Exit with 3 if an output has less")
-      ->check(within(-1000, 1000))
-      ->option_text("DB");
-  app.add_option("--min-agreement", thresholds.min_top1_agreement, "The same for top-1 agreement")
-      ->check(within(0, 100))
-      ->option_text("PERCENT");
-  app.add_option("--max-drop", thresholds.max_drop, "Exit with 3 if top-1 accuracy falls by more")
-      ->check(within(0, 100))
-      ->option_text("POINTS");
+  add_option(app, "--min-sqnr", thresholds.min_sqnr_db, "DB", "Exit with 3 if an output has less")
+      ->check(within(-1000, 1000));
+  add_option(app, "--min-agreement", thresholds.min_top1_agreement, "PERCENT", "The same for top-1 agreement")
+      ->check(within(0, 100));
+  add_option(app, "--max-drop", thresholds.max_drop, "POINTS", "Exit with 3 if top-1 accuracy falls by more")
+      ->check(within(0, 100));
   app.add_flag("--forbid-saturation", thresholds.forbid_saturation, "Exit with 3 if it can saturate without VNNI");
 }
 
@@ -65,19 +60,15 @@ void add_compare(CLI::App& app, Arguments& arguments) {
   CompareArguments& own = arguments.compare;
   app.description("Says how much a quantized model has lost, in which layers, and what to do about it.");
   add_model(app, "FLOAT", arguments.model, "The reference");
-  app.add_option("QUANTIZED", own.candidates, "One or more models to judge, from any tool")
-      ->required()
-      ->option_text("...");
+  add_option(app, "QUANTIZED", own.candidates, "...", "One or more models to judge, from any tool")->required();
   add_common(app, arguments);
   add_labels(app, arguments);
-  app.add_option("--html", own.html, "Also write the result as a page")->option_text("FILE");
-  app.add_option("--layer-samples", own.layer_samples,
-                 fmt::format("Samples for the layers; 0 skips them. Default: {}", own.layer_samples))
-      ->check(within(0, kMostSamples))
-      ->option_text("N");
-  app.add_option("--damage-samples", own.damage_samples, "Of those, how many to trace to the outputs")
-      ->check(within(1, kMostSamples))
-      ->option_text("N");
+  add_option(app, "--html", own.html, "FILE", "Also write the result as a page");
+  add_option(app, "--layer-samples", own.layer_samples, "N",
+             fmt::format("Samples for the layers; 0 skips them. Default: {}", own.layer_samples))
+      ->check(within(0, kMostSamples));
+  add_option(app, "--damage-samples", own.damage_samples, "N", "Of those, how many to trace to the outputs")
+      ->check(within(1, kMostSamples));
   add_thresholds(app, own.thresholds);
 }
 

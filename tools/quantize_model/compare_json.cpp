@@ -1,5 +1,5 @@
-#include "compare_results.h"
 #include "json.h"
+#include "results.h"
 
 namespace qfuse::cli {
 namespace {

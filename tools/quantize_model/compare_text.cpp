@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "compare_results.h"
+#include "results.h"
 #include "text.h"
 
 namespace qfuse::cli {
@@ -42,7 +42,7 @@ std::string saturation_line(const Saturation& found) {
   if (!found.checked) return "";
   std::string line = "ONNX Runtime without VNNI: ";
   if (found.products_at_risk == 0) return line + "cannot saturate\n";
-  line += counted(found.products_at_risk, "product") + " can saturate";
+  line += counted(found.products_at_risk, "layer") + " can saturate";
   if (!found.sqnr_db || !found.exact_sqnr_db) return line + '\n';
   return line + fmt::format("; {} did on {}, taking the SQNR from {:.1f} to {:.1f} dB\n",
                             found.saturated_products.size(), counted(found.samples, "sample"), *found.exact_sqnr_db,

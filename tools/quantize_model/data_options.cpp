@@ -27,66 +27,60 @@ std::size_t parse_count(const std::string& word) {
   return count;
 }
 
-CLI::Option* add_numbers(CLI::App& app, const std::string& name, std::vector<float>& target,
-                         const std::string& description) {
-  return app.add_option(name, target, description)->delimiter(',')->option_text("X[,Y,Z]");
-}
-
 std::vector<CLI::Option*> add_picture_options(CLI::App& app, ImageOptions& images) {
+  using options::Choice;
+  const Choice resize(&images.resize,
+                      {{"stretch", Resize::stretch}, {"crop", Resize::crop}, {"letterbox", Resize::letterbox}});
+  const Choice filter(&images.filter,
+                      {{"bilinear", Filter::bilinear}, {"bicubic", Filter::bicubic}, {"lanczos", Filter::lanczos}});
+  const Choice channels(&images.channels, {{"rgb", Channels::rgb}, {"bgr", Channels::bgr}, {"grey", Channels::grey}});
+  const Choice layout(&images.layout, {{"nchw", ImageLayout::nchw}, {"nhwc", ImageLayout::nhwc}});
   const auto store_size = [&images](const std::string& word) { images.size = parse_size(word); };
-  return {
-      add_numbers(app, "--mean", images.mean, "Subtracted from each channel, in the model's order"),
-      add_numbers(app, "--std", images.deviation,
-                  "What each is then divided by. Pixels run from 0 to 1, but to 255 with the presets raw and caffe"),
-      add_choice<std::optional<Resize>>(
-          app, "--resize", images.resize,
-          {{"stretch", Resize::stretch}, {"crop", Resize::crop}, {"letterbox", Resize::letterbox}},
-          "Default: the preset's"),
-      app.add_option("--crop", images.crop, "The share of each side to keep, as in 0.875")->option_text("SHARE"),
-      add_choice<std::optional<Filter>>(
-          app, "--filter", images.filter,
-          {{"bilinear", Filter::bilinear}, {"bicubic", Filter::bicubic}, {"lanczos", Filter::lanczos}},
-          "Default: the preset's"),
-      add_choice<std::optional<Channels>>(app, "--channels", images.channels,
-                                          {{"rgb", Channels::rgb}, {"bgr", Channels::bgr}, {"grey", Channels::grey}},
-                                          "Default: the preset's, or grey for one channel"),
-      app.add_option_function<std::string>("--image-size", store_size, "For a model that leaves it free")
-          ->option_text("HxW"),
-      add_choice<std::optional<ImageLayout>>(app, "--layout", images.layout,
-                                             {{"nchw", ImageLayout::nchw}, {"nhwc", ImageLayout::nhwc}},
-                                             "For a model whose shape does not show it")};
+  return {add_option(app, "--mean", images.mean, "X[,Y,Z]", "Subtracted from each channel, in the model's order")
+              ->delimiter(','),
+          add_option(app, "--std", images.deviation, "X[,Y,Z]",
+                     "What each is then divided by. Pixels run from 0 to 1, but to 255 with the presets raw and caffe")
+              ->delimiter(','),
+          add_option(app, {"resize", resize, "", "Default: the preset's"}),
+          add_option(app, {"crop", &images.crop, "SHARE", "The share of each side to keep, as in 0.875"}),
+          add_option(app, {"filter", filter, "", "Default: the preset's"}),
+          add_option(app, {"channels", channels, "", "Default: the preset's, or grey for one channel"}),
+          app.add_option_function<std::string>("--image-size", store_size, "For a model that leaves it free")
+              ->option_text("HxW"),
+          add_option(app, {"layout", layout, "", "For a model whose shape does not show it"})};
 }
 
 }  // namespace
 
 void add_data(CLI::App& app, Arguments& arguments) {
   DataOptions& options = arguments.data_options;
-  CLI::Option* data = app.add_option("--data", arguments.data, ".npz or .npy, or a folder of those or of pictures")
-                          ->required(arguments.command != Command::quantize)
-                          ->option_text("PATH")
-                          ->group(kData);
+  CLI::Option* data =
+      add_option(app, "--data", arguments.data, "PATH", ".npz or .npy, or a folder of those or of pictures")
+          ->required(arguments.command != Command::quantize)
+          ->group(kData);
   const auto store_count = [&options](const std::string& word) { options.samples = parse_count(word); };
   app.add_option_function<std::string>("--samples", store_count, "Use no more than these")
       ->option_text("N")
       ->group(kData)
       ->needs(data);
-  app.add_option("--preprocess", options.images.preset, "imagenet, clip, inception, caffe, yolo, unit or raw")
-      ->option_text("PRESET")
+  add_option(app, "--preprocess", options.images.preset, "PRESET",
+             "imagenet, clip, inception, caffe, yolo, unit or raw")
       ->group(kData)
       ->needs(data);
   for (CLI::Option* option : add_picture_options(app, options.images)) option->group(kPictures)->needs(data);
 }
 
-void add_labels(CLI::App& app, Arguments& arguments) {
+CLI::Option* add_labels(CLI::App& app, Arguments& arguments) {
   DataOptions& options = arguments.data_options;
-  CLI::Option* labels = app.add_option("--labels", options.labels, "Class indexes: CSV, TSV, one per line, or .npy")
-                            ->option_text("FILE")
-                            ->group(kData)
-                            ->needs("--data");
-  app.add_option("--label-column", options.label_column, "Its heading or number, where the table leaves it open")
-      ->option_text("NAME")
+  CLI::Option* labels =
+      add_option(app, "--labels", options.labels, "FILE", "Class indexes: CSV, TSV, one per line, or .npy")
+          ->group(kData)
+          ->needs("--data");
+  add_option(app, "--label-column", options.label_column, "NAME",
+             "Its heading or number, where the table leaves it open")
       ->group("Advanced")
       ->needs(labels);
+  return labels;
 }
 
 }  // namespace qfuse::cli

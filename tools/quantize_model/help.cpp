@@ -1,7 +1,6 @@
-#include "help.h"
-
-#include <CLI/CLI.hpp>
 #include <sstream>
+
+#include "common_options.h"
 
 namespace qfuse::cli {
 namespace {

@@ -5,7 +5,6 @@
 
 #include <set>
 
-#include "progress_bar.h"
 #include "qfuse/inputs.h"
 
 namespace qfuse::cli {

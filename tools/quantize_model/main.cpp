@@ -1,6 +1,5 @@
 #include "commands.h"
 #include "job_steps.h"
-#include "statistics_command.h"
 
 namespace qfuse::cli {
 namespace {
@@ -9,7 +8,7 @@ ExitStatus execute(const Arguments& arguments) {
   switch (arguments.command) {
     case Command::quantize: return quantize_command(arguments);
     case Command::compare: return compare_command(arguments);
-    case Command::calibrate: calibrate_command(arguments); break;
+    case Command::calibrate: print(calibrate_command(arguments), arguments); break;
     case Command::run: print(run_command(arguments), arguments); break;
     case Command::bench: print(bench_command(arguments), arguments); break;
     case Command::convert: print(convert_command(arguments), arguments); break;

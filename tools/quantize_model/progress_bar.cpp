@@ -1,5 +1,3 @@
-#include "progress_bar.h"
-
 #include <indicators/progress_bar.hpp>
 
 #include "messages.h"

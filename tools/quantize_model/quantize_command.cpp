@@ -1,10 +1,7 @@
-#include "quantize_command.h"
-
 #include <fmt/format.h>
 
+#include "commands.h"
 #include "job_steps.h"
-#include "quantize_results.h"
-#include "statistics_command.h"
 
 namespace qfuse::cli {
 namespace {
@@ -18,6 +15,14 @@ void check_outputs(const Arguments& arguments) {
     check_output(arguments, path, taken);
     taken.push_back(path);
   }
+}
+
+Statistics merged_statistics(const std::vector<std::filesystem::path>& paths) {
+  // One file at a time, so that memory does not grow with the number of shards.
+  Statistics merged = Statistics::load(paths.at(0));
+  for (const std::filesystem::path& path : std::span(paths).subspan(1))
+    merged = Statistics::merge(std::array{merged, Statistics::load(path)});
+  return merged;
 }
 
 QuantizeResult run_job(const Arguments& arguments, const Model& model) {

@@ -1,10 +1,9 @@
-#include "quantize_results.h"
-
 #include <fmt/format.h>
 
 #include <set>
 
 #include "json.h"
+#include "results.h"
 #include "text.h"
 
 namespace qfuse::cli {
@@ -99,7 +98,7 @@ std::string error_lines(const QuantizeReport& report) {
 }
 
 std::string work_line(const QuantizeReport& report) {
-  std::string line = "Quantized: the weights of " + counted(report.quantized_products, "product");
+  std::string line = "Quantized: the weights of " + counted(report.quantized_products, "layer");
   if (report.quantized_tables > 0) line += " and " + counted(report.quantized_tables, "table");
   if (report.integer_share)
     line += fmt::format("; {:.1f}% of the multiply-adds run on integers", 100 * *report.integer_share);

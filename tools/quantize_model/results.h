@@ -5,12 +5,24 @@
 
 namespace qfuse::cli {
 
-struct RunOutcome {
+struct QuantizeOutcome {
   std::string path;
-  std::size_t samples;
+  QuantizeReport report;
 };
 
-struct CalibrateOutcome {
+struct Judgement {
+  Comparison comparison;
+  std::vector<std::string> shortfalls;
+};
+
+/// At least one candidate.
+struct CompareOutcome {
+  std::vector<Judgement> candidates;
+};
+
+/// Of run and calibrate.
+struct RunOutcome {
+  std::string_view written;  // "outputs" or "statistics"
   std::string path;
   std::size_t samples;
 };
@@ -34,14 +46,16 @@ struct BenchOutcome {
   std::vector<NodeTime> profile;  // each node's least time; empty unless asked for
 };
 
+std::string as_text(const QuantizeOutcome& outcome);
+std::string as_text(const CompareOutcome& outcome);
 std::string as_text(const RunOutcome& outcome);
-std::string as_text(const CalibrateOutcome& outcome);
 std::string as_text(const BenchOutcome& outcome);
 std::string as_text(const InspectOutcome& outcome);
 std::string as_text(const AuditOutcome& outcome);
 
+std::string as_json(const QuantizeOutcome& outcome);
+std::string as_json(const CompareOutcome& outcome);
 std::string as_json(const RunOutcome& outcome);
-std::string as_json(const CalibrateOutcome& outcome);
 std::string as_json(const BenchOutcome& outcome);
 std::string as_json(const InspectOutcome& outcome);
 std::string as_json(const AuditOutcome& outcome);

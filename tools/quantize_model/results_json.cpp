@@ -25,10 +25,6 @@ std::string as_json(const RunOutcome& outcome) {
   return document({{"path", outcome.path}, {"samples", outcome.samples}});
 }
 
-std::string as_json(const CalibrateOutcome& outcome) {
-  return document({{"path", outcome.path}, {"samples", outcome.samples}});
-}
-
 std::string as_json(const InspectOutcome& outcome) {
   const ModelDescription& found = outcome.description;
   return document({{"path", outcome.path},

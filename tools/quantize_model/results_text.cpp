@@ -51,11 +51,7 @@ std::string fault_lines(const Audit& audit, Fault fault, std::string_view headin
 }  // namespace
 
 std::string as_text(const RunOutcome& outcome) {
-  return fmt::format("Wrote the outputs of {} to {}\n", counted(outcome.samples, "sample"), outcome.path);
-}
-
-std::string as_text(const CalibrateOutcome& outcome) {
-  return fmt::format("Wrote the statistics of {} to {}\n", counted(outcome.samples, "sample"), outcome.path);
+  return fmt::format("Wrote the {} of {} to {}\n", outcome.written, counted(outcome.samples, "sample"), outcome.path);
 }
 
 std::string as_text(const InspectOutcome& outcome) {
@@ -63,7 +59,7 @@ std::string as_text(const InspectOutcome& outcome) {
   std::string text = fmt::format("{}: {}\n", outcome.path, fmt::join(found.forms, ", "));
   for (const auto& [kind, count] : found.activation_quantizers)
     text += fmt::format("Activations: {} of {}\n", counted(count, "tensor"), kind);
-  text += fmt::format("Products: {} of {} as one integer op\n",
+  text += fmt::format("Layers: {} of {} as one integer op\n",
                       std::ranges::count(found.products, true, &ProductDescription::fuses), found.products.size());
   NodeGroups groups;
   for (const ProductDescription& product : found.products) {
@@ -78,7 +74,7 @@ std::string as_text(const InspectOutcome& outcome) {
 std::string as_text(const AuditOutcome& outcome) {
   const Audit& found = outcome.audit;
   return fmt::format("{} on {}: {} of {} in float\n", outcome.path, name_of(found.target), found.float_products,
-                     counted(found.products, "product")) +
+                     counted(found.products, "layer")) +
          fault_lines(found, Fault::refused, "Refused") + fault_lines(found, Fault::in_float, "In float") +
          fault_lines(found, Fault::saturates, "Saturates without VNNI");
 }

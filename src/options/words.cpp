@@ -1,0 +1,44 @@
+#include "options/words.h"
+
+#include "core/error.h"
+#include "formats/weight_format.h"
+
+namespace qfuse::options {
+
+Words weight_types() {
+  Words words;
+  for (const formats::NumberFormat& format : formats::number_formats())
+    words.emplace_back(name_of(format.type), format.type);
+  return words;
+}
+
+Words activation_types() {
+  return named({ElementType::uint8, ElementType::int8, ElementType::uint16, ElementType::int16});
+}
+
+Words treatments() {
+  using enum Treatment;
+  return {{"integer", integer},
+          {"dynamic", dynamic},
+          {"per-token", per_token},
+          {"relaxed", relaxed},
+          {"excluded", excluded}};
+}
+
+std::vector<std::string> texts_of(const Words& words) {
+  std::vector<std::string> texts;
+  for (const Word& word : words) texts.emplace_back(word.text);
+  return texts;
+}
+
+int value_of(std::string_view text, const Words& words) {
+  const auto found = std::ranges::find(words, text, &Word::text);
+  if (found == words.end()) fail_input("expected one of {}, found \"{}\"", listed(texts_of(words)), text);
+  return found->value;
+}
+
+}  // namespace qfuse::options
+
+std::string_view qfuse::name_of(Treatment treatment) {
+  return options::treatments().at(static_cast<std::size_t>(treatment)).text;
+}
