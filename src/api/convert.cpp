@@ -31,7 +31,7 @@ void shift_for(const targets::TargetSpec& target, ir::Model& model) {
 /// Any tool's model as plain QDQ. Folding constants has rounded float weights, and resolved computed biases.
 ir::Model normalized(const Model& source, const targets::TargetSpec* target = nullptr) {
   ir::Model model = ModelAccess::ir(source).clone();
-  try {
+  on_model(source, [&] {
     ir::rewrite(model, {qdq::unfuse});
     prepare::tidy_with_types(model);
     ir::rewrite(model, {qdq::unfuse, qdq::drop_redundant_clamp, qdq::cancel_requantize});
@@ -44,9 +44,7 @@ ir::Model normalized(const Model& source, const targets::TargetSpec* target = nu
     ir::rewrite(model, {qdq::fuse_group});
     ir::rewrite(model, {qdq::unfuse, qdq::unfuse_movement, qdq::localize_dequantize});
     io::infer_types(model);
-  } catch (...) {
-    rethrow_in(ModelAccess::name(source));
-  }
+  });
   return model;
 }
 

@@ -7,7 +7,6 @@
 #include "ir/queries.h"
 #include "options/check.h"
 #include "pipeline/float_model.h"
-#include "pipeline/plan_access.h"
 #include "pipeline/statistics_access.h"
 #include "pipeline/unpadder.h"
 #include "prepare/copies.h"
@@ -30,7 +29,7 @@ ir::Values observable_values(const ir::Graph& graph, pipeline::Settings settings
 }
 
 StatisticsAccess::Contents empty_statistics(const Model& model) {
-  return {"the statistics", fingerprint_of(ModelAccess::ir(model))};
+  return {"the statistics", pipeline::fingerprint_of(ModelAccess::ir(model))};
 }
 
 }  // namespace

@@ -54,7 +54,7 @@ Assembly::Assembly(const FloatModel& source, const Settings& settings, const Rec
   }
   record_float_nodes(model, placement.float_nodes);
   layers_ = placement.layers;
-  quantized_products = layers_.size();
+  quantized_layers = layers_.size();
   qdq::insert_quantizers(model, placement, recipe.activations,
                          settings.reduce_range ? std::optional(calibrate::kReducedLimit) : std::nullopt);
   for (const TableName& table : source.tables) insert_table(table);
@@ -112,7 +112,7 @@ void Assembly::insert_lstms() {
     };
     qdq::make_dynamic_lstm(model, *lstm, rows(1), rows(2));
   }
-  quantized_products += lstms.size();
+  quantized_layers += lstms.size();
 }
 
 void Assembly::insert_weights(qdq::WeightPlan& weights) {

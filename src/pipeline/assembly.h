@@ -16,7 +16,7 @@ class Assembly {
 
   ir::Model model;
   std::vector<FloatNode> float_nodes;
-  std::size_t quantized_products = 0;
+  std::size_t quantized_layers = 0;
   std::size_t quantized_tables = 0;
 
  private:

@@ -51,7 +51,7 @@ Model built_model(const FloatModel& source, const Settings& settings, Outcome& o
   assembly.insert_weights(outcome.recipe.weights);
   if (settings.progress) settings.progress("Building", 2, 2);
   report.float_nodes = std::move(assembly.float_nodes);
-  report.quantized_products = assembly.quantized_products;
+  report.quantized_products = assembly.quantized_layers;
   report.quantized_tables = assembly.quantized_tables;
 
   ir::Model& built = assembly.model;

@@ -2,10 +2,10 @@
 
 #include "core/memory.h"
 #include "core/noise.h"
-#include "pipeline/plan_access.h"
+#include "pipeline/float_model.h"
 #include "qdq/stored_once.h"
 
-namespace qfuse {
+namespace qfuse::pipeline {
 
 std::string fingerprint_of(const ir::Model& model) {
   // No word's term waits for the one before, so this runs about as fast as memory.
@@ -30,4 +30,4 @@ std::string fingerprint_of(const ir::Model& model) {
   return text("{:016x}", hash);
 }
 
-}  // namespace qfuse
+}  // namespace qfuse::pipeline

@@ -21,7 +21,4 @@ struct PlanAccess {
   static Plan wrap(Contents contents) { return Plan(std::make_shared<Contents>(std::move(contents))); }
 };
 
-/// A hash of a model's ops and constants, which does not depend on the file's encoding.
-std::string fingerprint_of(const ir::Model& model);
-
 }  // namespace qfuse

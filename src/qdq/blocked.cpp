@@ -39,13 +39,13 @@ ir::NodeSpec blocked_dequantize(const std::string& name, const formats::BlockedW
           .attributes = {{"axis", std::int64_t{0}}, {"block_size", weight.format().block_size}}};
 }
 
-ir::Patch packed_product(const ir::Node& product, const std::string& name, const formats::BlockedWeight& weight) {
+ir::Patch packed_layer(const ir::Node& layer, const std::string& name, const formats::BlockedWeight& weight) {
   ir::Patch patch;
-  const ir::Value* addend = product.input(2);
+  const ir::Value* addend = layer.input(2);
   const bool is_bias = addend && addend->constant() && addend->constant()->shape() == Shape{weight.channels()};
   const Tensor* zero_points = weight.zero_points();
   ir::NodeSpec spec{.op = "MatMulNBits",
-                    .inputs = {left_operand(product, patch), patch.constant(name + "_packed", weight.codes()),
+                    .inputs = {left_operand(layer, patch), patch.constant(name + "_packed", weight.codes()),
                                patch.constant(name + "_scales", weight.scales()),
                                zero_points ? patch.constant(name + "_zero_points", *zero_points) : nullptr, nullptr,
                                is_bias ? addend : nullptr},
@@ -55,9 +55,9 @@ ir::Patch packed_product(const ir::Node& product, const std::string& name, const
                                    {"block_size", weight.format().block_size},
                                    {"accuracy_level", kIntegerAccuracyLevel}},
                     .domain = ir::kMicrosoft,
-                    .name = product.name(),
-                    .extras = product.spec().extras};
-  finish_product(product, std::move(spec), is_bias ? nullptr : addend, patch);
+                    .name = layer.name(),
+                    .extras = layer.spec().extras};
+  finish_layer(layer, std::move(spec), is_bias ? nullptr : addend, patch);
   return patch;
 }
 
@@ -109,13 +109,13 @@ std::optional<formats::BlockedWeight> read_packed(const ir::Node& node) {
                                        *codes, *scales, zero_points);
 }
 
-void expect_weight_of(const ir::Node& product, const formats::BlockedWeight& weight) {
-  const Tensor* original = is_matrix_product(product) ? product.constant_input(1) : nullptr;
-  if (!original) return ensure(is_matrix_product(product), "the node is a MatMul or Gemm");
-  const std::size_t axis = channel_axis(product);
+void expect_weight_of(const ir::Node& layer, const formats::BlockedWeight& weight) {
+  const Tensor* original = is_matrix_product(layer) ? layer.constant_input(1) : nullptr;
+  if (!original) return ensure(is_matrix_product(layer), "the node is a MatMul or Gemm");
+  const std::size_t axis = channel_axis(layer);
   ensure(original->rank() == 2 && original->shape()[axis] == weight.channels() &&
              original->shape()[1 - axis] == weight.depth(),
-         "the blocked weight is the product's");
+         "the blocked weight is the layer's");
 }
 
 }  // namespace
@@ -140,25 +140,25 @@ BlockedOperands blocked_operands(const formats::BlockedWeight& weight, std::size
   return {integers, scales, zero_points};
 }
 
-void insert_blocked(ir::Model& model, const ir::Node& product, const formats::BlockedWeight& weight) {
+void insert_blocked(ir::Model& model, const ir::Node& layer, const formats::BlockedWeight& weight) {
   ensure(model.opset() >= formats::kFirstBlockedOpset, "the opset has blocked DequantizeLinear");
-  expect_weight_of(product, weight);
+  expect_weight_of(layer, weight);
   ir::Patch patch;
-  const std::string& name = product.input(1)->name();
+  const std::string& name = layer.input(1)->name();
   const ir::ValueType type{ElementType::float32, std::vector<ir::Dim>{{weight.depth()}, {weight.channels()}}};
-  patch.set_input(product, 1, patch.compute(name + "_dequantized", blocked_dequantize(name, weight, patch), type));
-  std::move(patch).apply(model, product);
-  ir::Attributes attributes = product.spec().attributes;
+  patch.set_input(layer, 1, patch.compute(name + "_dequantized", blocked_dequantize(name, weight, patch), type));
+  std::move(patch).apply(model, layer);
+  ir::Attributes attributes = layer.spec().attributes;
   attributes.erase("transB");
-  model.set_attributes(product, std::move(attributes));
+  model.set_attributes(layer, std::move(attributes));
 }
 
-ir::Outcome pack_weight(const ir::Node& product) {
-  const ir::Node* dequantize = is_matrix_product(product) ? dequantize_of(product.input(1)) : nullptr;
+ir::Outcome pack_weight(const ir::Node& layer) {
+  const ir::Node* dequantize = is_matrix_product(layer) ? dequantize_of(layer.input(1)) : nullptr;
   if (!dequantize || dequantize->integer("block_size", 0) == 0) return ir::no_match;
-  if (const char* obstacle = packing_obstacle(*dequantize, channel_axis(product))) return ir::Declined{obstacle};
-  if (const char* obstacle = factor_obstacle(product)) return ir::Declined{obstacle};
-  return packed_product(product, dequantize->input(0)->name(), read_blocked(*dequantize, channel_axis(product)));
+  if (const char* obstacle = packing_obstacle(*dequantize, channel_axis(layer))) return ir::Declined{obstacle};
+  if (const char* obstacle = factor_obstacle(layer)) return ir::Declined{obstacle};
+  return packed_layer(layer, dequantize->input(0)->name(), read_blocked(*dequantize, channel_axis(layer)));
 }
 
 ir::Outcome unpack_weight(const ir::Node& node) {
@@ -169,9 +169,9 @@ ir::Outcome unpack_weight(const ir::Node& node) {
   const std::string& name = node.input(kCodes)->name();
   const ir::Value* real =
       patch.compute(name + "_dequantized", blocked_dequantize(name, *weight, patch), {ElementType::float32});
-  finish_product(node,
-                 {.op = "MatMul", .inputs = {node.input(0), real}, .name = node.name(), .extras = node.spec().extras},
-                 node.input(kBias), patch);
+  finish_layer(node,
+               {.op = "MatMul", .inputs = {node.input(0), real}, .name = node.name(), .extras = node.spec().extras},
+               node.input(kBias), patch);
   return patch;
 }
 

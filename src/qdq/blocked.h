@@ -1,4 +1,4 @@
-// The two forms of a product with a blocked weight: behind a DQ, and packed into ONNX Runtime's MatMulNBits.
+// The two forms of a layer with a blocked weight: behind a DQ, and packed into ONNX Runtime's MatMulNBits.
 #pragma once
 
 #include "formats/blocked_weight.h"
@@ -8,10 +8,10 @@ namespace qfuse::qdq {
 
 /// Gives a MatMul or Gemm its weight as a blocked DQ. The model must have kFirstBlockedOpset. The node stays, but a
 /// Gemm loses its transB, with which ONNX Runtime would dequantize the weight on every run.
-void insert_blocked(ir::Model& model, const ir::Node& product, const formats::BlockedWeight& weight);
+void insert_blocked(ir::Model& model, const ir::Node& layer, const formats::BlockedWeight& weight);
 
 /// MatMul or Gemm of a float input by a blocked DQ -> MatMulNBits. The weight's values are kept exactly.
-ir::Outcome pack_weight(const ir::Node& product);
+ir::Outcome pack_weight(const ir::Node& layer);
 
 /// The inverse, for a model that has kFirstBlockedOpset.
 ir::Outcome unpack_weight(const ir::Node& node);

@@ -96,7 +96,7 @@ std::vector<std::string> forms_in(const ir::Graph& graph) {
   ir::for_each_node(graph, [&](const ir::Node& node) {
     converts |= is_quantize(node) || is_dequantize(node);
     has_tables |= reads_quantized_table(node);
-    if (const ir::OpTraits* product = integer_layer(node)) forms.emplace(product->integer_form);
+    if (const ir::OpTraits* layer = integer_layer(node)) forms.emplace(layer->integer_form);
     if (node.op().starts_with("QLinear")) forms.emplace("qoperator");
     if (node.is("DynamicQuantizeLinear")) forms.emplace("dynamic");
     const ir::Node* weight = has_role(node, Role::layer) ? dequantize_of(node.input(1)) : nullptr;

@@ -19,10 +19,10 @@ bool same_operand(const ir::Value* left, const ir::Value* right) {
   return a && b && a->shape() == b->shape() && a->size() == 1 && to_scalar<double>(*a) == to_scalar<double>(*b);
 }
 
-/// Adds the steps that prepare a product's input, unless its graph has them already.
+/// Adds the steps that prepare a layer's input, unless its graph has them already.
 class InputSteps {
  public:
-  InputSteps(const ir::Node& product, ir::Patch& patch) : product_(product), patch_(patch) {}
+  InputSteps(const ir::Node& layer, ir::Patch& patch) : layer_(layer), patch_(patch) {}
 
   /// Each row's greatest magnitude, which is never zero, on an axis of length 1.
   const ir::Value* row_peaks(const ir::Value* input, std::int64_t opset) {
@@ -58,11 +58,11 @@ class InputSteps {
 
   ir::Values outputs(ir::NodeSpec step, std::initializer_list<Output> wanted) {
     if (const ir::Node* twin = find_twin(step, wanted.size())) {
-      if (comes_before_product(*twin)) return twin->outputs();
+      if (comes_before_layer(*twin)) return twin->outputs();
       step.outputs = twin->outputs();  // taking them over moves the step up to here
     } else {
       for (const auto [suffix, type] : wanted)
-        step.outputs.push_back(patch_.value(product_.input(0)->name() + suffix, {type}));
+        step.outputs.push_back(patch_.value(layer_.input(0)->name() + suffix, {type}));
     }
     patch_.add(step);
     return step.outputs;
@@ -71,7 +71,7 @@ class InputSteps {
   const ir::Node* find_twin(const ir::NodeSpec& step, std::size_t output_count) const {
     const Shape* axes = ir::find_attribute<Shape>(step.attributes, "axes");
     for (const auto [node, index] : step.inputs[0]->uses()) {
-      if (!node->is(step.op) || &node->graph() != &product_.graph()) continue;
+      if (!node->is(step.op) || &node->graph() != &layer_.graph()) continue;
       if (node->outputs().size() != output_count || std::ranges::count(node->outputs(), nullptr) > 0) continue;
       if (node->spec().attributes.size() != step.attributes.size()) continue;
       if (axes && node->attribute("axes", Shape{}) != *axes) continue;
@@ -80,35 +80,34 @@ class InputSteps {
     return nullptr;
   }
 
-  /// Where many products share the step, the way back to what the latest of them made of it is much shorter.
-  bool comes_before_product(const ir::Node& step) const {
-    constexpr std::size_t kAbsToProduct = 6;  // the nodes on the longest way
+  /// Where many layers share the step, the way back to what the latest of them made of it is much shorter.
+  bool comes_before_layer(const ir::Node& step) const {
+    constexpr std::size_t kAbsToLayer = 6;  // the nodes on the longest way
     std::vector<const ir::Node*> followers{&step};
-    while (followers.size() < kAbsToProduct && followers.back()->output() &&
-           !followers.back()->output()->uses().empty())
+    while (followers.size() < kAbsToLayer && followers.back()->output() && !followers.back()->output()->uses().empty())
       followers.push_back(followers.back()->output()->uses().back().node);
-    return std::any_of(std::make_reverse_iterator(ir::Model::position_of(product_)), product_.graph().nodes().rend(),
+    return std::any_of(std::make_reverse_iterator(ir::Model::position_of(layer_)), layer_.graph().nodes().rend(),
                        [&](const ir::Node& earlier) { return std::ranges::count(followers, &earlier) > 0; });
   }
 
-  const ir::Node& product_;
+  const ir::Node& layer_;
   ir::Patch& patch_;
 };
 
-const char* weight_obstacle(const ir::Node& product, const Tensor& integers, const QuantParams& params) {
+const char* weight_obstacle(const ir::Node& layer, const Tensor& integers, const QuantParams& params) {
   if (!is_8_bit(params.type)) return "its weight does not have 8 bits";
-  if (product.is("Gemm") ? integers.rank() != 2 : integers.rank() < 2) return "its weight is no matrix";
+  if (layer.is("Gemm") ? integers.rank() != 2 : integers.rank() < 2) return "its weight is no matrix";
   if (params.per_tensor()) return nullptr;
   if (integers.rank() > 2) return "a batch of weights needs a single scale";
-  const bool by_channel = resolve_axis(params.axis, 2) == channel_axis(product);
+  const bool by_channel = resolve_axis(params.axis, 2) == channel_axis(layer);
   return by_channel ? nullptr : "the weight's scales do not follow its output channels";
 }
 
 /// As MatMulInteger takes it: the matrix with its channels last, its scales, and zero points unless all are 0.
-std::array<const ir::Value*, 3> weight_operands(const ir::Node& product, const QuantParams& params, ir::Patch& patch) {
-  const ir::Node& dequantize = *product.input(1)->producer();
+std::array<const ir::Value*, 3> weight_operands(const ir::Node& layer, const QuantParams& params, ir::Patch& patch) {
+  const ir::Node& dequantize = *layer.input(1)->producer();
   const ir::Value *matrix = dequantize.input(0), *scales = dequantize.input(1);
-  if (channel_axis(product) == 0) matrix = patch.constant(matrix->name(), transposed(*matrix->constant(), {1, 0}));
+  if (channel_axis(layer) == 0) matrix = patch.constant(matrix->name(), transposed(*matrix->constant(), {1, 0}));
   if (params.per_tensor()) scales = patch.constant(scales->name(), scale_tensor(params));
   const bool symmetric = std::ranges::all_of(params.zero_points, [](std::int32_t value) { return value == 0; });
   return {matrix, scales,
@@ -117,45 +116,45 @@ std::array<const ir::Value*, 3> weight_operands(const ir::Node& product, const Q
 
 /// ONNX Runtime takes any constant row that is added to the result for a bias, and then rejects or mishandles one
 /// that enlarges the result.
-bool meets_false_bias(const ir::Node& product, std::int64_t channels) {
-  const ir::Node* add = product.input(2) ? nullptr : product.output()->sole_consumer();
+bool meets_false_bias(const ir::Node& layer, std::int64_t channels) {
+  const ir::Node* add = layer.input(2) ? nullptr : layer.output()->sole_consumer();
   if (!add || !add->is("Add")) return false;
-  const ir::Value& addend = *add->input(add->input(0) == product.output() ? 1 : 0);
+  const ir::Value& addend = *add->input(add->input(0) == layer.output() ? 1 : 0);
   if (!addend.constant() || addend.constant()->size() == 1) return false;
   const bool is_row = addend.constant()->shape().back() == static_cast<std::int64_t>(addend.constant()->size());
   return is_row && (addend.constant()->shape().back() != channels ||
-                    addend.constant()->rank() > product.output()->rank().value_or(1));
+                    addend.constant()->rank() > layer.output()->rank().value_or(1));
 }
 
 }  // namespace
 
-ir::Outcome dynamic_product(const ir::Node& product, Granularity granularity, std::int64_t opset) {
-  const ir::Node* dequantize = is_matrix_product(product) ? dequantize_of(product.input(1)) : nullptr;
+ir::Outcome dynamic_layer(const ir::Node& layer, Granularity granularity, std::int64_t opset) {
+  const ir::Node* dequantize = is_matrix_product(layer) ? dequantize_of(layer.input(1)) : nullptr;
   const Tensor* integers = dequantize ? dequantize->constant_input(0) : nullptr;
   if (!integers) return ir::no_match;
   const std::optional<QuantParams> params = constant_params(*dequantize);
   if (!params) return ir::Declined{"its weight has no constant scale per channel"};
-  if (const char* obstacle = weight_obstacle(product, *integers, *params)) return ir::Declined{obstacle};
-  if (const char* obstacle = factor_obstacle(product)) return ir::Declined{obstacle};
-  if (granularity == Granularity::per_token && integers->rank() > 2 && product.input(0)->rank().value_or(1) == 1)
+  if (const char* obstacle = weight_obstacle(layer, *integers, *params)) return ir::Declined{obstacle};
+  if (const char* obstacle = factor_obstacle(layer)) return ir::Declined{obstacle};
+  if (granularity == Granularity::per_token && integers->rank() > 2 && layer.input(0)->rank().value_or(1) == 1)
     return ir::Declined{"its input may be a vector, which has no rows"};
 
   ir::Patch patch;
-  InputSteps steps(product, patch);
-  const ir::Value* input = left_operand(product, patch);
+  InputSteps steps(layer, patch);
+  const ir::Value* input = left_operand(layer, patch);
   const ir::Value* peaks = granularity == Granularity::per_token ? steps.row_peaks(input, opset) : nullptr;
   if (peaks) input = steps.compute("_normalized", {.op = "Div", .inputs = {input, peaks}});
   const ir::Values quantized = steps.quantize(input);
-  const auto [matrix, scales, zero_points] = weight_operands(product, *params, patch);
+  const auto [matrix, scales, zero_points] = weight_operands(layer, *params, patch);
 
   const auto step = [&](const char* suffix, ir::NodeSpec spec, ElementType type = ElementType::float32) {
-    return patch.compute(product.output()->name() + suffix, std::move(spec), {type});
+    return patch.compute(layer.output()->name() + suffix, std::move(spec), {type});
   };
   const ir::Value* sums = step("_int32",
                                {.op = "MatMulInteger",
                                 .inputs = {quantized[0], matrix, quantized[2], zero_points},
-                                .name = product.name(),
-                                .extras = product.spec().extras},
+                                .name = layer.name(),
+                                .extras = layer.spec().extras},
                                ElementType::int32);
   const auto to_float = static_cast<std::int64_t>(ElementType::float32);
   ir::NodeSpec result{.op = "Mul",
@@ -163,17 +162,17 @@ ir::Outcome dynamic_product(const ir::Node& product, Granularity granularity, st
                                  step("_scales", {.op = "Mul", .inputs = {quantized[1], scales}})}};
   if (peaks) {
     result = {.op = "Mul", .inputs = {step("_normalized", result), peaks}};
-  } else if (meets_false_bias(product, integers->shape()[integers->rank() - 2 + channel_axis(product)])) {
+  } else if (meets_false_bias(layer, integers->shape()[integers->rank() - 2 + channel_axis(layer)])) {
     result = {.op = "Sum", .inputs = {step("_shielded", result)}};
   }
-  finish_product(product, std::move(result), product.input(2), patch);
+  finish_layer(layer, std::move(result), layer.input(2), patch);
   return patch;
 }
 
-bool make_dynamic(ir::Model& model, const ir::Node& product, Granularity granularity) {
-  ir::Outcome outcome = dynamic_product(product, granularity, model.opset());
+bool make_dynamic(ir::Model& model, const ir::Node& layer, Granularity granularity) {
+  ir::Outcome outcome = dynamic_layer(layer, granularity, model.opset());
   auto* patch = std::get_if<ir::Patch>(&outcome);
-  if (patch) std::move(*patch).apply(model, product);
+  if (patch) std::move(*patch).apply(model, layer);
   return patch != nullptr;
 }
 

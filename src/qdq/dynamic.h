@@ -1,4 +1,4 @@
-// Integer products whose input is quantized at run time, so that they need no calibration.
+// Integer layers whose input is quantized at run time, so that they need no calibration.
 #pragma once
 
 #include "ir/rewrite.h"
@@ -15,11 +15,11 @@ enum class Granularity { per_tensor, per_token };
 /// Every row then spans at least half of the 256 levels, and nearly all where the input is one-sided, as after Gelu.
 ///
 /// Products that read one input share its quantization, in whatever order they are rewritten.
-ir::Outcome dynamic_product(const ir::Node& product, Granularity granularity, std::int64_t opset);
+ir::Outcome dynamic_layer(const ir::Node& layer, Granularity granularity, std::int64_t opset);
 
-/// Applies dynamic_product(), and says whether it matched. The product stays in its graph's list until
+/// Applies dynamic_layer(), and says whether it matched. The layer stays in its graph's list until
 /// Model::compact(), and its output keeps its identity.
-bool make_dynamic(ir::Model& model, const ir::Node& product, Granularity granularity);
+bool make_dynamic(ir::Model& model, const ir::Node& layer, Granularity granularity);
 
 /// Why the LSTM cannot become ONNX Runtime's DynamicQuantizeLSTM, or null.
 const char* dynamic_lstm_obstacle(const ir::Node& lstm);

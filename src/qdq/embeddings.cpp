@@ -59,9 +59,9 @@ bool is_table(const ir::Value& value, std::size_t smallest, std::size_t model_by
   return worthwhile && all_finite(tensor);
 }
 
-bool is_head_of(const ir::Node& product, const Tensor& table) {
-  const Tensor* weight = ir::float_constant(product, 1);
-  return weight && (channel_axis(product) == 0 ? are_identical(*weight, table) : is_transpose_of(*weight, table));
+bool is_head_of(const ir::Node& layer, const Tensor& table) {
+  const Tensor* weight = ir::float_constant(layer, 1);
+  return weight && (channel_axis(layer) == 0 ? are_identical(*weight, table) : is_transpose_of(*weight, table));
 }
 
 const ir::Value* add_factors(ir::Model& model, const ir::Value& table, std::span<const float> factors) {

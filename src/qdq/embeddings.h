@@ -1,4 +1,4 @@
-// Embedding tables and other large constants that are no product's weight. A table's rows run along its last axis.
+// Embedding tables and other large constants that are no layer's weight. A table's rows run along its last axis.
 #pragma once
 
 #include "formats/blocked_weight.h"
@@ -10,7 +10,7 @@ namespace qfuse::qdq {
 struct Table {
   /// A finite float32 constant with one long axis before the last, as in [rows, width] or [1, rows, width].
   const ir::Value* value;
-  /// The products whose weight is this table too, or a copy of it: their output channels are its rows.
+  /// The layers whose weight is this table too, or a copy of it: their output channels are its rows.
   std::vector<const ir::Node*> heads;
 
   /// As [rows, width].
@@ -27,13 +27,13 @@ std::vector<Table> find_tables(const ir::Graph& graph, std::size_t smallest = kS
 /// A head's weight with a scale per output channel, as its table's [rows, width].
 QuantizedConstant rows_of_head(const ir::Node& head, const QuantizedConstant& weight);
 
-/// Makes the table's readers, other than products, take their rows from symmetric int8 `rows` and scale them after.
+/// Makes the table's readers, other than layers, take their rows from symmetric int8 `rows` and scale them after.
 /// `column_factors`, if given, multiply every row. They undo the smoothing of a head whose integers serve as `rows`.
 /// Without `gather_integers`, they all read a DQ of the whole table.
 void insert_table(ir::Model& model, const ir::Value& table, const QuantizedConstant& rows,
                   std::span<const float> column_factors = {}, bool gather_integers = true);
 
-/// Whether the table is a matrix of whole blocks that only Gather and products read.
+/// Whether the table is a matrix of whole blocks that only Gather and layers read.
 bool takes_blocks(const ir::Value& table, std::int64_t block_size);
 
 /// The same through ONNX Runtime's GatherBlockQuantized, for a table that takes_blocks().

@@ -28,18 +28,18 @@ std::array<const ir::Value*, 2> param_values(const Operand& operand, ir::Patch& 
   return {value(1, scale_tensor(operand.params)), value(2, zero_point_tensor(operand.params))};
 }
 
-const char* weight_obstacle(const ir::Node& product, const Operand& weight, const Operand& input) {
+const char* weight_obstacle(const ir::Node& layer, const Operand& weight, const Operand& input) {
   if (input.params.type == ElementType::int8 && weight.params.type == ElementType::uint8) {
     return "runtimes have no kernel for int8 inputs with uint8 weights";
   }
   if (weight.params.per_tensor()) return nullptr;
   const Tensor* integers = weight.node->constant_input(0);
-  const auto layout = integers ? ir::weight_layout(product, integers->shape()) : std::nullopt;
+  const auto layout = integers ? ir::weight_layout(layer, integers->shape()) : std::nullopt;
   if (!layout || layout->axis != resolve_axis(weight.params.axis, integers->rank()) ||
       layout->channels != std::ssize(weight.params.scales)) {
     return "the weight's scales do not follow its output channels";
   }
-  return product.is("MatMul") && integers->rank() > 2 ? "a batch of weights needs a single scale" : nullptr;
+  return layer.is("MatMul") && integers->rank() > 2 ? "a batch of weights needs a single scale" : nullptr;
 }
 
 /// The bias as int32 at the scale of the sums, or null if that would change the result.

@@ -69,7 +69,7 @@ const char* restate_attributes(const ir::Node& node, ir::Attributes& attributes)
   return nullptr;
 }
 
-/// Gives a product's weight its axis, and QGemm's alpha.
+/// Gives a layer's weight its axis, and QGemm's alpha.
 void describe_weight(const ir::Node& node, QuantParams& weight) {
   weight.axis = node.op() == "QLinearConv" || node.integer("transB", 0) != 0 ? 0 : -1;
   for (float& scale : weight.scales) scale *= node.attribute("alpha", 1.0F);

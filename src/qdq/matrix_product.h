@@ -8,15 +8,15 @@ namespace qfuse::qdq {
 inline bool is_matrix_product(const ir::Node& node) { return node.is("MatMul") || node.is("Gemm"); }
 
 /// The axis of the weight matrix along which its output channels lie.
-inline std::size_t channel_axis(const ir::Node& product) { return product.integer("transB", 0) != 0 ? 0 : 1; }
+inline std::size_t channel_axis(const ir::Node& layer) { return layer.integer("transB", 0) != 0 ? 0 : 1; }
 
-/// Why the product is more than `input * weight + addend`, or null. Tidying folds such factors into the constants.
-const char* factor_obstacle(const ir::Node& product);
+/// Why the layer is more than `input * weight + addend`, or null. Tidying folds such factors into the constants.
+const char* factor_obstacle(const ir::Node& layer);
 
-/// The product's input, with the axis that is summed over last.
-const ir::Value* left_operand(const ir::Node& product, ir::Patch& patch);
+/// The layer's input, with the axis that is summed over last.
+const ir::Value* left_operand(const ir::Node& layer, ir::Patch& patch);
 
-/// Lets `sums`, plus `addend` if there is one, take over the product's output.
-void finish_product(const ir::Node& product, ir::NodeSpec sums, const ir::Value* addend, ir::Patch& patch);
+/// Lets `sums`, plus `addend` if there is one, take over the layer's output.
+void finish_layer(const ir::Node& layer, ir::NodeSpec sums, const ir::Value* addend, ir::Patch& patch);
 
 }  // namespace qfuse::qdq

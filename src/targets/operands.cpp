@@ -60,6 +60,11 @@ const ir::Node* dequantize_before(const ir::Node& node, std::size_t index) {
   return dequantize && &dequantize->graph() == &node.graph() ? dequantize : nullptr;
 }
 
+const ir::Node* dequantize_above(const ir::Value* value, bool (*commutes)(const ir::Node&)) {
+  while (value->producer() && commutes(*value->producer())) value = value->producer()->input(0);
+  return qdq::dequantize_of(value);
+}
+
 bool scales_outputs(const ir::Node& layer, const ir::Node& weight) {
   if (is_per_tensor(weight)) return true;
   const std::optional<std::size_t> rank = weight.input(0)->rank();

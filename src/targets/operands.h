@@ -32,6 +32,9 @@ bool has_offset(const ir::Node& quantizer);
 /// The DQ of that input, if it lies in the node's own graph. Runtimes fuse within one graph only.
 const ir::Node* dequantize_before(const ir::Node& node, std::size_t index);
 
+/// The DQ that a runtime moves down to the value, past the ops that commute with it.
+const ir::Node* dequantize_above(const ir::Value* value, bool (*commutes)(const ir::Node&));
+
 /// Whether the weight's DQ has one scale, or one for each of the layer's output channels.
 bool scales_outputs(const ir::Node& layer, const ir::Node& weight);
 

@@ -45,7 +45,7 @@ ir::Model dynamic(const ir::Model& model, Granularity granularity) {
   return copy;
 }
 
-ir::Outcome per_tensor(const ir::Node& node) { return dynamic_product(node, Granularity::per_tensor, 18); }
+ir::Outcome per_tensor(const ir::Node& node) { return dynamic_layer(node, Granularity::per_tensor, 18); }
 
 }  // namespace
 

@@ -46,7 +46,7 @@ std::string mismatch(const Tensor& expected, const Tensor& actual) {
 std::string failure_of(const fs::path& folder) {
   try {
     const ir::Model model = io::load_model(folder / "model.onnx");
-    Executor executor(executable(model), {});
+    Executor executor(prepare::executable(model), {});
     std::vector<Tensor> inputs(model.graph().inputs().size());
     for (std::size_t i = 0; i < inputs.size(); ++i)
       inputs[i] = io::load_test_value(folder / text("test_data_set_0/input_{}.pb", i), *model.graph().inputs()[i]);

@@ -15,15 +15,15 @@ double layers_in(const qdq::Layer& layer) { return 1 / static_cast<double>(layer
 
 }  // namespace
 
-CostModel::CostModel(const Findings& findings) : facts_(findings), times_(findings.settings.runtime().costs) {
-  for (const qdq::Layer& layer : facts_.placement.layers) {
+CostModel::CostModel(const Evidence& evidence) : evidence_(evidence), times_(evidence.settings.runtime().costs) {
+  for (const qdq::Layer& layer : evidence_.placement.layers) {
     total_work_ += work_of(layer);
-    total_bytes_ += facts_.format_of(layer).bytes(weights_in(layer));
+    total_bytes_ += evidence_.format_of(layer).bytes(weights_in(layer));
   }
 }
 
 double CostModel::work_of(const qdq::Layer& layer) const {
-  const calibrate::Sensitivity* output = facts_.observations.sensitivity_of(layer.output());
+  const calibrate::Sensitivity* output = evidence_.observations.sensitivity_of(layer.output());
   const double pixels = output ? output->elements() / static_cast<double>(layer.layout.channels) : 1;
   return pixels * weights_in(layer);
 }
@@ -34,7 +34,7 @@ double CostModel::time_share(const qdq::Layer& layer, double count) const {
 }
 
 bool CostModel::stays_float(const qdq::Layer& layer) const {
-  return layer.node->is("ConvTranspose") && !facts_.settings.runtime().integer_conv_transpose;
+  return layer.node->is("ConvTranspose") && !evidence_.settings.runtime().integer_conv_transpose;
 }
 
 bool CostModel::is_on_integers(const qdq::Layer& layer) const {
@@ -42,7 +42,7 @@ bool CostModel::is_on_integers(const qdq::Layer& layer) const {
 }
 
 Knob CostModel::treatments(const qdq::Layer* layer) const {
-  const auto count = static_cast<double>(facts_.placement.layers.size());
+  const auto count = static_cast<double>(evidence_.placement.layers.size());
   Knob knob;
   if (!layer) {
     knob.costs.assign(std::size(times_.added_time), {times_.plain_op / count});
@@ -63,27 +63,27 @@ Knob CostModel::treatments(const qdq::Layer* layer) const {
 
 /// The node then takes about twice its time.
 Knob CostModel::wider_activations(const qdq::Layer* layer) const {
-  const double count = static_cast<double>(facts_.placement.layers.size()) + 1;
+  const double count = static_cast<double>(evidence_.placement.layers.size()) + 1;
   return {{{}, {.overhead = layer ? time_share(*layer, count) : times_.plain_op / count}}};
 }
 
 Knob CostModel::wider_weights(const qdq::Layer& layer) const {
-  const double bytes = widening_bytes(facts_.format_of(layer).type, layer);
+  const double bytes = widening_bytes(evidence_.format_of(layer).type, layer);
   return {{{}, {.overhead = bytes / total_bytes_, .bytes = bytes}}};
 }
 
 Cost CostModel::budget(bool cheap_only) const {
   constexpr double kSlack = 1e-6;                // for sums of fractions of layers
   double count = 0, on_integers = 0, spent = 0;  // the bytes are those of layers that were widened before
-  for (const qdq::Layer& layer : facts_.placement.layers) {
+  for (const qdq::Layer& layer : evidence_.placement.layers) {
     count += layers_in(layer);
     on_integers += is_on_integers(layer) ? layers_in(layer) : 0;
-    const qdq::NodeChoice choice = facts_.choice_of(*layer.node);
-    if (choice.weights && !choice.pinned) spent += widening_bytes(facts_.settings.weights, layer);
+    const qdq::NodeChoice choice = evidence_.choice_of(*layer.node);
+    if (choice.weights && !choice.pinned) spent += widening_bytes(evidence_.settings.weights, layer);
   }
-  const double bytes = std::max((total_bytes_ - spent) * facts_.settings.growth() - spent, 0.0);
+  const double bytes = std::max((total_bytes_ - spent) * evidence_.settings.growth() - spent, 0.0);
   if (cheap_only) return {INFINITY, 0, 0, bytes};
-  return {INFINITY, std::max(on_integers - std::ceil(facts_.settings.min_integer * count - kSlack), 0.0) + kSlack,
+  return {INFINITY, std::max(on_integers - std::ceil(evidence_.settings.min_integer * count - kSlack), 0.0) + kSlack,
           count * policy::kFloatLayers, bytes};
 }
 

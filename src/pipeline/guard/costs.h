@@ -12,7 +12,7 @@ constexpr std::size_t level_of(Treatment treatment) { return static_cast<std::si
 /// A null layer stands for an op without a weight.
 class CostModel {
  public:
-  explicit CostModel(const Findings& findings);
+  explicit CostModel(const Evidence& evidence);
 
   Knob treatments(const qdq::Layer* layer) const;
   /// From 8 bits to 16.
@@ -29,7 +29,7 @@ class CostModel {
   bool stays_float(const qdq::Layer& layer) const;
   bool is_on_integers(const qdq::Layer& layer) const;
 
-  const Findings& facts_;
+  const Evidence& evidence_;
   const targets::Costs& times_;
   double total_work_ = 1;
   double total_bytes_ = 1;

@@ -13,22 +13,22 @@ namespace {
 
 class RemedyFinder {
  public:
-  RemedyFinder(const Findings& findings, bool cheap_only)
-      : facts_(findings), costs_(findings), cheap_only_(cheap_only) {
-    for (const qdq::Layer& layer : facts_.placement.layers) {
+  RemedyFinder(const Evidence& evidence, bool cheap_only)
+      : evidence_(evidence), costs_(evidence), cheap_only_(cheap_only) {
+    for (const qdq::Layer& layer : evidence_.placement.layers) {
       layers_[layer.node] = &layer;
       if (layer.bias) biased_[layer.bias->node] = layer.node;
     }
   }
 
   Remedies run() && {
-    std::vector<ir::Values> members(facts_.placement.groups.size());
-    for (const qdq::Quantizer& quantizer : facts_.placement.quantizers)
+    std::vector<ir::Values> members(evidence_.placement.groups.size());
+    for (const qdq::Quantizer& quantizer : evidence_.placement.quantizers)
       members[quantizer.group].push_back(quantizer.value);
     for (std::size_t group = 0; group < members.size(); ++group)
-      add_group(facts_.placement.groups[group], members[group]);
+      add_group(evidence_.placement.groups[group], members[group]);
     std::unordered_set<const ir::Value*> dynamic_inputs;
-    for (const qdq::Layer& layer : facts_.placement.layers) {
+    for (const qdq::Layer& layer : evidence_.placement.layers) {
       if (qdq::is_dynamic(layer.treatment) && dynamic_inputs.insert(&layer.input()).second) add_dynamic_input(layer);
       add_weight(layer);
     }
@@ -49,7 +49,7 @@ class RemedyFinder {
   }
 
   bool any_pinned(const std::vector<const ir::Node*>& nodes) const {
-    return std::ranges::any_of(nodes, [&](const ir::Node* node) { return facts_.choice_of(*node).pinned; });
+    return std::ranges::any_of(nodes, [&](const ir::Node* node) { return evidence_.choice_of(*node).pinned; });
   }
 
   Setting setting(const ir::Node& node, Treatment treatment) {
@@ -76,12 +76,12 @@ class RemedyFinder {
     std::unordered_set<const ir::Node*> seen;
     const auto add = [&](const ir::Node* node) {
       const qdq::OpSpec* row = node ? qdq::find_spec(*node) : nullptr;
-      if (facts_.placement.integer_nodes.contains(node) && !(row && row->keeps_params()) && seen.insert(node).second)
+      if (evidence_.placement.integer_nodes.contains(node) && !(row && row->keeps_params()) && seen.insert(node).second)
         nodes.push_back(node);
     };
     for (const ir::Value* value : members) {
       const ir::Node* producer = value->producer();
-      const targets::Rounded rounded = facts_.settings.runtime().rounded;
+      const targets::Rounded rounded = evidence_.settings.runtime().rounded;
       const bool must_round = layers_.contains(producer) && !layers_.at(producer)->is_matrix();
       if (rounded == targets::Rounded::every_op || (rounded == targets::Rounded::convolutions && must_round))
         add(biased_.contains(producer) ? biased_.at(producer) : producer);
@@ -92,15 +92,15 @@ class RemedyFinder {
 
   /// Splits the damage into what each further treatment of the nodes would take away.
   void add_graded(double damage, const ir::Value& value, const std::vector<const ir::Node*>& nodes, Treatment current) {
-    const calibrate::Sensitivity* sensitivity = facts_.observations.sensitivity_of(value);
+    const calibrate::Sensitivity* sensitivity = evidence_.observations.sensitivity_of(value);
     const auto may_be_dynamic = [&](const ir::Node* node) {
       const qdq::Layer* layer = layer_of(node);
       return layer && layer->is_matrix() && layer->has_plain_channels() && &layer->input() == &value &&
-             !facts_.is_narrow(*layer);
+             !evidence_.is_narrow(*layer);
     };
-    if (sensitivity && facts_.settings.allows_dynamic() && std::ranges::all_of(nodes, may_be_dynamic) &&
-        (!cheap_only_ || (facts_.has_attention && !facts_.placement.integer_nodes.contains(value.producer())))) {
-      if (facts_.has_attention && current == Treatment::integer) damage *= policy::kRiskOfFixedRange;
+    if (sensitivity && evidence_.settings.allows_dynamic() && std::ranges::all_of(nodes, may_be_dynamic) &&
+        (!cheap_only_ || (evidence_.has_attention && !evidence_.placement.integer_nodes.contains(value.producer())))) {
+      if (evidence_.has_attention && current == Treatment::integer) damage *= policy::kRiskOfFixedRange;
       for (const Treatment next : {Treatment::dynamic, Treatment::per_token}) {
         const double left =
             next == Treatment::dynamic ? sensitivity->dynamic_damage() : sensitivity->per_token_damage();
@@ -128,8 +128,8 @@ class RemedyFinder {
     std::unordered_set<const ir::Node*> seen;
     const auto add = [&](const ir::Node* node) {
       if (const auto layer = biased_.find(node); layer != biased_.end()) node = layer->second;
-      if (facts_.placement.integer_nodes.contains(node) && seen.insert(node).second &&
-          facts_.choice_of(*node).activations.value_or(facts_.settings.activation_type()) != ElementType::uint16)
+      if (evidence_.placement.integer_nodes.contains(node) && seen.insert(node).second &&
+          evidence_.choice_of(*node).activations.value_or(evidence_.settings.activation_type()) != ElementType::uint16)
         nodes.push_back(node);
     };
     for (const ir::Value* value : members) {
@@ -143,14 +143,14 @@ class RemedyFinder {
   }
 
   void add_group(const qdq::ParamGroup& group, const ir::Values& members) {
-    const QuantParams& params = facts_.recipe.activations.at(group.key());
-    const double damage = calibrate::damage_of(group, params, facts_.observations);
-    if (facts_.settings.mixes_activations() && is_8_bit(params.type)) return add_widening(damage, members);
+    const QuantParams& params = evidence_.recipe.activations.at(group.key());
+    const double damage = calibrate::damage_of(group, params, evidence_.observations);
+    if (evidence_.settings.mixes_activations() && is_8_bit(params.type)) return add_widening(damage, members);
     add_graded(damage, *group.measured, holders_of(members), Treatment::integer);
   }
 
   void add_dynamic_input(const qdq::Layer& layer) {
-    const calibrate::Sensitivity* input = facts_.observations.sensitivity_of(layer.input());
+    const calibrate::Sensitivity* input = evidence_.observations.sensitivity_of(layer.input());
     if (!input) return;
     std::vector<const ir::Node*> readers;
     for (const ir::Use& use : layer.input().uses()) {
@@ -163,8 +163,8 @@ class RemedyFinder {
 
   /// For weights that were not fitted: as if they were Gaussian, and all inputs alike.
   std::vector<double> estimated_noise(const qdq::Layer& layer) const {
-    const calibrate::Sensitivity* input = facts_.observations.sensitivity_of(layer.input());
-    const double relative = facts_.format_of(layer).relative_noise();
+    const calibrate::Sensitivity* input = evidence_.observations.sensitivity_of(layer.input());
+    const double relative = evidence_.format_of(layer).relative_noise();
     std::vector<double> noise(layer.layout.channels);
     const float* const weights = layer.weight().values<float>().data();
     const double per_square = input ? relative * input->variance() : 0;
@@ -176,26 +176,26 @@ class RemedyFinder {
   }
 
   void add_weight(const qdq::Layer& layer) {
-    const calibrate::Sensitivity* output = facts_.observations.sensitivity_of(layer.output());
+    const calibrate::Sensitivity* output = evidence_.observations.sensitivity_of(layer.output());
     if (!output) return;
-    const auto fitted = facts_.weight_noise.find(layer.name());
-    const std::vector<double> noise = fitted != facts_.weight_noise.end() ? fitted->second : estimated_noise(layer),
+    const auto fitted = evidence_.weight_noise.find(layer.name());
+    const std::vector<double> noise = fitted != evidence_.weight_noise.end() ? fitted->second : estimated_noise(layer),
                               weights = output->channels();
     const double damage =
         noise.size() == weights.size() ? std::transform_reduce(noise.begin(), noise.end(), weights.begin(), 0.0) : 0;
     // A shared weight would then be stored twice.
-    if (!facts_.is_narrow(layer))
+    if (!evidence_.is_narrow(layer))
       return add_source(damage, layer.shares_weight() ? std::vector<const ir::Node*>{} : std::vector{layer.node},
                         Treatment::excluded);
     if (!std::isfinite(damage)) return;
     result_.damage += damage;
-    if (facts_.choice_of(*layer.node).pinned) return;
+    if (evidence_.choice_of(*layer.node).pinned) return;
     sources_.push_back({damage, {{knobs_.size(), 1}}});
     knobs_.push_back(costs_.wider_weights(layer));
     subjects_.push_back({layer.name(), layer.node->op(), {}, formats::kWidened});
   }
 
-  const Findings& facts_;
+  const Evidence& evidence_;
   CostModel costs_;
   bool cheap_only_;
   std::unordered_map<const ir::Node*, const qdq::Layer*> layers_;
@@ -221,6 +221,6 @@ void Remedy::apply(qdq::Choices& choices) const {
   }
 }
 
-Remedies find_remedies(const Findings& findings, bool cheap_only) { return RemedyFinder(findings, cheap_only).run(); }
+Remedies find_remedies(const Evidence& evidence, bool cheap_only) { return RemedyFinder(evidence, cheap_only).run(); }
 
 }  // namespace qfuse::pipeline

@@ -31,7 +31,7 @@ struct Remedies {
   std::vector<Remedy> steps;
 };
 
-struct Findings {
+struct Evidence {
   const Settings& settings;
   const qdq::Placement& placement;
   const Recipe& recipe;
@@ -47,6 +47,6 @@ struct Findings {
 };
 
 /// With `cheap_only`, no layer leaves the integer kernels.
-Remedies find_remedies(const Findings& findings, bool cheap_only);
+Remedies find_remedies(const Evidence& evidence, bool cheap_only);
 
 }  // namespace qfuse::pipeline

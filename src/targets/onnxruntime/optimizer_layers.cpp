@@ -127,12 +127,12 @@ ir::Outcome quantize_bias(const ir::Node& layer, const ir::Node& input, const ir
   const Tensor *bias = layer.constant_input(2), *factor = input.constant_input(1), *scales = weight.constant_input(1);
   if (!bias || !factor || !scales) return ir::no_match;
   if (!is_per_tensor(weight) && (scales->size() != bias->size() || !scales_outputs(layer, weight))) return ir::no_match;
-  std::vector<float> products = to_vector<float>(*scales);
-  for (float& scale : products) scale *= to_scalar<float>(*factor);
+  std::vector<float> layers = to_vector<float>(*scales);
+  for (float& scale : layers) scale *= to_scalar<float>(*factor);
   ir::Patch patch;
   patch.set_input(
       layer, 2,
-      dequantized_constant(patch, *layer.input(2), Tensor(ElementType::int32, bias->shape()), vector_tensor(products)));
+      dequantized_constant(patch, *layer.input(2), Tensor(ElementType::int32, bias->shape()), vector_tensor(layers)));
   return patch;
 }
 

@@ -1,4 +1,4 @@
-// Which products OpenVINO's CPU plugin runs on integer kernels, as found by experiment.
+// Which layers OpenVINO's CPU plugin runs on integer kernels, as found by experiment.
 #include "ir/queries.h"
 #include "ir/tidy.h"
 #include "targets/onnxruntime/optimizer.h"
@@ -21,11 +21,6 @@ bool passes_scales(const ir::Node& node) {
   return moves_data(node) || is_any_of(node, kPassedOps);
 }
 
-const ir::Node* dequantize_above(const ir::Value* value) {
-  while (value->producer() && passes_scales(*value->producer())) value = value->producer()->input(0);
-  return qdq::dequantize_of(value);
-}
-
 Verdict judge_weight(const ir::Node& layer, const ir::Node& weight) {
   if (integer_type(weight) != ElementType::int8)
     return in_float(text("its second operand is {}, and the integer kernels take int8", integer_type(weight)));
@@ -35,7 +30,8 @@ Verdict judge_weight(const ir::Node& layer, const ir::Node& weight) {
 }
 
 Verdict judge_layer(const ir::Node& node) {
-  const ir::Node *input = dequantize_above(node.input(0)), *weight = dequantize_above(node.input(1));
+  const ir::Node *input = dequantize_above(node.input(0), passes_scales),
+                 *weight = dequantize_above(node.input(1), passes_scales);
   if (Verdict missing = missing_operand(node, input, weight)) return missing;
   if (!kSpec.takes_activations(integer_type(*input)))
     return in_float(text("there is no kernel for {} activations", integer_type(*input)));

@@ -63,14 +63,9 @@ Verdict judge_quantizer(const ir::Node& node) {
   return std::nullopt;
 }
 
-/// It moves a DQ down past the ops that commute with it.
-const ir::Node* dequantize_above(const ir::Value* value) {
-  while (value->producer() && moves_data(*value->producer())) value = value->producer()->input(0);
-  return qdq::dequantize_of(value);
-}
-
 Verdict judge_layer(const ir::Node& node) {
-  const ir::Node *input = dequantize_above(node.input(0)), *weight = dequantize_above(node.input(1));
+  const ir::Node *input = dequantize_above(node.input(0), moves_data),
+                 *weight = dequantize_above(node.input(1), moves_data);
   if (Verdict missing = missing_operand(node, input, weight)) return missing;
   if (integer_type(*weight) == int4) return in_float("int4 weights are dequantized for a float kernel");
   if (weight == qdq::dequantize_of(node.input(1)) && !is_narrow_float(integer_type(*weight)) &&
@@ -83,7 +78,9 @@ Verdict judge_residual(const ir::Node& add) {
   const auto is_integer_conv = [](const ir::Value* value) {
     return value->produced_by("Conv") && value->sole_consumer() && !judge_layer(*value->producer());
   };
-  const auto needs_no_pair = [](const ir::Value* value) { return value->constant() || dequantize_above(value); };
+  const auto needs_no_pair = [](const ir::Value* value) {
+    return value->constant() || dequantize_above(value, moves_data);
+  };
   if (std::ranges::none_of(add.inputs(), is_integer_conv) || std::ranges::any_of(add.inputs(), needs_no_pair))
     return std::nullopt;
   return in_float("its skip input is not quantized, so the Conv before it has to give floats");
