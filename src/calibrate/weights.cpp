@@ -6,6 +6,7 @@
 #include "core/pair_rule.h"
 #include "core/shape.h"
 #include "core/strided.h"
+#include "runtime/lowering.h"
 
 namespace qfuse::calibrate {
 namespace {
@@ -118,9 +119,7 @@ Filters::Filters(const qdq::Layer& layer) : order_(all_axes(layer.weight().rank(
 }
 
 Tensor Filters::restored(const Tensor& rows) const {
-  Shape inverse(order_.size());
-  for (std::int64_t axis = 0; axis < std::ssize(order_); ++axis) inverse[order_[axis]] = axis;
-  return transposed(rows.reshaped(rows_.shape()), inverse);
+  return transposed(rows.reshaped(rows_.shape()), runtime::inverse_permutation(order_));
 }
 
 QuantParams weight_grid(const kernels::Context& context, const qdq::Layer& layer, const Filters& filters,

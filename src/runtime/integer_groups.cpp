@@ -6,6 +6,7 @@
 #include "core/shape.h"
 #include "ir/op_traits.h"
 #include "ir/queries.h"
+#include "qdq/op_table.h"
 #include "qdq/quantizer_nodes.h"
 #include "runtime/registry.h"
 
@@ -124,29 +125,19 @@ ir::Outcome pad_bytes(Group& group) {
   return group.finish(group.on_bytes({input, node.input(1), byte, node.input(3)}));
 }
 
-struct GroupRule {
-  std::string_view op;
-  ir::Outcome (*fuse)(Group&);
-};
-
-constexpr GroupRule kGroupRules[] = {
-    {"ConvTranspose", fuse_conv_transpose},
-    {"Pad", pad_bytes},
-    {"Resize", fuse_resize},
-    {"Softmax", fuse_softmax},
-};
-
 }  // namespace
 
 ir::Outcome fuse_private_group(const ir::Node& node) {
-  const auto* rule = std::ranges::find_if(kGroupRules, [&](const GroupRule& row) { return node.is(row.op); });
   const bool is_norm = has_trait(node, ir::kCentres);
-  if (rule == std::end(kGroupRules) && !is_norm) return ir::no_match;
+  if (!is_norm && !is_any_of(node, {"ConvTranspose", "Pad", "Resize", "Softmax"})) return ir::no_match;
   const ir::Node *dequantize = qdq::dequantize_of(node.input(0)), *quantize = qdq::quantize_of(node.output());
   const std::optional<QuantParams> from = qdq::activation_params(dequantize), to = qdq::activation_params(quantize);
   if (!from || !to) return ir::no_match;
   Group group{node, dequantize->input(0), *from, *to, quantize->output()};
-  return is_norm ? fuse_normalization(group) : rule->fuse(group);
+  if (node.is("ConvTranspose")) return fuse_conv_transpose(group);
+  if (node.is("Pad")) return pad_bytes(group);
+  if (node.is("Resize")) return fuse_resize(group);
+  return is_norm ? fuse_normalization(group) : fuse_softmax(group);
 }
 
 ir::Outcome scale_conv_sums(const ir::Node& conv) {
@@ -165,13 +156,12 @@ ir::Outcome scale_conv_sums(const ir::Node& conv) {
   return group.finish(std::move(spec));
 }
 
-ir::Outcome widen_weight(const ir::Node& product) {
-  if (!product.is("Conv") && !product.is("ConvTranspose") && !product.is("Gemm") && !product.is("MatMul"))
-    return ir::no_match;
-  const ir::Node* dequantize = qdq::dequantize_of(product.input(1));
+ir::Outcome widen_weight(const ir::Node& layer) {
+  if (!has_role(layer, qdq::Role::layer)) return ir::no_match;
+  const ir::Node* dequantize = qdq::dequantize_of(layer.input(1));
   const Tensor* weights = dequantize ? dequantize->constant_input(0) : nullptr;
   if (!weights || is_floating(weights->type()) || bits_of(weights->type()) >= 8) return ir::no_match;
-  if (!qdq::activation_params(qdq::dequantize_of(product.input(0)))) return ir::no_match;
+  if (!qdq::activation_params(qdq::dequantize_of(layer.input(0)))) return ir::no_match;
   const Tensor* zero_point = dequantize->constant_input(2);
   if (dequantize->integer("block_size", 0) != 0) return ir::Declined{"its scales are in blocks"};
   if (dequantize->input(2) && (!zero_point || zero_point->type() != weights->type()))
@@ -183,7 +173,7 @@ ir::Outcome widen_weight(const ir::Node& product) {
     if (narrow)
       wide.inputs[index] = patch.constant(narrow->name(), converted(widened(*narrow->constant()), ElementType::int8));
   }
-  patch.set_input(product, 1, patch.compute(product.input(1)->name(), std::move(wide), product.input(1)->type));
+  patch.set_input(layer, 1, patch.compute(layer.input(1)->name(), std::move(wide), layer.input(1)->type));
   return patch;
 }
 

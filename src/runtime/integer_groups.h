@@ -14,8 +14,8 @@ ir::Outcome fuse_private_group(const ir::Node& node);
 /// A Conv of two DQs that fuse_group() has left, as when its output stays float -> ScaledConv, which sums on integers.
 ir::Outcome scale_conv_sums(const ir::Node& conv);
 
-/// Makes int8 of a weight of 2 or 4 bits whose product has an 8-bit input, so that the integer kernels take it. Exact.
-ir::Outcome widen_weight(const ir::Node& product);
+/// Makes int8 of a weight of 2 or 4 bits whose layer has an 8-bit input, so that the integer kernels take it. Exact.
+ir::Outcome widen_weight(const ir::Node& layer);
 
 /// A node that looks `input` up in a table of `function` between the two quantizations. It has no outputs yet.
 ir::NodeSpec table_node(const ir::Value* input, const QuantParams& from, const QuantParams& to,

@@ -7,7 +7,7 @@
 #include "qdq/quantizer_nodes.h"
 #include "runtime/fold_constants.h"
 #include "runtime/integer_groups.h"
-#include "runtime/product_steps.h"
+#include "runtime/layer_steps.h"
 #include "runtime/registry.h"
 #include "runtime/transformer_steps.h"
 

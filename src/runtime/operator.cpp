@@ -15,6 +15,12 @@ std::span<const float> Call::floats(std::size_t index) const {
   return tensor.values<float>();
 }
 
+std::vector<Tensor> Call::inputs_between(std::size_t begin, std::size_t end) const {
+  std::vector<Tensor> values(end - begin);
+  for (std::size_t i = begin; i < end; ++i) values[i - begin] = input(i);
+  return values;
+}
+
 Subgraph Setup::subgraph(std::string_view name) const {
   if (!subgraphs_) fail_unsupported("a subgraph runs only inside an executor");
   for (const auto& [attribute, graph] : node_.subgraphs()) {

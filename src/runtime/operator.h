@@ -4,6 +4,7 @@
 #include <functional>
 #include <set>
 
+#include "core/convert.h"
 #include "ir/ir.h"
 #include "kernels/context.h"
 #include "runtime/buffer_pool.h"
@@ -42,6 +43,13 @@ class Call {
   /// The elements of an input, for an op that is implemented in float32 only.
   std::span<const float> floats(std::size_t index) const;
 
+  template <class T>
+  T scalar_or(std::size_t index, T fallback) const {
+    return optional_input(index) ? to_scalar<T>(*inputs_[index]) : fallback;
+  }
+
+  std::vector<Tensor> inputs_between(std::size_t begin, std::size_t end) const;
+
   /// The op must write every element, and must not write to its inputs.
   Tensor& output(ElementType type, Shape shape, std::size_t index = 0) {
     return set_output(temporary(type, std::move(shape)), index);
@@ -61,6 +69,15 @@ class Call {
 
 /// May keep state between calls, such as packed weights.
 using Operator = std::function<void(Call&)>;
+
+/// Runs an op of one output on behalf of another.
+template <class Op>
+Tensor result_of(Op& op, Resources& resources, std::span<const Tensor* const> inputs) {
+  Tensor result;
+  Call call(resources, inputs, {&result, 1});
+  op(call);
+  return result;
+}
 
 /// A node's subgraph, ready to run.
 struct Subgraph {

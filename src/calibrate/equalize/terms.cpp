@@ -73,7 +73,7 @@ ActivationTerm activation_term(const Evidence& evidence, const MappedValue& mapp
 
 WeightTerm weight_term(const Evidence& evidence, const qdq::Layer& layer, formats::WeightFormat format,
                        const MappedValue& input, const ChannelStatistics& statistics) {
-  // Error feedback leaves about this much of the weights' rounding.
+  // GPTQ leaves about this much of the weights' rounding.
   constexpr double kUncompensated = 0.3;
   constexpr std::int64_t kMostRows = 48;
   const Shape& shape = layer.weight().shape();

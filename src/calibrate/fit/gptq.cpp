@@ -177,8 +177,12 @@ class Stretch {
   std::int64_t block_of(const Grid& grid, std::int64_t i) const { return (first_ + order_[i]) / grid.block_size; }
 
   /// The allowed integer that is nearest to `ideal`. A partner that has not been rounded yet is still 0.
-  static float allowed(float ideal, float low, float high, float partner) {
+  float allowed(const Grid& grid, const Attempt& attempt, std::int64_t i, std::int64_t block, std::int64_t channel,
+                float ideal) const {
     constexpr auto kLimit = static_cast<float>(kLargestPairSum);
+    const float low = grid.low[block][channel], high = grid.high[block][channel];
+    if (partners_[i] < 0) return grid.number->nearest(ideal, low, high);
+    const float partner = attempt.integers[partners_[i]][channel];
     return formats::nearest_integer(ideal, std::max(low, -kLimit - partner), std::min(high, kLimit - partner));
   }
 
@@ -188,10 +192,7 @@ class Stretch {
     const float pivot = factor_[i][i];
     for (std::int64_t channel = from; channel < to; ++channel) {
       const float step = grid.step[block][channel], ideal = weights_[i][channel] + missing[channel] / pivot;
-      const float low = grid.low[block][channel], high = grid.high[block][channel];
-      const float integer = partners_[i] < 0
-                                ? grid.number->nearest(ideal / step, low, high)
-                                : allowed(ideal / step, low, high, attempt.integers[partners_[i]][channel]);
+      const float integer = allowed(grid, attempt, i, block, channel, ideal / step);
       attempt.integers[i][channel] = integer;
       moves[channel] = integer * step - weights_[i][channel];
       const double error = (integer * step - ideal) * pivot;
@@ -207,9 +208,7 @@ class Stretch {
       if (std::abs(slopes[i]) <= curvature * step / 2) continue;
       float& integer = attempt.integers[i][channel];
       const float ideal = integer - slopes[i] / (curvature * step);
-      const float low = grid.low[block][channel], high = grid.high[block][channel];
-      const float better = partners_[i] < 0 ? grid.number->nearest(ideal, low, high)
-                                            : allowed(ideal, low, high, attempt.integers[partners_[i]][channel]);
+      const float better = allowed(grid, attempt, i, block, channel, ideal);
       if (better == integer) continue;
       const float move = (better - std::exchange(integer, better)) * step;
       attempt.errors[channel] += move * (2 * slopes[i] + move * curvature);

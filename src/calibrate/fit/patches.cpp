@@ -2,10 +2,10 @@
 
 #include <numeric>
 
-#include "calibrate/window_of.h"
 #include "core/element_type.h"
 #include "core/noise.h"
 #include "core/shape.h"
+#include "runtime/ops/plane_windows.h"
 
 namespace qfuse::calibrate {
 namespace {
@@ -15,6 +15,10 @@ std::int64_t place_of(std::size_t sample, std::int64_t index, std::int64_t count
   const std::int64_t begin = pixels * index / count, end = pixels * (index + 1) / count;
   return begin + static_cast<std::int64_t>(scrambled(sample, index) % (end - begin));
 }
+
+std::int64_t taps_of(const qdq::Layer& conv) { return element_count(conv.weight().shape(), 2, conv.weight().rank()); }
+
+constexpr std::int64_t kInPadding = -1;
 
 /// Where the patches lie in the input: channel c of a tap is at its offset plus c times the stride.
 struct Offsets {
@@ -31,18 +35,15 @@ std::optional<Offsets> find_offsets(const qdq::Layer& layer, const Shape& input,
       offsets.by_tap.push_back(place_of(sample, i, count, pixels) * input.back());
     return offsets;
   }
-  const Shape& weight = layer.weight().shape();
-  const kernels::Window window = window_of(*layer.node, input, {weight.begin() + 2, weight.end()});
-  if (window.output_pixels() != pixels) return std::nullopt;
-  offsets.channel_stride = element_count(input, 2, input.size());
-  offsets.by_tap.resize(window.taps() * count);
-  std::vector<std::int64_t> taps;
+  const runtime::PlaneWindows windows = runtime::windows_of(*layer.node, input);
+  if (input[0] * windows.count() != pixels) return std::nullopt;
+  offsets.channel_stride = windows.plane_size();
+  offsets.by_tap.resize(taps_of(layer) * count, kInPadding);
   for (std::int64_t i = 0; i < count; ++i) {
-    const std::int64_t place = place_of(sample, i, count, pixels), per_image = pixels / window.batch;
-    find_taps(window, place % per_image, taps);
-    const std::int64_t image = place / per_image * input[1] * offsets.channel_stride;
-    for (std::int64_t tap = 0; tap < std::ssize(taps); ++tap)
-      offsets.by_tap[tap * count + i] = taps[tap] == kInPadding ? kInPadding : image + taps[tap];
+    const std::int64_t place = place_of(sample, i, count, pixels);
+    const std::int64_t image = place / windows.count() * input[1] * windows.plane_size();
+    for (const auto [tap, offset] : windows.taps_of(place % windows.count()))
+      offsets.by_tap[tap * count + i] = image + offset;
   }
   return offsets;
 }
@@ -65,10 +66,7 @@ bool can_be_fitted(const qdq::Layer& layer) {
          !layer.input().constant();
 }
 
-bool has_several_taps(const qdq::Layer& layer) {
-  const Shape& shape = layer.weight().shape();
-  return !layer.is_matrix() && element_count(shape, 2, shape.size()) > 1;
-}
+bool has_several_taps(const qdq::Layer& layer) { return !layer.is_matrix() && taps_of(layer) > 1; }
 
 void Targets::add(const Tensor& output) {
   const std::int64_t channels = output.shape().back(), pixels = element_count(output.shape(), 0, output.rank() - 1);
@@ -176,21 +174,16 @@ void Patches::flush_total() {
     std::ranges::transform(input_means, total, input_means.begin(), std::plus());
     return;
   }
-  const Shape &shape = total_.shape(), &weight = layer_.weight().shape();
-  const kernels::Window window = window_of(*layer_.node, shape, {weight.begin() + 2, weight.end()});
-  const std::int64_t plane = element_count(shape, 2, shape.size());
-  std::vector<std::vector<std::int64_t>> read_by_tap(window.taps());
-  std::vector<std::int64_t> taps;
-  for (std::int64_t pixel = 0; pixel < window.output_pixels() / window.batch; ++pixel) {
-    find_taps(window, pixel, taps);
-    for (std::size_t tap = 0; tap < taps.size(); ++tap) {
-      if (taps[tap] != kInPadding) read_by_tap[tap].push_back(taps[tap]);
-    }
+  const runtime::PlaneWindows windows = runtime::windows_of(*layer_.node, total_.shape());
+  std::vector<std::vector<std::int64_t>> read_by_tap(taps_of(layer_));
+  for (std::int64_t window = 0; window < windows.count(); ++window) {
+    for (const auto [tap, offset] : windows.taps_of(window)) read_by_tap[tap].push_back(offset);
   }
-  for (std::int64_t index = 0; index < shape[0] * shape[1]; ++index) {
-    const auto read = [values = &total[index * plane]](std::int64_t offset) -> double { return values[offset]; };
-    for (std::int64_t tap = 0; tap < window.taps(); ++tap)
-      input_means[row_of(index % shape[1], tap)] +=
+  for (std::int64_t plane = 0; plane < windows.planes(); ++plane) {
+    const float* values = &total[plane * windows.plane_size()];
+    const auto read = [values](std::int64_t offset) -> double { return values[offset]; };
+    for (std::int64_t tap = 0; tap < std::ssize(read_by_tap); ++tap)
+      input_means[row_of(plane % total_.shape()[1], tap)] +=
           std::transform_reduce(read_by_tap[tap].begin(), read_by_tap[tap].end(), 0.0, std::plus(), read);
   }
 }

@@ -2,6 +2,7 @@
 #include "core/shape.h"
 #include "core/strided.h"
 #include "ir/op_traits.h"
+#include "runtime/ops/lines.h"
 
 namespace qfuse::calibrate {
 namespace {
@@ -21,15 +22,6 @@ Tensor combined(GradientTools& tools, const Tensor& left, const Tensor& right, F
     }
   });
   return result;
-}
-
-/// Calls `visit(first element, length, step)` for each line along the axes from `begin` up to `end`.
-template <class Visit>
-void for_each_line(const Shape& shape, std::size_t begin, std::size_t end, Visit visit) {
-  const std::int64_t length = element_count(shape, begin, end), step = element_count(shape, end, shape.size());
-  for (std::int64_t outer = 0; outer < element_count(shape); outer += length * step) {
-    for (std::int64_t inner = 0; inner < step; ++inner) visit(outer + inner, length, step);
-  }
 }
 
 }  // namespace
@@ -83,11 +75,11 @@ void pull_softmax(const BackStep& step) {
   const float *y = output.values<float>().data(), *gradient = step.gradient().values<float>().data();
   float* const out = result.values<float>().data();
   const std::size_t axis = resolve_axis(step.node.integer("axis", -1), output.rank());
-  for_each_line(output.shape(), axis, axis + 1, [&](std::int64_t first, std::int64_t length, std::int64_t stride) {
-    const std::int64_t end = first + length * stride;
+  runtime::for_each_line(output.shape(), axis, [&](const runtime::Line& line) {
+    const std::int64_t first = line.at(0), end = line.at(line.length);
     float sum = 0;
-    for (std::int64_t i = first; i < end; i += stride) sum += logarithmic ? gradient[i] : gradient[i] * y[i];
-    for (std::int64_t i = first; i < end; i += stride)
+    for (std::int64_t i = first; i < end; i += line.step) sum += logarithmic ? gradient[i] : gradient[i] * y[i];
+    for (std::int64_t i = first; i < end; i += line.step)
       out[i] = logarithmic ? gradient[i] - std::exp(y[i]) * sum : y[i] * (gradient[i] - sum);
   });
   step.give(step.node.input(0), result);
@@ -100,7 +92,8 @@ void pull_layer_norm(const BackStep& step) {
   const float* const input = step.values_of(node.input(0)).values<float>().data();
   const std::size_t axis = resolve_axis(node.integer("axis", -1), result.rank());
   const double centring = has_trait(node, ir::kCentres) ? 1 : 0, epsilon = node.attribute("epsilon", 1e-5F);
-  for_each_line(result.shape(), axis, result.rank(), [&](std::int64_t first, std::int64_t length, std::int64_t) {
+  const std::int64_t length = element_count(result.shape(), axis, result.rank());
+  for (std::size_t first = 0; first < result.size(); first += length) {
     const float* const x = input + first;
     float* const g = &result.values<float>()[first];
     double sum_x = 0, sum_xx = 0, sum_g = 0, sum_gx = 0;
@@ -115,7 +108,7 @@ void pull_layer_norm(const BackStep& step) {
     const double along = (sum_gx - mean * sum_g) / count / variance, level = centring * sum_g / count;
     const double gain = 1 / std::sqrt(variance);
     for (std::int64_t i = 0; i < length; ++i) g[i] = static_cast<float>((g[i] - level - (x[i] - mean) * along) * gain);
-  });
+  }
   step.give(node.input(0), result);
 }
 

@@ -1,10 +1,11 @@
 #include <numeric>
 
 #include "calibrate/gradient/rules.h"
-#include "calibrate/window_of.h"
 #include "core/convert.h"
 #include "core/shape.h"
 #include "core/strided.h"
+#include "runtime/lowering.h"
+#include "runtime/ops/plane_windows.h"
 
 namespace qfuse::calibrate {
 namespace {
@@ -33,11 +34,10 @@ void pull_reshape(const BackStep& step) {
 }
 
 void pull_transpose(const BackStep& step) {
-  Shape inverse = all_axes(step.gradient().rank());
-  std::ranges::reverse(inverse);
-  const Shape order = step.node.attribute("perm", inverse);
-  for (std::int64_t axis = 0; axis < std::ssize(order); ++axis) inverse[order[axis]] = axis;
-  step.give(step.node.input(0), transposed(step.gradient(), inverse));
+  Shape reversed = all_axes(step.gradient().rank());
+  std::ranges::reverse(reversed);
+  const Shape order = step.node.attribute("perm", reversed);
+  step.give(step.node.input(0), transposed(step.gradient(), runtime::inverse_permutation(order)));
 }
 
 /// Runs the op on the elements' numbers, which shows where each output came from. 0 is padding.
@@ -91,27 +91,21 @@ void pull_resize(const BackStep& step) {
 void pull_pool(const BackStep& step) {
   const ir::Value* input = step.node.input(0);
   const Shape& shape = step.shape_of(input);
-  const kernels::Window window = window_of(step.node, shape);
-  const std::int64_t plane = element_count(shape, 2, shape.size()), pixels = window.output_pixels() / window.batch;
-  std::vector<std::vector<std::int64_t>> windows(pixels);
-  for (std::int64_t pixel = 0; pixel < pixels; ++pixel) {
-    find_taps(window, pixel, windows[pixel]);
-    std::erase(windows[pixel], kInPadding);
-  }
+  const runtime::PlaneWindows windows = runtime::windows_of(step.node, shape);
   Tensor result = step.tools.zeros(shape);
-  const float* gradient = step.gradient().values<float>().data();
-  for (std::int64_t start = 0; start < element_count(shape); start += plane) {
-    float* const sums = &result.values<float>()[start];
-    const float* const values = step.node.is("MaxPool") ? &step.values_of(input).values<float>()[start] : nullptr;
-    for (const std::vector<std::int64_t>& taps : windows) {
-      const float share = *gradient++;
-      if (values && !taps.empty()) {
-        sums[std::ranges::max(taps, {}, [&](std::int64_t tap) { return values[tap]; })] += share;
-      } else {
-        for (const std::int64_t tap : taps) sums[tap] += share / static_cast<float>(taps.size());
-      }
+  const float* const values = step.node.is("MaxPool") ? step.values_of(input).values<float>().data() : nullptr;
+  const float* const gradient = step.gradient().values<float>().data();
+  float* const sums = result.values<float>().data();
+  windows.for_each([&](std::int64_t plane, std::int64_t window, std::span<const runtime::WindowTap> taps) {
+    const std::int64_t start = plane * windows.plane_size();
+    const float share = gradient[plane * windows.count() + window];
+    if (values && !taps.empty()) {
+      const auto value_at = [&](const runtime::WindowTap& tap) { return values[start + tap.in_plane]; };
+      sums[start + std::ranges::max(taps, {}, value_at).in_plane] += share;
+    } else {
+      for (const runtime::WindowTap& tap : taps) sums[start + tap.in_plane] += share / static_cast<float>(taps.size());
     }
-  }
+  });
   step.give(input, result);
 }
 

@@ -1,8 +1,7 @@
 #include "calibrate/gradient/rules.h"
-#include "calibrate/window_of.h"
 #include "core/shape.h"
 #include "core/strided.h"
-#include "runtime/ops/image.h"
+#include "runtime/ops/plane_windows.h"
 
 namespace qfuse::calibrate {
 namespace {
@@ -22,11 +21,11 @@ Tensor mirrored(const Tensor& weight, std::int64_t groups) {
 
 OtherOp adjoint_of_conv(const ir::Node& conv, const Shape& input) {
   const Tensor& weight = *conv.constant_input(1);
-  const kernels::Window window = window_of(conv, input, {weight.shape().begin() + 2, weight.shape().end()});
-  const std::size_t count = window.axes.size();
+  const runtime::PlaneWindows windows = runtime::windows_of(conv, input);
+  const std::size_t count = windows.axes().size();
   Shape strides, dilations, unread, pads(2 * count), mirrored_pads(2 * count);
   for (std::size_t i = 0; i < count; ++i) {
-    const kernels::WindowAxis& axis = window.axes[i];
+    const kernels::WindowAxis& axis = windows.axes()[i];
     strides.push_back(axis.stride);
     dilations.push_back(axis.dilation);
     const std::int64_t overhang =

@@ -36,10 +36,7 @@ Tensor GradientTools::run_other(const ir::Node& owner, const Shape& key, Functio
                                                                    .attributes = made.attributes}));
   }
   const Tensor* inputs[] = {&first, second ? second : other.model.graph().nodes().front().constant_input(1)};
-  Tensor result;
-  runtime::Call call(resources_, inputs, {&result, 1});
-  other.run(call);
-  return result;
+  return runtime::result_of(other.run, resources_, inputs);
 }
 
 void BackStep::give_summed(const ir::Value* value, const Tensor& broadcast) const {

@@ -3,6 +3,7 @@
 
 #include "core/shape.h"
 #include "core/strided.h"
+#include "runtime/lowering.h"
 #include "runtime/ops/movement.h"
 #include "runtime/registry.h"
 #include "runtime/transformer_steps.h"
@@ -80,7 +81,7 @@ class Attention {
 
     const Tensor full_mask = call.optional_input(3) ? with_whole_rows(call, call.input(3), attention.keys) : Tensor{};
     const std::optional<Stack> mask = call.optional_input(3) ? std::optional(Stack(full_mask, {})) : std::nullopt;
-    const Stack result(output, inverse(order));
+    const Stack result(output, inverse_permutation(order));
     std::vector<kernels::AttentionHead> heads(element_count(whole, 0, whole.size() - 2));
     for (std::int64_t i = 0; i < std::ssize(heads); ++i) {
       heads[i] = {query.matrix(i, whole),
@@ -105,12 +106,6 @@ class Attention {
 
   static Tensor with_whole_rows(Call& call, const Tensor& mask, std::int64_t keys) {
     return expand(call, mask, broadcast_shape(mask.shape(), {keys}));
-  }
-
-  static Shape inverse(const Shape& order) {
-    Shape result(order.size());
-    for (std::int64_t i = 0; i < std::ssize(order); ++i) result[order[i]] = i;
-    return result;
   }
 
   float scale_;

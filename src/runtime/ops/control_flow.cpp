@@ -6,7 +6,7 @@
 #include "core/limits.h"
 #include "core/sequence.h"
 #include "core/shape.h"
-#include "runtime/ops/stacking.h"
+#include "runtime/ops/movement.h"
 #include "runtime/registry.h"
 
 namespace qfuse::runtime {
@@ -18,12 +18,6 @@ void expect_count(std::string_view what, std::size_t expected, std::size_t found
 
 void set_outputs(Call& call, std::span<const Tensor> values) {
   for (std::size_t i = 0; i < std::min(values.size(), call.output_count()); ++i) call.set_output(values[i], i);
-}
-
-std::vector<Tensor> inputs_between(const Call& call, std::size_t begin, std::size_t end) {
-  std::vector<Tensor> values;
-  for (std::size_t i = begin; i < end; ++i) values.push_back(call.input(i));
-  return values;
 }
 
 /// Counts the trips of a loop together with those of the loops around it and inside it, since they multiply.
@@ -121,9 +115,8 @@ Operator loop(Setup& setup) {
     fail_input("it has neither a trip count nor a condition, so it never ends");
   const bool is_counted = !setup.node().input(1) || keeps_condition(*body.graph);
   return [=](Call& call) {
-    const std::int64_t trips =
-        call.optional_input(0) ? to_scalar<std::int64_t>(call.input(0)) : std::numeric_limits<std::int64_t>::max();
-    std::vector<Tensor> state = inputs_between(call, 2, 2 + carried);  // the condition goes in front
+    const std::int64_t trips = call.scalar_or(0, std::numeric_limits<std::int64_t>::max());
+    std::vector<Tensor> state = call.inputs_between(2, 2 + carried);  // the condition goes in front
     state.insert(state.begin(), call.optional_input(1) ? call.input(1) : scalar_tensor(true));
     Gathered gathered(*body.graph, 1 + carried);
     const Trips counter;
@@ -157,13 +150,13 @@ Operator scan(Setup& setup) {
           backward = list_of(setup, "scan_input_directions", scanned),
           output_axes = list_of(setup, "scan_output_axes", outputs - carried),
           output_backward = list_of(setup, "scan_output_directions", outputs - carried)](Call& call) {
-    const std::vector<Tensor> sources = inputs_between(call, carried, inputs);
+    const std::vector<Tensor> sources = call.inputs_between(carried, inputs);
     const auto axis_of = [&](std::size_t i) { return resolve_axis(axes[i], sources[i].rank()); };
     const std::int64_t length = sources[0].shape()[axis_of(0)];
     for (std::size_t i = 1; i < scanned; ++i) {
       if (sources[i].shape()[axis_of(i)] != length) fail_input("the scanned inputs differ in length");
     }
-    std::vector<Tensor> state = inputs_between(call, 0, carried);
+    std::vector<Tensor> state = call.inputs_between(0, carried);
     Gathered gathered(*body.graph, carried);
     const Trips counter;
     counter.expect_room(length);
@@ -187,7 +180,7 @@ Operator sequence_map(Setup& setup) {
   expect_count("outputs", outputs, body.graph->outputs().size());
   return [=](Call& call) {
     const std::size_t length = items_of(call.input(0)).size();
-    const std::vector<Tensor> sources = inputs_between(call, 0, inputs);
+    const std::vector<Tensor> sources = call.inputs_between(0, inputs);
     for (const Tensor& source : sources) {
       if (is_sequence(source) && items_of(source).size() != length) fail_input("the mapped sequences differ in length");
     }

@@ -107,10 +107,7 @@ class ConvInteger : Convolution {
     const Tensor &input = call.input(0), &weight = call.input(1);
     const Geometry shape = geometry(input.shape(), weight.shape());
     const auto& filter = filter_.get([&] {
-      const auto zero_points = to_vector<std::int32_t>(zero_point_operand(call, 3, weight));
-      if (zero_points.size() != 1 && std::ssize(zero_points) != shape.filter.output_channels()) {
-        fail_input("expected 1 or {} weight zero points, found {}", shape.filter.output_channels(), zero_points.size());
-      }
+      const auto zero_points = weight_zero_points(call, 3, weight, shape.filter.output_channels());
       return pack_filter(call.kernels().isa(), shape.filter,
                          {weight.bytes(), weight.type() == ElementType::int8, shape.strides(), zero_points},
                          shape.window);

@@ -32,8 +32,7 @@ struct Conversion {
   QuantParams params(const Call& call, ElementType type) const {
     if (is_floating(type)) fail_unsupported("quantization to or from {} is not supported, only integers", type);
     const Tensor* zero_point = call.optional_input(2);
-    if (zero_point && zero_point->type() != type)
-      fail_input("the zero point is {}, but the values are {}", zero_point->type(), type);
+    expect_zero_point_type(zero_point, type);
     QuantParams result = read_block_params(call.input(1), zero_point, type, axis, call.input(0).shape(), block_size);
     if (block_size == 0) expect_positive(result.scales);  // a block's scale may carry the sign of its peak
     return result;

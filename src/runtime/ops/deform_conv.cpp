@@ -55,11 +55,6 @@ class Sampler {
   }
 
  private:
-  static void expect_shape(std::string_view name, const Tensor& tensor, const Shape& shape) {
-    if (tensor.shape() != shape)
-      fail_input("expected {} of shape {}, found {}", name, shape_text(shape), shape_text(tensor.shape()));
-  }
-
   /// `field` numbers the combinations of sample, offset group and tap.
   void locate(std::int64_t field, std::int64_t pixel, std::int64_t tap) {
     stencil_.reset();

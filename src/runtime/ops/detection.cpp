@@ -231,8 +231,7 @@ struct Suppression {
 };
 
 Suppression read_suppression(const Call& call) {
-  Suppression rule{call.optional_input(2) ? to_scalar<std::int64_t>(call.input(2)) : 0,
-                   call.optional_input(3) ? to_scalar<float>(call.input(3)) : 0};
+  Suppression rule{call.scalar_or<std::int64_t>(2, 0), call.scalar_or(3, 0.0F)};
   if (call.optional_input(4)) rule.score_threshold = to_scalar<float>(call.input(4));
   if (!(rule.iou_threshold >= 0 && rule.iou_threshold <= 1))
     fail_input("expected an iou_threshold from 0 to 1, found {}", rule.iou_threshold);

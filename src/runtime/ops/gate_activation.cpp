@@ -8,28 +8,39 @@
 namespace qfuse::runtime {
 namespace {
 
-using Kind = GateActivation::Kind;
+template <auto Function>
+void by_element(const kernels::Context& /*context*/, std::span<float> values, float alpha, float beta) {
+  for (float& value : values) value = Function(value, alpha, beta);
+}
+
+template <kernels::FloatFunction Function>
+void by_vector(const kernels::Context& context, std::span<float> values, float /*alpha*/, float /*beta*/) {
+  kernels::map_floats(context, Function, values.data(), std::ssize(values), values.data());
+}
 
 /// A function has a default for exactly those parameters that it takes.
 struct Definition {
   std::string_view name;
-  Kind kind;
+  GateActivation::Function function;
   std::optional<float> alpha;
   std::optional<float> beta;
 };
 
 constexpr Definition kDefinitions[] = {
-    {"Relu", Kind::relu},
-    {"Tanh", Kind::tanh},
-    {"Sigmoid", Kind::sigmoid},
-    {"Affine", Kind::affine, 1.0F, 0.0F},
-    {"LeakyRelu", Kind::leaky_relu, 0.01F},
-    {"ThresholdedRelu", Kind::thresholded_relu, 1.0F},
-    {"ScaledTanh", Kind::scaled_tanh, 1.0F, 1.0F},
-    {"HardSigmoid", Kind::hard_sigmoid, 0.2F, 0.5F},
-    {"Elu", Kind::elu, 1.0F},
-    {"Softsign", Kind::softsign},
-    {"Softplus", Kind::softplus},
+    {"Relu", by_element<[](float x, float, float) { return std::max(x, 0.0F); }>},
+    {"Tanh", by_vector<kernels::FloatFunction::tanh>},
+    {"Sigmoid", by_vector<kernels::FloatFunction::sigmoid>},
+    {"Affine", by_element<[](float x, float alpha, float beta) { return alpha * x + beta; }>, 1.0F, 0.0F},
+    {"LeakyRelu", by_element<[](float x, float alpha, float) { return x < 0 ? alpha * x : x; }>, 0.01F},
+    {"ThresholdedRelu", by_element<[](float x, float alpha, float) { return x < alpha ? 0 : x; }>, 1.0F},
+    {"ScaledTanh", by_element<[](float x, float alpha, float beta) { return alpha * std::tanh(beta * x); }>, 1.0F,
+     1.0F},
+    {"HardSigmoid",
+     by_element<[](float x, float alpha, float beta) { return std::clamp(alpha * x + beta, 0.0F, 1.0F); }>, 0.2F, 0.5F},
+    {"Elu", by_element<[](float x, float alpha, float) { return x < 0 ? alpha * std::expm1(x) : x; }>, 1.0F},
+    {"Softsign", by_element<[](float x, float, float) { return x / (1 + std::abs(x)); }>},
+    {"Softplus",
+     by_element<[](float x, float, float) { return std::max(x, 0.0F) + std::log1p(std::exp(-std::abs(x))); }>},
 };
 
 /// Ignores case, because exporters differ in it.
@@ -58,26 +69,6 @@ class ParameterQueue {
 
 }  // namespace
 
-void GateActivation::apply(const kernels::Context& context, std::span<float> values) const {
-  const auto map = [&](auto function) { std::ranges::transform(values, values.begin(), function); };
-  const auto map_vectors = [&](kernels::FloatFunction function) {
-    kernels::map_floats(context, function, values.data(), std::ssize(values), values.data());
-  };
-  switch (kind) {
-    case Kind::relu: return map([](float x) { return std::max(x, 0.0F); });
-    case Kind::tanh: return map_vectors(kernels::FloatFunction::tanh);
-    case Kind::sigmoid: return map_vectors(kernels::FloatFunction::sigmoid);
-    case Kind::affine: return map([&](float x) { return alpha * x + beta; });
-    case Kind::leaky_relu: return map([&](float x) { return x < 0 ? alpha * x : x; });
-    case Kind::thresholded_relu: return map([&](float x) { return x < alpha ? 0 : x; });
-    case Kind::scaled_tanh: return map([&](float x) { return alpha * std::tanh(beta * x); });
-    case Kind::hard_sigmoid: return map([&](float x) { return std::clamp(alpha * x + beta, 0.0F, 1.0F); });
-    case Kind::elu: return map([&](float x) { return x < 0 ? alpha * std::expm1(x) : x; });
-    case Kind::softsign: return map([](float x) { return x / (1 + std::abs(x)); });
-    case Kind::softplus: return map([](float x) { return std::max(x, 0.0F) + std::log1p(std::exp(-std::abs(x))); });
-  }
-}
-
 std::vector<GateActivation> read_activations(Setup& setup, std::span<const std::string_view> defaults,
                                              std::size_t directions) {
   const auto names = setup.optional<std::vector<std::string>>("activations");
@@ -89,7 +80,7 @@ std::vector<GateActivation> read_activations(Setup& setup, std::span<const std::
   std::vector<GateActivation> activations(count);
   for (std::size_t i = 0; i < count; ++i) {
     const Definition& definition = definition_of(names ? (*names)[i] : defaults[i % defaults.size()]);
-    activations[i] = {definition.kind, alphas.take(definition.alpha), betas.take(definition.beta)};
+    activations[i] = {definition.function, alphas.take(definition.alpha), betas.take(definition.beta)};
   }
   return activations;
 }

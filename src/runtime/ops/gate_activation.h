@@ -6,25 +6,13 @@
 namespace qfuse::runtime {
 
 struct GateActivation {
-  enum class Kind {
-    relu,
-    tanh,
-    sigmoid,
-    affine,
-    leaky_relu,
-    thresholded_relu,
-    scaled_tanh,
-    hard_sigmoid,
-    elu,
-    softsign,
-    softplus,
-  };
+  using Function = void (*)(const kernels::Context&, std::span<float> values, float alpha, float beta);
 
-  Kind kind;
+  Function function;
   float alpha;
   float beta;
 
-  void apply(const kernels::Context& context, std::span<float> values) const;
+  void apply(const kernels::Context& context, std::span<float> values) const { function(context, values, alpha, beta); }
 };
 
 /// The activations of all `directions`, one direction after the other. `defaults` are those of one.

@@ -2,6 +2,7 @@
 #include "core/convert.h"
 #include "core/element_type.h"
 #include "core/shape.h"
+#include "runtime/ops/operands.h"
 #include "runtime/registry.h"
 
 namespace qfuse::runtime {
@@ -38,13 +39,12 @@ class Table {
     blocks_ = length_ == 0 ? 0 : (length_ - 1) / block_size + 1;
     Shape expected = shape_;
     expected[axis] = blocks_;
-    expect(scales, "scales", expected);
+    expect_shape("scales", scales, expected);
     scale_row_ = expected.back();
     expected.back() = divide_up(scale_row_, per_byte);
     zero_point_row_ = expected.back() * per_byte;
-    if (zero_points) expect(*zero_points, "zero points", expected);
-    if (zero_points && zero_points->type() != data.type())
-      fail_input("the zero point is {}, but the values are {}", zero_points->type(), data.type());
+    if (zero_points) expect_shape("zero points", *zero_points, expected);
+    expect_zero_point_type(zero_points, data.type());
     codes_ = {data.bytes(), bits, data.type() == ElementType::int4};
     zero_points_ = {zero_points ? zero_points->bytes() : nullptr, bits, codes_.is_signed};
     default_zero_point_ = in_bytes ? 1 << (bits - 1) : 0;
@@ -68,11 +68,6 @@ class Table {
   }
 
  private:
-  static void expect(const Tensor& tensor, std::string_view what, const Shape& shape) {
-    if (tensor.shape() != shape)
-      fail_input("expected {} of shape {}, found {}", what, shape_text(shape), shape_text(tensor.shape()));
-  }
-
   Shape shape_;
   std::int64_t block_size_, length_, inner_, blocks_, scale_row_, zero_point_row_;
   Fields codes_{}, zero_points_{};

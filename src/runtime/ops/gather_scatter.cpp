@@ -1,5 +1,4 @@
-#include "runtime/ops/gather_scatter.h"
-
+// Ops that read or write the places that a tensor of indices names.
 #include <cmath>
 
 #include "core/convert.h"
@@ -7,6 +6,7 @@
 #include "core/shape.h"
 #include "core/strided.h"
 #include "runtime/ops/movement.h"
+#include "runtime/registry.h"
 
 namespace qfuse::runtime {
 namespace {
@@ -137,8 +137,6 @@ void scatter(Call& call, const Selection& selection, const Tensor& updates, Redu
   });
 }
 
-}  // namespace
-
 Operator gather_elements(Setup& setup) {
   return [axis = setup.integer("axis", 0)](Call& call) {
     gather(call, select_elements(call.input(0).shape(), call.input(1), axis));
@@ -177,5 +175,17 @@ Operator tensor_scatter(Setup& setup) {
     scatter(call, select_windows(cache, axis, starts, update.shape()[axis], circular), update, Reduction::none);
   };
 }
+
+constexpr OpEntry kGatherScatterOps[] = {
+    {.op = "GatherElements", .create = gather_elements, .takes_half = true},
+    {.op = "GatherND", .create = gather_nd, .takes_half = true},
+    {"ScatterElements", scatter_elements},
+    {"ScatterND", scatter_nd},
+    {.op = "TensorScatter", .create = tensor_scatter, .takes_half = true},
+};
+
+}  // namespace
+
+std::span<const OpEntry> gather_scatter_ops() { return kGatherScatterOps; }
 
 }  // namespace qfuse::runtime

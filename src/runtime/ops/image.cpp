@@ -3,6 +3,7 @@
 #include "core/shape.h"
 #include "runtime/lowering.h"
 #include "runtime/ops/movement.h"
+#include "runtime/ops/operands.h"
 
 namespace qfuse::runtime {
 namespace {
@@ -80,15 +81,12 @@ Shape output_shape(const kernels::Window& window, std::int64_t channels) {
 Operator on_channels_last(Setup& setup, Operator run) {
   return [marked = setup.flag(kChannelsLast), run = std::move(run)](Call& call) {
     const std::size_t rank = call.input(0).rank();
-    if (rank < 3)
-      fail_input("expected an input of 3 or more axes, found the shape {}", shape_text(call.input(0).shape()));
+    expect_least_rank(call.input(0).shape(), 3);
     if (marked) return run(call);
     const Tensor image = transpose(call, call.input(0), to_channels_last(rank));
     std::vector<const Tensor*> inputs(call.inputs().begin(), call.inputs().end());
     inputs[0] = &image;
-    Tensor result;
-    Call inner(call.resources(), inputs, {&result, 1});
-    run(inner);
+    const Tensor result = result_of(run, call.resources(), inputs);
     call.set_output(transpose(call, result, to_channels_first(rank)));
   };
 }

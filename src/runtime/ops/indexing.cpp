@@ -3,7 +3,6 @@
 #include "core/element_type.h"
 #include "core/shape.h"
 #include "core/strided.h"
-#include "runtime/ops/gather_scatter.h"
 #include "runtime/ops/lines.h"
 #include "runtime/ops/movement.h"
 #include "runtime/registry.h"
@@ -70,8 +69,7 @@ Operator trilu(Setup& setup) {
     const Tensor& input = call.input(0);
     if (input.rank() < 2) fail_input("expected matrices, found the shape {}", shape_text(input.shape()));
     const std::int64_t rows = input.shape().end()[-2], columns = input.shape().back();
-    const std::int64_t diagonal =
-        call.optional_input(1) ? std::clamp(to_scalar<std::int64_t>(call.input(1)), -rows, columns) : 0;
+    const std::int64_t diagonal = std::clamp(call.scalar_or<std::int64_t>(1, 0), -rows, columns);
     const std::size_t bytes = bytes_of(input.type());
     std::byte* out = call.output_like(input).bytes();
     std::copy_n(input.bytes(), input.byte_size(), out);
@@ -123,14 +121,9 @@ Operator reverse_sequence(Setup& setup) {
 constexpr OpEntry kIndexingOps[] = {
     {.op = "Compress", .create = compress, .takes_half = true},
     {.op = "EyeLike", .create = eye_like, .takes_half = true},
-    {.op = "GatherElements", .create = gather_elements, .takes_half = true},
-    {.op = "GatherND", .create = gather_nd, .takes_half = true},
     {.op = "NonZero", .create = stateless<non_zero>, .takes_half = true},
     {.op = "OneHot", .create = one_hot, .takes_half = true},
     {.op = "ReverseSequence", .create = reverse_sequence, .takes_half = true},
-    {"ScatterElements", scatter_elements},
-    {"ScatterND", scatter_nd},
-    {.op = "TensorScatter", .create = tensor_scatter, .takes_half = true},
     {.op = "Trilu", .create = trilu, .takes_half = true},
 };
 

@@ -58,7 +58,7 @@ Operator qlinear_group_normalization(Setup& setup) {
   setup.ignore("stash_type");  // the moments are exact
   return [given = setup.optional<std::int64_t>("num_groups"), epsilon = setup.real("epsilon", 1e-5F)](Call& call) {
     const Shape& shape = call.input(0).shape();
-    if (shape.size() < 2) fail_input("expected an input of 2 or more axes, found the shape {}", shape_text(shape));
+    expect_least_rank(shape, 2);
     const kernels::ByteOutput output = same_shape_output(call, call.input(0));
     if (call.input(0).size() == 0) return;
     const std::int64_t channels = shape[1], groups = given.value_or(channels), sample = rows_from(shape, 1).length;

@@ -57,10 +57,7 @@ class IntegerResize {
     const Tensor request = converted(vector_tensor(ones), call.input(operand).type());
     std::array<const Tensor*, 4> inputs{&ramp};
     inputs[operand] = &request;
-    Tensor result;
-    Call inner(call.resources(), inputs, {&result, 1});
-    float_resize_(inner);
-    return to_vector<float>(result);
+    return to_vector<float>(result_of(float_resize_, call.resources(), inputs));
   }
 
   Operator float_resize_;

@@ -263,14 +263,12 @@ Operator dynamic_quantize_matmul(Setup& setup) {
   ir::LayerOperands at = traits_of(setup.node())->positions();
   at.input = {0, 5};  // the input's scale and zero point follow the node's own five inputs
   return [product = IntegerProduct(setup, at)](Call& call) mutable {
-    Tensor left[3], result;
+    Tensor left[3];
     Call quantize(call.resources(), call.inputs(), left);
     dynamic_quantize_linear(quantize);
     const Tensor* inputs[] = {&left[0], &call.input(1), &call.input(2), call.optional_input(3), call.optional_input(4),
                               &left[1], &left[2]};
-    Call multiply(call.resources(), inputs, {&result, 1});
-    product(multiply);
-    call.set_output(result);
+    call.set_output(result_of(product, call.resources(), inputs));
   };
 }
 

@@ -88,20 +88,14 @@ Operator split(Setup& setup) {
     if (std::ssize(lengths) != count || !in_range || std::reduce(lengths.begin(), lengths.end()) != length) {
       fail_input("the lengths {} do not cut an axis of {} into {} parts", shape_text(lengths), length, count);
     }
-    Shape shape = input.shape();
-    const Shape strides = strides_of(shape);
-    for (std::int64_t i = 0, start = 0; i < count; start += lengths[i++]) {
-      shape[axis] = lengths[i];
-      call.set_output(strided_copy(call, input, shape, start * strides[axis], strides), i);
-    }
+    for (std::int64_t i = 0, start = 0; i < count; start += lengths[i++])
+      call.set_output(stretch_of(call, input, axis, start, lengths[i]), i);
   };
 }
 
 Operator concat(Setup& setup) {
   return [axis = setup.required<std::int64_t>("axis")](Call& call) {
-    std::vector<Tensor> parts(call.input_count());
-    for (std::size_t i = 0; i < parts.size(); ++i) parts[i] = call.input(i);
-    call.set_output(concatenate(call, parts, axis));
+    call.set_output(concatenate(call, call.inputs_between(0, call.input_count()), axis));
   };
 }
 
@@ -201,6 +195,28 @@ Tensor concatenate(Call& call, std::span<const Tensor> parts, std::int64_t given
     }
   }
   return result;
+}
+
+Tensor stretch_of(Call& call, const Tensor& input, std::size_t axis, std::int64_t start, std::int64_t length) {
+  Shape shape = input.shape();
+  const Shape strides = strides_of(shape);
+  shape[axis] = length;
+  return strided_copy(call, input, std::move(shape), start * strides[axis], strides);
+}
+
+Tensor entry_of(Call& call, const Tensor& input, std::size_t axis, std::int64_t index) {
+  Shape shape = input.shape();
+  shape.erase(shape.begin() + static_cast<std::ptrdiff_t>(axis));
+  return stretch_of(call, input, axis, index, 1).reshaped(shape);
+}
+
+Tensor stack(Call& call, std::vector<Tensor> items, std::int64_t axis) {
+  for (Tensor& item : items) {
+    Shape shape = item.shape();
+    shape.insert(shape.begin() + static_cast<std::ptrdiff_t>(resolve_axis(axis, shape.size() + 1)), 1);
+    item = item.reshaped(shape);
+  }
+  return concatenate(call, items, axis);
 }
 
 Tensor take_along(Call& call, const Tensor& input, std::size_t axis, const Shape& indices, const Tensor* fill) {

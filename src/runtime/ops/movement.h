@@ -12,6 +12,15 @@ Tensor expand(Call& call, const Tensor& input, const Shape& shape);
 
 Tensor concatenate(Call& call, std::span<const Tensor> parts, std::int64_t axis);
 
+/// `length` entries of `axis`, from `start` on.
+Tensor stretch_of(Call& call, const Tensor& input, std::size_t axis, std::int64_t start, std::int64_t length);
+
+/// One entry, without that axis.
+Tensor entry_of(Call& call, const Tensor& input, std::size_t axis, std::int64_t index);
+
+/// Joins tensors of one shape on a new axis.
+Tensor stack(Call& call, std::vector<Tensor> items, std::int64_t axis);
+
 /// Takes the entries `indices` along `axis`. An index of -1 gives `fill`, one element of the input's type.
 Tensor take_along(Call& call, const Tensor& input, std::size_t axis, const Shape& indices,
                   const Tensor* fill = nullptr);

@@ -6,6 +6,7 @@
 #include "core/strided.h"
 #include "kernels/elementwise.h"
 #include "runtime/ops/movement.h"
+#include "runtime/ops/operands.h"
 #include "runtime/registry.h"
 
 namespace qfuse::runtime {
@@ -103,7 +104,7 @@ Operator local_response_normalization(Setup& setup) {
           bias = setup.real("bias", 1)](Call& call) {
     const std::span<const float> input = call.floats(0);
     const Shape& shape = call.input(0).shape();
-    if (shape.size() < 2) fail_input("expected an input of 2 or more axes, found the shape {}", shape_text(shape));
+    expect_least_rank(shape, 2);
     float* output = call.output_like(call.input(0)).values<float>().data();
     if (input.empty()) return;
     for_each_channel_run(shape, 1, [&](std::int64_t channel, std::int64_t begin, std::int64_t end) {

@@ -1,9 +1,25 @@
 #include "runtime/ops/operands.h"
 
+#include "core/convert.h"
 #include "core/element_type.h"
 #include "core/shape.h"
 
 namespace qfuse::runtime {
+
+void expect_least_rank(const Shape& input, std::size_t rank) {
+  if (input.size() < rank)
+    fail_input("expected an input of {} or more axes, found the shape {}", rank, shape_text(input));
+}
+
+void expect_shape(std::string_view name, const Tensor& tensor, const Shape& shape) {
+  if (tensor.shape() != shape)
+    fail_input("expected {} of shape {}, found {}", name, shape_text(shape), shape_text(tensor.shape()));
+}
+
+void expect_zero_point_type(const Tensor* zero_point, ElementType values) {
+  if (zero_point && zero_point->type() != values)
+    fail_input("the zero point is {}, but the values are {}", zero_point->type(), values);
+}
 
 void expect_positive(std::span<const float> scales) {
   for (const float value : scales) {
@@ -48,10 +64,16 @@ QuantParams weight_params(const Call& call, OperandAt at, std::int64_t channels)
 Tensor zero_point_operand(const Call& call, std::size_t index, const Tensor& values) {
   if (!is_8_bit(values.type())) fail_element_type(values.type());
   const Tensor* zero_point = call.optional_input(index);
-  if (!zero_point) return {values.type(), {}};
-  if (zero_point->type() != values.type())
-    fail_input("the zero point is {}, but the values are {}", zero_point->type(), values.type());
-  return *zero_point;
+  expect_zero_point_type(zero_point, values.type());
+  return zero_point ? *zero_point : Tensor(values.type(), {});
+}
+
+std::vector<std::int32_t> weight_zero_points(const Call& call, std::size_t index, const Tensor& weight,
+                                             std::int64_t channels) {
+  auto zero_points = to_vector<std::int32_t>(zero_point_operand(call, index, weight));
+  if (zero_points.size() != 1 && std::ssize(zero_points) != channels)
+    fail_input("expected 1 or {} weight zero points, found {}", channels, zero_points.size());
+  return zero_points;
 }
 
 kernels::ByteRounding clamped_rounding(kernels::ByteParams output, Range clamp) {

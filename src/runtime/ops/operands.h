@@ -1,4 +1,4 @@
-// The operands of fused integer ops, in the form that the kernels take.
+// Checks on operands, and those of fused integer ops in the form that the kernels take.
 #pragma once
 
 #include "ir/op_traits.h"
@@ -10,6 +10,11 @@ namespace qfuse::runtime {
 using ir::OperandAt;
 
 inline std::int64_t count_of(const Tensor& tensor) { return static_cast<std::int64_t>(tensor.size()); }
+
+/// These throw InputError.
+void expect_least_rank(const Shape& input, std::size_t rank);
+void expect_shape(std::string_view name, const Tensor& tensor, const Shape& shape);
+void expect_zero_point_type(const Tensor* zero_point, ElementType values);
 
 /// Throws InputError for a scale that is zero, negative or not finite.
 void expect_positive(std::span<const float> scales);
@@ -31,6 +36,10 @@ QuantParams weight_params(const Call& call, OperandAt at, std::int64_t channels)
 
 /// The zero points of 8-bit `values`, which may be absent. Throws InputError if their types differ.
 Tensor zero_point_operand(const Call& call, std::size_t index, const Tensor& values);
+
+/// The same for a weight, which has one, or one for each of `channels`.
+std::vector<std::int32_t> weight_zero_points(const Call& call, std::size_t index, const Tensor& weight,
+                                             std::int64_t channels);
 
 /// The output's limits, narrowed to a fused clamp on its integers.
 kernels::ByteRounding clamped_rounding(kernels::ByteParams output, Range clamp);

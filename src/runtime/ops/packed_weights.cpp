@@ -5,8 +5,8 @@
 #include "core/narrow_types.h"
 #include "core/shape.h"
 #include "kernels/blocked.h"
+#include "runtime/layer_steps.h"
 #include "runtime/ops/operands.h"
-#include "runtime/product_steps.h"
 #include "runtime/registry.h"
 
 namespace qfuse::runtime {

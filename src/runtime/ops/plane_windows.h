@@ -1,4 +1,4 @@
-// Sliding windows over channels-first images, for the ops that need to know where each value comes from.
+// Sliding windows over channels-first images, for code that needs to know where each value comes from.
 #pragma once
 
 #include "runtime/ops/image.h"
@@ -21,17 +21,23 @@ class PlaneWindows {
   std::int64_t planes() const { return pooled_shape_[0] * pooled_shape_[1]; }
   std::int64_t plane_size() const { return plane_size_; }
   std::int64_t count() const { return count_; }
+  const std::vector<kernels::WindowAxis>& axes() const { return axes_; }
+
+  /// In row-major order of the kernel. Valid until the next call.
+  std::span<const WindowTap> taps_of(std::int64_t window) const;
 
   /// Calls `visit(plane, window, taps)` for each window of each plane.
   void for_each(FunctionRef<void(std::int64_t, std::int64_t, std::span<const WindowTap>)> visit) const;
 
  private:
-  void find_taps(std::int64_t window, std::vector<WindowTap>& taps, std::vector<WindowTap>& scratch) const;
-
   std::vector<kernels::WindowAxis> axes_;
   Shape pooled_shape_;
   std::int64_t plane_size_, count_;
+  mutable std::vector<WindowTap> taps_, outer_;
 };
+
+/// The windows of a pool, or of a Conv with a constant weight.
+PlaneWindows windows_of(const ir::Node& node, const Shape& image);
 
 /// The axes after batch and channels. Throws InputError if there are none.
 Shape spatial_shape(const Shape& image);

@@ -1,4 +1,4 @@
-// The element-wise ops on quantized integers. The list also names the conversions and the integer Resize.
+// The element-wise ops on quantized integers. The list also names the conversions.
 #include "core/element_type.h"
 #include "core/shape.h"
 #include "runtime/ops/conversion.h"

@@ -191,7 +191,7 @@ class Pass {
   std::vector<float> gates_, candidates_, reset_hidden_;
 };
 
-void expect_shape(const Call& call, std::size_t index, const Shape& shape) {
+void expect_input_shape(const Call& call, std::size_t index, const Shape& shape) {
   const Tensor* tensor = call.optional_input(index);
   if (tensor && tensor->shape() != shape)
     fail_input("expected the shape {} for input {}, found {}", shape_text(shape), index, shape_text(tensor->shape()));
@@ -258,13 +258,13 @@ class Recurrent {
     if (sizes.input == 0 || sizes.hidden == 0) fail_unsupported("an input or hidden size of 0 is not supported");
     const std::int64_t columns = options_.gates() * sizes.hidden;
     for (const auto& [index, depth] : {std::pair{kW, sizes.input}, {kR, sizes.hidden}})
-      expect_shape(call, index, {sizes.directions, quantized_ ? depth : columns, quantized_ ? columns : depth});
-    expect_shape(call, kGateBias, {sizes.directions, 2 * columns});
-    expect_shape(call, kLengths, {sizes.batch});
-    expect_shape(call, kPeepholes, {sizes.directions, 3 * sizes.hidden});
+      expect_input_shape(call, index, {sizes.directions, quantized_ ? depth : columns, quantized_ ? columns : depth});
+    expect_input_shape(call, kGateBias, {sizes.directions, 2 * columns});
+    expect_input_shape(call, kLengths, {sizes.batch});
+    expect_input_shape(call, kPeepholes, {sizes.directions, 3 * sizes.hidden});
     Shape state{sizes.directions, sizes.batch, sizes.hidden};
     if (batch_first_) std::swap(state[0], state[1]);
-    for (const RecurrentInput index : {kInitialHidden, kInitialCell}) expect_shape(call, index, state);
+    for (const RecurrentInput index : {kInitialHidden, kInitialCell}) expect_input_shape(call, index, state);
     return sizes;
   }
 

@@ -1,10 +1,10 @@
 // The private ops of dynamic quantization: an integer product with all its scaling, and the peaks of rows.
 #include "core/convert.h"
 #include "core/shape.h"
+#include "runtime/layer_steps.h"
 #include "runtime/ops/conversion.h"
 #include "runtime/ops/float_arithmetic.h"
 #include "runtime/ops/operands.h"
-#include "runtime/product_steps.h"
 #include "runtime/registry.h"
 
 namespace qfuse::runtime {
@@ -132,9 +132,7 @@ class ScaledMatMul {
   static kernels::IntegerFilter pack(Call& call) {
     const Tensor& weights = call.input(scaled::kWeights);
     const std::int64_t depth = weights.shape()[0], columns = weights.shape()[1];
-    const auto zero_points = to_vector<std::int32_t>(zero_point_operand(call, scaled::kWeightZeroPoints, weights));
-    if (zero_points.size() != 1 && std::ssize(zero_points) != columns)
-      fail_input("expected 1 or {} weight zero points, found {}", columns, zero_points.size());
+    const auto zero_points = weight_zero_points(call, scaled::kWeightZeroPoints, weights, columns);
     return kernels::pack_filter(call.kernels().isa(), {.outputs = columns, .inputs = depth},
                                 {weights.bytes(), weights.type() == ElementType::int8, {1, columns, 0}, zero_points});
   }

@@ -4,7 +4,6 @@
 #include "core/convert.h"
 #include "core/shape.h"
 #include "runtime/ops/movement.h"
-#include "runtime/ops/stacking.h"
 #include "runtime/registry.h"
 
 namespace qfuse::runtime {
@@ -13,7 +12,7 @@ namespace {
 /// Input 1 or 2 as an index from the front. `past_end` allows the position after the last item.
 std::ptrdiff_t position_of(const Call& call, std::size_t input, bool past_end) {
   const std::ptrdiff_t count = std::ssize(items_of(call.input(0))), last = past_end ? count : count - 1;
-  const std::int64_t given = call.optional_input(input) ? to_scalar<std::int64_t>(call.input(input)) : last;
+  const std::int64_t given = call.scalar_or<std::int64_t>(input, last);
   if (given < -count || given > last || last < 0) fail_input("position {} is out of range for {} items", given, count);
   return given < 0 ? given + count : given;
 }
@@ -23,11 +22,7 @@ Operator empty(Setup& setup) {
   return [](Call& call) { call.set_output(make_sequence({})); };
 }
 
-void construct(Call& call) {
-  std::vector<Tensor> items(call.input_count());
-  for (std::size_t i = 0; i < items.size(); ++i) items[i] = call.input(i);
-  call.set_output(make_sequence(std::move(items)));
-}
+void construct(Call& call) { call.set_output(make_sequence(call.inputs_between(0, call.input_count()))); }
 
 std::vector<Tensor> copied_items(const Call& call) {
   const std::span<const Tensor> items = items_of(call.input(0));

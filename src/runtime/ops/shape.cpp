@@ -15,8 +15,8 @@ void identity(Call& call) { call.set_output(call.input(0)); }
 Operator dropout(Setup& setup) {
   setup.ignore("seed");  // nothing is ever dropped
   return [](Call& call) {
-    const bool trains = call.optional_input(2) && to_scalar<bool>(call.input(2));
-    const double ratio = call.optional_input(1) ? to_scalar<double>(call.input(1)) : 0.5;
+    const bool trains = call.scalar_or(2, false);
+    const double ratio = call.scalar_or(1, 0.5);
     if (trains && ratio != 0) fail_unsupported("training mode is supported only with a ratio of 0, found {}", ratio);
     call.set_output(call.input(0));
     if (call.output_count() > 1) {

@@ -74,10 +74,6 @@ std::int64_t checked_length(std::string_view name, std::int64_t length) {
   return length;
 }
 
-std::int64_t integer_or(const Call& call, std::size_t index, std::int64_t fallback) {
-  return call.optional_input(index) ? to_scalar<std::int64_t>(call.input(index)) : fallback;
-}
-
 class Dft {
  public:
   /// The axis is an attribute before opset 20, and an input from then on.
@@ -87,14 +83,15 @@ class Dft {
   void operator()(Call& call) {
     const Tensor signal = read_signal(call);
     Shape shape = signal.shape();
-    const std::size_t axis = resolve_axis(integer_or(call, 2, axis_), shape.size());
+    const std::size_t axis = resolve_axis(call.scalar_or<std::int64_t>(2, axis_), shape.size());
     if (axis + 1 == shape.size()) fail_input("the last axis holds the parts of a number, and cannot be transformed");
     const std::int64_t given = shape[axis], parts = shape.back();
     if (one_sided_ && parts != (inverse_ ? 2 : 1))
       fail_input("expected a {} input for this one-sided transform, found {}", inverse_ ? "complex" : "real",
                  shape_text(shape));
     const bool to_real = one_sided_ && inverse_;
-    const std::int64_t length = checked_length("dft_length", integer_or(call, 1, to_real ? 2 * (given - 1) : given));
+    const std::int64_t length =
+        checked_length("dft_length", call.scalar_or<std::int64_t>(1, to_real ? 2 * (given - 1) : given));
     const std::int64_t kept = shape[axis] = one_sided_ && !inverse_ ? length / 2 + 1 : length;
     const std::int64_t output_parts = shape.back() = to_real ? 1 : 2;
     Tensor result = call.temporary(ElementType::float64, shape);
@@ -130,7 +127,7 @@ class Stft {
     const std::vector<double> window = windowed ? to_vector<double>(call.input(2)) : std::vector<double>{};
     const std::int64_t step = checked_length("frame_step", to_scalar<std::int64_t>(call.input(1)));
     const std::int64_t length =
-        checked_length("frame_length", integer_or(call, 3, windowed ? std::ssize(window) : samples));
+        checked_length("frame_length", call.scalar_or<std::int64_t>(3, windowed ? std::ssize(window) : samples));
     if (windowed && std::ssize(window) != length)
       fail_input("expected a window of {} values, found {}", length, window.size());
     if (length > samples) fail_input("a frame of {} does not fit a signal of {}", length, samples);

@@ -82,8 +82,8 @@ void clip(Call& call) {
     using Limits = std::numeric_limits<T>;
     const T greatest = Limits::has_infinity ? Limits::infinity() : Limits::max();
     const T least = Limits::has_infinity ? negated(greatest) : Limits::min();
-    const T min = call.optional_input(1) ? to_scalar<T>(call.input(1)) : least;
-    const T max = call.optional_input(2) ? to_scalar<T>(call.input(2)) : greatest;
+    const T min = call.scalar_or(1, least);
+    const T max = call.scalar_or(2, greatest);
     map<T>(call, [=](T x) { return std::min(std::max(x, min), max); });
   });
 }

@@ -5,6 +5,7 @@
 #include "core/convert.h"
 #include "core/element_type.h"
 #include "core/shape.h"
+#include "runtime/ops/operands.h"
 #include "runtime/ops/plane_windows.h"
 #include "runtime/registry.h"
 
@@ -46,8 +47,7 @@ Shape unpooled_shape(const WindowAttributes& attributes, const Shape& pooled) {
 Operator max_unpool(Setup& setup) {
   return [attributes = WindowAttributes(setup, /*has_ceil_mode=*/false)](Call& call) {
     const Tensor &values = call.input(0), &indices = call.input(1);
-    if (indices.shape() != values.shape())
-      fail_input("expected indices of shape {}, found {}", shape_text(values.shape()), shape_text(indices.shape()));
+    expect_shape("indices", indices, values.shape());
     const Shape shape =
         call.optional_input(2) ? to_vector<std::int64_t>(call.input(2)) : unpooled_shape(attributes, values.shape());
     if (shape.size() != values.rank())

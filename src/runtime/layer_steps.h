@@ -1,4 +1,4 @@
-// The executor's private rules for products whose result is float. Each keeps the result up to float rounding.
+// The executor's private rules for layers whose result is float. Each keeps the result up to float rounding.
 #pragma once
 
 #include "ir/rewrite.h"
@@ -24,15 +24,15 @@ ir::Outcome fuse_row_peaks(const ir::Node& reduction);
 ir::Outcome fuse_scales(const ir::Node& mul);
 
 /// Moves a quantizer, per tensor or per token, into the ScaledMatMul that is its only reader.
-ir::Outcome absorb_quantizer(const ir::Node& product);
+ir::Outcome absorb_quantizer(const ir::Node& layer);
 
 /// MatMul or Gemm of floats by a DQ of a constant matrix -> BlockedMatMul, which keeps the weights at their size.
-ir::Outcome keep_weights_packed(const ir::Node& product);
+ir::Outcome keep_weights_packed(const ir::Node& layer);
 
 /// A DQ of constants -> a constant, so that its readers pack it once. For those that no integer op has taken.
 ir::Outcome fold_dequantize(const ir::Node& dequantize);
 
-/// Add(product, constant row) -> the product with a bias.
+/// Add(layer, constant row) -> the layer with a bias.
 ir::Outcome fuse_bias(const ir::Node& add);
 
 }  // namespace qfuse::runtime

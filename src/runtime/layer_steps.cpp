@@ -1,10 +1,12 @@
-#include "runtime/product_steps.h"
+#include "runtime/layer_steps.h"
 
 #include "core/convert.h"
 #include "core/element_type.h"
 #include "core/shape.h"
 #include "ir/op_facts.h"
+#include "ir/op_traits.h"
 #include "ir/patterns.h"
+#include "ir/queries.h"
 #include "kernels/blocked.h"
 #include "qdq/quantizer_nodes.h"
 #include "runtime/registry.h"
@@ -42,33 +44,33 @@ bool is_scale(const ir::Value& value, int depth = 4) {
 }
 
 /// A ScaledMatMul for the value so far, if it is one, or the floats of a MatMulInteger that the kernel takes whole.
-std::optional<ir::NodeSpec> scaled_product(const ir::Value* value) {
-  if (const ir::Node* product = sole_source(value, "ScaledMatMul", kPrivate))
-    return product->input(scaled::kBias) ? std::nullopt : std::optional(product->spec());
+std::optional<ir::NodeSpec> scaled_layer(const ir::Value* value) {
+  if (const ir::Node* layer = sole_source(value, "ScaledMatMul", kPrivate))
+    return layer->input(scaled::kBias) ? std::nullopt : std::optional(layer->spec());
   const ir::Node* cast = sole_source(value, "Cast");
   const bool to_float = cast && static_cast<ElementType>(cast->integer("to", 0)) == ElementType::float32;
-  const ir::Node* product = to_float ? sole_source(cast->input(0), "MatMulInteger") : nullptr;
-  if (!product || !constant_matrix(*product, 1) || is_floating(product->input(0)->type.element)) return std::nullopt;
-  const ir::Value *left = product->input(2), *right = product->input(3);
+  const ir::Node* layer = to_float ? sole_source(cast->input(0), "MatMulInteger") : nullptr;
+  if (!layer || !constant_matrix(*layer, 1) || is_floating(layer->input(0)->type.element)) return std::nullopt;
+  const ir::Value *left = layer->input(2), *right = layer->input(3);
   if (left && !left->produced_by("DynamicQuantizeLinear") && !(left->constant() && left->constant()->size() == 1))
     return std::nullopt;
   if (left && left->producer() && left != left->producer()->output(2)) return std::nullopt;
   if (right && !right->constant()) return std::nullopt;
-  return ir::NodeSpec{.op = "ScaledMatMul", .inputs = product->inputs(), .domain = kPrivate, .name = product->name()};
+  return ir::NodeSpec{.op = "ScaledMatMul", .inputs = layer->inputs(), .domain = kPrivate, .name = layer->name()};
 }
 
-bool remove_factor(ir::NodeSpec& product, const ir::Value* factor) {
-  const auto found = std::find(product.inputs.begin() + scaled::kFirstFactor, product.inputs.end(), factor);
-  if (found == product.inputs.end()) return false;
-  product.inputs.erase(found);
+bool remove_factor(ir::NodeSpec& layer, const ir::Value* factor) {
+  const auto found = std::find(layer.inputs.begin() + scaled::kFirstFactor, layer.inputs.end(), factor);
+  if (found == layer.inputs.end()) return false;
+  layer.inputs.erase(found);
   return true;
 }
 
-/// Where the left side is x / Max(RowPeaks(x), least), and that divisor is a factor, the product takes x and least.
-void absorb_row_scaling(const ir::Node& product, ir::NodeSpec& spec) {
+/// Where the left side is x / Max(RowPeaks(x), least), and that divisor is a factor, the layer takes x and least.
+void absorb_row_scaling(const ir::Node& layer, ir::NodeSpec& spec) {
   const ir::Node* division = sole_source(spec.inputs[scaled::kLeft], "Div");
   const ir::Node* bound = division ? division->input(1)->produced_by("Max") : nullptr;
-  if (!bound || bound->inputs().size() != 2 || !is_read_only_by(bound->output(), {division, &product})) return;
+  if (!bound || bound->inputs().size() != 2 || !is_read_only_by(bound->output(), {division, &layer})) return;
   const ir::Node* peaks = bound->input(0)->produced_by("RowPeaks", kPrivate);
   if (!peaks || peaks->input(0) != division->input(0) || !ir::scalar_beside(*bound->input(1), *peaks->input(0))) return;
   if (!remove_factor(spec, bound->output())) return;
@@ -102,24 +104,20 @@ bool is_row(const ir::Value* value, std::int64_t columns) {
   return tensor && tensor->type() == ElementType::float32 && tensor->shape() == Shape{columns};
 }
 
-struct BiasSlot {
-  std::string_view op, domain;
-  std::size_t input;
-};
+/// Where a layer that can take in an Add has its bias, or else ir::kAbsent. Each has its weights as input 1.
+std::size_t bias_position(const ir::Node& layer) {
+  if (layer.is("MatMul")) return 2;  // in a file, it has no third input
+  if (layer.is("BlockedMatMul", kPrivate)) return blocked::kBias;
+  if (layer.is("ScaledMatMul", kPrivate)) return scaled::kBias;
+  const bool fused = is_any_of(layer, {"MatMulNBits", "MatMulIntegerToFloat", "DynamicQuantizeMatMul"}, ir::kMicrosoft);
+  return fused ? traits_of(layer)->positions().float_bias : ir::kAbsent;
+}
 
-/// Each has its weights as input 1. In a file, MatMul has no third input.
-constexpr BiasSlot kBiasSlots[] = {{"MatMul", "", 2},
-                                   {"MatMulNBits", ir::kMicrosoft, 5},
-                                   {"MatMulIntegerToFloat", ir::kMicrosoft, 6},
-                                   {"DynamicQuantizeMatMul", ir::kMicrosoft, 4},
-                                   {"BlockedMatMul", kPrivate, blocked::kBias},
-                                   {"ScaledMatMul", kPrivate, scaled::kBias}};
-
-/// 0 unless the product's weights are a constant matrix.
-std::int64_t columns_of(const ir::Node& product) {
-  if (product.op() == "MatMulNBits") return product.integer("N", 0);
-  const Tensor* weights = constant_matrix(product, 1);
-  return weights ? weights->shape()[product.integer("transB", 0) == 0 ? 1 : 0] : 0;
+/// 0 unless the layer's weights are a constant matrix.
+std::int64_t columns_of(const ir::Node& layer) {
+  if (layer.op() == "MatMulNBits") return layer.integer("N", 0);
+  const Tensor* weights = constant_matrix(layer, 1);
+  return weights ? weights->shape()[layer.integer("transB", 0) == 0 ? 1 : 0] : 0;
 }
 
 }  // namespace
@@ -139,7 +137,7 @@ ir::Outcome fuse_scales(const ir::Node& mul) {
   constexpr std::size_t kMostFactors = 8;  // each further one copies them all, which is quadratic in a long chain
   if (!mul.is("Mul")) return ir::no_match;
   for (const std::size_t side : {0, 1}) {
-    std::optional<ir::NodeSpec> spec = scaled_product(mul.input(side));
+    std::optional<ir::NodeSpec> spec = scaled_layer(mul.input(side));
     const ir::Value* factor = mul.input(1 - side);
     if (!spec || spec->inputs.size() >= scaled::kFirstFactor + kMostFactors || !is_scale(*factor)) continue;
     spec->inputs.resize(std::max<std::size_t>(spec->inputs.size(), scaled::kFirstFactor));
@@ -151,37 +149,34 @@ ir::Outcome fuse_scales(const ir::Node& mul) {
   return ir::no_match;
 }
 
-ir::Outcome absorb_quantizer(const ir::Node& product) {
-  const ir::Node* quantize = product.is("ScaledMatMul", kPrivate)
-                                 ? sole_source(product.input(scaled::kLeft), "DynamicQuantizeLinear")
-                                 : nullptr;
+ir::Outcome absorb_quantizer(const ir::Node& layer) {
+  const ir::Node* quantize =
+      layer.is("ScaledMatMul", kPrivate) ? sole_source(layer.input(scaled::kLeft), "DynamicQuantizeLinear") : nullptr;
   if (!quantize || !quantize->output(1) || !quantize->output(2)) return ir::no_match;
-  if (product.input(scaled::kLeft) != quantize->output(0) ||
-      product.input(scaled::kLeftZeroPoint) != quantize->output(2))
+  if (layer.input(scaled::kLeft) != quantize->output(0) || layer.input(scaled::kLeftZeroPoint) != quantize->output(2))
     return ir::no_match;
-  ir::NodeSpec spec = product.spec();
-  if (!is_read_only_by(quantize->output(1), {&product}) || !is_read_only_by(quantize->output(2), {&product}) ||
+  ir::NodeSpec spec = layer.spec();
+  if (!is_read_only_by(quantize->output(1), {&layer}) || !is_read_only_by(quantize->output(2), {&layer}) ||
       spec.inputs.size() <= scaled::kFirstFactor || !remove_factor(spec, quantize->output(1))) {
     return ir::no_match;
   }
   spec.inputs[scaled::kLeft] = quantize->input(0);
   spec.inputs[scaled::kLeftZeroPoint] = nullptr;
-  absorb_row_scaling(product, spec);
+  absorb_row_scaling(layer, spec);
   return ir::replacement_node(std::move(spec));
 }
 
-ir::Outcome keep_weights_packed(const ir::Node& product) {
-  if (!product.is("MatMul") && !product.is("Gemm")) return ir::no_match;
+ir::Outcome keep_weights_packed(const ir::Node& layer) {
+  if (!layer.is("MatMul") && !layer.is("Gemm")) return ir::no_match;
   // An output head that is tied to an embedding table reads that through a Transpose.
-  const ir::Node* transpose = product.input(1)->produced_by("Transpose");
+  const ir::Node* transpose = layer.input(1)->produced_by("Transpose");
   if (transpose && transpose->attribute("perm", Shape{1, 0}) != Shape{1, 0}) return ir::no_match;
-  const ir::Node* dequantize = qdq::dequantize_of(transpose ? transpose->input(0) : product.input(1));
+  const ir::Node* dequantize = qdq::dequantize_of(transpose ? transpose->input(0) : layer.input(1));
   const Tensor* weights = dequantize ? constant_matrix(*dequantize, 0) : nullptr;
   if (!weights || is_floating(weights->type()) || bits_of(weights->type()) > 8) return ir::no_match;
-  if (product.integer("transA", 0) != 0 || product.attribute("alpha", 1.0F) != 1 ||
-      product.attribute("beta", 1.0F) != 1)
+  if (layer.integer("transA", 0) != 0 || layer.attribute("alpha", 1.0F) != 1 || layer.attribute("beta", 1.0F) != 1)
     return ir::Declined{"it transposes its input, or has factors"};
-  const std::size_t depth_axis = (product.integer("transB", 0) != 0) != (transpose != nullptr) ? 1 : 0;
+  const std::size_t depth_axis = (layer.integer("transB", 0) != 0) != (transpose != nullptr) ? 1 : 0;
   const std::optional<std::int64_t> block_size = block_size_of(*dequantize, *weights, depth_axis);
   if (!block_size) return ir::Declined{"its scales follow neither its outputs nor blocks of its inputs"};
   const kernels::BlockedShape shape{weights->shape()[1 - depth_axis], weights->shape()[depth_axis], *block_size,
@@ -190,13 +185,13 @@ ir::Outcome keep_weights_packed(const ir::Node& product) {
 
   ir::Patch patch;
   ir::NodeSpec spec{.op = "BlockedMatMul",
-                    .inputs = {product.input(0), dequantize->input(0), dequantize->input(1), dequantize->input(2)},
-                    .outputs = product.outputs(),
+                    .inputs = {layer.input(0), dequantize->input(0), dequantize->input(1), dequantize->input(2)},
+                    .outputs = layer.outputs(),
                     .attributes = {{"block_size", *block_size}, {"transB", static_cast<std::int64_t>(depth_axis)}},
                     .domain = kPrivate,
-                    .name = product.name()};
-  if (product.input(2))
-    spec = {.op = "Add", .inputs = {patch.compute("product", spec), product.input(2)}, .outputs = product.outputs()};
+                    .name = layer.name()};
+  if (layer.input(2))
+    spec = {.op = "Add", .inputs = {patch.compute("product", spec), layer.input(2)}, .outputs = layer.outputs()};
   patch.add(std::move(spec));
   return patch;
 }
@@ -220,18 +215,17 @@ ir::Outcome fold_dequantize(const ir::Node& dequantize) {
 ir::Outcome fuse_bias(const ir::Node& add) {
   if (!add.is("Add")) return ir::no_match;
   const std::size_t side = add.input(0)->constant() ? 1 : 0;
-  for (const BiasSlot& slot : kBiasSlots) {
-    const ir::Node* product = sole_source(add.input(side), slot.op, slot.domain);
-    if (!product || product->input(slot.input)) continue;
-    const std::int64_t columns = columns_of(*product);
-    if (columns == 0 || !is_row(add.input(1 - side), columns)) continue;
-    ir::NodeSpec spec = product->spec();
-    spec.inputs.resize(std::max(spec.inputs.size(), slot.input + 1));
-    spec.inputs[slot.input] = add.input(1 - side);
-    spec.outputs = add.outputs();
-    return ir::replacement_node(std::move(spec));
-  }
-  return ir::no_match;
+  const ir::Value* result = add.input(side);
+  const ir::Node* layer = result && result->sole_consumer() ? result->producer() : nullptr;
+  const std::size_t position = layer ? bias_position(*layer) : ir::kAbsent;
+  if (position == ir::kAbsent || layer->input(position)) return ir::no_match;
+  const std::int64_t columns = columns_of(*layer);
+  if (columns == 0 || !is_row(add.input(1 - side), columns)) return ir::no_match;
+  ir::NodeSpec spec = layer->spec();
+  spec.inputs.resize(std::max(spec.inputs.size(), position + 1));
+  spec.inputs[position] = add.input(1 - side);
+  spec.outputs = add.outputs();
+  return ir::replacement_node(std::move(spec));
 }
 
 }  // namespace qfuse::runtime
