@@ -55,11 +55,7 @@ struct Session::State {
 
 Session::Session(const Model& model, const RunOptions& options) {
   options::check(options);
-  try {
-    state_ = std::make_unique<State>(model, options);
-  } catch (...) {
-    rethrow_in(ModelAccess::name(model));
-  }
+  state_ = on_model(model, [&] { return std::make_unique<State>(model, options); });
 }
 
 Session::Session(Session&&) noexcept = default;

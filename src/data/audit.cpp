@@ -2,6 +2,7 @@
 
 #include "core/convert.h"
 #include "core/element_type.h"
+#include "ir/queries.h"
 
 namespace qfuse::data {
 namespace {
@@ -22,9 +23,7 @@ std::size_t hash_of_row(const std::vector<Tensor>& inputs, std::int64_t row, std
 
 }  // namespace
 
-DataAudit::DataAudit(const ir::Graph& graph) {
-  for (const ir::Value* input : graph.inputs()) input_names_.push_back(input->name());
-}
+DataAudit::DataAudit(const ir::Graph& graph) : input_names_(ir::value_names(graph.inputs())) {}
 
 void DataAudit::add(const std::vector<Tensor>& inputs, const std::string& sample_name) {
   count_rows(inputs);

@@ -15,13 +15,15 @@ namespace {
 constexpr int kMostMoves = 64;
 
 bool keeps_axes(const ir::Node& node) {
-  const bool joins_nothing =
-      node.is("Concat") && node.inputs().size() == 1;  // as PyTorch writes a cache's first update
+  // PyTorch writes a cache's first update as a Concat of one input.
+  const bool joins_nothing = node.is("Concat") && node.inputs().size() == 1;
   return joins_nothing || has_trait(node, ir::kKeepsAxes);
 }
 
 /// Some exporters stack keys and values in one tensor, or store them transposed.
 bool moves_axes(const ir::Node& node) { return has_trait(node, ir::kReshapes | ir::kTransposes | ir::kSelects); }
+
+bool only_moves(const ir::Use& use) { return use.index == 0 && (keeps_axes(*use.node) || moves_axes(*use.node)); }
 
 bool is_concat(const ir::Node& node) { return node.op() == "Concat" || node.op() == "QLinearConcat"; }
 
@@ -29,9 +31,7 @@ bool is_concat(const ir::Node& node) { return node.op() == "Concat" || node.op()
 bool is_returned(const ir::Value* value, std::set<const ir::Value*>& seen, int depth = 0) {
   if (!value || depth > kMostMoves || !seen.insert(value).second) return false;
   return value->is_graph_output() || std::ranges::any_of(value->uses(), [&](const ir::Use& use) {
-           const bool moves =
-               is_concat(*use.node) || (use.index == 0 && (keeps_axes(*use.node) || moves_axes(*use.node)));
-           return moves && is_returned(use.node->output(), seen, depth + 1);
+           return (is_concat(*use.node) || only_moves(use)) && is_returned(use.node->output(), seen, depth + 1);
          });
 }
 
@@ -59,7 +59,7 @@ std::optional<Growth> find_growth(const ir::Value& value, int depth = 0) {
   for (const ir::Use& use : value.uses()) {
     std::set<const ir::Value*> seen;
     if (const auto growth = growth_at(use); growth && is_returned(growth->result, seen)) return growth;
-    if (use.index != 0 || !(keeps_axes(*use.node) || moves_axes(*use.node))) continue;
+    if (!only_moves(use)) continue;
     for (const ir::Value* output : use.node->outputs()) {
       std::optional<Growth> growth = output ? find_growth(*output, depth + 1) : std::nullopt;
       if (!growth) continue;
@@ -85,7 +85,7 @@ const ir::Node* steered_if(const ir::Value& value, int depth = 0) {
   if (depth > kMostMoves) return nullptr;
   for (const ir::Use& use : value.uses()) {
     if (use.node->is("If")) return use.node;
-    if (use.index != 0 || !(keeps_axes(*use.node) || moves_axes(*use.node)) || !use.node->output()) continue;
+    if (!only_moves(use) || !use.node->output()) continue;
     if (const ir::Node* found = steered_if(*use.node->output(), depth + 1)) return found;
   }
   return nullptr;

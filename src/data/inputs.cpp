@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/error.h"
 #include "data/listing.h"
+#include "io/files.h"
 #include "io/onnx_file.h"
 
 namespace qfuse {
@@ -39,11 +39,8 @@ bool is_part_of_input(const fs::path& file, const fs::path& input) {
     return is_sample(file) || is_sample(fs::canonical(file, ignored));
   }
   if (!fs::is_regular_file(input, ignored)) return false;
-  try {
-    return std::ranges::any_of(io::external_files(input), [&](const fs::path& data) { return same_file(file, data); });
-  } catch (...) {
-    rethrow_in(input.string());
-  }
+  const auto data_files = io::at_path(input, [&] { return io::external_files(input); });
+  return std::ranges::any_of(data_files, [&](const fs::path& data) { return same_file(file, data); });
 }
 
 }  // namespace qfuse

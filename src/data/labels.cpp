@@ -61,15 +61,13 @@ void note_unpadded_numbers(const DataListing& listing, const Note& note) {
 }  // namespace
 
 Labels read_label_file(const DataListing& listing, const DataOptions& options, std::optional<std::int64_t> classes) {
-  try {
+  return io::at_path(options.labels, [&] {
     Labels labels = kind_of_file(options.labels) == SampleKind::arrays
                         ? Labels{read_label_array(options, classes)}
                         : parse_label_table(io::InputFile(options.labels).read_all(), listing, options);
     if (!labels.matched_by_name) note_unpadded_numbers(listing, options.note);
     return labels;
-  } catch (...) {
-    rethrow_in(options.labels.string());
-  }
+  });
 }
 
 std::vector<std::int64_t> labels_from_folders(const DataListing& listing, const DataOptions& options,

@@ -34,9 +34,8 @@ ElementType parse_type(std::string_view value) {
   const std::string_view code = value.substr(1, value.find(value[0], 1) - 1);
   if (code.ends_with('O')) {
     fail_input(
-        "it holds pickled Python objects; save arrays of numbers, as with numpy.savez(path, "
-        "name=numpy.stack(samples)), "
-        "or one file per sample in a folder if their shapes differ");
+        "it holds pickled Python objects; save arrays of numbers, as with "
+        "numpy.savez(path, name=numpy.stack(samples)), or one file per sample in a folder if their shapes differ");
   }
   for (const auto& [name, type] : kCodes) {
     if (code.size() == 3 && code.substr(1) == name) return type;

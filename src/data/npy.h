@@ -26,8 +26,7 @@ class NpyReader {
   /// The whole array, in C order.
   Tensor read_all();
 
-  /// A stretch of axis 0 of an array in Fortran order, in C order. It is spread over the file, so this reads to the
-  /// end.
+  /// Some rows of an array in Fortran order, in C order. They are spread over the file, so this reads to its end.
   Tensor read_fortran_rows(std::int64_t first, std::int64_t count);
 
  private:

@@ -8,13 +8,16 @@
 #include "data/labels.h"
 #include "data/picture_input.h"
 #include "data/samples.h"
+#include "io/files.h"
 #include "io/model_access.h"
+#include "ir/queries.h"
 
 namespace qfuse {
 namespace {
 
 namespace fs = std::filesystem;
 using data::SampleKind;
+using io::at_path;
 
 /// With a note that is always set, and says nothing twice.
 DataOptions checked(DataOptions options) {
@@ -25,15 +28,6 @@ DataOptions checked(DataOptions options) {
     if (tell && told->insert(sentence).second) tell(sentence);
   };
   return options;
-}
-
-template <class Step>
-auto at_path(const fs::path& path, Step step) {
-  try {
-    return step();
-  } catch (...) {
-    rethrow_in(path.string());
-  }
 }
 
 /// Only NumPy files can do without a graph.
@@ -50,8 +44,7 @@ std::unique_ptr<DataSource> open_listed(const data::DataListing& listing, const 
     source = data::open_files(listing,
                               [note = options.note](const fs::path& file) { return data::read_arrays(file, note); });
   } else {
-    std::vector<std::string> names;
-    for (const ir::Value* input : graph->inputs()) names.push_back(input->name());
+    const std::vector<std::string> names = ir::value_names(graph->inputs());
     source = data::open_files(listing, [names](const fs::path& folder) { return data::read_test_data(folder, names); });
   }
   if (options.images != ImageOptions{})

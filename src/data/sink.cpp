@@ -33,7 +33,7 @@ class NpzWriter : public DataSink {
     if (arrays_.empty()) fail_input("{}: there is nothing to write", path_.string());
     std::map<std::string, fs::path> files;
     for (auto& [name, array] : arrays_) {
-      array.file->rewind();
+      array.file->seek(0);
       array.file->write(header(array));
       files[name + ".npy"] = array.file->flush();
     }

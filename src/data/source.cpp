@@ -116,11 +116,8 @@ class SampleFiles : public DataSource {
 
   std::optional<Sample> next() override {
     if (given_ == files_.size()) return std::nullopt;
-    try {
-      return read_(files_[given_++]);
-    } catch (...) {
-      rethrow_in(name());
-    }
+    const fs::path& file = files_[given_++];
+    return io::at_path(file, [&] { return read_(file); });
   }
 
   std::optional<std::size_t> size() const override { return files_.size(); }
@@ -150,16 +147,14 @@ Sample read_test_data(const fs::path& folder, const std::vector<std::string>& in
     const std::string file = entry.path().filename().string();
     const std::optional<std::size_t> number = number_in(file, "input_", ".pb");
     if (!number) continue;
-    try {
+    io::at_path(file, [&] {
       auto [name, tensor] = io::load_test_tensor(entry.path());
       if (std::ranges::count(input_names, name) == 0) {
         if (*number >= input_names.size()) fail_input("the model's inputs are only {}", listed(input_names));
         name = input_names[*number];
       }
       if (!sample.emplace(name, tensor).second) fail_input("another file is for the input \"{}\" too", name);
-    } catch (...) {
-      rethrow_in(file);
-    }
+    });
   }
   if (error) fail_input("cannot be read: {}", error.message());
   return sample;

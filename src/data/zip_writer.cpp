@@ -9,7 +9,7 @@
 namespace qfuse::data {
 namespace {
 
-/// An io::OutputFile as libzip's source of an archive that does not exist yet.
+/// Lets libzip write a new archive to one of our files.
 class Destination {
  public:
   explicit Destination(io::OutputFile& file) : file_(file) {}

@@ -3,18 +3,12 @@
 #include <ranges>
 
 #include "ir/copy.h"
+#include "ir/queries.h"
 #include "runtime/executor.h"
 #include "runtime/registry.h"
 
 namespace qfuse::harness {
 namespace {
-
-ir::Values operands_of(const ir::Node& node) {
-  ir::Values operands = node.inputs();
-  for (const auto& [name, subgraph] : node.subgraphs())
-    std::ranges::copy(ir::captured_values(*subgraph), std::back_inserter(operands));
-  return operands;
-}
 
 /// A node with subgraphs runs as a model of its own, whose inputs are the node's operands.
 runtime::Operator control_flow(const ir::Model& model, const ir::Node& node, const ir::Values& operands,
@@ -36,7 +30,7 @@ runtime::Operator control_flow(const ir::Model& model, const ir::Node& node, con
     outputs.push_back(output = output ? alone.add_value(output->name(), output->type) : alone.add_value("unused"));
   const ir::Node& copy = alone.append_node(alone.graph(), std::move(spec));
   for (const auto& [name, subgraph] : node.subgraphs())
-    ir::copy_graph(*subgraph, alone, alone.add_subgraph(copy, name), stand_ins);
+    ir::Copier(alone, stand_ins).copy_graph(*subgraph, alone.add_subgraph(copy, name));
   alone.set_graph_outputs(alone.graph(), outputs);
 
   const auto executor =
@@ -66,17 +60,15 @@ Interpreter::Interpreter(ir::Model model, const RunOptions& options, const OwnOp
   model_.compact();
   std::unordered_set<const ir::Value*> read_later(graph().outputs().begin(), graph().outputs().end());
   for (const ir::Node& node : graph().nodes() | std::views::reverse) {
-    Step& step = steps_[&node] = {operands_of(node), own ? own(node) : nullptr};
+    Step& step = steps_[&node] = {ir::inputs_and_captures(node), own ? own(node) : nullptr};
     for (const ir::Value* operand : step.operands) {
       if (read_later.insert(operand).second) step.last_read.push_back(operand);
     }
     if (step.run) continue;
-    try {
-      step.run = node.subgraphs().empty() ? runtime::create_operator(node)
-                                          : control_flow(model_, node, step.operands, options);
-    } catch (...) {
-      rethrow_in(node.label());
-    }
+    step.run = ir::at_node(node, [&] {
+      return node.subgraphs().empty() ? runtime::create_operator(node)
+                                      : control_flow(model_, node, step.operands, options);
+    });
   }
 }
 
@@ -101,12 +93,10 @@ void Interpreter::run(const ir::Node& node, Trace& trace, const Trace& base) {
   for (const ir::Value* operand : step.operands) inputs.push_back(find(operand, trace, base));
   std::vector<Tensor> results(node.outputs().size());
   resources_.work = {};
-  try {
+  ir::at_node(node, [&] {
     runtime::Call call(resources_, inputs, results);
     step.run(call);
-  } catch (...) {
-    rethrow_in(node.label());
-  }
+  });
   work_ += kNodeWork + static_cast<double>(resources_.work.floating + resources_.work.integer);
   for (std::size_t i = 0; i < results.size(); ++i) {
     work_ += kElementWork * static_cast<double>(results[i].size());

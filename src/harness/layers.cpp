@@ -12,7 +12,7 @@ namespace {
 
 bool is_clamp(const ir::Node* node) { return node && ir::clamp_bounds(*node); }
 
-/// The reference's node that has the weights: the last product between the link's sources and its tensor.
+/// The reference's node that has the weights: the last layer between the link's sources and its tensor.
 const ir::Node* weighted_node(const Link& link, const Links& links) {
   constexpr std::size_t kMostVisited = 32;
   std::unordered_set<const ir::Value*> seen;
@@ -21,7 +21,7 @@ const ir::Node* weighted_node(const Link& link, const Links& links) {
   for (std::size_t visited = 0; !queue.empty() && visited < kMostVisited; ++visited, queue.pop_front()) {
     const ir::Node* producer = queue.front() ? queue.front()->producer() : nullptr;
     if (!producer || !seen.insert(queue.front()).second) continue;
-    if (is_product(producer)) return producer;
+    if (qdq::has_role(*producer, qdq::Role::layer)) return producer;
     std::ranges::copy(producer->inputs(), std::back_inserter(queue));
   }
   return link.reference->producer();
@@ -114,11 +114,6 @@ std::vector<Layer> find_layers(const Simulation& candidate, const Links& links) 
 bool passes_values_on(const ir::Node* node) {
   const qdq::OpSpec* row = node ? qdq::find_spec(*node) : nullptr;
   return row && row->keeps_params();
-}
-
-bool is_product(const ir::Node* node) {
-  const qdq::OpSpec* row = node ? qdq::find_spec(*node) : nullptr;
-  return row && row->role == qdq::Role::layer;
 }
 
 }  // namespace qfuse::harness

@@ -27,6 +27,4 @@ std::vector<Layer> find_layers(const Simulation& candidate, const Links& links);
 /// Data movement and clamps, which keep a tensor's quantization.
 bool passes_values_on(const ir::Node* node);
 
-bool is_product(const ir::Node* node);
-
 }  // namespace qfuse::harness

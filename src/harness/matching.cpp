@@ -189,7 +189,7 @@ class Matcher {
     constexpr std::size_t kMostTried = 3;
     std::optional<Match> best;
     for (const Option& option : std::span(options).first(std::min(kMostTried, options.size()))) {
-      // An integer product's sums are a multiple of its result, but another one for each sample.
+      // An integer layer's sums are a multiple of its result, but another one for each sample.
       if (origin.dynamic && option.reference->name() != value.name()) continue;
       const std::vector<TensorPair> tensors = pairs(option, value);
       std::optional<ChannelMap> map = fit_channel_map(tensors);

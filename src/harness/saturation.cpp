@@ -12,10 +12,10 @@
 namespace qfuse::harness {
 namespace {
 
-using Product = SaturationStudy::Product;
+using LayerAtRisk = SaturationStudy::LayerAtRisk;
 using ValueSet = std::unordered_set<const ir::Value*>;
 
-/// Gives what saturation adds to a product's exact sums. Its inputs are the left operand and its zero point.
+/// Gives what saturation adds to a layer's exact sums. Its inputs are the left operand and its zero point.
 constexpr char kLossOp[] = "SaturationLoss";
 
 /// ConvInteger and the LSTM have no kernel that saturates, and packed weights meet a float input.
@@ -62,7 +62,7 @@ std::vector<std::vector<SaturationStudy::Pair>> risky_pairs(const Tensor& weight
 }
 
 /// Empty if the node cannot saturate.
-std::optional<Product> product_at_risk(const ir::Node& node, const ir::LayerOperands& at) {
+std::optional<LayerAtRisk> layer_at_risk(const ir::Node& node, const ir::LayerOperands& at) {
   const Tensor* weight = node.constant_input(at.weight.values);
   const bool is_conv = node.is("QLinearConv");
   if (!weight || weight->type() != ElementType::int8 || weight->size() == 0) return std::nullopt;
@@ -71,13 +71,13 @@ std::optional<Product> product_at_risk(const ir::Node& node, const ir::LayerOper
   // The depthwise kernel widens its products first.
   if (is_conv && weight->shape()[1] == 1 && weight->shape()[0] == groups) return std::nullopt;
   const bool outputs_first = is_conv || node.integer("transB", 0) != 0;
-  Product product{node.display_name(), risky_pairs(outputs_first ? *weight : transposed(*weight, {1, 0}), groups),
-                  is_conv};
-  if (std::ranges::all_of(product.pairs, [](const auto& pairs) { return pairs.empty(); })) return std::nullopt;
-  return product;
+  LayerAtRisk layer{node.display_name(), risky_pairs(outputs_first ? *weight : transposed(*weight, {1, 0}), groups),
+                    is_conv};
+  if (std::ranges::all_of(layer.pairs, [](const auto& pairs) { return pairs.empty(); })) return std::nullopt;
+  return layer;
 }
 
-/// Writes a product out as exact sums, plus the loss, and then its own scaling and rounding.
+/// Writes a layer out as exact sums, plus the loss, and then its own scaling and rounding.
 class Expansion {
  public:
   Expansion(ir::Model& model, const ir::Node& node, const ir::LayerOperands& at)
@@ -175,16 +175,16 @@ Tensor stored_bytes(const runtime::Call& call, bool is_conv) {
   return bytes;
 }
 
-void saturation_loss(runtime::Call& call, Product& product) {
-  const Tensor bytes = stored_bytes(call, product.is_conv);
-  const std::int64_t positions = element_count(bytes.shape(), 2, bytes.rank()), outputs = std::ssize(product.pairs);
+void saturation_loss(runtime::Call& call, LayerAtRisk& layer) {
+  const Tensor bytes = stored_bytes(call, layer.is_conv);
+  const std::int64_t positions = element_count(bytes.shape(), 2, bytes.rank()), outputs = std::ssize(layer.pairs);
   Shape shape = bytes.shape();
   shape[1] = outputs;
   Tensor losses(ElementType::int32, shape);
   for (std::int64_t line = 0; line < shape[0] * outputs; ++line) {
     const std::int16_t* rows = bytes.values<std::int16_t>().data() + line / outputs * bytes.shape()[1] * positions;
     std::int32_t* loss = losses.values<std::int32_t>().data() + line * positions;
-    for (const SaturationStudy::Pair pair : product.pairs[line % outputs]) {
+    for (const SaturationStudy::Pair pair : layer.pairs[line % outputs]) {
       const std::int16_t *first = rows + pair.first_row * positions, *second = rows + pair.second_row * positions;
       for (std::int64_t i = 0; i < positions; ++i) {
         const std::int32_t sum = first[i] * pair.first + second[i] * pair.second;
@@ -192,10 +192,10 @@ void saturation_loss(runtime::Call& call, Product& product) {
       }
     }
   }
-  product.saturated |= std::ranges::any_of(losses.values<std::int32_t>(), [](std::int32_t loss) { return loss != 0; });
+  layer.saturated |= std::ranges::any_of(losses.values<std::int32_t>(), [](std::int32_t loss) { return loss != 0; });
   Shape matrix_shape = call.input(0).shape();
   matrix_shape.back() = outputs;
-  call.set_output(product.is_conv ? losses : transposed(losses, {0, 2, 1}).reshaped(matrix_shape));
+  call.set_output(layer.is_conv ? losses : transposed(losses, {0, 2, 1}).reshaped(matrix_shape));
 }
 
 }  // namespace
@@ -205,19 +205,19 @@ SaturationStudy::SaturationStudy(ir::Model candidate, const RunOptions& options)
   ir::rewrite(candidate, {qdq::drop_redundant_clamp});
   ir::rewrite(candidate, {qdq::fuse_group});
   for (const ir::Node& node : candidate.graph().nodes()) {
-    const ir::OpTraits* layer = node.removed() ? nullptr : saturating_layer(node);
-    if (!layer) continue;
-    const ir::LayerOperands at = layer->positions();
+    const ir::OpTraits* traits = node.removed() ? nullptr : saturating_layer(node);
+    if (!traits) continue;
+    const ir::LayerOperands at = traits->positions();
     if (!takes_uint8(node, at, shifted)) continue;
-    std::optional<Product> product = product_at_risk(node, at);
-    if (!product) continue;
-    Expansion(candidate, node, at).write(std::ssize(products_));
-    products_.push_back(*std::move(product));
+    std::optional<LayerAtRisk> layer = layer_at_risk(node, at);
+    if (!layer) continue;
+    Expansion(candidate, node, at).write(std::ssize(layers_));
+    layers_.push_back(*std::move(layer));
   }
-  if (products_.empty()) return;
+  if (layers_.empty()) return;
   interpreter_.emplace(std::move(candidate), options, [this](const ir::Node& node) -> runtime::Operator {
     if (!node.is(kLossOp)) return {};
-    return [&product = products_[node.integer("index", 0)]](runtime::Call& call) { saturation_loss(call, product); };
+    return [&layer = layers_[node.integer("index", 0)]](runtime::Call& call) { saturation_loss(call, layer); };
   });
 }
 
@@ -230,9 +230,9 @@ void SaturationStudy::add(std::span<const Tensor> inputs, std::span<const Tensor
 }
 
 Saturation SaturationStudy::result() const {
-  Saturation saturation{.products_at_risk = products_.size(), .samples = samples_};
-  for (const Product& product : products_) {
-    if (product.saturated) saturation.saturated_products.push_back(product.name);
+  Saturation saturation{.products_at_risk = layers_.size(), .samples = samples_};
+  for (const LayerAtRisk& layer : layers_) {
+    if (layer.saturated) saturation.saturated_products.push_back(layer.name);
   }
   if (samples_ == 0) return saturation;
   saturation.sqnr_db = (saturation.saturated_products.empty() ? exact_ : saturated_).sqnr_db();

@@ -26,7 +26,7 @@ class SaturationStudy {
     std::int8_t first, second;
   };
 
-  struct Product {
+  struct LayerAtRisk {
     std::string name;
     std::vector<std::vector<Pair>> pairs;  // for each output channel
     bool is_conv = false;
@@ -34,7 +34,7 @@ class SaturationStudy {
   };
 
  private:
-  std::vector<Product> products_;
+  std::vector<LayerAtRisk> layers_;
   std::optional<Interpreter> interpreter_;
   metrics::OutputDeviation saturated_, exact_;
   std::size_t samples_ = 0;

@@ -3,10 +3,11 @@
 #include "core/convert.h"
 #include "core/element_type.h"
 #include "core/strided.h"
-#include "harness/layers.h"
+#include "harness/channel_map.h"
 #include "ir/op_facts.h"
 #include "ir/op_traits.h"
 #include "metrics/deviation.h"
+#include "qdq/op_table.h"
 
 namespace qfuse::harness {
 namespace {
@@ -42,11 +43,11 @@ Tensor rescaled_toward(const Tensor& exact, const Tensor& found, std::size_t gro
 }
 
 /// Reads some rows of a packed matrix by multiplying it with unit vectors, so that only the operator knows the packing.
-std::optional<TensorPair> packed_rows(const Tensor& exact, const ir::Node& product, Simulation& candidate) {
+std::optional<TensorPair> packed_rows(const Tensor& exact, const ir::Node& layer, Simulation& candidate) {
   constexpr std::int64_t kMostRows = 128;
-  if (exact.shape() != Shape{product.integer("K", 0), product.integer("N", 0)}) return std::nullopt;
+  if (exact.shape() != Shape{layer.integer("K", 0), layer.integer("N", 0)}) return std::nullopt;
   const auto is_fixed = [](const ir::Value* input) { return !input || input->constant(); };
-  if (!std::all_of(product.inputs().begin() + 1, product.inputs().end(), is_fixed)) return std::nullopt;
+  if (!std::all_of(layer.inputs().begin() + 1, layer.inputs().end(), is_fixed)) return std::nullopt;
   const std::int64_t depth = exact.shape()[0], width = exact.shape()[1], rows = std::min(depth, kMostRows);
   Tensor units(ElementType::float32, {rows + 1, depth}), wanted(ElementType::float32, {rows, width});
   for (std::int64_t row = 0; row < rows; ++row) {
@@ -54,22 +55,22 @@ std::optional<TensorPair> packed_rows(const Tensor& exact, const ir::Node& produ
     units.values<float>()[row * depth + chosen] = 1;
     std::ranges::copy(exact.values<float>().subspan(chosen * width, width), &wanted.values<float>()[row * width]);
   }
-  Trace trace{{product.input(0), units}};
-  candidate.interpreter().run(product, trace);
-  std::vector<float> found = to_vector<float>(trace.at(product.output()));
+  Trace trace{{layer.input(0), units}};
+  candidate.interpreter().run(layer, trace);
+  std::vector<float> found = to_vector<float>(trace.at(layer.output()));
   for (std::int64_t i = 0; i < rows * width; ++i)
     found[i] -= found[rows * width + i % width];  // the last row is the bias
   found.resize(wanted.size());
   return TensorPair{wanted, Tensor::of(wanted.shape(), found)};
 }
 
-/// An integer product's weight less its zero points. Its scales may be anywhere in the graph, so they are left out.
-Tensor centred_integers(const ir::Node& product) {
-  const Tensor *integers = product.constant_input(1),
-               *zero_point = product.constant_input(ir::traits_of(product.op()).positions().weight.zero_point);
+/// An integer layer's weight less its zero points. Its scales may be anywhere in the graph, so they are left out.
+Tensor centred_integers(const ir::Node& layer) {
+  const Tensor *integers = layer.constant_input(1),
+               *zero_point = layer.constant_input(ir::traits_of(layer.op()).positions().weight.zero_point);
   const std::vector<float> zeros = zero_point ? to_vector<float>(*zero_point) : std::vector{0.0F};
   std::vector<float> values = to_vector<float>(*integers);
-  const std::size_t run = product.is("ConvInteger") ? values.size() / integers->shape()[0] : 1;
+  const std::size_t run = layer.is("ConvInteger") ? values.size() / integers->shape()[0] : 1;
   for (std::size_t i = 0; i < values.size() && !zeros.empty(); ++i) values[i] -= zeros[i / run % zeros.size()];
   return Tensor::of(integers->shape(), values);
 }
@@ -88,7 +89,8 @@ std::optional<double> operand_sqnr_db(const ir::Node& reference, const ir::Node&
 
 std::optional<double> weight_sqnr_db(const ir::Node& reference, const ir::Node& rounded, Simulation& candidate,
                                      bool rescaled) {
-  if (!is_product(&reference)) return rescaled ? std::nullopt : operand_sqnr_db(reference, rounded, candidate);
+  if (!qdq::has_role(reference, qdq::Role::layer))
+    return rescaled ? std::nullopt : operand_sqnr_db(reference, rounded, candidate);
   const Tensor *weight = ir::float_constant(reference, 1), *stored = rounded.constant_input(1);
   if (!weight || !stored || weight->rank() < 2 || weight->size() == 0) return std::nullopt;
   const bool flipped = weight->rank() == 2 && reference.integer("transB", 0) != rounded.integer("transB", 0);
@@ -108,11 +110,11 @@ std::optional<double> weight_sqnr_db(const ir::Node& reference, const ir::Node& 
 
 std::optional<bool> is_reparametrized(const ir::Node& reference, const ir::Node& rounded, Simulation& candidate) {
   constexpr double kFactorsGainDb = 3, kRoundingDb = 35, kSameBiasDb = 40;
-  if (!is_product(&reference)) {
+  if (!qdq::has_role(reference, qdq::Role::layer)) {
     constexpr double kSameOperandDb = 25;  // one scale serves the whole constant
     return operand_sqnr_db(reference, rounded, candidate) > kSameOperandDb ? std::optional(false) : std::nullopt;
   }
-  if (!is_product(&rounded)) return std::nullopt;
+  if (!qdq::has_role(rounded, qdq::Role::layer)) return std::nullopt;
   const std::optional<double> plain = weight_sqnr_db(reference, rounded, candidate, false),
                               fitted = weight_sqnr_db(reference, rounded, candidate, true);
   if (!plain || !fitted) return std::nullopt;
@@ -125,7 +127,7 @@ std::optional<bool> is_reparametrized(const ir::Node& reference, const ir::Node&
 
 bool has_scaled_bias(const ir::Node& reference, const ir::Node& rounded, const std::vector<float>& factors) {
   constexpr double kSameBiasDb = 25;  // the factors are estimates
-  if (!is_product(&reference) || !is_product(&rounded)) return false;
+  if (!qdq::has_role(reference, qdq::Role::layer) || !qdq::has_role(rounded, qdq::Role::layer)) return false;
   if (!reference.input(2) && !rounded.input(2)) return true;
   const Tensor *bias = reference.constant_input(2), *rounded_bias = rounded.constant_input(2);
   if (!bias || !rounded_bias || bias->size() != factors.size()) return false;

@@ -13,7 +13,7 @@ std::optional<double> weight_sqnr_db(const ir::Node& reference, const ir::Node& 
 /// or by another bias. Empty if they cannot be compared.
 std::optional<bool> is_reparametrized(const ir::Node& reference, const ir::Node& rounded, Simulation& candidate);
 
-/// Whether a product's bias is the reference's times those factors, which rules out a deliberate shift.
+/// Whether a layer's bias is the reference's times those factors, which rules out a deliberate shift.
 bool has_scaled_bias(const ir::Node& reference, const ir::Node& rounded, const std::vector<float>& factors);
 
 }  // namespace qfuse::harness

@@ -6,8 +6,6 @@
 #include <cerrno>
 #include <random>
 
-#include "core/error.h"
-
 namespace qfuse::io {
 namespace fs = std::filesystem;
 namespace {

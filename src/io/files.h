@@ -6,7 +6,19 @@
 #include <memory>
 #include <string>
 
+#include "core/error.h"
+
 namespace qfuse::io {
+
+/// An error from `step` gets the path in front.
+template <class Step>
+auto at_path(const std::filesystem::path& path, Step step) {
+  try {
+    return step();
+  } catch (...) {
+    rethrow_in(path.string());
+  }
+}
 
 /// Bytes read from front to back.
 class ByteStream {
@@ -67,7 +79,6 @@ class OutputFile {
   void write(const void* bytes, std::size_t size);
   void write(std::string_view bytes) { write(bytes.data(), bytes.size()); }
   void seek(std::uint64_t offset);
-  void rewind() { seek(0); }
   void commit();
 
   /// Waits until the bytes are on the disk. Files that belong together do this before the first of them commits.

@@ -5,7 +5,6 @@
 #include "io/onnx_file.h"
 #include "io/proto.h"
 #include "ir/op_traits.h"
-#include "ir/queries.h"
 
 namespace qfuse::io {
 namespace {
@@ -61,12 +60,12 @@ bool add_stated_ranks(ir::Model& model) {
   return added;
 }
 
+/// Whether it is one of ONNX Runtime's ops, and has scales but none for its output.
 bool gives_floats_of_integers(const ir::Node& node) {
-  if (node.is("QGemm", ir::kMicrosoft)) return !node.input(traits_of(node)->positions().output.scale);
-  return ir::is_any_of(node,
-                       {"DequantizeLinear", "DynamicQuantizeLSTM", "DynamicQuantizeMatMul", "GatherBlockQuantized",
-                        "MatMulIntegerToFloat", "MatMulNBits"},
-                       ir::kMicrosoft);
+  using enum ir::Operand::Role;
+  const ir::OpTraits* traits = node.domain() == ir::kMicrosoft ? traits_of(node) : nullptr;
+  const auto is_scale = [](ir::Operand operand) { return operand.role == scale || operand.role == block_scale; };
+  return traits && std::ranges::any_of(traits->operands, is_scale) && !node.input(traits->positions().output.scale);
 }
 
 /// ONNX's inference stops at ONNX Runtime's ops, and the function body of a later op may need its inputs' types.

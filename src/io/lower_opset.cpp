@@ -8,6 +8,7 @@
 #include "io/onnx_file.h"
 #include "io/opset_changes.h"
 #include "io/proto.h"
+#include "ir/queries.h"
 
 namespace qfuse::io {
 namespace {
@@ -40,7 +41,7 @@ bool has_default_value(const ir::Attribute& value, const onnx::AttributeProto& s
 /// Before opset 11 an axis cannot count from the back, and before 13 Softmax and its kin flatten from their axis on.
 void restate_axes(const ir::Node& node, ir::NodeSpec& spec, std::int64_t opset) {
   const std::optional<std::size_t> rank = node.input(0) ? node.input(0)->rank() : std::nullopt;
-  if (opset < 13 && (node.is("Softmax") || node.is("LogSoftmax") || node.is("Hardmax"))) {
+  if (opset < 13 && ir::is_any_of(node, {"Softmax", "LogSoftmax", "Hardmax"})) {
     const std::int64_t axis = node.integer("axis", -1);
     if (axis != -1 && rank != axis + 1) fail_unsupported("it would have to work on the last axis");
     spec.attributes["axis"] = axis;
@@ -97,18 +98,11 @@ ir::NodeSpec lowered(ir::Model& model, const ir::Node& node, std::int64_t to) {
 
 ir::Model lower_opset(const ir::Model& original, std::int64_t opset) {
   ir::Model model = original.clone();
-  std::vector<const ir::Node*> nodes;
-  ir::for_each_node(model.graph(), [&](const ir::Node& node) {
-    if (node.domain().empty() && node.subgraphs().empty()) nodes.push_back(&node);
-  });
+  const auto nodes = ir::nodes_where(
+      model.graph(), [](const ir::Node& node) { return node.domain().empty() && node.subgraphs().empty(); });
   try {
-    for (const ir::Node* node : nodes) {
-      try {
-        model.insert_before(*node, lowered(model, *node, opset));
-      } catch (...) {
-        rethrow_in(node->label());
-      }
-    }
+    for (const ir::Node* node : nodes)
+      ir::at_node(*node, [&] { model.insert_before(*node, lowered(model, *node, opset)); });
     model.opsets[""] = opset;
     model.prune();
     check_against_schemas(model);

@@ -153,12 +153,10 @@ ir::Model prepare(onnx::ModelProto& proto, const fs::path& path) {
 }  // namespace
 
 ir::Model load_model(const fs::path& path) {
-  try {
+  return at_path(path, [&] {
     onnx::ModelProto proto = read_proto(path);
     return prepare(proto, path);
-  } catch (...) {
-    rethrow_in(path.string());
-  }
+  });
 }
 
 ir::Model decode_model(std::span<const std::byte> bytes) {

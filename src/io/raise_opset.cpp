@@ -8,6 +8,7 @@
 #include "io/opset_changes.h"
 #include "io/proto.h"
 #include "ir/op_facts.h"
+#include "ir/queries.h"
 
 namespace qfuse::io {
 namespace {
@@ -252,18 +253,9 @@ bool changes_between(std::string_view op, std::int64_t older, std::int64_t newer
 ir::Model raise_opset(const ir::Model& original, std::int64_t opset) {
   ensure(opset >= kOldestWorkingOpset, "no model is raised to an opset that the executor does not know");
   ir::Model model = original.clone();
-  std::vector<const ir::Node*> nodes;
-  ir::for_each_node(model.graph(), [&](const ir::Node& node) {
-    if (node.domain().empty()) nodes.push_back(&node);
-  });
+  const auto nodes = ir::nodes_where(model.graph(), [](const ir::Node& node) { return node.domain().empty(); });
   try {
-    for (const ir::Node* node : nodes) {
-      try {
-        raise_node(model, *node, opset);
-      } catch (...) {
-        rethrow_in(node->label());
-      }
-    }
+    for (const ir::Node* node : nodes) ir::at_node(*node, [&] { raise_node(model, *node, opset); });
     model.opsets[""] = opset;
     model.compact();
     check_against_schemas(model);

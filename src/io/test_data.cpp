@@ -37,15 +37,13 @@ Tensor read(const onnx::OptionalProto& proto) {
 }  // namespace
 
 Tensor load_test_value(const std::filesystem::path& path, const ir::Value& value) {
-  try {
+  return at_path(path, [&] {
     const std::string bytes = InputFile(path).read_all();
     const auto declared = parse<onnx::ValueInfoProto>(value.declaration.bytes);
     if (declared.type().has_sequence_type()) return read(parse<onnx::SequenceProto>(bytes));
     if (declared.type().has_optional_type()) return read(parse<onnx::OptionalProto>(bytes));
     return read(parse<onnx::TensorProto>(bytes));
-  } catch (...) {
-    rethrow_in(path.string());
-  }
+  });
 }
 
 std::pair<std::string, Tensor> load_test_tensor(const std::filesystem::path& path) {

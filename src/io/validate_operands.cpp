@@ -6,6 +6,7 @@
 #include "io/validation.h"
 #include "ir/op_facts.h"
 #include "ir/op_traits.h"
+#include "ir/queries.h"
 
 namespace qfuse::io {
 namespace {
@@ -97,13 +98,7 @@ void check_node(const ir::Node& node) {
 }  // namespace
 
 void check_operands(const ir::Graph& graph) {
-  ir::for_each_node(graph, [](const ir::Node& node) {
-    try {
-      check_node(node);
-    } catch (...) {
-      rethrow_in(node.label());
-    }
-  });
+  ir::for_each_node(graph, [](const ir::Node& node) { ir::at_node(node, [&] { check_node(node); }); });
 }
 
 }  // namespace qfuse::io

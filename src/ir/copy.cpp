@@ -1,60 +1,40 @@
 #include "ir/copy.h"
 
+#include <algorithm>
 #include <unordered_set>
 
 namespace qfuse::ir {
-namespace {
 
-class Copier {
- public:
-  Copier(Model& target, std::unordered_map<const Value*, const Value*> stand_ins, std::string prefix = "")
-      : target_(target), copies_(std::move(stand_ins)), prefix_(std::move(prefix)) {}
+const Value* Copier::copy_of(const Value& value) {
+  const Value*& copy = copies_[&value];
+  if (copy) return copy;
+  const std::string name = prefix_ + value.name();
+  copy = value.constant() ? target_.add_constant(name, *value.constant()) : target_.add_value(name, value.type);
+  target_.edit(*copy).declaration = value.declaration;
+  return copy;
+}
 
-  void copy_graph(const Graph& from, const Graph& to) {
-    target_.edit(to).extras = from.extras;
-    target_.set_graph_inputs(to, copies(from.inputs()));
-    copy_nodes(from, [&](NodeSpec spec) -> const Node& { return target_.append_node(to, std::move(spec)); });
-    target_.set_graph_outputs(to, copies(from.outputs()));
+Values Copier::copies(Values values) {
+  for (const Value*& value : values) value = value ? copy_of(*value) : nullptr;
+  return values;
+}
+
+void Copier::copy_nodes(const Graph& from, FunctionRef<const Node&(NodeSpec)> insert) {
+  for (const Node& node : from.nodes()) {
+    if (node.removed()) continue;
+    NodeSpec spec = node.spec();
+    spec.inputs = copies(node.inputs());
+    spec.outputs = copies(node.outputs());
+    const Node& copy = insert(std::move(spec));
+    for (const auto& [name, subgraph] : node.subgraphs()) copy_graph(*subgraph, target_.add_subgraph(copy, name));
   }
+}
 
-  void copy_nodes(const Graph& from, FunctionRef<const Node&(NodeSpec)> insert) {
-    for (const Node& node : from.nodes()) {
-      if (node.removed()) continue;
-      NodeSpec spec = node.spec();
-      spec.inputs = copies(node.inputs());
-      spec.outputs = copies(node.outputs());
-      const Node& copy = insert(std::move(spec));
-      for (const auto& [name, subgraph] : node.subgraphs()) copy_graph(*subgraph, target_.add_subgraph(copy, name));
-    }
-  }
-
-  Values copies(Values values) {
-    for (const Value*& value : values) {
-      if (value) value = copy_of(*value);
-    }
-    return values;
-  }
-
- private:
-  const Value* copy_of(const Value& value) {
-    const Value*& copy = copies_[&value];
-    if (copy) return copy;
-    const std::string name = prefix_ + value.name();
-    copy = value.constant() ? target_.add_constant(name, *value.constant()) : target_.add_value(name, value.type);
-    target_.edit(*copy).declaration = value.declaration;
-    return copy;
-  }
-
-  Model& target_;
-  std::unordered_map<const Value*, const Value*> copies_;
-  std::string prefix_;
-};
-
-}  // namespace
-
-void copy_graph(const Graph& from, Model& model, const Graph& to,
-                std::unordered_map<const Value*, const Value*> stand_ins) {
-  Copier(model, std::move(stand_ins)).copy_graph(from, to);
+void Copier::copy_graph(const Graph& from, const Graph& to) {
+  target_.edit(to).extras = from.extras;
+  target_.set_graph_inputs(to, copies(from.inputs()));
+  copy_nodes(from, [&](NodeSpec spec) -> const Node& { return target_.append_node(to, std::move(spec)); });
+  target_.set_graph_outputs(to, copies(from.outputs()));
 }
 
 void inline_graph(const Graph& body, Model& model, const Node& call, const Values& inputs, const Values& outputs) {
@@ -87,6 +67,13 @@ Values captured_values(const Graph& subgraph) {
     for (const auto& [name, inner] : node.subgraphs()) known.insert(inner->inputs().begin(), inner->inputs().end());
   });
   return captured;
+}
+
+Values inputs_and_captures(const Node& node) {
+  Values values = node.inputs();
+  for (const auto& [name, subgraph] : node.subgraphs())
+    std::ranges::copy(captured_values(*subgraph), std::back_inserter(values));
+  return values;
 }
 
 }  // namespace qfuse::ir

@@ -10,46 +10,32 @@ class Extractor {
   Extractor(const Model& source, const Values& inputs) {
     model_.opsets = source.opsets;
     model_.extras = source.extras;
-    model_.set_graph_inputs(model_.graph(), copies(inputs));
+    model_.set_graph_inputs(model_.graph(), copier_.copies(inputs));
   }
 
   void add(const Node& node) {
     const Node& copy = add(node.spec());
     for (const auto& [name, subgraph] : node.subgraphs()) {
       std::unordered_map<const Value*, const Value*> stand_ins;
-      for (const Value* captured : captured_values(*subgraph)) stand_ins[captured] = copy_of(*captured);
-      copy_graph(*subgraph, model_, model_.add_subgraph(copy, name), std::move(stand_ins));
+      for (const Value* captured : captured_values(*subgraph)) stand_ins[captured] = copier_.copy_of(*captured);
+      Copier(model_, std::move(stand_ins)).copy_graph(*subgraph, model_.add_subgraph(copy, name));
     }
   }
 
   const Node& add(NodeSpec spec) {
-    spec.inputs = copies(spec.inputs);
-    spec.outputs = copies(spec.outputs);
+    spec.inputs = copier_.copies(spec.inputs);
+    spec.outputs = copier_.copies(spec.outputs);
     return model_.append_node(model_.graph(), std::move(spec));
   }
 
   Model finish(const Values& outputs) && {
-    model_.set_graph_outputs(model_.graph(), copies(outputs));
+    model_.set_graph_outputs(model_.graph(), copier_.copies(outputs));
     return std::move(model_);
   }
 
  private:
-  const Value* copy_of(const Value& value) {
-    const Value*& copy = copies_[&value];
-    if (copy) return copy;
-    copy = value.constant() ? model_.add_constant(value.name(), *value.constant())
-                            : model_.add_value(value.name(), value.type);
-    model_.edit(*copy).declaration = value.declaration;
-    return copy;
-  }
-
-  Values copies(Values values) {
-    for (const Value*& value : values) value = value ? copy_of(*value) : nullptr;
-    return values;
-  }
-
   Model model_;
-  std::unordered_map<const Value*, const Value*> copies_;
+  Copier copier_{model_};
 };
 
 const Graph* taken_branch(const Node& node, const std::set<std::string>& unreached) {
@@ -91,11 +77,8 @@ Model inline_taken_branches(const Model& source, const std::set<std::string>& un
 }
 
 Values variable_inputs(const Node& node) {
-  Values inputs;
-  std::ranges::copy_if(node.inputs(), std::back_inserter(inputs),
-                       [](const Value* input) { return input && !input->constant(); });
-  for (const auto& [name, subgraph] : node.subgraphs())
-    std::ranges::copy(captured_values(*subgraph), std::back_inserter(inputs));
+  Values inputs = inputs_and_captures(node);
+  std::erase_if(inputs, [](const Value* input) { return !input || input->constant(); });
   return inputs;
 }
 

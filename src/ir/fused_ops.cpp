@@ -35,7 +35,7 @@ class Expansion {
   }
 
   /// The node's own attributes, without those of its activation.
-  Attributes product_attributes() const {
+  Attributes layer_attributes() const {
     Attributes attributes = node_.spec().attributes;
     std::erase_if(attributes, [](const auto& attribute) { return attribute.first.starts_with("activation"); });
     return attributes;
@@ -72,14 +72,14 @@ Outcome activate(Expansion& out, const Value* x, const std::vector<float>& param
 
 Outcome fused_conv(Expansion& out) {
   const Node& node = out.node();
-  const Value* product = out.op("Conv", {node.input(0), node.input(1), node.input(2)}, out.product_attributes());
+  const Value* product = out.op("Conv", {node.input(0), node.input(1), node.input(2)}, out.layer_attributes());
   return activate(out, out.plus_input(product, 3), node.attribute("activation_params", std::vector<float>{}));
 }
 
 Outcome fused_gemm(Expansion& out) {
   const Node& node = out.node();
   const bool leaky = node.attribute<std::string>("activation", "") == "LeakyRelu";
-  return activate(out, out.op("Gemm", node.inputs(), out.product_attributes()),
+  return activate(out, out.op("Gemm", node.inputs(), out.layer_attributes()),
                   {node.attribute("activation_alpha", leaky ? 0.01F : 0.2F), node.attribute("activation_beta", 0.5F)});
 }
 

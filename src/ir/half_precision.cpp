@@ -3,6 +3,7 @@
 #include "core/convert.h"
 #include "core/element_type.h"
 #include "core/memory.h"
+#include "ir/queries.h"
 
 namespace qfuse::ir {
 namespace {
@@ -12,12 +13,6 @@ NodeSpec cast(const Value* from, const Value* to) {
           .inputs = {from},
           .outputs = {to},
           .attributes = {{"to", static_cast<std::int64_t>(to->type.element)}}};
-}
-
-std::vector<const Node*> all_nodes(const Model& model) {
-  std::vector<const Node*> nodes;
-  for_each_node(model.graph(), [&](const Node& node) { nodes.push_back(&node); });
-  return nodes;
 }
 
 void widen_attributes(Model& model, const Node& node) {
@@ -35,7 +30,7 @@ void widen_attributes(Model& model, const Node& node) {
 }  // namespace
 
 std::optional<ElementType> stored_half_type(const Model& model) {
-  for (const Node* node : all_nodes(model)) {
+  for (const Node* node : all_nodes(model.graph())) {
     for (const Value* input : node->inputs()) {
       if (input && is_half(input->type.element) && (input->constant() || input->produced_by("Constant")))
         return input->type.element;
@@ -46,7 +41,7 @@ std::optional<ElementType> stored_half_type(const Model& model) {
 
 void widen_to_float32(Model& model) {
   const Graph& graph = model.graph();
-  const std::vector<const Node*> nodes = all_nodes(model);
+  const std::vector<const Node*> nodes = all_nodes(model.graph());
   Values ports = graph.inputs();
   for (const Value* output : graph.outputs()) {
     if (!is_half(output->type.element) || std::ranges::count(ports, output) > 0) continue;
@@ -86,7 +81,7 @@ void widen_to_float32(Model& model) {
 
 void narrow_constants(Model& model, ElementType type) {
   constexpr std::size_t kSmallest = 1024;
-  for (const Node* node : all_nodes(model)) {
+  for (const Node* node : all_nodes(model.graph())) {
     // Runtimes fuse a quantizer only while its operands are plain constants.
     if (node->op().ends_with("izeLinear") || node->op().starts_with("Q") || !node->domain().empty()) continue;
     for (const Value* value : Values(node->inputs())) {

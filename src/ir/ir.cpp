@@ -51,7 +51,7 @@ Model Model::clone() const {
   Model copy;
   copy.opsets = opsets;
   copy.extras = extras;
-  copy_graph(graph(), copy, copy.graph());
+  Copier(copy).copy_graph(graph(), copy.graph());
   return copy;
 }
 

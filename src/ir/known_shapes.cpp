@@ -3,6 +3,7 @@
 #include "core/convert.h"
 #include "core/shape.h"
 #include "ir/copy.h"
+#include "ir/queries.h"
 #include "ir/tidy.h"
 
 namespace qfuse::ir {
@@ -49,10 +50,7 @@ Outcome fold_known_shape(const Node& node) {
 }
 
 bool inline_constant_ifs(Model& model) {
-  std::vector<const Node*> decided;
-  for_each_node(model.graph(), [&](const Node& node) {
-    if (taken_branch(node)) decided.push_back(&node);
-  });
+  const auto decided = nodes_where(model.graph(), [](const Node& node) { return taken_branch(node) != nullptr; });
   for (const Node* node : decided) {
     if (node->removed()) continue;
     inline_graph(*taken_branch(*node), model, *node, {}, Values(node->outputs()));

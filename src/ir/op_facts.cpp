@@ -26,21 +26,21 @@ const Tensor* stored_tensor(const Value& value) {
   return std::get_if<Tensor>(&constant->spec().attributes.begin()->second);
 }
 
-std::optional<WeightLayout> weight_layout(const Node& product, const Shape& weight) {
+std::optional<WeightLayout> weight_layout(const Node& layer, const Shape& weight) {
   const std::size_t rank = weight.size();
-  if (product.is("Conv") && rank >= 3) return WeightLayout{0, weight[0]};
-  if (product.is("ConvTranspose") && rank >= 3) {
-    const std::int64_t groups = product.integer("group", 1);
+  if (layer.is("Conv") && rank >= 3) return WeightLayout{0, weight[0]};
+  if (layer.is("ConvTranspose") && rank >= 3) {
+    const std::int64_t groups = layer.integer("group", 1);
     if (groups < 1 || groups > weight[0] || weight[0] % groups != 0) {
       fail_input("{} groups do not divide {} input channels", groups, weight[0]);
     }
     return WeightLayout{1, weight[1] * groups};
   }
-  if (product.is("Gemm") && rank == 2) {
-    const std::size_t axis = product.integer("transB", 0) != 0 ? 0 : 1;
+  if (layer.is("Gemm") && rank == 2) {
+    const std::size_t axis = layer.integer("transB", 0) != 0 ? 0 : 1;
     return WeightLayout{axis, weight[axis]};
   }
-  if (product.is("MatMul") && rank >= 2) return WeightLayout{rank - 1, weight.back()};
+  if (layer.is("MatMul") && rank >= 2) return WeightLayout{rank - 1, weight.back()};
   return std::nullopt;
 }
 

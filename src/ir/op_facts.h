@@ -22,7 +22,7 @@ struct WeightLayout {
 };
 
 /// Empty for another op, or a weight whose rank gives it no channel axis.
-std::optional<WeightLayout> weight_layout(const Node& product, const Shape& weight);
+std::optional<WeightLayout> weight_layout(const Node& layer, const Shape& weight);
 
 /// The values of a constant that varies only along the channels of a tensor, and does not enlarge that tensor when
 /// it is broadcast. The channels are followed by `trailing_axes` more axes.

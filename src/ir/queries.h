@@ -29,4 +29,33 @@ inline bool is_defined_in(const Value& value, const Graph& graph) {
   return value.producer() ? &value.producer()->graph() == &graph : std::ranges::count(graph.inputs(), &value) > 0;
 }
 
+/// In the order of for_each_node(), for a pass that edits the graph as it goes.
+inline std::vector<const Node*> nodes_where(const Graph& graph, FunctionRef<bool(const Node&)> chosen) {
+  std::vector<const Node*> nodes;
+  for_each_node(graph, [&](const Node& node) {
+    if (chosen(node)) nodes.push_back(&node);
+  });
+  return nodes;
+}
+
+inline std::vector<const Node*> all_nodes(const Graph& graph) {
+  return nodes_where(graph, [](const Node&) { return true; });
+}
+
+inline std::vector<std::string> value_names(const Values& values) {
+  std::vector<std::string> names(values.size());
+  std::ranges::transform(values, names.begin(), &Value::name);
+  return names;
+}
+
+/// An error from `step` gets the node's label in front.
+template <class Step>
+auto at_node(const Node& node, Step step) {
+  try {
+    return step();
+  } catch (...) {
+    rethrow_in(node.label());
+  }
+}
+
 }  // namespace qfuse::ir

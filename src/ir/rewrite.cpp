@@ -1,5 +1,7 @@
 #include "ir/rewrite.h"
 
+#include "ir/queries.h"
+
 namespace qfuse::ir {
 namespace {
 
@@ -36,7 +38,7 @@ class Driver {
 
   const Node* try_rules(const Node& node) {
     for (const Rule rule : rules_) {
-      Outcome outcome = consult(rule, node);
+      Outcome outcome = at_node(node, [&] { return rule(node); });
       if (auto* declined = std::get_if<Declined>(&outcome)) refusals_[&node] = std::move(declined->reason);
       if (auto* patch = std::get_if<Patch>(&outcome)) {
         ensure(--patches_left_ > 0, "the rewrite rules come to an end");
@@ -44,14 +46,6 @@ class Driver {
       }
     }
     return nullptr;
-  }
-
-  static Outcome consult(Rule rule, const Node& node) {
-    try {
-      return rule(node);
-    } catch (...) {
-      rethrow_in(node.label());
-    }
   }
 
   Model& model_;

@@ -26,7 +26,7 @@ Outcome fold_bias_into_gemm(const Node& add);
 Outcome normalize_gemm(const Node& gemm);
 
 /// W x -> transpose(transpose(x) transpose(W)), for a MatMul or Gemm whose constant is on the left.
-Outcome move_weight_to_the_right(const Node& product);
+Outcome move_weight_to_the_right(const Node& layer);
 
 /// MatMul(x, vector) -> Squeeze(MatMul(x, column)).
 Outcome vector_weight_to_matrix(const Node& matmul);

@@ -1,5 +1,6 @@
 #include "metrics/decisions.h"
 
+#include <ranges>
 #include <unordered_set>
 
 #include "core/element_type.h"
@@ -21,14 +22,12 @@ constexpr std::pair<std::string_view, std::size_t> kLengthInputs[] = {
     {"Unique", 0}};
 
 bool any_in(const ir::Values& values, const ValueSet& set, std::size_t first = 0) {
-  return first < values.size() && std::any_of(
-                                      values.begin() + static_cast<std::ptrdiff_t>(first), values.end(),
-                                      [&](const ir::Value* value) { return set.contains(value); });
+  return std::ranges::any_of(values | std::views::drop(first),
+                             [&](const ir::Value* value) { return set.contains(value); });
 }
 
 bool has_weights(const ir::Node& node) {
-  const qdq::OpSpec* row = qdq::find_spec(node);
-  return (row && row->role == qdq::Role::layer) || ir::is_any_of(node, {"LSTM", "GRU", "RNN"});
+  return qdq::has_role(node, qdq::Role::layer) || ir::is_any_of(node, {"LSTM", "GRU", "RNN"});
 }
 
 bool is_discrete(const ir::Node& node, const ir::Value& output) {
@@ -37,7 +36,7 @@ bool is_discrete(const ir::Node& node, const ir::Value& output) {
   return bits_of(type) != 0 && !is_floating(type) && !qdq::is_quantize(node) && !node.is("DynamicQuantizeLinear");
 }
 
-/// How the error of the products spreads through a graph.
+/// How the error of the layers spreads through a graph.
 class Spread {
  public:
   explicit Spread(const ir::Graph& graph) {

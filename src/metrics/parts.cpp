@@ -19,9 +19,8 @@ constexpr double kUnitDivergence = 4;
 constexpr std::int64_t kSmallestVocabulary = 1000;
 
 bool moves_data(const ir::Node& node) {
-  const qdq::OpSpec* row = qdq::find_spec(node);
   return node.is("Identity") || (node.is("Cast") && is_floating(node.input(0)->type.element)) ||
-         (row && row->role == qdq::Role::movement);
+         qdq::has_role(node, qdq::Role::movement);
 }
 
 /// The values that data movement and Concat put together into this one.
@@ -45,12 +44,12 @@ ir::Values pieces_of(const ir::Value& whole) {
 }
 
 struct Origin {
-  const ir::Node* product = nullptr;
+  const ir::Node* layer = nullptr;
   std::int64_t channels = 0;
   bool linear = true;  // only movement, means and biases lie between
 };
 
-/// The nearest product before a value.
+/// The nearest layer before a value.
 Origin origin_of(const ir::Value* value) {
   Origin origin;
   while (const ir::Node* node = value ? value->producer() : nullptr) {
@@ -80,8 +79,8 @@ void add_pieces(const ir::Value& output, std::vector<Part>& parts) {
 
 void add_float(const ir::Graph& graph, const ir::Value& value, const Part& whole, std::vector<Part>& parts) {
   const Origin origin = origin_of(&value);
-  const bool from_matrix = origin.product && (origin.product->is("MatMul") || origin.product->is("Gemm"));
-  const bool logits = origin.linear && origin.channels > 1 && (from_matrix || (origin.product && value.rank() == 2));
+  const bool from_matrix = origin.layer && (origin.layer->is("MatMul") || origin.layer->is("Gemm"));
+  const bool logits = origin.linear && origin.channels > 1 && (from_matrix || (origin.layer && value.rank() == 2));
   const bool takes_tokens =
       std::ranges::any_of(graph.inputs(), [](const ir::Value* input) { return !is_floating(input->type.element); });
   if (logits && takes_tokens && value.rank() == 3 && origin.channels >= kSmallestVocabulary) {

@@ -6,33 +6,27 @@
 #include "data/samples.h"
 #include "io/onnx_file.h"
 #include "ir/known_shapes.h"
+#include "ir/queries.h"
 #include "runtime/fold_constants.h"
 
 namespace qfuse::prepare {
 namespace {
 
-std::size_t count_nodes(const ir::Graph& graph) {
-  std::size_t count = 0;
-  ir::for_each_node(graph, [&](const ir::Node&) { ++count; });
-  return count;
-}
-
 /// Each round lets inference get past the next Reshape or If.
 void fold_shape_arithmetic(ir::Model& model) {
   for (bool changed = true; changed;) {
-    const std::size_t before = count_nodes(model.graph());
+    const std::size_t before = ir::all_nodes(model.graph()).size();
     io::infer_types(model);
     ir::rewrite(model, {ir::fold_known_shape, runtime::fold_constants});
-    changed = ir::inline_constant_ifs(model) || count_nodes(model.graph()) != before;
+    changed = ir::inline_constant_ifs(model) || ir::all_nodes(model.graph()).size() != before;
   }
 }
 
 /// Where just one branch of an If can run on these shapes, makes that the condition, and says whether it found any.
 /// Every run that succeeded before gives the same result, and runtimes would not load the other branch.
 bool rule_out_misfit_branches(ir::Model& model, std::vector<std::string>& warnings) {
-  std::vector<const ir::Node*> open;
-  ir::for_each_node(model.graph(), [&](const ir::Node& node) {
-    if (node.is("If") && node.subgraphs().size() == 2 && !node.constant_input(0)) open.push_back(&node);
+  auto open = ir::nodes_where(model.graph(), [](const ir::Node& node) {
+    return node.is("If") && node.subgraphs().size() == 2 && !node.constant_input(0);
   });
   if (open.empty()) return false;
   std::unordered_map<const ir::Graph*, const ir::Node*> misfit_in;
@@ -51,8 +45,7 @@ bool rule_out_misfit_branches(ir::Model& model, std::vector<std::string>& warnin
 }  // namespace
 
 InputShapes checked_shapes(const ir::Graph& graph, const InputShapes& given) {
-  std::vector<std::string> names;
-  for (const ir::Value* input : graph.inputs()) names.push_back(input->name());
+  const std::vector<std::string> names = ir::value_names(graph.inputs());
   InputShapes shapes;
   for (const auto& [name, shape] : given) {
     if (name.empty() && names.size() != 1)

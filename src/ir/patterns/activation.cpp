@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "ir/patterns.h"
+#include "ir/queries.h"
 
 namespace qfuse::ir {
 namespace {
@@ -15,7 +16,7 @@ using Polynomial = std::map<std::pair<int, int>, double>;
 /// The longest chain of ops in a polynomial.
 constexpr int kDepth = 6;
 
-bool is_arithmetic(const Node& node) { return node.is("Add") || node.is("Mul") || node.is("Div") || node.is("Pow"); }
+bool is_arithmetic(const Node& node) { return is_any_of(node, {"Add", "Mul", "Div", "Pow"}); }
 
 Polynomial product(const Polynomial& left, const Polynomial& right) {
   Polynomial result;

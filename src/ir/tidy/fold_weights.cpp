@@ -1,4 +1,4 @@
-// The tidying rules that fold constant arithmetic into a product's weight and bias.
+// The tidying rules that fold constant arithmetic into a layer's weight and bias.
 #include <cmath>
 
 #include "core/convert.h"
@@ -34,7 +34,7 @@ std::optional<ChannelAffine> batch_norm_affine(const Node& norm, std::int64_t ch
   return affine;
 }
 
-/// The product's output has its weight's rank, with the channels on axis 1.
+/// The layer's output has its weight's rank, with the channels on axis 1.
 std::optional<ChannelAffine> affine_of(const Node& node, std::size_t data_index, std::size_t rank,
                                        std::int64_t channels) {
   if (node.is("BatchNormalization")) return batch_norm_affine(node, channels);
@@ -74,28 +74,27 @@ std::size_t data_index_of(const Node& node) { return !node.is("BatchNormalizatio
 Outcome fold_channel_affine(const Node& node) {
   if (!node.is("BatchNormalization") && !node.is("Add") && !node.is("Mul")) return no_match;
   const Value& data = *node.input(data_index_of(node));
-  const Node* product = data.producer();
-  const Tensor* weight = product && !product->is("MatMul") ? float_constant(*product, 1) : nullptr;
-  const auto layout = weight && weight->size() > 0 ? weight_layout(*product, weight->shape()) : std::nullopt;
+  const Node* layer = data.producer();
+  const Tensor* weight = layer && !layer->is("MatMul") ? float_constant(*layer, 1) : nullptr;
+  const auto layout = weight && weight->size() > 0 ? weight_layout(*layer, weight->shape()) : std::nullopt;
   if (!layout) return no_match;
   const auto affine = affine_of(node, data_index_of(node), weight->rank(), layout->channels);
   if (!affine) return no_match;
   if (!data.sole_consumer()) return Declined{"the layer's own result is needed too"};
-  const Tensor* old_bias = float_constant(*product, 2);
-  if (!has_unit_factors(*product) ||
-      (product->input(2) && (!old_bias || old_bias->shape() != Shape{layout->channels}))) {
+  const Tensor* old_bias = float_constant(*layer, 2);
+  if (!has_unit_factors(*layer) || (layer->input(2) && (!old_bias || old_bias->shape() != Shape{layout->channels}))) {
     return Declined{"the layer's bias is not a constant vector"};
   }
 
   Patch patch;
-  NodeSpec spec = product->spec();
+  NodeSpec spec = layer->spec();
   spec.outputs = {node.output()};
   spec.inputs.resize(3);
   std::vector<float> bias = old_bias ? to_vector<float>(*old_bias) : std::vector<float>(layout->channels);
   for (std::size_t c = 0; c < affine->scale.size(); ++c) bias[c] *= affine->scale[c];
   for (std::size_t c = 0; c < affine->shift.size(); ++c) bias[c] += affine->shift[c];
   if (!all_finite(vector_tensor(bias))) return Declined{"its constants are not finite"};
-  const std::string& name = product->input(1)->name();
+  const std::string& name = layer->input(1)->name();
   if (!affine->scale.empty()) spec.inputs[1] = patch.constant(name, scale_channels(*weight, *layout, affine->scale));
   if (old_bias || !affine->shift.empty()) spec.inputs[2] = patch.constant(name + "_bias", vector_tensor(bias));
   patch.add(std::move(spec));
@@ -105,15 +104,15 @@ Outcome fold_channel_affine(const Node& node) {
 Outcome fold_bias_into_gemm(const Node& add) {
   if (!add.is("Add")) return no_match;
   const Value &data = *add.input(data_index_of(add)), &bias = *add.input(1 - data_index_of(add));
-  const Node* product = data.produced_by("MatMul");
-  const Tensor* weight = product ? float_constant(*product, 1) : nullptr;
+  const Node* layer = data.produced_by("MatMul");
+  const Tensor* weight = layer ? float_constant(*layer, 1) : nullptr;
   if (!weight || weight->rank() != 2 || !bias.constant() ||
       !per_channel_values(*bias.constant(), 2, 0, weight->shape()[1])) {
     return no_match;
   }
-  if (product->input(0)->rank() != 2) return Declined{"the input is not known to be a matrix"};
+  if (layer->input(0)->rank() != 2) return Declined{"the input is not known to be a matrix"};
   if (!data.sole_consumer()) return Declined{"the layer's own result is needed too"};
-  NodeSpec spec = product->spec();
+  NodeSpec spec = layer->spec();
   spec.op = "Gemm";
   spec.inputs.push_back(&bias);
   spec.outputs = add.outputs();

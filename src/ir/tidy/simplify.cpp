@@ -31,9 +31,8 @@ bool is_no_op(const Node& node) {
     const Shape order = node.attribute("perm", Shape{});
     return !order.empty() && node.input(0)->rank() == order.size() && order == all_axes(order.size());
   }
-  if (!node.is("Dropout")) return false;
   const Value* mask = node.output(1);
-  if (is_used(mask)) return false;
+  if (!node.is("Dropout") || is_used(mask)) return false;
   return !node.input(2) || (node.constant_input(2) && !to_scalar<bool>(*node.constant_input(2)));
 }
 

@@ -1,4 +1,4 @@
-// The tidying rules that make a product's constant a matrix on the right, the one form that runtimes pack and fuse.
+// The tidying rules that make a layer's constant a matrix on the right, the one form that runtimes pack and fuse.
 #include "core/convert.h"
 #include "core/shape.h"
 #include "core/strided.h"
@@ -60,10 +60,10 @@ Outcome swap_gemm(const Node& gemm) {
 
 }  // namespace
 
-Outcome move_weight_to_the_right(const Node& product) {
-  const Tensor* weight = product.is("MatMul") || product.is("Gemm") ? float_constant(product, 0) : nullptr;
-  if (!weight || weight->rank() == 0 || product.constant_input(1)) return no_match;
-  return product.is("Gemm") ? swap_gemm(product) : swap_matmul(product, *weight);
+Outcome move_weight_to_the_right(const Node& layer) {
+  const Tensor* weight = layer.is("MatMul") || layer.is("Gemm") ? float_constant(layer, 0) : nullptr;
+  if (!weight || weight->rank() == 0 || layer.constant_input(1)) return no_match;
+  return layer.is("Gemm") ? swap_gemm(layer) : swap_matmul(layer, *weight);
 }
 
 Outcome vector_weight_to_matrix(const Node& matmul) {
