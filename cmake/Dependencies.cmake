@@ -11,7 +11,7 @@ set(QFUSE_DOWNLOAD_DIR "${default_cache}" CACHE PATH "Where downloaded dependenc
 # CMake package | oldest version that serves | pinned conda-forge packages
 set(dependencies
     "ONNX|1.22|libonnx==1.22.0 libprotobuf==7.35.1"
-    "re2|11|re2==2025.11.05"
+    "re2|10|re2==2023.03.02" # later builds need a newer C++ runtime than the one that Python may have loaded
     "Eigen3|3.4|eigen==5.0.1"
     "xsimd|14|xsimd==14.2.0"
     "fmt|11|fmt==12.2.0"

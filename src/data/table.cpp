@@ -44,7 +44,8 @@ Split split(std::string_view content, char separator) {
   Split result;
   std::size_t line = 1;
   Row row{line};
-  for (std::string_view quoted, rest, end; !content.empty() && RE2::Consume(&content, cell, &quoted, &rest, &end);) {
+  re2::StringPiece unread(content.data(), content.size());
+  for (std::string quoted, rest, end; !unread.empty() && RE2::Consume(&unread, cell, &quoted, &rest, &end);) {
     line += std::ranges::count(quoted, '\n') + (end == "\n" ? 1 : 0);
     std::string value = absl::StrReplaceAll(quoted, {{"\"\"", "\""}}).append(rest);
     RE2::GlobalReplace(&value, blanks, "");

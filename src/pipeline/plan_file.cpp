@@ -1,5 +1,6 @@
 // A plan as JSON. What people edit comes first, and the arrays last; docs/control.md has the format.
-#include "core/base64.h"
+#include <absl/strings/escaping.h>
+
 #include "core/convert.h"
 #include "core/element_type.h"
 #include "core/shape.h"
@@ -20,7 +21,7 @@ constexpr int kPlanVersion = 1;
 Json tensor_json(const Tensor& tensor) {
   return {{"type", name_of(tensor.type())},
           {"shape", tensor.shape()},
-          {"base64", to_base64({tensor.bytes(), tensor.byte_size()})}};
+          {"base64", absl::Base64Escape({reinterpret_cast<const char*>(tensor.bytes()), tensor.byte_size()})}};
 }
 
 Shape read_shape(const Fields& owner, const std::string& key, const Json& lengths) {
@@ -35,10 +36,11 @@ Tensor read_tensor(const Fields& owner, const std::string& key, const options::W
   const Shape shape = read_shape(fields, "shape", fields.required<Json>("shape"));
   const auto letters = fields.required<std::string>("base64");
   if (!type) fields.fail_value("type", "a type");
-  if (base64_length(byte_size_of(*type, element_count(shape))) != letters.size())
+  std::string bytes;
+  if (!absl::Base64Unescape(letters, &bytes) || bytes.size() != byte_size_of(*type, element_count(shape)))
     fields.fail_value("base64", "as many values as the shape holds");
   Tensor tensor(*type, shape);
-  from_base64(letters, {tensor.bytes(), tensor.byte_size()});
+  std::ranges::copy(std::as_bytes(std::span(bytes)), tensor.bytes());
   if (*type == float32 && !all_finite(tensor)) fields.fail_value("base64", "finite values");
   return tensor;
 }

@@ -58,7 +58,7 @@ def test_safe_files_pass_the_gate_and_others_do_not(tmp_path):
     for options in ({"reduce_range": True}, {"weight_type": q.QuantType.QUInt8}):
         assert call("compare", job.model, ort_static(job, **options), *gate).returncode == 0
     done = call("compare", job.model, ort_static(job), *gate)
-    assert (done.returncode, "4 of its products can saturate" in done.stderr) == (3, True)
+    assert (done.returncode, "4 of its layers can saturate" in done.stderr) == (3, True)
 
 
 @pytest.mark.full
