@@ -1,6 +1,5 @@
-#include "targets/audit.h"
-
 #include "io/model_access.h"
+#include "targets/target.h"
 
 namespace qfuse {
 

@@ -13,8 +13,7 @@
 #include "qfuse/qfuse.h"
 #include "runtime/fold_constants.h"
 #include "runtime/lowering.h"
-#include "targets/audit.h"
-#include "targets/export.h"
+#include "targets/target.h"
 
 namespace qfuse {
 namespace {

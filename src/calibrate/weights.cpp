@@ -2,11 +2,9 @@
 
 #include "calibrate/block_scales.h"
 #include "core/convert.h"
-#include "core/element_type.h"
 #include "core/pair_rule.h"
 #include "core/shape.h"
 #include "core/strided.h"
-#include "runtime/lowering.h"
 
 namespace qfuse::calibrate {
 namespace {
@@ -119,7 +117,7 @@ Filters::Filters(const qdq::Layer& layer) : order_(all_axes(layer.weight().rank(
 }
 
 Tensor Filters::restored(const Tensor& rows) const {
-  return transposed(rows.reshaped(rows_.shape()), runtime::inverse_permutation(order_));
+  return transposed(rows.reshaped(rows_.shape()), inverse_permutation(order_));
 }
 
 QuantParams weight_grid(const kernels::Context& context, const qdq::Layer& layer, const Filters& filters,

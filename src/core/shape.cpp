@@ -40,6 +40,12 @@ std::size_t resolve_axis(std::int64_t axis, std::size_t rank) {
   return axis < 0 ? axis + count : axis;
 }
 
+Shape inverse_permutation(const Shape& permutation) {
+  Shape inverse(permutation.size());
+  for (std::int64_t axis = 0; axis < std::ssize(permutation); ++axis) inverse[permutation[axis]] = axis;
+  return inverse;
+}
+
 Shape all_axes(std::size_t rank) {
   Shape axes(rank);
   std::iota(axes.begin(), axes.end(), 0);

@@ -25,6 +25,8 @@ std::size_t resolve_axis(std::int64_t axis, std::size_t rank);
 /// 0, 1, and so on up to the last axis.
 Shape all_axes(std::size_t rank);
 
+Shape inverse_permutation(const Shape& permutation);
+
 /// Which of `rank` axes are among `axes`. Throws InputError if one is out of range or repeated.
 std::vector<bool> axis_mask(const Shape& axes, std::size_t rank);
 

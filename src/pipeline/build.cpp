@@ -1,14 +1,13 @@
-#include "pipeline/build.h"
-
 #include "io/model_access.h"
 #include "io/onnx_file.h"
 #include "ir/names.h"
 #include "pipeline/assembly.h"
 #include "pipeline/plan_access.h"
+#include "pipeline/steps.h"
 #include "pipeline/warnings.h"
 #include "prepare/static_shapes.h"
 #include "qdq/export.h"
-#include "targets/export.h"
+#include "targets/target.h"
 
 namespace qfuse::pipeline {
 namespace {

@@ -1,8 +1,8 @@
 #include "core/element_type.h"
 #include "io/model_access.h"
-#include "pipeline/build.h"
 #include "pipeline/node_rules.h"
 #include "pipeline/pipeline.h"
+#include "pipeline/steps.h"
 
 namespace qfuse::pipeline {
 namespace {

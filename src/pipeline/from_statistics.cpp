@@ -1,9 +1,9 @@
 #include "io/model_access.h"
 #include "ir/queries.h"
 #include "pipeline/activation_options.h"
-#include "pipeline/build.h"
 #include "pipeline/node_rules.h"
 #include "pipeline/pipeline.h"
+#include "pipeline/steps.h"
 
 namespace qfuse::pipeline {
 namespace {

@@ -3,10 +3,8 @@
 #include "calibrate/equalize/norms.h"
 #include "io/model_access.h"
 #include "kernels/team.h"
-#include "pipeline/build.h"
 #include "pipeline/node_rules.h"
 #include "pipeline/steps.h"
-#include "pipeline/summary.h"
 
 namespace qfuse::pipeline {
 namespace {

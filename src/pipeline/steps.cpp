@@ -3,7 +3,6 @@
 #include "core/element_type.h"
 #include "core/shape.h"
 #include "pipeline/activation_options.h"
-#include "pipeline/guard/guard.h"
 #include "pipeline/node_rules.h"
 
 namespace qfuse::pipeline {

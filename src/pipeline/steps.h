@@ -1,8 +1,7 @@
-// The steps of a job with data that come before the guard.
+// The steps of a job, in their order. The survey and the guard have headers of their own.
 #pragma once
 
-#include "calibrate/fit/fit.h"
-#include "pipeline/survey.h"
+#include "pipeline/guard/guard.h"
 
 namespace qfuse::pipeline {
 
@@ -31,5 +30,11 @@ Recipe equalize(FloatModel& source, const Settings& settings, const Draft& draft
 /// Records what the float layers give, for GPTQ to aim at. Null for Effort::fast.
 std::unique_ptr<calibrate::Fit> record_targets(const FloatModel& source, const Settings& settings, const Recipe& recipe,
                                                Survey& survey, calibrate::Spool& spool);
+
+/// The chosen recipe, and the report of what was measured and relaxed. Its warnings follow the `earlier` ones.
+Outcome summarize(const Trials& trials, Guarded guarded, std::vector<std::string> earlier);
+
+/// The file and the plan that a recipe describes. `source` is equalized already.
+QuantizeResult build(const FloatModel& source, const Settings& settings, Outcome outcome);
 
 }  // namespace qfuse::pipeline

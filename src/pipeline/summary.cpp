@@ -1,7 +1,6 @@
-#include "pipeline/summary.h"
-
 #include "core/element_type.h"
 #include "pipeline/assembly.h"
+#include "pipeline/steps.h"
 #include "pipeline/warnings.h"
 
 namespace qfuse::pipeline {

@@ -2,7 +2,7 @@
 
 #include "core/element_type.h"
 #include "io/onnx_file.h"
-#include "targets/audit.h"
+#include "targets/target.h"
 
 namespace qfuse::pipeline {
 namespace {

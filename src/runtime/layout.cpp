@@ -141,12 +141,6 @@ Shape to_channels_first(std::size_t rank) {
   return permutation;
 }
 
-Shape inverse_permutation(const Shape& permutation) {
-  Shape inverse(permutation.size());
-  for (std::int64_t axis = 0; axis < std::ssize(permutation); ++axis) inverse[permutation[axis]] = axis;
-  return inverse;
-}
-
 void keep_channels_last(ir::Model& model) {
   ir::rewrite(model, {enter_channels_last, sink_transpose, merge_transposes});
 }

@@ -1,8 +1,7 @@
-#include "targets/audit.h"
-
 #include "ir/tidy.h"
 #include "targets/operands.h"
 #include "targets/report.h"
+#include "targets/target.h"
 
 namespace qfuse::targets {
 namespace {

@@ -1,11 +1,10 @@
-#include "targets/export.h"
-
+#include "qdq/export.h"
 #include "ir/half_precision.h"
 #include "qdq/blocked.h"
-#include "qdq/export.h"
 #include "qdq/fusion.h"
 #include "qdq/stored_once.h"
 #include "targets/onnxruntime/workarounds.h"
+#include "targets/target.h"
 
 namespace qfuse::targets {
 namespace {

@@ -53,4 +53,7 @@ bool is_redundant_clamp(const ir::Node& node);
 /// Transpose(DQ(constant)) -> DQ(transposed constant), which every runtime does.
 ir::Outcome fold_weight_transpose(const ir::Node& transpose);
 
+/// For a layer, in float form or an integer op, that runs on such a kernel. Only a constant int8 weight is judged.
+Verdict saturation(const ir::Node& layer, const Tensor* weight, Pairing pairing);
+
 }  // namespace qfuse::targets

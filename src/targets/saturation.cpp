@@ -1,5 +1,3 @@
-#include "targets/saturation.h"
-
 #include "core/pair_rule.h"
 #include "core/shape.h"
 #include "targets/operands.h"

@@ -3,6 +3,7 @@
 
 #include "ir/rewrite.h"
 #include "qdq/placement.h"
+#include "qfuse/inspect.h"
 #include "qfuse/quantize.h"
 
 namespace qfuse::targets {
@@ -77,5 +78,14 @@ struct TargetSpec {
 };
 
 const TargetSpec& spec_of(Target target);
+
+/// Turns a QDQ model into `format`, with only what `opset` allows, as the target wants it. Float constants get
+/// `half_type` where that holds them. No rule may follow.
+void export_model(ir::Model& model, const TargetSpec& target, Format format, std::int64_t opset,
+                  std::optional<ElementType> half_type);
+
+/// Predicts what a runtime does with a graph as it is stored: its check applies only the rewrites that it applies
+/// itself. Works on a copy, which shares the weights. Throws InputError for a malformed node.
+Audit audit(const ir::Model& model, Target target);
 
 }  // namespace qfuse::targets

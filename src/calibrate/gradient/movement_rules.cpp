@@ -37,7 +37,7 @@ void pull_transpose(const BackStep& step) {
   Shape reversed = all_axes(step.gradient().rank());
   std::ranges::reverse(reversed);
   const Shape order = step.node.attribute("perm", reversed);
-  step.give(step.node.input(0), transposed(step.gradient(), runtime::inverse_permutation(order)));
+  step.give(step.node.input(0), transposed(step.gradient(), inverse_permutation(order)));
 }
 
 /// Runs the op on the elements' numbers, which shows where each output came from. 0 is padding.

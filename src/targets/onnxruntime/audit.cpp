@@ -6,7 +6,6 @@
 #include "targets/onnxruntime/optimizer.h"
 #include "targets/onnxruntime/target.h"
 #include "targets/operands.h"
-#include "targets/saturation.h"
 
 namespace qfuse::targets::onnxruntime {
 namespace {

@@ -4,7 +4,6 @@
 #include "targets/onnxruntime/optimizer.h"
 #include "targets/openvino/target.h"
 #include "targets/operands.h"
-#include "targets/saturation.h"
 
 namespace qfuse::targets::openvino {
 namespace {
