@@ -37,8 +37,8 @@ struct Split {
 };
 
 Split split(std::string_view content, char separator) {
-  // A cell is a quoted part, the rest, and its end. Only a quotation mark that is never closed leaves it without one.
-  const RE2 cell(text(R"re((?:[^\S\n{0}]|\xc2\xa0)*(?:"((?:[^"]|"")*)"?)?([^\n{0}]*)([\n{0}]?))re", separator),
+  // A cell is blanks, a quoted part, the rest, and its end. Only a quotation mark that is never closed leaves no end.
+  const RE2 cell(text(R"re((?:[^\S\f\n{0}]|\xc2\xa0)*(?:"((?:[^"]|"")*)"?)?([^\n{0}]*)([\n{0}]?))re", separator),
                  RE2::Latin1);
   static const RE2 blanks(R"(^([ \t]|\xc2\xa0)+|([ \t]|\xc2\xa0)+$)", RE2::Latin1);
   Split result;
