@@ -58,7 +58,7 @@ qfuse_module(options qfuse::targets nlohmann_json::nlohmann_json)
 qfuse_module(pipeline qfuse::options qfuse::prepare qfuse::calibrate qfuse::metrics nlohmann_json::nlohmann_json
              re2::re2 absl::strings)
 qfuse_module(harness qfuse::prepare qfuse::metrics)
-qfuse_module(api qfuse::pipeline qfuse::harness)
+qfuse_module(api qfuse::pipeline qfuse::harness absl::strings)
 add_library(qfuse::qfuse ALIAS qfuse_api)
 target_compile_definitions(qfuse_api PRIVATE QFUSE_VERSION="${PROJECT_VERSION}")
 

@@ -1,7 +1,10 @@
 // Judges a comparison, and writes its page.
 #include "qfuse/report.h"
 
+#include <absl/strings/str_replace.h>
+
 #include <cmath>
+#include <set>
 
 #include "core/error.h"
 #include "harness/page.h"
@@ -42,6 +45,29 @@ void check_output(const OutputError& output, const Thresholds& thresholds, std::
     misses.push_back(text("output \"{}\" has a top-1 agreement of {:.2f}%, and needs {}%", output.name,
                           *output.top1_agreement, *thresholds.min_top1_agreement));
   }
+}
+
+/// A page is passed on, so an absolute path keeps only its file's name, and its folder's where two would be alike.
+void hide_folders(std::span<CandidateReport> reports) {
+  std::vector<std::string*> names, sentences;
+  for (CandidateReport& report : reports) {
+    names.insert(names.end(), {&report.comparison.reference.name, &report.comparison.candidate.name});
+    for (SampleError& sample : report.comparison.worst_samples) names.push_back(&sample.name);
+    for (auto* warnings : {&report.warnings, &report.comparison.warnings}) {
+      for (std::string& warning : *warnings) sentences.push_back(&warning);
+    }
+  }
+  std::map<std::filesystem::path, std::set<std::string>> alike;
+  for (const std::string* name : names) alike[std::filesystem::path(*name).filename()].insert(*name);
+  std::map<std::string, std::string> folders;
+  for (std::string* name : names) {
+    const std::filesystem::path path = *name;
+    if (!path.is_absolute()) continue;
+    *name = alike[path.filename()].size() > 1 ? path.parent_path().filename() / path.filename() : path.filename();
+    for (auto folder = path.parent_path(); folder.has_relative_path(); folder = folder.parent_path())
+      folders[" " + folder.string() + "/"] = " ";
+  }
+  for (std::string* sentence : sentences) absl::StrReplaceAll(folders, sentence);
 }
 
 }  // namespace
@@ -90,6 +116,7 @@ void write_html(const std::filesystem::path& path, std::span<const CandidateRepo
   for (CandidateReport& report : completed) {
     if (report.verdict.empty()) report.verdict = verdict(report.comparison);
   }
+  hide_folders(completed);
   io::OutputFile file(path);
   file.write(harness::render(completed));
   file.commit();

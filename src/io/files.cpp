@@ -1,6 +1,7 @@
 #include "io/files.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -93,10 +94,16 @@ void StagedPath::commit() {
   if (error) fail_write(target_, error.message());
 }
 
-OutputFile::OutputFile(const fs::path& path) : staged_(replaceable(path)), file_(open_linkable(staged_.path())) {
+OutputFile::OutputFile(const fs::path& path, const fs::path& companion)
+    : staged_(replaceable(path)), file_(open_linkable(staged_.path())) {
   has_name_ = !file_;
   if (has_name_) file_.reset(std::fopen(staged_.path().c_str(), "wbx"));
   if (!file_) fail_write(path, last_error());
+  struct stat earlier{};
+  if (stat((companion.empty() ? path : companion).c_str(), &earlier) != 0) return;
+  // Another group must not get that one's rights. Some file systems have no rights at all.
+  const bool same_group = fchown(fileno(file_.get()), -1, earlier.st_gid) == 0;
+  fchmod(fileno(file_.get()), earlier.st_mode & (same_group ? 0777 : 0707));
 }
 
 void OutputFile::write(const void* bytes, std::size_t size) {

@@ -74,7 +74,8 @@ class StagedPath {
 /// so that even a process that is killed leaves nothing behind.
 class OutputFile {
  public:
-  explicit OutputFile(const std::filesystem::path& path);
+  /// It is no more open to others than the file that it replaces, or than `companion` if that is given.
+  explicit OutputFile(const std::filesystem::path& path, const std::filesystem::path& companion = {});
 
   void write(const void* bytes, std::size_t size);
   void write(std::string_view bytes) { write(bytes.data(), bytes.size()); }

@@ -138,7 +138,7 @@ void save_model(const ir::Model& model, const fs::path& path, bool external_data
     return file.commit();
   }
   const fs::path data_path = free_data_path(path);
-  OutputFile data(data_path);
+  OutputFile data(data_path, path);
   file.write(export_with_external_data(model, data, data_path.filename().string()).SerializeAsString());
   file.sync();
   data.commit();

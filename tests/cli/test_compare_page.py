@@ -82,7 +82,7 @@ def test_the_page_stands_alone_and_names_stay_text(tmp_path):
     page = Markup(write_page(job, job.quantize(), partly))
     assert (page.tags.count("script"), page.tags.count("article"), "img" in page.tags) == (1, 2, False)
     assert set(NAMES) <= set(page.texts["td"])
-    assert str(partly) in page.texts["a"]
+    assert partly.name in page.texts["a"]
     assert "What stays float" in page.texts["h2"]
     targets = {f"#{value}" for key, value in page.attributes if key == "id"}
     assert {value for key, value in page.attributes if key in ("href", "src")} <= targets

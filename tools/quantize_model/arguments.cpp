@@ -165,6 +165,10 @@ std::optional<Arguments> parse_arguments(int count, char** words) {
     if (message.empty()) message = error.what();
     throw InputError(message.ends_with('?') ? message : fmt::format("{}; see {} --help", message, name));
   }
+  // An unset shell variable must not pass for an option that was left out.
+  for (const CLI::Option* option : app.get_options()) {
+    if (std::ranges::count(option->results(), "") > 0) throw InputError(option->get_name() + ": its value is empty");
+  }
   return arguments;
 }
 

@@ -25,7 +25,7 @@ void print(const Outcome& outcome, const Arguments& arguments) {
   if (arguments.json) {
     std::cout << as_json(outcome);
   } else if (!arguments.quiet || arguments.command == Command::compare) {
-    std::cout << as_text(outcome);
+    std::cout << printable(as_text(outcome));
   }
   if (!std::cout.flush()) throw InputError("standard output cannot be written");
 }

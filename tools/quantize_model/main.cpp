@@ -1,3 +1,5 @@
+#include <fcntl.h>
+
 #include "commands.h"
 #include "job_steps.h"
 
@@ -33,6 +35,10 @@ int fail(ExitStatus status, std::string_view kind, std::string_view message) {
 
 int main(int count, char** words) {
   using namespace qfuse::cli;
+  // Otherwise the first file that is opened would take a closed stream's number, and get what is printed there.
+  for (const int stream : {0, 1, 2}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDONLY);
+  }
   try {
     const auto arguments = parse_arguments(count, words);
     return static_cast<int>(arguments ? execute(*arguments) : ExitStatus::done);

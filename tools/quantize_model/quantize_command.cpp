@@ -43,9 +43,9 @@ QuantizeResult run_job(const Arguments& arguments, const Model& model) {
   return quantize(model, *open_samples(arguments, model), options);
 }
 
-void write_page(const Arguments& arguments, const Model& model, const QuantizeResult& result) {
-  CompareOptions options{
-      .labels = labels_for(arguments, model), .run = arguments.run, .progress = progress_for(arguments)};
+void write_page(const Arguments& arguments, const Model& model, const QuantizeResult& result,
+                std::vector<std::int64_t> labels) {
+  CompareOptions options{.labels = std::move(labels), .run = arguments.run, .progress = progress_for(arguments)};
   CandidateReport page{.comparison = compare(model, result.model, *open_samples(arguments, model), options),
                        .float_nodes = result.report.float_nodes,
                        .warnings = result.report.warnings};
@@ -64,14 +64,16 @@ ExitStatus quantize_command(const Arguments& arguments) {
   if (!own.html.empty() && own.options.integer_io) throw InputError("--html cannot be used with --integer-io");
   const Model model = Model::load(arguments.model);
   check_outputs(arguments);
+  const std::vector labels = own.html.empty() ? std::vector<std::int64_t>{} : labels_for(arguments, model);
   const QuantizeResult result = run_job(arguments, model);
-  result.model.save(arguments.output, arguments.save);
   if (!own.plan_output.empty()) result.plan.save(own.plan_output);
+  if (!own.html.empty()) write_page(arguments, model, result, labels);
+  result.model.save(arguments.output, arguments.save);  // last, so that a job that fails leaves the earlier one
   print(QuantizeOutcome{arguments.output.string(), result.report}, arguments);
   for (const std::string& warning : result.report.warnings) print_warning(warning);
-  if (!own.html.empty()) write_page(arguments, model, result);
   if (result.report.acceptable) return ExitStatus::done;
-  std::cerr << fmt::format("failed: {} was written, but misses the quality bar\n", arguments.output.string());
+  std::cerr << fmt::format("failed: {} was written, but misses the quality bar\n",
+                           printable(arguments.output.string()));
   return ExitStatus::below_bar;
 }
 

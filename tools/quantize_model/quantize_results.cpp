@@ -35,12 +35,6 @@ std::string float_node_lines(const QuantizeReport& report) {
   return "Left in float:\n" + group_lines(groups);
 }
 
-/// A name in a model may hold control characters.
-std::string printable(std::string words) {
-  std::ranges::replace_if(words, [](unsigned char letter) { return letter < ' '; }, '?');
-  return words;
-}
-
 std::string remedy_text(const RelaxedNode& node) {
   if (node.weights) return fmt::format("{} weights", name_of(*node.weights));
   if (node.activations && node.treatment == Treatment::integer)
@@ -91,7 +85,7 @@ std::string error_lines(const QuantizeReport& report) {
         continue;
       lines += part.divergence ? fmt::format("    {}: divergence {:.4f}, which counts as {:.1f} dB\n", part.view,
                                              *part.divergence, part.sqnr_db)
-                               : fmt::format("    {}: {:.1f} dB\n", printable(part.view), part.sqnr_db);
+                               : fmt::format("    {}: {:.1f} dB\n", part.view, part.sqnr_db);
     }
   }
   return report.drop ? lines + fmt::format("Top-1 accuracy: {:+.1f} points\n", 0.0 - *report.drop) : lines;
