@@ -1,6 +1,7 @@
 // Builds the QDQ model that a recipe describes.
 #pragma once
 
+#include "kernels/context.h"
 #include "pipeline/float_model.h"
 
 namespace qfuse::pipeline {

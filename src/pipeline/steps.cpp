@@ -47,7 +47,7 @@ Recipe equalize(FloatModel& source, const Settings& settings, const Draft& draft
         survey.observations().sensitivities,
         {.format_of = [&](const qdq::Layer& layer) { return settings.weight_format(layer, recipe.choices); },
          .comfortable = policy::damage_at(comfortable_db(source, settings)),
-         .tolerable = policy::damage_at(settings.bar_db() + 2 * policy::kSpareDb),
+         .tolerable = policy::damage_at(settings.bar_db() + policy::kTolerableDb),
          .may_add_nodes = !settings.integer_io && !settings.runtime().rounds_every_op()});
     if (recipe.equalization.empty()) return recipe;
     survey.forget(apply_equalization(source, recipe));

@@ -1,7 +1,9 @@
 // Every number by which the guard decides, and why. What a choice costs in time is in each target's Costs.
 //
 // Damage is the noise-to-signal ratio of the outputs. Work is counted in multiply-adds, and never in seconds, so that a
-// job gives the same file on every machine.
+// job does not depend on the machine's load.
+//
+// A reason says which way a number pulls. Its exact value is a judgement: check a change with `./dev bench`.
 #pragma once
 
 #include <cmath>
@@ -27,6 +29,9 @@ inline constexpr double kComfortDb = 14;
 /// The same for a transformer. Its error can be 15 dB greater on text that it is unsure of than on what it was trained
 /// on, which is what people calibrate with.
 inline constexpr double kComfortWithAttentionDb = 35;
+/// From this far above the bar, equalizing puts no node between integer ones. It has only an estimate, and so takes
+/// twice the spare.
+inline constexpr double kTolerableDb = 2 * kSpareDb;
 /// A transformer's activations vary more than a hundred samples show, which multiplies the damage of a fixed range.
 inline constexpr double kRiskOfFixedRange = 4;
 /// A score that loses too much counts as if its loss grew with the size of the error. That is rough, so one trial aims
@@ -53,7 +58,7 @@ inline constexpr double kAbsorbedDb = 2;
 inline constexpr double kGrowth = 0.25, kWeightOnlyGrowth = 0.07;
 /// The share of the layers that may keep float weights, each of which takes four times its bytes.
 inline constexpr double kFloatLayers = 0.25;
-/// The share of the time that remedies may add before anything is measured: about what users' timings vary by.
+/// The share of the time that remedies may add before anything is measured. They may prove needless, so it is small.
 inline constexpr double kCheapTime = 0.04;
 /// A language model's predictions gain little from scales for each token, beyond its few layers with outliers.
 inline constexpr double kCheapTimeForTokens = 0.02;
@@ -73,6 +78,9 @@ inline constexpr double kWorthwhileDb = 1;
 inline constexpr double kFurtherGainDb = 0.25;
 /// A measured gain is taken as at least this share of the estimated one, so that one poor trial causes no leap.
 inline constexpr double kLeastSlope = 0.3;
+/// Estimates that are far off would creep up on the answer a step at a time. So a trial between two others keeps from
+/// both by this fraction of their distance: a third.
+inline constexpr std::size_t kLeewayDivisor = 3;
 /// An error that is far from linear can end the trials at a model that is needlessly slow. If it is `kAmpleDb` above
 /// the aim, and the remedies in question add `kNotableOverhead` to its time or size, that is worth a few more.
 inline constexpr int kExtraTrials = 2;

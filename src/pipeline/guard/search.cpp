@@ -63,8 +63,8 @@ std::size_t search_remedies(const Remedies& remedies, double margin, int most_tr
       slope = std::clamp((margins[failing] - margins[0]) / gains[failing], kLeastSlope, 1.0);
     }
     const std::size_t enough = std::ranges::lower_bound(gains, gains[failing] + lacking / slope) - gains.begin();
-    // Estimates that are far off would creep up on the answer a step at a time.
-    const std::size_t leeway = holding < gains.size() ? std::max<std::size_t>((holding - failing) / 3, 1) : 1;
+    const std::size_t leeway =
+        holding < gains.size() ? std::max<std::size_t>((holding - failing) / kLeewayDivisor, 1) : 1;
     const std::size_t count = trial + 1 == most_trials && trial > 0 && holding == gains.size()
                                   ? holding - 1
                                   : std::clamp(enough, failing + leeway, holding - leeway);
