@@ -19,6 +19,11 @@ bool is_finite(const std::vector<Tensor>& tensors) {
   });
 }
 
+bool has_finite_value(const Tensor& tensor) {
+  return !is_floating(tensor.type()) ||
+         std::ranges::any_of(to_vector<float>(tensor), [](float value) { return std::isfinite(value); });
+}
+
 /// Results up to this size are kept with each sample, which spares the judge a float run.
 constexpr std::size_t kMostResultBytes = std::size_t{128} << 10;
 
@@ -126,6 +131,7 @@ void Survey::read(DataSource& data, const qdq::Placement& placement, std::vector
   calibrate::Watcher watcher(model, std::move(watches), engine());
   Unpadder unpadded(model, engine());
   data::DataAudit audit(model.graph());
+  std::vector<Tensor> last_resort;
   samples_read_ = data::for_each_sample(data, "Calibrating", settings_.progress, [&](const Sample& sample) {
     std::vector<Tensor> inputs = data::fit_sample(model.graph(), sample);
     audit.add(inputs, data.name());
@@ -144,13 +150,17 @@ void Survey::read(DataSource& data, const qdq::Placement& placement, std::vector
     // Bad data would spoil every fit and every measurement.
     if (is_finite(outputs) || is_finite(inputs)) {
       samples_.offer(inputs, powers, std::move(labels), results_to_keep(outputs, inner));
+    } else if (samples_.all().empty() && std::ranges::any_of(outputs, has_finite_value)) {
+      std::ranges::transform(inputs, inputs.begin(), deep_copy);
+      last_resort = std::move(inputs);
     }
   });
   if (labels_taken_ != settings_.labels.size())
     fail_input("expected {} labels, one for each row of the first output, found {}", labels_taken_,
                settings_.labels.size());
-  if (samples_.all().empty())
-    fail_input("every sample holds NaN or infinity that reaches an output, so nothing can be measured");
+  if (samples_.all().empty() && last_resort.empty())
+    fail_input("every sample holds NaN or infinity and gives no finite output, so nothing can be measured");
+  if (samples_.all().empty()) samples_.offer(last_resort, powers, {});
   unreached_ = watcher.executor().unreached_subgraphs();
   warnings_ = audit.warnings();
   warn_of_non_finite();

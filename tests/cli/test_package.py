@@ -93,7 +93,8 @@ def test_only_public_names_are_exported(prefix, libraries):
 def test_all_that_the_program_and_the_c_header_need_is_exported(prefix, libraries):
     exported = set(run("nm", "--dynamic", "--defined-only", "--just-symbols", libraries / "libqfuse.so").split())
     objects = (ROOT / "build/release/tools").glob("**/*.o")
-    needed = set(re.findall(r"_ZNK?5qfuse(?!3cli)\w+", run("nm", "--undefined-only", *objects)))
+    # The table of options is private to our own front ends, which link it statically.
+    needed = set(re.findall(r"_ZNK?5qfuse(?!3cli|7options)\w+", run("nm", "--undefined-only", *objects)))
     declared = set(re.findall(r"(qfuse_\w+)\(", (prefix / "include/qfuse/c_api.h").read_text()))
     assert needed
     assert (needed | declared) - exported == set()
