@@ -44,7 +44,7 @@ endif()
 
 # Most of a file's compile time goes to the same headers and templates, so files are compiled in batches.
 function(qfuse_unity target)
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ${QFUSE_UNITY} UNITY_BUILD_BATCH_SIZE 20)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${QFUSE_UNITY} UNITY_BUILD_BATCH_SIZE 32)
 endfunction()
 
 # Replaces a release build's -O3, which only loops over the elements of tensors repay.

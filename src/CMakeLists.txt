@@ -76,7 +76,7 @@ list(JOIN targets "" targets)
 target_compile_definitions(qfuse_targets PRIVATE "QFUSE_TARGETS=${targets}")
 
 # The first have few loops over tensors, and the others none.
-qfuse_optimize("-O2;-ftree-vectorize" qfuse_ir qfuse_io qfuse_data qfuse_qdq qfuse_pipeline)
+qfuse_optimize("-O2;-ftree-vectorize" qfuse_ir qfuse_io qfuse_data qfuse_qdq qfuse_pipeline qfuse_harness)
 qfuse_optimize(-O1 qfuse_prepare qfuse_targets qfuse_options qfuse_api)
 
 # The micro-kernels of each instruction set keep their own flags and symbols.

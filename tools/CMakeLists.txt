@@ -4,4 +4,4 @@ target_compile_definitions(quantize-model PRIVATE CLI11_COMPILE)
 target_link_libraries(quantize-model PRIVATE qfuse_front_end CLI11::CLI11 fmt::fmt indicators::indicators
                                              nlohmann_json::nlohmann_json)
 qfuse_unity(quantize-model)
-qfuse_optimize(-O1 quantize-model)
+qfuse_optimize(-Og quantize-model)
