@@ -42,7 +42,7 @@ function(qfuse_module name)
 endfunction()
 
 qfuse_module(core Eigen3::Eigen)
-qfuse_module(kernels qfuse::core xsimd OpenMP::OpenMP_CXX)
+qfuse_module(kernels qfuse::core xsimd OpenMP::OpenMP_CXX Threads::Threads)
 qfuse_module(image qfuse::core JPEG::JPEG PNG::PNG)
 qfuse_module(formats qfuse::core)
 qfuse_module(ir qfuse::core)

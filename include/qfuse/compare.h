@@ -12,9 +12,9 @@ struct OutputError {
   /// Signal power over error power. Infinite for no error, minus infinity if a NaN or infinity came or went.
   double sqnr_db = 0;
   double cosine = 0;
-  /// The percentage of rows whose greatest score is in the same place. Empty if the output has no such rows.
+  /// The percentage of rows whose greatest score is in the same place. Empty if the output holds no class scores.
   std::optional<double> top1_agreement;
-  /// Samples left out because the two outputs differed in shape. If all were, the figures are NaN.
+  /// Samples left out because the two outputs differed in shape. If no finite value is left, the figures are NaN.
   std::size_t skipped_samples = 0;
   double max_error = 0;
   /// From compare() only. The percentage of rows, of more than five scores, in which the reference's best class is
@@ -132,6 +132,8 @@ struct Comparison {
   std::optional<double> reference_top1;
   std::optional<double> candidate_top1;
   std::optional<AccuracyChange> top1_change;
+  /// The reference does no better than guessing, so the labels measure nothing.
+  bool labels_at_chance = false;
   /// For a model that scores each next token.
   std::optional<double> reference_perplexity;
   std::optional<double> candidate_perplexity;

@@ -48,7 +48,7 @@ class DataSource {
 using Note = std::function<void(const std::string& sentence)>;
 
 struct DataOptions {
-  /// At most this many: the first ones or, from sub-folders, an even spread.
+  /// At most this many, spread over the whole set.
   std::optional<std::size_t> samples;
   ImageOptions images;
   /// For labels_of(): a CSV or TSV table, a text file with one label per line, or a NumPy array.

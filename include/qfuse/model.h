@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -24,8 +25,9 @@ class Model {
   /// Copies what it needs. Throws InputError for bytes that are malformed, or refer to external data.
   static Model from_bytes(std::span<const std::byte> bytes);
 
-  /// Replaces the file whole or not at all.
-  void save(const std::filesystem::path& path, const SaveOptions& options = {}) const;
+  /// Replaces the file whole or not at all, and with it the external data that was saved for it. Returns the file
+  /// with the weights, if they have their own.
+  std::optional<std::filesystem::path> save(const std::filesystem::path& path, const SaveOptions& options = {}) const;
 
   /// Throws UnsupportedError for a model of 2 GB or more, which only save() can write.
   std::vector<std::byte> to_bytes() const;

@@ -36,6 +36,9 @@ struct JudgedPart {
   double bar_db = 0;
   /// The mean Kullback-Leibler divergence of a language model's predictions, in nats.
   std::optional<double> divergence;
+  /// Empty for the samples as a whole. A part is listed once more where it comes nearer to its bar on the weakest of
+  /// them, or on inputs that were made from them, as in "on inputs 10 dB louder".
+  std::string condition;
 };
 
 /// An integer graph input or output: real = (integer - zero_point) * scale.
@@ -53,11 +56,12 @@ struct QuantizeReport {
   std::uint64_t quantized_bytes = 0;
   int opset = 0;
 
-  /// Against the float model, on `measured_samples` of the data. Both lists are empty without data.
+  /// Against the float model, on `measured_samples` of the data and on variants of them. Each SQNR is the worst that was
+  /// measured, less an allowance for what so few samples miss. Both lists are empty without data.
   std::vector<OutputError> outputs;
   std::vector<JudgedPart> parts;
   std::size_t measured_samples = 0;
-  /// Those of them that no weight was fitted to. Each figure is the worse of theirs and the others'.
+  /// Those of them that no weight was fitted to.
   std::size_t held_out_samples = 0;
   /// What the score lost, if QuantizeOptions::max_drop was set.
   std::optional<double> drop;

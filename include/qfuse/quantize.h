@@ -69,8 +69,8 @@ struct QuantizeOptions {
 
   /// What every output must keep, in dB. Without it the guard aims at 20, and only 10 is required.
   std::optional<double> min_sqnr;
-  /// The share of the products, from 0 to 1, that the guard must leave on integer kernels.
-  double min_integer = 0.5;
+  /// The share of the products, from 0 to 1, that the guard must leave on integer kernels, bar or no bar.
+  double min_integer = 0;
   /// By what share 4-bit weights may grow, as sensitive layers get 8 bits. Default: 0.07 in Mode::weights, else 0.25.
   std::optional<double> max_growth;
   /// How much of the score may be lost. The score is `metric`, or else top-1 accuracy in percent on `labels`.

@@ -7,9 +7,9 @@
 #include "harness/studies.h"
 #include "io/model_access.h"
 #include "io/onnx_file.h"
-#include "kernels/team.h"
 #include "metrics/output_errors.h"
 #include "metrics/task_scores.h"
+#include "metrics/padding.h"
 
 namespace qfuse {
 namespace {
@@ -56,7 +56,14 @@ struct Case {
   SampleError identity;
   std::vector<Tensor> inputs;
   Sample outputs;
+  std::optional<Tensor> mask;  // of the positions that are no padding
 };
+
+std::vector<Tensor> in_order(const ir::Graph& graph, const Sample& outputs) {
+  std::vector<Tensor> tensors;
+  for (const ir::Value* output : graph.outputs()) tensors.push_back(outputs.at(output->name()));
+  return tensors;
+}
 
 class Candidate {
  public:
@@ -71,12 +78,10 @@ class Candidate {
 
   void add(const Case& given, const std::optional<metrics::TokenInputs>& tokens) {
     const Sample outputs = runner.run(given.sample);
-    errors_.add(given.outputs, outputs);
-    const std::vector<Tensor> expected = in_order(given.outputs), found = in_order(outputs);
-    for (std::size_t i = 0; i < scores_.size(); ++i) scores_[i].add(expected[i], found[i]);
+    const std::vector<Tensor> expected = in_order(graph_, given.outputs), found = in_order(graph_, outputs);
+    add_errors(given, expected, found);
     accuracy_.add(expected[0], found[0]);
     if (tokens) perplexity_.add(*tokens, given.inputs, found[0]);
-    note_sample(given.identity, expected, found);
     studies_.add(given.inputs, expected, found);
   }
 
@@ -84,6 +89,7 @@ class Candidate {
   Comparison finish(Comparison comparison) {
     comparison.outputs = errors_.results();
     for (std::size_t i = 0; i < scores_.size(); ++i) {
+      if (!comparison.outputs[i].top1_agreement) continue;
       comparison.outputs[i].top5_agreement = scores_[i].top5_agreement();
       comparison.outputs[i].kl_divergence = scores_[i].kl_divergence();
     }
@@ -98,10 +104,14 @@ class Candidate {
   Runner runner;
 
  private:
-  std::vector<Tensor> in_order(const Sample& outputs) const {
-    std::vector<Tensor> tensors;
-    for (const ir::Value* output : graph_.outputs()) tensors.push_back(outputs.at(output->name()));
-    return tensors;
+  void add_errors(const Case& given, std::vector<Tensor> expected, std::vector<Tensor> found) {
+    for (std::size_t i = 0; i < scores_.size(); ++i) {
+      expected[i] = metrics::without_padding(expected[i], given.mask);
+      found[i] = metrics::without_padding(found[i], given.mask);
+    }
+    errors_.add(data::name_outputs(graph_, expected), data::name_outputs(graph_, found));
+    for (std::size_t i = 0; i < scores_.size(); ++i) scores_[i].add(expected[i], found[i]);
+    note_sample(given.identity, expected, found);
   }
 
   void note_sample(SampleError sample, std::span<const Tensor> expected, std::span<const Tensor> found) {
@@ -130,14 +140,16 @@ class Harness {
     for (const Model& model : candidates) candidates_.emplace_back(reference, interpreter_, model, options);
   }
 
-  void add(const Sample& sample, std::string name) {
+  void add(const Sample& whole, std::string name) {
+    const Sample sample = data::without_surplus(graph_, whole, [&](const std::string& sentence) { surplus_ = {sentence}; });
     Sample outputs = reference_.run(sample);
-    const Case given{sample, {std::move(name), samples_}, data::fit_sample(graph_, sample), std::move(outputs)};
+    Case given{sample, {std::move(name), samples_}, data::fit_sample(graph_, sample), std::move(outputs)};
+    given.mask = padding_.mask_of(given.inputs, [&](const std::vector<Tensor>& inputs) { return outputs_for(inputs); });
     const Tensor& scores = given.outputs.at(graph_.outputs()[0]->name());
     if (samples_++ == 0) {
       for (const auto& [input, tensor] : sample) first_sample_[input] = tensor.clone();
       tokens_ = metrics::find_token_inputs(graph_, given.inputs, scores,
-                                           [&](const std::vector<Tensor>& inputs) { return first_output(inputs); });
+                                           [&](const std::vector<Tensor>& inputs) { return outputs_for(inputs)[0]; });
     }
     if (tokens_) perplexity_.add(*tokens_, given.inputs, scores);
     for (Candidate& candidate : candidates_) candidate.add(given, tokens_);
@@ -149,17 +161,17 @@ class Harness {
                             .reference_perplexity = perplexity_.value(),
                             .reference = reference_.cost(),
                             .isa = reference_.session().isa(),
-                            .threads = reference_.session().threads()};
+                            .threads = reference_.session().threads(), .warnings = surplus_};
     std::vector<Comparison> comparisons;
     for (Candidate& candidate : candidates_) comparisons.push_back(candidate.finish(common));
     return comparisons;
   }
 
  private:
-  Tensor first_output(const std::vector<Tensor>& inputs) {
+  std::vector<Tensor> outputs_for(const std::vector<Tensor>& inputs) {
     Sample sample;
     for (std::size_t i = 0; i < inputs.size(); ++i) sample[graph_.inputs()[i]->name()] = inputs[i];
-    return reference_.run(sample).at(graph_.outputs()[0]->name());
+    return in_order(graph_, reference_.run(sample));
   }
 
   /// In turns, so that a busy machine slows all models alike.
@@ -179,6 +191,8 @@ class Harness {
   std::list<Candidate> candidates_;
   std::size_t samples_ = 0;
   Sample first_sample_;
+  std::vector<std::string> surplus_;
+  metrics::PaddingFinder padding_;
   std::optional<metrics::TokenInputs> tokens_;
   metrics::Perplexity perplexity_;
 };
@@ -186,8 +200,10 @@ class Harness {
 void expect_outputs(const Model& reference, const Model& candidate) {
   const ir::Values& wanted = ModelAccess::ir(reference).graph().outputs();
   if (wanted.empty()) fail_input("{}: it has no outputs to compare", ModelAccess::name(reference));
+  std::vector<std::string> offered = candidate.output_names();
+  std::ranges::sort(offered);
   for (const ir::Value* output : wanted) {
-    if (std::ranges::count(ModelAccess::ir(candidate).graph().outputs(), output->name(), &ir::Value::name) == 0)
+    if (!std::ranges::binary_search(offered, output->name()))
       fail_input("{}: expected an output \"{}\", as the reference has", ModelAccess::name(candidate), output->name());
   }
 }
@@ -206,10 +222,7 @@ std::vector<Comparison> compare(const Model& reference, std::span<const Model> c
   own.progress = insulated(options.progress);
   return with_callbacks([&] {
     Harness harness(reference, candidates, own);
-    kernels::with_team(own.run.threads, [&] {
-      data::for_each_sample(data, "Comparing", own.progress,
-                            [&](const Sample& sample) { harness.add(sample, data.name()); });
-    });
+    data::for_each_sample(data, "Comparing", own.progress, [&](const Sample& sample) { harness.add(sample, data.name()); });
     return harness.finish();
   });
 }

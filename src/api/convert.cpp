@@ -84,6 +84,7 @@ Model convert(const Model& model, Format format, std::optional<Target> target) {
     fail_input("format: the target {} takes no qoperator model", spec.name);
   ir::Model result = normalized(model, target ? &spec : nullptr);
   on_model(model, [&] {
+    io::drop_stack_traces(result);
     restate_blocks(result, format);
     if (spec.rounds_every_op()) ir::rewrite(result, {qdq::integer_norm_bias});
     export_model(result, spec, format, result.opset(), ir::stored_half_type(ModelAccess::ir(model)));

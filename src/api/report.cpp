@@ -18,7 +18,7 @@ std::string output_verdict(const std::vector<OutputError>& outputs) {
   constexpr double kCloseDb = 20, kRuinedDb = 10;
   double worst = INFINITY;
   for (const OutputError& output : outputs) {
-    if (std::isnan(output.sqnr_db)) return "An output never had the float model's shape.";
+    if (std::isnan(output.sqnr_db)) return "An output could not be measured.";
     worst = std::min(worst, output.sqnr_db);
   }
   if (std::isinf(worst)) return worst > 0 ? "The outputs equal the float model's." : "The outputs are ruined.";
@@ -80,6 +80,8 @@ std::vector<std::string> shortfalls(const Comparison& comparison, const Threshol
     misses.emplace_back("no output has rows of scores, so top-1 agreement was not measured");
   if (thresholds.max_drop && !comparison.top1_change) {
     misses.emplace_back("there are no labels, so the drop in accuracy was not measured");
+  } else if (thresholds.max_drop && comparison.labels_at_chance) {
+    misses.emplace_back("the labels are at chance, so the drop in accuracy was not measured");
   } else if (thresholds.max_drop && -comparison.top1_change->points > *thresholds.max_drop) {
     misses.push_back(text("top-1 accuracy fell by {:.2f} points, and may fall by {}", -comparison.top1_change->points,
                           *thresholds.max_drop));

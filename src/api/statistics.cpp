@@ -8,8 +8,9 @@
 #include "options/check.h"
 #include "pipeline/float_model.h"
 #include "pipeline/statistics_access.h"
-#include "pipeline/unpadder.h"
+#include "pipeline/samples/unpadder.h"
 #include "prepare/copies.h"
+#include "pipeline/fingerprint.h"
 
 namespace qfuse {
 namespace {

@@ -13,6 +13,12 @@ constexpr std::uint64_t scrambled(std::uint64_t seed, std::uint64_t index) {
   return bits ^ (bits >> 31);
 }
 
+/// One of `total` places from each of `count` equal stretches. A fixed stride could fall in with a period of the data.
+constexpr std::uint64_t spread_place(std::uint64_t seed, std::uint64_t index, std::uint64_t count, std::uint64_t total) {
+  const std::uint64_t begin = total * index / count, end = total * (index + 1) / count;
+  return begin + scrambled(seed, index) % (end - begin);
+}
+
 constexpr float random_sign(std::uint64_t seed, std::uint64_t index) {
   return static_cast<float>(scrambled(seed, index) & 2) - 1;
 }

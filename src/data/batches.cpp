@@ -17,6 +17,19 @@ std::optional<Shape> shape_as_row(const ir::Value& input, const Tensor& tensor, 
   return fitted_shape(row, tensor.shape());
 }
 
+/// A state of [2, batch, width] that was saved without its batch axis looks like one row of a batch of two. But then
+/// another input's first axis is free.
+bool may_lack_later_axis(const ir::Graph& graph, const ir::Value& input, const Tensor& tensor) {
+  const auto has_free_batch = [](const ir::Value* other) { return other->rank() > 1 && !other->type.shape->front().size; };
+  if (std::ranges::none_of(graph.inputs(), has_free_batch) || input.rank() != tensor.rank() + 1) return false;
+  for (std::ptrdiff_t axis = 1; axis <= std::ssize(tensor.shape()); ++axis) {
+    Shape shape = tensor.shape();
+    shape.insert(shape.begin() + axis, 1);
+    if (fitted_shape(input.type, shape)) return true;
+  }
+  return false;
+}
+
 /// An input without the batch axis, such as a threshold, serves the whole batch.
 Tensor join_input(const ir::Value& input, const std::vector<Sample>& samples, const Batch& batch) {
   const Tensor& first = samples[0].at(input.name());
@@ -48,7 +61,9 @@ std::size_t batch_size_for(const ir::Graph& graph, const Sample& sample) {
     if (found == sample.end() || fitted_shape(input->type, found->second.shape())) continue;
     if (!input->type.shape || input->type.shape->empty()) return 1;
     const std::int64_t size = input->type.shape->front().size.value_or(1);
-    return size > 1 && shape_as_row(*input, found->second, size) ? size : 1;
+    return size > 1 && shape_as_row(*input, found->second, size) && !may_lack_later_axis(graph, *input, found->second)
+               ? size
+               : 1;
   }
   return 1;
 }

@@ -120,11 +120,30 @@ class LabelTable {
     for (Column column = 0; column < width_; ++column) {
       if (column != files && holds_numbers(column)) found.push_back(column);
     }
-    if (found.size() > 1 && counts_rows(found[0])) found.erase(found.begin());
+    if (found.size() > 1 && !row_numbers(found[0]).empty()) found.erase(found.begin());
     // Another column of numbers is no substitute: reading this one says what is wrong with it.
     if (text_labels != headings_.cells.end()) return text_labels - headings_.cells.begin();
     if (found.size() > 1) fail_ambiguous(found);
     return found.empty() ? width_ - 1 : found[0];
+  }
+
+  /// The records in the order of the samples, which a column may number. Sorting a spreadsheet changes only its own.
+  std::vector<const Row*> in_sample_order(Column labels, const DataOptions& options) const {
+    constexpr std::string_view kNames[] = {"index", "idx", "id", "row", "sample", "sampleid", "number", "no"};
+    std::vector<const Row*> rows(records_.size());
+    std::ranges::transform(records_, rows.begin(), [](const Row& row) { return &row; });
+    for (Column column = 0; column < width_; ++column) {
+      const bool is_named = std::ranges::count(kNames, plain(headings_.cell(column))) > 0;
+      if (column == labels || (!is_named && column > 0)) continue;
+      const std::vector<std::size_t> numbers = row_numbers(column);
+      if (std::ranges::is_sorted(numbers)) continue;
+      // A data frame that was shuffled together with its samples keeps its old numbers too.
+      if (!is_named) fail_input("column 1 numbers the rows in another order; head it \"index\" to go by it, or remove it");
+      for (std::size_t i = 0; i < numbers.size(); ++i) rows[numbers[i]] = &records_[i];
+      options.note(text("{}: the rows go by the column {:?}.", options.labels.string(), headings_.cell(column)));
+      break;
+    }
+    return rows;
   }
 
  private:
@@ -145,10 +164,19 @@ class LabelTable {
     return 2 * count > std::ssize(records_);
   }
 
-  bool counts_rows(Column column) const {
-    double next = number_of(records_[0].cell(column)) == 1.0 ? 1 : 0;
-    return records_.size() > 1 &&
-           std::ranges::all_of(records_, [&](const Row& row) { return number_of(row.cell(column)) == next++; });
+  /// Each record's number from 0, if the column counts them from 0 or 1 in any order. Otherwise empty.
+  std::vector<std::size_t> row_numbers(Column column) const {
+    std::vector<std::size_t> numbers;
+    for (const Row& row : records_) {
+      const std::optional<std::int64_t> number = class_index(number_of(row.cell(column)).value_or(-1));
+      if (!number) return {};
+      numbers.push_back(*number);
+    }
+    const auto [first, last] = std::ranges::minmax(numbers);
+    const bool counts = first <= 1 && last > first && last - first + 1 == numbers.size() &&
+                        std::set(numbers.begin(), numbers.end()).size() == numbers.size();
+    for (std::size_t& number : numbers) number -= first;
+    return counts ? numbers : std::vector<std::size_t>{};
   }
 
   [[noreturn]] void fail_ambiguous(const std::vector<Column>& columns) const {
@@ -251,7 +279,7 @@ Labels parse_label_table(std::string content, const DataListing& listing, const 
   if (table.column_like_files() || !listing.files.empty())
     options.note(text("{}: no column names the samples, so the rows go by their order.", options.labels.string()));
   Labels result;
-  for (const Row& row : table.records()) result.classes.push_back(label_in(row, labels));
+  for (const Row* row : table.in_sample_order(labels, options)) result.classes.push_back(label_in(*row, labels));
   return result;
 }
 

@@ -39,8 +39,9 @@ std::vector<std::int64_t> read_label_array(const DataOptions& options, std::opti
   return hot;
 }
 
-/// The files go by the order of their names, which puts 10.npy before 2.npy. Labels made in a loop do not.
-void note_unpadded_numbers(const DataListing& listing, const Note& note) {
+/// The files go by the order of their names, which puts 10.npy before 2.npy. Labels made in a loop do not, and
+/// nothing tells which were meant.
+void refuse_unpadded_numbers(const DataListing& listing) {
   constexpr char kDigits[] = "0123456789";
   const auto split = [&](const fs::path& file) {
     const std::string name = (file.parent_path() / file.stem()).string();
@@ -50,11 +51,10 @@ void note_unpadded_numbers(const DataListing& listing, const Note& note) {
   for (std::size_t i = 1; i < listing.files.size(); ++i) {
     const auto before = split(listing.files[i - 1]), after = split(listing.files[i]);
     if (before.first != after.first || before.second <= after.second) continue;
-    note(
-        text("The labels go by the order of the files, in which \"{}\" comes before \"{}\". If that is wrong, pad "
-             "the numbers with zeros, or name the files in a table.",
-             listing.files[i - 1].string(), listing.files[i].string()));
-    return;
+    fail_input(
+        "it names no files, and their order is unclear: \"{}\" comes before \"{}\" by name, and after it by number. Pad "
+        "the numbers with zeros, or name the files in a table",
+        listing.files[i - 1].string(), listing.files[i].string());
   }
 }
 
@@ -64,8 +64,8 @@ Labels read_label_file(const DataListing& listing, const DataOptions& options, s
   return io::at_path(options.labels, [&] {
     Labels labels = kind_of_file(options.labels) == SampleKind::arrays
                         ? Labels{read_label_array(options, classes)}
-                        : parse_label_table(io::InputFile(options.labels).read_all(), listing, options);
-    if (!labels.matched_by_name) note_unpadded_numbers(listing, options.note);
+                        : parse_label_table(io::read_file(options.labels), listing, options);
+    if (!labels.matched_by_name) refuse_unpadded_numbers(listing);
     return labels;
   });
 }

@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "core/suggest.h"
+#include "core/noise.h"
 
 namespace qfuse::data {
 namespace {
@@ -89,12 +90,14 @@ DataListing list_all(const fs::path& path, const DataOptions& options) {
 
 }  // namespace
 
+std::size_t chosen_sample(std::size_t index, std::size_t count, std::size_t total) {
+  return spread_place(0, index, count, total);
+}
+
 DataListing list_data(const fs::path& path, const DataOptions& options) {
   DataListing listing = list_all(path, options);
-  // Sub-folders are usually classes, and the first samples would all be of one.
-  const bool spread = std::ranges::any_of(listing.files, &fs::path::has_parent_path);
   const std::size_t total = listing.files.size(), count = std::min(total, options.samples.value_or(total));
-  for (std::size_t i = 0; i < count; ++i) listing.chosen.push_back(spread ? i * total / count : i);
+  for (std::size_t i = 0; i < count; ++i) listing.chosen.push_back(chosen_sample(i, count, total));
   return listing;
 }
 

@@ -21,6 +21,9 @@ struct DataListing {
   std::vector<std::size_t> chosen;
 };
 
+/// Where each of `count` samples lies among all. They are spread out, since a set is often sorted by class or time.
+std::size_t chosen_sample(std::size_t index, std::size_t count, std::size_t total);
+
 /// Reads no sample. `options.note` must be set.
 DataListing list_data(const std::filesystem::path& path, const DataOptions& options);
 

@@ -113,9 +113,8 @@ std::string npy_header(ElementType type, const Shape& shape) {
   if (code == std::end(kCodes)) fail_unsupported("NumPy has no type for {}", type);
   std::string header = text("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
                             bytes_of(type) == 1 ? '|' : '<', code->first, listed(shape), shape.size() == 1 ? "," : "");
-  constexpr std::int64_t kPrefixSize = 10, kAlignment = 64, kMostDigits = 19;
-  const std::int64_t spare = shape.empty() ? 0 : kMostDigits - std::ssize(std::to_string(shape[0]));
-  header.resize(round_up(kPrefixSize + std::ssize(header) + spare + 1, kAlignment) - kPrefixSize, ' ');
+  constexpr std::int64_t kPrefixSize = 10, kAlignment = 64;
+  header.resize(round_up(kPrefixSize + std::ssize(header) + 1, kAlignment) - kPrefixSize, ' ');
   header.back() = '\n';
   const char version_and_length[] = {1, 0, static_cast<char>(header.size() & 0xff),
                                      static_cast<char>(header.size() >> 8)};

@@ -37,8 +37,7 @@ class NpyReader {
   bool fortran_order_ = false;
 };
 
-/// What precedes the elements in a file. Its size does not depend on the first dimension, so it can be rewritten
-/// once that is known.
+/// What precedes the elements in a file.
 std::string npy_header(ElementType type, const Shape& shape);
 
 }  // namespace qfuse::data

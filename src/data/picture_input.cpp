@@ -112,8 +112,11 @@ ReadSample picture_reader(const ir::Graph& graph, ImageOptions options, const No
     fail_input("input \"{}\" takes {}, which cannot hold such pixels; plain ones from 0 to 255 are --preprocess raw",
                inputs[0]->name(), type);
   }
-  return [recipe, type, name = inputs[0]->name(), batched = input.has_batch_axis()](const std::filesystem::path& path) {
-    const Tensor tensor = converted(image::preprocess(image::decode(io::InputFile(path).read_all()), recipe), type);
+  return [recipe, type, note, name = inputs[0]->name(), batched = input.has_batch_axis()](const std::filesystem::path& path) {
+    image::Picture picture = image::decode(io::InputFile(path).read_all());
+    if (picture.had_16_bits)
+      note("Converted 16-bit pictures to their upper 8 bits. For a model that needs more, save arrays instead.");
+    const Tensor tensor = converted(image::preprocess(std::move(picture), recipe), type);
     return Sample{{name, batched ? tensor : tensor.reshaped({tensor.shape().begin() + 1, tensor.shape().end()})}};
   };
 }

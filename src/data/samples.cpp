@@ -57,12 +57,27 @@ std::optional<Shape> fitted_shape(const ir::ValueType& input, Shape shape) {
   return std::ranges::equal(*input.shape, shape, fits) ? std::optional(shape) : std::nullopt;
 }
 
+Sample without_surplus(const ir::Graph& graph, Sample sample, const Note& note) {
+  Sample taken;
+  for (const ir::Value* input : graph.inputs()) taken.insert(sample.extract(input->name()));
+  if (sample.empty()) return taken;
+  const auto is_given = [&](const ir::Value* input) { return taken.contains(input->name()); };
+  if (taken.empty() || !std::ranges::all_of(inputs_without_past(graph), is_given)) {
+    taken.merge(sample);
+    return taken;
+  }
+  note(text("The model has no input \"{}\", so that array is left out{}.", sample.begin()->first,
+            sample.size() > 1 ? text(", like {} more", sample.size() - 1) : ""));
+  return taken;
+}
+
 Sample match_inputs(const ir::Graph& graph, const Sample& sample, const Note& note) {
   const ir::Values needed = sample.size() == graph.inputs().size() ? graph.inputs() : inputs_without_past(graph);
-  const bool nameless = sample.size() == 1 && sample.contains("") && needed.size() == 1;
+  // The second is what numpy.savez calls an array that it got without a name.
+  const bool nameless = sample.size() == 1 && needed.size() == 1 && (sample.contains("") || sample.contains("arr_0"));
   Sample matched;
   for (const ir::Value* input : graph.inputs()) {
-    const auto found = sample.find(nameless && input == needed[0] ? "" : input->name());
+    const auto found = nameless && input == needed[0] ? sample.begin() : sample.find(input->name());
     if (found == sample.end()) {
       if (std::ranges::count(needed, input) > 0) fail_names(needed, sample);
       continue;

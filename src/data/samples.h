@@ -13,6 +13,9 @@ std::vector<Tensor> fit_sample(const ir::Graph& graph, const Sample& sample);
 /// The first half of fit_sample: each tensor gets its input's name and element type, and keeps its shape.
 Sample match_inputs(const ir::Graph& graph, const Sample& sample, const Note& note = {});
 
+/// Leaves out the arrays that no input takes, provided that every input has one.
+Sample without_surplus(const ir::Graph& graph, Sample sample, const Note& note);
+
 /// `shape` with its batch axis, if the input takes that.
 std::optional<Shape> fitted_shape(const ir::ValueType& input, Shape shape);
 

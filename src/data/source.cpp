@@ -61,17 +61,20 @@ class StackedSamples : public DataSource {
     const auto is_empty = [](const auto& each) { return element_count(each.second.shape()) == 0; };
     if (first.shape()[0] > input_limits.archive_entries && std::ranges::all_of(arrays_, is_empty))
       fail_input("its {} samples are all empty", first.shape()[0]);
-    count_ = static_cast<std::int64_t>(std::min<std::size_t>(first.shape()[0], limit.value_or(SIZE_MAX)));
+    total_ = first.shape()[0];
+    count_ = static_cast<std::int64_t>(std::min<std::size_t>(total_, limit.value_or(SIZE_MAX)));
   }
 
   std::optional<Sample> next() override {
     if (given_ == count_) return std::nullopt;
-    const std::int64_t index = given_++;
+    const std::int64_t skipped_from = given_ == 0 ? 0 : index_ + 1;
+    index_ = static_cast<std::int64_t>(chosen_sample(given_++, count_, total_));
     Sample sample;
     try {
       for (auto& [name, array] : arrays_) {
         const Shape shape(array.shape().begin() + 1, array.shape().end());
-        sample[name] = array.is_in_fortran_order() ? fortran_row(name, index).reshaped(shape) : array.read(shape);
+        for (std::int64_t row = skipped_from; row <= index_; ++row)
+          sample[name] = array.is_in_fortran_order() ? fortran_row(name, row).reshaped(shape) : array.read(shape);
       }
     } catch (...) {
       rethrow_in(name());
@@ -80,7 +83,7 @@ class StackedSamples : public DataSource {
   }
 
   std::optional<std::size_t> size() const override { return count_; }
-  std::string name() const override { return given_ == 0 ? path_ : text("{}, sample {}", path_, given_ - 1); }
+  std::string name() const override { return given_ == 0 ? path_ : text("{}, sample {}", path_, index_); }
 
  private:
   /// In Fortran order a sample is spread over the whole array, so each pass over the file gathers a block of them.
@@ -93,7 +96,7 @@ class StackedSamples : public DataSource {
     Tensor& block = blocks_[name];
     if (index % rows == 0) {
       block = {};
-      block = open_arrays(path_).at(name).read_fortran_rows(index, std::min(rows, count_ - index));
+      block = open_arrays(path_).at(name).read_fortran_rows(index, std::min(rows, total_ - index));
     }
     return copy_row(block, index % rows);
   }
@@ -101,6 +104,8 @@ class StackedSamples : public DataSource {
   std::string path_;
   Arrays arrays_;
   std::map<std::string, Tensor> blocks_;
+  std::int64_t total_ = 0;
+  std::int64_t index_ = 0;  // of the sample that was given last
   std::int64_t count_ = 0;
   std::int64_t given_ = 0;
 };

@@ -58,10 +58,13 @@ const Tensor* find(const ir::Value* value, const Trace& trace, const Trace& base
 Interpreter::Interpreter(ir::Model model, const RunOptions& options, const OwnOperators& own)
     : model_(std::move(model)), resources_{kernels::Context(kernels::find_isa(options.isa), options.threads)} {
   model_.compact();
+  for (std::size_t i = 0; i < graph().outputs().size(); ++i) output_indexes_.emplace(graph().outputs()[i], i);
   std::unordered_set<const ir::Value*> read_later(graph().outputs().begin(), graph().outputs().end());
   for (const ir::Node& node : graph().nodes() | std::views::reverse) {
     Step& step = steps_[&node] = {ir::inputs_and_captures(node), own ? own(node) : nullptr};
+    step.position = graph().nodes().size() - steps_.size();
     for (const ir::Value* operand : step.operands) {
+      if (operand && !operand->constant()) readers_.emplace(operand, &node);
       if (read_later.insert(operand).second) step.last_read.push_back(operand);
     }
     if (step.run) continue;
@@ -125,24 +128,33 @@ std::vector<Tensor> Interpreter::outputs(const Trace& trace, const Trace& base) 
   return results;
 }
 
-std::vector<Tensor> Interpreter::outputs_with(const Trace& base, const ir::Value& value, Tensor changed,
-                                              const Spared& spared) {
+std::optional<Trace> Interpreter::outputs_with(const Trace& base, const ir::Value& value, Tensor changed,
+                                               const Spared& spared) {
   Trace trace{{&value, std::move(changed)}};
+  std::map<std::size_t, const ir::Node*> pending;  // by position
+  const auto add_readers = [&](const ir::Value* read) {
+    for (auto [reader, end] = readers_.equal_range(read); read && reader != end; ++reader)
+      pending.emplace(steps_.at(reader->second).position, reader->second);
+  };
   const auto is_changed = [&](const ir::Value* operand) { return trace.contains(operand); };
-  const auto first = value.producer() ? std::next(ir::Model::position_of(*value.producer())) : graph().nodes().begin();
   try {
-    for (const ir::Node& node : std::ranges::subrange(first, graph().nodes().end())) {
+    for (add_readers(&value); !pending.empty();) {
+      const ir::Node& node = *pending.extract(pending.begin()).mapped();
       const Step& step = steps_.at(&node);
       auto hidden = spared.nodes.contains(&node) ? trace.extract(&value) : Trace::node_type{};
-      if (std::ranges::any_of(step.operands, is_changed)) run(node, trace, base);
+      if (std::ranges::any_of(step.operands, is_changed)) {
+        run(node, trace, base);
+        std::ranges::for_each(node.outputs(), add_readers);
+      }
       trace.insert(std::move(hidden));
       for (const ir::Value* operand : step.last_read) trace.erase(operand);
     }
   } catch (const InputError&) {
-    return {};
+    return std::nullopt;
   }
   if (spared.graph_output) trace.erase(&value);
-  return outputs(trace, base);
+  std::erase_if(trace, [](const auto& each) { return !each.first->is_graph_output(); });
+  return trace;
 }
 
 }  // namespace qfuse::harness

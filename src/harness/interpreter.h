@@ -46,9 +46,10 @@ class Interpreter {
 
   std::vector<Tensor> outputs(const Trace& trace, const Trace& base = {}) const;
 
-  /// The outputs, had `value` been `changed` in the run `base`. Only what depends on it runs again.
-  /// Empty if an op then refuses its input.
-  std::vector<Tensor> outputs_with(const Trace& base, const ir::Value& value, Tensor changed, const Spared& spared);
+  std::size_t output_index(const ir::Value& output) const { return output_indexes_.at(&output); }
+
+  /// The outputs that depend on `value`, had it been `changed` in the run `base`. Empty if an op then refuses its input.
+  std::optional<Trace> outputs_with(const Trace& base, const ir::Value& value, Tensor changed, const Spared& spared);
 
   /// How many runs a study may make where it wants one for each layer. That is enough for any real model, and keeps
   /// the time from growing with the square of the nodes.
@@ -62,11 +63,14 @@ class Interpreter {
     ir::Values operands;
     runtime::Operator run;
     ir::Values last_read;  // what no later node reads
+    std::size_t position = 0;
   };
 
   ir::Model model_;
   runtime::Resources resources_;
   std::unordered_map<const ir::Node*, Step> steps_;
+  std::unordered_multimap<const ir::Value*, const ir::Node*> readers_;
+  std::unordered_map<const ir::Value*, std::size_t> output_indexes_;
   double work_ = 0;
 };
 

@@ -3,7 +3,6 @@
 #include <numeric>
 
 #include "core/element_type.h"
-#include "core/identical.h"
 #include "harness/advice.h"
 #include "harness/weight_error.h"
 #include "qdq/quantizer_nodes.h"
@@ -194,14 +193,18 @@ void LayerStudy::trace_damage(const Pass& pass) {
 
 void LayerStudy::measure_damage(const Pass& pass, std::span<const std::size_t> chosen, Effort& effort) {
   const double work_before = reference_.work();
-  const std::vector<Tensor> expected = reference_.outputs(pass.reference);
   const auto inject = [&](const ir::Value& value, const Spared& spared, metrics::OutputDeviation& damage) {
     const Link& link = links_.at(&value);
     const Tensor& exact = pass.reference.at(link.reference);
     const Tensor own = link.map.backward(pass.own.at(&value));
-    if (own.size() != exact.size() || own.type() != exact.type()) return damage.add(expected, {});
-    if (have_same_bytes(own, exact)) return damage.add(expected, expected);
-    damage.add(expected, reference_.outputs_with(pass.reference, *link.reference, own.reshaped(exact.shape()), spared));
+    const std::optional<Trace> changed =
+        own.size() == exact.size() && own.type() == exact.type()
+            ? reference_.outputs_with(pass.reference, *link.reference, own.reshaped(exact.shape()), spared)
+            : std::nullopt;
+    if (!changed) return damage.add(reference_.outputs(pass.reference), {});
+    // NOLINTNEXTLINE(bugprone-nondeterministic-pointer-iteration-order): each output has its own sums
+    for (const auto& [output, tensor] : *changed)
+      damage.add(reference_.output_index(*output), pass.reference.at(output), tensor);
   };
   const std::string stage = text("Tracing damage, sample {}", samples_);
   for (std::size_t done = 0; const std::size_t i : chosen) {

@@ -19,11 +19,13 @@ ir::Outcome name_node(const ir::Node& node) {
 }
 
 ir::Values in_order_of(const ir::Values& wanted, const ir::Values& offered) {
+  std::unordered_map<std::string_view, const ir::Value*> by_name;
+  for (const ir::Value* value : offered) by_name.emplace(value->name(), value);
   ir::Values ordered;
   for (const ir::Value* value : wanted) {
-    const auto found = std::ranges::find(offered, value->name(), &ir::Value::name);
-    if (found == offered.end()) fail_input("it has no input or output \"{}\", as the reference has", value->name());
-    ordered.push_back(*found);
+    const auto found = by_name.find(value->name());
+    if (found == by_name.end()) fail_input("it has no input or output \"{}\", as the reference has", value->name());
+    ordered.push_back(found->second);
   }
   return ordered;
 }

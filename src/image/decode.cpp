@@ -128,10 +128,11 @@ class PngDecoder {
 
   Picture decode(std::string_view file) {
     if (!info_) throw std::bad_alloc();
-    int passes = 0;
+    int passes = 0, bits = 0;
     trap_.run([&] {
       png_set_read_fn(state_, &file, take_bytes);
       png_read_info(state_, info_);
+      bits = png_get_bit_depth(state_, info_);
       png_set_expand(state_);
       png_set_strip_16(state_);
       png_set_strip_alpha(state_);
@@ -149,7 +150,9 @@ class PngDecoder {
     png_uint_32 size = 0;
     png_bytep exif = nullptr;
     png_get_eXIf_1(state_, info_, &size, &exif);
-    return upright(std::move(picture), {reinterpret_cast<const char*>(exif), size});
+    picture = upright(std::move(picture), {reinterpret_cast<const char*>(exif), size});
+    picture.had_16_bits = bits == 16;
+    return picture;
   }
 
  private:

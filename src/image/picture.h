@@ -19,6 +19,7 @@ struct Picture {
   std::int64_t width;
   std::int64_t channels;
   std::vector<std::uint8_t> pixels;
+  bool had_16_bits = false;  // in its file
 };
 
 /// By the weights of ITU-R BT.601.

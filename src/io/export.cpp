@@ -59,6 +59,12 @@ std::int64_t ir_version_for(std::int64_t opset) {
   return 7 + std::ranges::count_if(kFirstOpsetOf, [&](std::int64_t first) { return opset >= first; });
 }
 
+/// The same for an element type, which an op of another domain may take at any opset.
+std::int64_t ir_version_for(ElementType type) {
+  constexpr int kFirstTypeOf[] = {17, 21, 23, 24, 25};  // IR versions 9, 10, and so on
+  return 8 + std::ranges::count_if(kFirstTypeOf, [&](int first) { return static_cast<int>(type) >= first; });
+}
+
 class Exporter {
  public:
   /// Without `store` it writes an outline.
@@ -67,7 +73,6 @@ class Exporter {
   onnx::ModelProto run() {
     onnx::ModelProto proto;
     restore(model_.extras, proto);
-    proto.set_ir_version(std::max(proto.ir_version(), ir_version_for(model_.opset())));
     std::unordered_set<std::string> used_domains{""};
     ir::for_each_node(model_.graph(), [&](const ir::Node& node) { used_domains.insert(node.domain()); });
     for (const auto& [domain, version] : model_.opsets) {
@@ -78,6 +83,9 @@ class Exporter {
     }
     main_ = proto.mutable_graph();
     write_graph(model_.graph(), *main_);
+    // A runtime refuses a version newer than itself, so the file claims none that it does not need.
+    const std::int64_t needed = proto.configuration_size() > 0 ? proto.ir_version() : ir_version_for(newest_type_);
+    proto.set_ir_version(std::max(std::min(proto.ir_version(), needed), ir_version_for(model_.opset())));
     return proto;
   }
 
@@ -105,6 +113,7 @@ class Exporter {
   void write_constant(const ir::Value* value, const ir::Graph& graph, onnx::GraphProto& proto) {
     if (!value || !value->constant() || !written_.insert(value).second) return;
     const Tensor& tensor = *value->constant();
+    newest_type_ = std::max(newest_type_, tensor.type());
     const bool local =
         std::ranges::all_of(value->uses(), [&](const ir::Use& use) { return &use.node->graph() == &graph; });
     if (!store_ && tensor.size() > kLargestOutlinedConstant && !value->is_graph_output()) {
@@ -172,6 +181,7 @@ class Exporter {
   const ir::Model& model_;
   const Store* store_;
   onnx::GraphProto* main_ = nullptr;
+  ElementType newest_type_ = ElementType::undefined;
   std::unordered_set<const ir::Value*> written_;
 };
 

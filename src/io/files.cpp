@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <fstream>
 #include <random>
 
 namespace qfuse::io {
@@ -67,6 +68,14 @@ void InputFile::seek(std::uint64_t offset) {
 }
 
 int InputFile::descriptor() const { return fileno(file_.get()); }
+
+std::string read_file(const fs::path& path) {
+  std::error_code ignored;
+  if (!fs::is_fifo(path, ignored)) return InputFile(path).read_all();
+  std::ifstream pipe(path, std::ios::binary);
+  if (!pipe) fail_input("cannot be read: {}", last_error());
+  return {std::istreambuf_iterator(pipe), {}};
+}
 
 StagedPath::StagedPath(const fs::path& target) : target_(target) {
   std::error_code error;
@@ -137,7 +146,5 @@ void OutputFile::commit() {
   fs::rename(staged_.path(), staged_.target(), error);
   if (error) fail_write(staged_.target(), error.message());
 }
-
-void check_writable(const fs::path& path) { const OutputFile probe(path); }
 
 }  // namespace qfuse::io

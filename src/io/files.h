@@ -52,6 +52,9 @@ class InputFile : public ByteStream {
   std::uint64_t size_ = 0;
 };
 
+/// A whole file, or all that comes through a pipe. Its errors leave it to the caller to name the file.
+std::string read_file(const std::filesystem::path& path);
+
 /// A free name beside `target`, from which commit() moves a file or folder into place in one step. Without a
 /// commit, what was written there is removed.
 class StagedPath {
@@ -82,6 +85,9 @@ class OutputFile {
   void seek(std::uint64_t offset);
   void commit();
 
+  /// Where it will appear: a link is followed.
+  const std::filesystem::path& path() const { return staged_.target(); }
+
   /// Waits until the bytes are on the disk. Files that belong together do this before the first of them commits.
   void sync();
 
@@ -93,8 +99,5 @@ class OutputFile {
   std::unique_ptr<std::FILE, FileCloser> file_;
   bool has_name_ = false;
 };
-
-/// Throws InputError unless a regular file could be put there. Lets a long job fail before it starts.
-void check_writable(const std::filesystem::path& path);
 
 }  // namespace qfuse::io

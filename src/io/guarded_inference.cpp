@@ -91,6 +91,39 @@ bool takes_empty_lists(const std::string& op) {
   return op.starts_with("Reduce") || std::ranges::count(kOps, op) > 0;
 }
 
+/// ONNX copies the types of all the values around a subgraph before it enters, which is quadratic in a model of many
+/// Ifs. This shows it only those that the subgraph names.
+class NarrowInferencer {
+ public:
+  NarrowInferencer(const onnx::shape_inference::InferenceContextImpl& node, onnx::GraphProto& graph)
+      : outer_(*node.graphInferenceContext_),
+        context_(types_, outer_.opset_imports, outer_.symbol_table, outer_.model_local_functions,
+                 outer_.schema_registry, outer_.generated_shape_data_by_name, outer_.ir_version),
+        inferencer_(graph, context_, node.options_) {
+    take_types(graph);
+  }
+
+  onnx::GraphInferencer* get() { return &inferencer_; }
+
+ private:
+  void take_types(const onnx::GraphProto& graph) {
+    const auto take = [&](const std::string& name) {
+      const auto found = outer_.outer_scope_value_types_by_name->find(name);
+      if (found != outer_.outer_scope_value_types_by_name->end()) types_.insert(*found);
+    };
+    for (const auto& output : graph.output()) take(output.name());
+    for (const auto& node : graph.node()) {
+      std::ranges::for_each(node.input(), take);
+      for (const auto& attribute : node.attribute()) take_types(attribute.g());
+    }
+  }
+
+  const onnx::shape_inference::GraphInferenceContext& outer_;
+  std::unordered_map<std::string, onnx::TypeProto*> types_;
+  onnx::shape_inference::GraphInferenceContext context_;
+  onnx::shape_inference::GraphInferencerImpl inferencer_;
+};
+
 /// Gives a required input of unknown type an empty type in place of null, which some ops do not test for, and hides the
 /// data of an empty input from the ops that expect an element.
 class SafeContext : public Context {
@@ -126,7 +159,10 @@ class SafeContext : public Context {
   onnx::TypeProto* getOutputType(std::size_t index) override { return node_.getOutputType(index); }
   bool hasOutput(std::size_t index) override { return node_.hasOutput(index); }
   onnx::GraphInferencer* getGraphAttributeInferencer(const std::string& name) override {
-    return node_.getGraphAttributeInferencer(name);
+    const auto* own = dynamic_cast<const onnx::shape_inference::InferenceContextImpl*>(&node_);
+    if (!own || !own->graphInferenceContext_ || !own->graphProtoAttributesByName_.contains(name))
+      return node_.getGraphAttributeInferencer(name);
+    return subgraphs_.try_emplace(name, *own, *own->graphProtoAttributesByName_.at(name)).first->second.get();
   }
   const onnx::SparseTensorProto* getInputSparseData(std::size_t index) const override {
     return node_.getInputSparseData(index);
@@ -142,6 +178,7 @@ class SafeContext : public Context {
   Context& node_;
   bool shows_empty_;
   onnx::TypeProto unknown_;
+  std::map<std::string, NarrowInferencer> subgraphs_;
 };
 
 class GuardedSchemas : public onnx::ISchemaRegistry {

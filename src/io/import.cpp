@@ -1,6 +1,7 @@
 #include <onnx/defs/schema.h>
 
 #include "io/proto.h"
+#include "io/onnx_file.h"
 
 namespace qfuse::io {
 namespace {
@@ -123,7 +124,7 @@ class Importer {
     const auto opset = static_cast<int>(model_.opsets.at(proto.domain()));
     const onnx::OpSchema* schema = onnx::OpSchemaRegistry::Schema(proto.op_type(), opset, proto.domain());
     // ONNX Runtime's optimizer writes some ops, such as LayerNormalization, into opsets that do not have them yet.
-    const auto newest = onnx::OpSchemaRegistry::DomainToVersionRange::Instance().Map().at("").second;
+    const auto newest = static_cast<int>(newest_opset());
     if (!schema) schema = onnx::OpSchemaRegistry::Schema(proto.op_type(), newest, proto.domain());
     try {
       if (schema) verify(*schema, proto);
@@ -172,6 +173,8 @@ class Importer {
 };
 
 }  // namespace
+
+std::int64_t newest_opset() { return onnx::OpSchemaRegistry::DomainToVersionRange::Instance().Map().at("").second; }
 
 ir::ValueType read_type(const onnx::TypeProto& proto) {
   ir::ValueType type{static_cast<ElementType>(proto.tensor_type().elem_type())};

@@ -17,6 +17,19 @@ namespace {
 constexpr std::pair<std::string_view, std::int64_t> kChangedMeanings[] = {
     {"GroupNormalization", 21}, {"GridSample", 20}, {"DFT", 20}, {"RoiAlign", 16}, {"Resize", 11}};
 
+/// Words that an attribute gained, which no schema lists.
+struct NewMode {
+  std::string_view op, attribute, word;
+  std::int64_t since;
+};
+
+constexpr NewMode kNewModes[] = {{"Pad", "mode", "wrap", 19},
+                                 {"Resize", "coordinate_transformation_mode", "half_pixel_symmetric", 19},
+                                 {"ScatterElements", "reduction", "max", 18},
+                                 {"ScatterElements", "reduction", "min", 18},
+                                 {"ScatterND", "reduction", "max", 18},
+                                 {"ScatterND", "reduction", "min", 18}};
+
 void move_operands(ir::NodeSpec& node, std::int64_t opset) {
   for (const MovedOperand& moved : kMovedOperands) {
     if (node.op != moved.op || opset >= moved.since || node.inputs.size() != moved.input + 1) continue;
@@ -80,6 +93,10 @@ ir::NodeSpec lowered(ir::Model& model, const ir::Node& node, std::int64_t to) {
   if (!older || !newer) fail_unsupported("this op does not exist there");
   for (const auto& [op, since] : kChangedMeanings) {
     if (node.is(op) && to < since && from >= since) fail_unsupported("this op has another meaning there");
+  }
+  for (const auto& [op, attribute, word, since] : kNewModes) {
+    if (node.is(op) && to < since && node.attribute<std::string>(attribute, "") == word)
+      fail_unsupported("its {} \"{}\" came with opset {}", attribute, word, since);
   }
   ir::NodeSpec spec = node.spec();
   add_implied_operands(model, node, spec, to);

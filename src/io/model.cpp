@@ -24,8 +24,8 @@ std::vector<std::string> Model::input_names() const { return ir::value_names(con
 
 std::vector<std::string> Model::output_names() const { return ir::value_names(contents_->model.graph().outputs()); }
 
-void Model::save(const std::filesystem::path& path, const SaveOptions& options) const {
-  io::save_model(contents_->older_form ? *contents_->older_form : contents_->model, path, options.external_data);
+std::optional<std::filesystem::path> Model::save(const std::filesystem::path& path, const SaveOptions& options) const {
+  return io::save_model(contents_->older_form ? *contents_->older_form : contents_->model, path, options.external_data);
 }
 
 }  // namespace qfuse

@@ -11,6 +11,9 @@ namespace qfuse::io {
 /// Per-axis QuantizeLinear came with this opset, and the executor knows the ops as they are from here on.
 inline constexpr std::int64_t kOldestWorkingOpset = 13;
 
+/// The newest whose ops are known here.
+std::int64_t newest_opset();
+
 /// Reads the file and maps its external data, checks the standard nodes against their schemas, inlines local functions,
 /// raises the opset to kOldestWorkingOpset if it is lower, writes out ONNX Runtime's fused ops, and infers types.
 ir::Model load_model(const std::filesystem::path& path);
@@ -22,8 +25,10 @@ ir::Model decode_model(std::span<const std::byte> bytes);
 ir::Model parse_model(const std::string& text);
 
 /// Weights go to a second file beside the model if `external_data` is set, or if protobuf's 2 GB would not hold
-/// them. That file never replaces an existing one, so an earlier model at `path` stays whole until the new one is.
-void save_model(const ir::Model& model, const std::filesystem::path& path, bool external_data = false);
+/// them; its path is returned. An earlier model at `path` stays whole until the new one is, and then its own second
+/// file goes too.
+std::optional<std::filesystem::path> save_model(const ir::Model& model, const std::filesystem::path& path,
+                                                bool external_data = false);
 
 /// The bytes of a single file. Throws UnsupportedError if protobuf's 2 GB would not hold them.
 std::vector<std::byte> encode_model(const ir::Model& model);
@@ -60,5 +65,8 @@ Metadata read_metadata(const ir::Model& model);
 
 /// A key that the model has keeps its value.
 void add_metadata(ir::Model& model, Metadata entries);
+
+/// Exporters note where each node came from in the source code, with the paths of the author's machine.
+void drop_stack_traces(ir::Model& model);
 
 }  // namespace qfuse::io

@@ -1,4 +1,6 @@
 // Writing a model. Weights go from their tensors straight to the file, so saving needs no second copy of them.
+#include <unistd.h>
+
 #include "core/memory.h"
 #include "core/shape.h"
 #include "io/files.h"
@@ -87,13 +89,52 @@ fs::path free_data_path(const fs::path& model_path) {
   return path;
 }
 
-onnx::ModelProto export_with_external_data(const ir::Model& model, OutputFile& data, const std::string& location) {
+/// Whether it has one of the names that free_data_path() gives.
+bool may_hold_data_of(const fs::path& file, const fs::path& model) {
+  const fs::path stem = fs::path(file).replace_extension();
+  const bool numbered = stem.extension().string().find_first_not_of(".0123456789") == std::string::npos;
+  const auto is_model = [&](const fs::path& other) { return other.lexically_normal() == model.lexically_normal(); };
+  return file.extension() == ".data" && (is_model(stem) || (numbered && is_model(fs::path(stem).replace_extension())));
+}
+
+/// Those that an earlier save_model() wrote for the model at the path, unless a copy of it in that folder needs them.
+std::set<fs::path> own_data_files(const fs::path& model_path) {
+  std::error_code ignored;
+  std::set<fs::path> files = access(model_path.c_str(), R_OK) == 0 ? external_files(model_path) : std::set<fs::path>{};
+  std::erase_if(files, [&](const fs::path& file) { return !may_hold_data_of(file, model_path); });
+  if (files.empty()) return files;
+  const fs::path folder = model_path.parent_path();
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder.empty() ? "." : folder, ignored)) {
+    const std::string name = entry.path().filename().string();
+    const bool may_be_copy = name.find(".onnx") != std::string::npos || name.starts_with(model_path.stem().string());
+    if (!may_be_copy || name == model_path.filename() || name.ends_with(".data") || entry.is_symlink(ignored) ||
+        !entry.is_regular_file(ignored))
+      continue;
+    try {
+      for (const fs::path& needed : external_files(folder / name)) files.erase(needed);
+    } catch (const InputError&) {
+      return {};  // it may need any of them
+    }
+  }
+  return files;
+}
+
+/// Shape inference reads lists such as a Split's sizes, and ONNX Runtime's does not look into external data.
+bool may_give_shapes(const Tensor& tensor) {
+  constexpr std::size_t kLongestList = 1 << 16;
+  return tensor.type() == ElementType::int64 && tensor.rank() == 1 && tensor.size() <= kLongestList;
+}
+
+/// Without `data`, the file at `location` is taken to be written already.
+std::string encode_with_external_data(const ir::Model& model, OutputFile* data, const std::string& location) {
   std::int64_t size = 0;
-  return export_model(model, [&](const Tensor& tensor, onnx::TensorProto& proto) {
-    if (tensor.byte_size() < kSmallestExternalBytes) return write_tensor(tensor, proto);
+  const auto store = [&](const Tensor& tensor, onnx::TensorProto& proto) {
+    if (tensor.byte_size() < kSmallestExternalBytes || may_give_shapes(tensor)) return write_tensor(tensor, proto);
     const std::int64_t offset = round_up(size, kExternalAlignment);
-    data.write(std::string(offset - size, '\0'));
-    write_elements(tensor, data);
+    if (data) {
+      data->write(std::string(offset - size, '\0'));
+      write_elements(tensor, *data);
+    }
     size = offset + static_cast<std::int64_t>(tensor.byte_size());
 
     describe_tensor(tensor, proto);
@@ -106,7 +147,33 @@ onnx::ModelProto export_with_external_data(const ir::Model& model, OutputFile& d
     add_entry("location", location);
     add_entry("offset", std::to_string(offset));
     add_entry("length", std::to_string(tensor.byte_size()));
-  });
+  };
+  return export_model(model, store).SerializeAsString();
+}
+
+/// Takes back the data, which is in its place already, if the model cannot follow.
+void commit_beside(OutputFile& file, const fs::path& data_path) {
+  try {
+    file.commit();
+  } catch (...) {
+    std::error_code ignored;
+    fs::remove(data_path, ignored);
+    throw;
+  }
+}
+
+/// Gives the data its usual name, if that is free by now. It has both names for a moment, so the model always loads.
+fs::path renamed_data(const ir::Model& model, const fs::path& path, const fs::path& data_path) {
+  fs::path usual = path.string() + ".data";
+  OutputFile file(path);
+  file.write(encode_with_external_data(model, nullptr, usual.filename().string()));
+  file.sync();
+  std::error_code error;
+  fs::create_hard_link(data_path, usual, error);
+  if (error) return data_path;
+  commit_beside(file, usual);
+  fs::remove(data_path, error);
+  return usual;
 }
 
 }  // namespace
@@ -131,24 +198,27 @@ std::vector<std::byte> encode_model(const ir::Model& model) {
   return std::move(buffer.bytes);
 }
 
-void save_model(const ir::Model& model, const fs::path& path, bool external_data) {
+std::optional<fs::path> save_model(const ir::Model& model, const fs::path& path, bool external_data) {
   OutputFile file(path);
+  const std::set<fs::path> outdated = own_data_files(file.path());
+  std::optional<fs::path> data_path;
   if (!external_data && saved_size(model) < kLargestProto) {
     write_single_file(model, file);
-    return file.commit();
-  }
-  const fs::path data_path = free_data_path(path);
-  OutputFile data(data_path, path);
-  file.write(export_with_external_data(model, data, data_path.filename().string()).SerializeAsString());
-  file.sync();
-  data.commit();
-  try {
     file.commit();
-  } catch (...) {
-    std::error_code ignored;
-    fs::remove(data_path, ignored);
-    throw;
+  } else {
+    data_path = free_data_path(file.path());
+    OutputFile data(*data_path, path);
+    file.write(encode_with_external_data(model, &data, data_path->filename().string()));
+    file.sync();
+    data.commit();
+    commit_beside(file, *data_path);
   }
+  std::error_code ignored;
+  for (const fs::path& earlier : outdated) {
+    if (earlier != data_path) fs::remove(earlier, ignored);
+  }
+  if (!data_path || *data_path == file.path().string() + ".data") return data_path;
+  return renamed_data(model, file.path(), *data_path);
 }
 
 }  // namespace qfuse::io

@@ -184,6 +184,7 @@ class Model {
   void set_input(const Node& node, std::size_t index, const Value* value);
   void set_output(const Node& node, std::size_t index, const Value* value);
   void set_attributes(const Node& node, Attributes attributes);
+  void set_extras(const Node& node, Opaque node_extras);
   void set_graph_inputs(const Graph& graph, Values inputs);
   void set_graph_outputs(const Graph& graph, Values outputs);
 

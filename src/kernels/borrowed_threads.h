@@ -14,7 +14,7 @@ class BorrowedThreads {
   BorrowedThreads& operator=(const BorrowedThreads&) = delete;
   ~BorrowedThreads() { slot() = outer_; }
 
-  /// Null for OpenMP.
+  /// Null for our own threads.
   static const compute::ThreadPool* pool() { return slot(); }
 
  private:

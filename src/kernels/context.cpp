@@ -34,7 +34,6 @@ void Context::parallel_for(std::int64_t count, std::int64_t item_cost,
   const std::int64_t each =
       std::clamp<std::int64_t>(count * item_cost / shares / kCostPerPiece, 1, std::min(kMostPieces, count / shares));
   const std::int64_t pieces = shares * each;
-  // The team keeps its size, because OpenMP runtimes end and restart threads when it changes.
   share_work(threads_, static_cast<int>(shares), static_cast<int>(each),
              [&](int piece) { work(count * piece / pieces, count * (piece + 1) / pieces); });
 }

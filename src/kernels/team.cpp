@@ -1,12 +1,16 @@
 #include "kernels/team.h"
 
 #include <omp.h>
+#include <pthread.h>
 
 #include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <exception>
+#include <map>
+#include <memory>
 #include <thread>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -31,9 +35,25 @@ bool spin_until(Condition is_ready) {
   }
 }
 
+/// Whether this thread is doing a piece of a job, or is there for nothing else.
+thread_local bool is_at_work = false;
+
 class Team {
  public:
-  explicit Team(int threads) : shares_(threads) {}
+  explicit Team(int threads) : shares_(threads) {
+    try {
+      for (int thread = 1; thread < threads; ++thread) followers_.emplace_back([this, thread] { follow(thread); });
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): those that started take the others' shares
+    }
+  }
+  Team(const Team&) = delete;
+  Team& operator=(const Team&) = delete;
+
+  ~Team() {
+    dismissed_.store(true);
+    announce();
+    for (std::thread& follower : followers_) follower.join();
+  }
 
   void lead(int shares, int pieces_per_share, FunctionRef<void(int)> work) {
     const std::uint64_t pieces = std::uint64_t{1} * shares * pieces_per_share;
@@ -43,11 +63,18 @@ class Team {
     for (std::size_t i = 0; i < used; ++i)
       shares_[i].range.store(pieces * i / used | pieces * (i + 1) / used << kEndShift, std::memory_order_release);
     announce();
+    is_at_work = true;
     help(0);
+    is_at_work = false;
     while (!spin_until([&] { return unfinished_.load(std::memory_order_acquire) == 0; })) std::this_thread::yield();
+    if (!failed_.load()) return;
+    failed_.store(false);
+    std::rethrow_exception(std::exchange(failure_, nullptr));
   }
 
+ private:
   void follow(std::size_t thread) {
+    is_at_work = true;
     for (std::uint32_t seen = 0;;) {
       if (!spin_until([&] { return news_.load() != seen; })) news_.wait(seen);
       seen = news_.load();
@@ -56,12 +83,6 @@ class Team {
     }
   }
 
-  void dismiss() {
-    dismissed_.store(true);
-    announce();
-  }
-
- private:
   static constexpr int kEndShift = 32;
 
   /// The pieces that nobody has taken: the first in the low half, and their end in the high half.
@@ -89,54 +110,47 @@ class Team {
     std::uint64_t done = 0;
     for (std::size_t i = 0; i < shares_.size(); ++i) {
       Share& share = shares_[(thread + i) % shares_.size()];
-      for (int piece = 0; (piece = share.take(i == 0)) >= 0; ++done) (*work_)(piece);
+      for (int piece = 0; (piece = share.take(i == 0)) >= 0; ++done) {
+        try {
+          (*work_)(piece);
+        } catch (...) {
+          if (!failed_.exchange(true)) failure_ = std::current_exception();
+        }
+      }
     }
     if (done > 0) unfinished_.fetch_sub(done, std::memory_order_release);
   }
 
   std::vector<Share> shares_;
+  std::vector<std::thread> followers_;
+  std::exception_ptr failure_;
+  std::atomic<bool> failed_{false};
   const FunctionRef<void(int)>* work_ = nullptr;
   std::atomic<std::uint32_t> news_{0};
   std::atomic<bool> dismissed_{false};
   alignas(64) std::atomic<std::uint64_t> unfinished_{0};
 };
 
-/// The team that this thread leads, while that has no job.
-thread_local Team* idle_team = nullptr;
-thread_local std::uint64_t job_count = 0;
+/// Those that this thread leads, by their size.
+thread_local std::map<int, std::unique_ptr<Team>> teams;
+
+/// A forked child has none of the followers, so it must neither count on them nor wait for their end.
+void abandon_teams() {
+  for (auto& [size, team] : teams) std::ignore = team.release();
+}
 
 }  // namespace
 
-void with_team(int threads, FunctionRef<void()> body) {
-  if (threads == 0) threads = omp_get_max_threads();
-  if (threads <= 1 || idle_team) return body();
-  Team team(threads);
-  std::exception_ptr failure;
-#pragma omp parallel num_threads(threads)
-  if (omp_get_thread_num() == 0) {
-    idle_team = &team;
-    try {
-      body();
-    } catch (...) {
-      failure = std::current_exception();
-    }
-    idle_team = nullptr;
-    team.dismiss();
-  } else {
-    team.follow(omp_get_thread_num());
-  }
-  if (failure) std::rethrow_exception(failure);
-}
-
 void share_work(int threads, int shares, int pieces_per_share, FunctionRef<void(int)> work) {
-  ++job_count;
-  with_team(std::max(threads, 2), [&] {
-    Team* const team = std::exchange(idle_team, nullptr);
-    team->lead(shares, pieces_per_share, work);
-    idle_team = team;
-  });
+  // Inside a caller's OpenMP region, the cores are taken too.
+  if (is_at_work || omp_in_parallel() != 0) {
+    for (int piece = 0; piece < shares * pieces_per_share; ++piece) work(piece);
+    return;
+  }
+  [[maybe_unused]] static const int watches_forks = pthread_atfork(nullptr, nullptr, abandon_teams);
+  std::unique_ptr<Team>& team = teams[threads];
+  if (!team) team = std::make_unique<Team>(threads);
+  team->lead(shares, pieces_per_share, work);
 }
-
-std::uint64_t jobs_shared() { return job_count; }
 
 }  // namespace qfuse::kernels

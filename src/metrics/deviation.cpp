@@ -62,14 +62,13 @@ double sqnr_between(const Tensor& reference, const Tensor& actual) {
 }
 
 void OutputDeviation::add(std::span<const Tensor> reference, std::span<const Tensor> actual) {
-  outputs_.resize(reference.size());
   for (std::size_t i = 0; i < reference.size(); ++i)
-    outputs_[i].add(reference[i], i < actual.size() ? actual[i] : Tensor{});
+    add(i, reference[i], i < actual.size() ? actual[i] : Tensor{});
 }
 
 double OutputDeviation::sqnr_db() const {
   double lowest = HUGE_VAL;
-  for (const Deviation& output : outputs_) lowest = std::min(lowest, output.sqnr_db());
+  for (const auto& [index, output] : outputs_) lowest = std::min(lowest, output.sqnr_db());
   return lowest;
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <vector>
+#include <map>
 
 #include "qfuse/tensor.h"
 
@@ -26,11 +26,14 @@ class OutputDeviation {
   /// `actual` may be empty, for a run that failed.
   void add(std::span<const Tensor> reference, std::span<const Tensor> actual);
 
+  /// For one output alone.
+  void add(std::size_t output, const Tensor& reference, const Tensor& actual) { outputs_[output].add(reference, actual); }
+
   /// Of the worst output. Infinite before the first sample.
   double sqnr_db() const;
 
  private:
-  std::vector<Deviation> outputs_;
+  std::map<std::size_t, Deviation> outputs_;
 };
 
 /// Error power over signal power. Errors from several sources add up in this form. It is always finite.

@@ -94,14 +94,15 @@ void ErrorAccumulator::add(const Tensor& reference, const Tensor& actual) {
     ++skipped_;
     return;
   }
-  compared_ = true;
   const std::vector<double> expected = to_vector<double>(reference), found = to_vector<double>(actual);
   for (std::size_t i = 0; i < expected.size(); ++i) {
     const double want = expected[i], got = found[i];
     if (!std::isfinite(want) || !std::isfinite(got)) {
       broken_ |= want != got && !(std::isnan(want) && std::isnan(got));
+      compared_ |= broken_;
       continue;
     }
+    compared_ = true;
     signal_ += want * want;
     noise_ += (want - got) * (want - got);
     actual_power_ += got * got;
@@ -110,6 +111,7 @@ void ErrorAccumulator::add(const Tensor& reference, const Tensor& actual) {
   }
   if (!is_floating(reference.type())) return;
   const std::vector<std::int64_t> wanted_classes = top_classes(reference), found_classes = top_classes(actual);
+  if (!wanted_classes.empty()) row_length_ = reference.size() / wanted_classes.size();
   rows_ += wanted_classes.size();
   for (std::size_t row = 0; row < wanted_classes.size(); ++row)
     agreeing_rows_ += wanted_classes[row] == found_classes[row] ? 1 : 0;
@@ -129,7 +131,7 @@ double ErrorAccumulator::cosine() const {
 }
 
 std::optional<double> ErrorAccumulator::top1_agreement() const {
-  if (rows_ == 0) return std::nullopt;
+  if (rows_ == 0 || !compared_) return std::nullopt;
   return 100 * static_cast<double>(agreeing_rows_) / static_cast<double>(rows_);
 }
 

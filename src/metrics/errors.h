@@ -27,10 +27,12 @@ class ErrorAccumulator {
 
   std::size_t skipped() const { return skipped_; }
 
-  /// NaN if every sample was skipped, and infinite without any error. Where both have the same NaN or infinity, that
+  /// NaN if no finite value could be compared, and infinite without any error. Where both have the same NaN or infinity, that
   /// place does not count; any other value that is not finite makes it minus infinity.
   double sqnr_db() const;
   double cosine() const;
+  double signal() const { return signal_; }
+  std::size_t row_length() const { return row_length_; }
   double noise() const { return noise_; }
   double max_error() const;
 
@@ -46,6 +48,7 @@ class ErrorAccumulator {
   bool broken_ = false;
   bool compared_ = false;
   std::size_t skipped_ = 0;
+  std::size_t row_length_ = 0;
   std::size_t rows_ = 0;
   std::size_t agreeing_rows_ = 0;
 };

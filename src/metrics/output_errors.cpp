@@ -1,13 +1,16 @@
 #include "metrics/output_errors.h"
 
+#include "metrics/parts.h"
+
 namespace qfuse::metrics {
 
 OutputErrors::OutputErrors(const ir::Graph& reference) {
-  for (const ir::Value* output : reference.outputs()) outputs_.emplace_back(output->name(), ErrorAccumulator{});
+  for (const ir::Value* output : reference.outputs()) outputs_.emplace_back(output, ErrorAccumulator{});
 }
 
 void OutputErrors::add(const Sample& reference, const Sample& actual) {
-  for (auto& [name, error] : outputs_) {
+  for (auto& [output, error] : outputs_) {
+    const std::string& name = output->name();
     try {
       error.add(reference.at(name), actual.at(name));
     } catch (...) {
@@ -19,9 +22,10 @@ void OutputErrors::add(const Sample& reference, const Sample& actual) {
 std::vector<OutputError> OutputErrors::results() const {
   std::vector<OutputError> results;
   results.reserve(outputs_.size());
-  for (const auto& [name, error] : outputs_) {
+  for (const auto& [output, error] : outputs_) {
+    const bool has_classes = may_hold_class_scores(*output, static_cast<std::int64_t>(error.row_length()));
     results.push_back(
-        {name, error.sqnr_db(), error.cosine(), error.top1_agreement(), error.skipped(), error.max_error()});
+        {output->name(), error.sqnr_db(), error.cosine(), has_classes ? error.top1_agreement() : std::nullopt, error.skipped(), error.max_error()});
   }
   return results;
 }

@@ -9,6 +9,7 @@ namespace qfuse::metrics {
 /// The error of each of a graph's outputs.
 class OutputErrors {
  public:
+  /// The graph must outlive it.
   explicit OutputErrors(const ir::Graph& reference);
 
   void add(const Sample& reference, const Sample& actual);
@@ -17,7 +18,7 @@ class OutputErrors {
   std::vector<OutputError> results() const;
 
  private:
-  std::vector<std::pair<std::string, ErrorAccumulator>> outputs_;
+  std::vector<std::pair<const ir::Value*, ErrorAccumulator>> outputs_;
 };
 
 }  // namespace qfuse::metrics

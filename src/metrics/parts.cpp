@@ -8,6 +8,9 @@
 #include "core/noise.h"
 #include "ir/op_facts.h"
 #include "qdq/op_table.h"
+#include "ir/op_traits.h"
+#include "ir/patterns.h"
+#include "ir/queries.h"
 
 namespace qfuse::metrics {
 namespace {
@@ -132,6 +135,12 @@ Tensor seen_as(View view, const Tensor& values) {
   return centred;
 }
 
+bool may_be_probabilities(const Tensor& values) {
+  constexpr float kRounding = 1e-3F;
+  const Tensor floats = converted(values, ElementType::float32);
+  return std::ranges::none_of(floats.values<float>(), [](float value) { return value < -kRounding || value > 1 + kRounding; });
+}
+
 double rows_of(const Tensor& logits) {
   return logits.size() > 0 ? static_cast<double>(logits.size()) / static_cast<double>(logits.shape().back()) : 0;
 }
@@ -166,6 +175,21 @@ std::vector<Part> parts_of(const ir::Graph& graph, std::span<const Decision> dec
   return parts;
 }
 
+bool may_hold_class_scores(const ir::Value& output, std::int64_t row_length) {
+  for (const ir::Value* value = &output; value && value->producer();) {
+    const ir::Node& node = *value->producer();
+    if (ir::is_any_of(node, {"Softmax", "LogSoftmax"})) return true;
+    if (has_trait(node, ir::kNormalizesRows) || ir::match_normalization(node)) return false;
+    if (qdq::has_role(node, qdq::Role::layer)) {
+      const Tensor* weight = node.input(1) ? ir::stored_tensor(*node.input(1)) : nullptr;
+      const auto layout = weight ? ir::weight_layout(node, weight->shape()) : std::nullopt;
+      return !layout || layout->channels == row_length;
+    }
+    value = node.input(node.constant_input(0) ? 1 : 0);
+  }
+  return true;
+}
+
 double signal_power(View view, const Tensor& values) {
   // A divergence is half the variance of the logits' error.
   if (view == View::divergence) return 2 * kUnitDivergence * rows_of(values);
@@ -194,22 +218,25 @@ Tensor random_probe(View view, const Tensor& values, double power, std::uint64_t
 }
 
 void PartError::add(const Tensor& reference, const Tensor& actual) {
-  if (view_ != View::divergence) return error_.add(seen_as(view_, reference), seen_as(view_, actual));
+  numbers_ += reference.size();
+  if (view_ != View::divergence) {
+    const Tensor expected = seen_as(view_, reference);
+    by_sample_.is_absolute = by_sample_.is_absolute && may_be_probabilities(expected);
+    return error_.add(expected, seen_as(view_, actual));
+  }
   if (reference.shape() != actual.shape() || reference.size() == 0) return;
   divergence_ += kl_divergence(reference, actual) * rows_of(reference);
   rows_ += rows_of(reference);
 }
 
 void PartError::end_sample() {
-  const double total = error_.noise() + divergence_;
-  squared_noise_ += std::pow(total - noise_, 2);
-  noise_ = total;
-  ++samples_;
-}
-
-double PartError::uncertainty_db() const {
-  const double variance = squared_noise_ / (noise_ * noise_) - 1 / samples_;
-  return variance > 0 ? 10 * std::log10(1 + 2 * std::sqrt(variance)) : 0;
+  constexpr std::size_t kFewNumbers = 16;
+  const std::size_t numbers = std::exchange(numbers_, 0);
+  if (numbers == 0) return;
+  const SampleErrors::Powers total{error_.signal() + kUnitDivergence * rows_, error_.noise() + divergence_};
+  if (std::isfinite(total.noise)) by_sample_.samples.push_back({total.signal - ended_.signal, total.noise - ended_.noise});
+  by_sample_.has_few_numbers |= numbers < kFewNumbers;
+  ended_ = total;
 }
 
 std::optional<double> PartError::divergence() const {

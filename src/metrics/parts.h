@@ -4,6 +4,7 @@
 
 #include "metrics/decisions.h"
 #include "metrics/errors.h"
+#include "metrics/sample_errors.h"
 
 namespace qfuse::metrics {
 
@@ -23,6 +24,9 @@ struct Part {
 /// An integer output is judged by the floats that decide it, and so is each of `decisions`.
 std::vector<Part> parts_of(const ir::Graph& graph, std::span<const Decision> decisions);
 
+/// False where the graph shows that rows of this length are something else, such as a waveform or an embedding.
+bool may_hold_class_scores(const ir::Value& output, std::int64_t row_length);
+
 /// The sum of squares that a part's error is compared with.
 double signal_power(Part::View view, const Tensor& values);
 
@@ -41,17 +45,16 @@ class PartError {
   double sqnr_db() const;
   std::optional<double> divergence() const;
 
-  /// What two standard errors of the noise come to. It is large where a few samples hold most of the noise.
-  double uncertainty_db() const;
+  const SampleErrors& by_sample() const { return by_sample_; }
 
  private:
   Part::View view_;
   ErrorAccumulator error_;
   double divergence_ = 0;
   double rows_ = 0;
-  double samples_ = 0;
-  double noise_ = 0;
-  double squared_noise_ = 0;  // summed over the samples
+  SampleErrors by_sample_;
+  SampleErrors::Powers ended_;  // of the samples so far
+  std::size_t numbers_ = 0;     // in this sample
 };
 
 }  // namespace qfuse::metrics

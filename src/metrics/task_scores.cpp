@@ -71,6 +71,7 @@ void PairedAccuracy::add(const Tensor& reference_scores, const Tensor& candidate
   for (std::size_t row = 0; row < expected.size(); ++row) {
     if (rows_ == labels_.size()) fail_input("labels: there are only {}, and more samples than that", labels_.size());
     const auto classes = static_cast<std::int64_t>(reference_scores.size() / expected.size());
+    classes_ = classes;
     const std::int64_t label = labels_[rows_++];
     if (label < 0 || label >= classes)
       fail_input("labels: expected a class from 0 to {}, found {}", classes - 1, label);
@@ -89,6 +90,17 @@ void PairedAccuracy::write_to(Comparison& comparison) const {
   comparison.reference_top1 = 100 * static_cast<double>(both_right_ + lost_) / static_cast<double>(rows_);
   comparison.candidate_top1 = 100 * static_cast<double>(both_right_ + gained_) / static_cast<double>(rows_);
   comparison.top1_change = accuracy_change(rows_, lost_, gained_);
+  comparison.labels_at_chance = is_at_chance(both_right_ + lost_, rows_, classes_);
+  if (comparison.labels_at_chance)
+    comparison.warnings.emplace_back("the float model does no better than chance on these labels; check their order, and that they count from 0");
+}
+
+bool is_at_chance(std::size_t right, std::size_t rows, std::size_t classes) {
+  constexpr double kDeviations = 3;
+  const auto count = static_cast<double>(rows);
+  const double chance = 1 / static_cast<double>(classes), spread = std::sqrt(chance * (1 - chance) / count);
+  // Few rows prove nothing either way. Halfway from chance to perfect is then taken on trust.
+  return static_cast<double>(right) / count < std::min(chance + kDeviations * spread, (1 + chance) / 2);
 }
 
 AccuracyChange accuracy_change(std::size_t rows, std::size_t lost, std::size_t gained) {

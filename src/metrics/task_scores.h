@@ -20,10 +20,14 @@ class PairedAccuracy {
  private:
   std::span<const std::int64_t> labels_;
   std::size_t rows_ = 0;
+  std::size_t classes_ = 0;
   std::size_t both_right_ = 0;
   std::size_t lost_ = 0;
   std::size_t gained_ = 0;
 };
+
+/// Whether guessing could have got that many rows right. Such labels are wrong, and no damage would show on them.
+bool is_at_chance(std::size_t right, std::size_t rows, std::size_t classes);
 
 /// Agresti and Min's interval: Wald's, with half a count added to each of the four outcomes of a pair.
 AccuracyChange accuracy_change(std::size_t rows, std::size_t lost, std::size_t gained);

@@ -7,7 +7,7 @@ namespace qfuse::options {
 
 Json read_json(const std::filesystem::path& path) {
   constexpr int kDeepest = 16;
-  const std::string content = io::InputFile(path).read_all();
+  const std::string content = io::read_file(path);
   if (content.starts_with("\xFF\xFE") || content.starts_with("\xFE\xFF")) fail_input("it is UTF-16; save it as UTF-8");
   std::vector<std::set<std::string>> keys;
   const auto check = [&](int depth, Json::parse_event_t event, const Json& parsed) {

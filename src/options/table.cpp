@@ -35,7 +35,7 @@ Table table_of(QuantizeOptions& job) {
       {"include-op", Rule{&job, By::op}, "OP", "The same, by op type", kForNodes},
 
       {"max-drop", &job.max_drop, "POINTS", "With labels: the top-1 accuracy that may be lost", kForGuard},
-      {"min-integer", &job.min_integer, "SHARE", "Of the layers, what stays on integers. Default: 0.5", kForGuard},
+      {"min-integer", &job.min_integer, "SHARE", "Of the layers, what stays on integers. Default: 0", kForGuard},
       {"max-growth", &job.max_growth, "SHARE", "What int4 weights may grow by, as layers get 8 bits", kForGuard},
 
       {"method", Choice(&job.method, methods), "", "How activation ranges are chosen", kForNumbers},

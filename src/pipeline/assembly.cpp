@@ -9,6 +9,7 @@
 #include "qdq/dynamic.h"
 #include "qdq/embeddings.h"
 #include "qdq/matrix_product.h"
+#include "ir/queries.h"
 
 namespace qfuse::pipeline {
 namespace {
@@ -30,6 +31,13 @@ bool fits(const qdq::LayerPlan& plan, const qdq::Layer& layer, formats::WeightFo
   return format.block_size == 0 && params.type == format.type;
 }
 
+/// Whether the node is an LSTM whose weights are to be quantized.
+bool is_chosen_lstm(const ir::Node& node, const qdq::Choices& choices) {
+  if (!node.is("LSTM")) return false;
+  const Treatment treatment = qdq::choice_for(choices, node.display_name()).treatment;
+  return treatment != Treatment::integer && treatment != Treatment::excluded && !qdq::dynamic_lstm_obstacle(node);
+}
+
 /// What undoes the equalization of a layer's input channels. Empty if there was none.
 std::vector<float> column_factors(const Recipe& recipe, const std::string& layer) {
   const auto input =
@@ -48,9 +56,7 @@ Assembly::Assembly(const FloatModel& source, const Settings& settings, const Rec
       context_(kernels::find_isa(settings.run.isa), settings.run.threads) {
   const qdq::Placement placement = settings.place(model.graph(), recipe.choices);
   for (const auto& [node, reason] : placement.float_nodes) {
-    if (!node->is("LSTM") || !qdq::is_dynamic(qdq::choice_for(recipe.choices, node->display_name()).treatment) ||
-        qdq::dynamic_lstm_obstacle(*node))
-      float_nodes.push_back({node->display_name(), node->op(), reason});
+    if (!is_chosen_lstm(*node, recipe.choices)) float_nodes.push_back({node->display_name(), node->op(), reason});
   }
   record_float_nodes(model, placement.float_nodes);
   layers_ = placement.layers;
@@ -100,17 +106,18 @@ void Assembly::insert_table(const TableName& name) {
 }
 
 void Assembly::insert_lstms() {
-  std::vector<const ir::Node*> lstms;
-  ir::for_each_node(model.graph(), [&](const ir::Node& node) {
-    if (node.is("LSTM") && qdq::is_dynamic(qdq::choice_for(recipe_.choices, node.display_name()).treatment) &&
-        !qdq::dynamic_lstm_obstacle(node))
-      lstms.push_back(&node);
-  });
+  const auto lstms = ir::nodes_where(model.graph(), [&](const ir::Node& node) { return is_chosen_lstm(node, recipe_.choices); });
   for (const ir::Node* lstm : lstms) {
     const auto rows = [&](std::size_t index) {
       return calibrate::encode_rows(*lstm->constant_input(index), calibrate::RowUse::paired);
     };
-    qdq::make_dynamic_lstm(model, *lstm, rows(1), rows(2));
+    const qdq::NodeChoice choice = qdq::choice_for(recipe_.choices, lstm->display_name());
+    if (qdq::is_dynamic(choice.treatment)) {
+      qdq::make_dynamic_lstm(model, *lstm, rows(1), rows(2));
+    } else {
+      float_nodes.push_back({lstm->display_name(), lstm->op(), choice.reason});
+      qdq::narrow_lstm_weights(model, *lstm, rows(1), rows(2));
+    }
   }
   quantized_layers += lstms.size();
 }

@@ -8,6 +8,7 @@
 #include "prepare/static_shapes.h"
 #include "qdq/export.h"
 #include "targets/target.h"
+#include "pipeline/fingerprint.h"
 
 namespace qfuse::pipeline {
 namespace {
@@ -68,6 +69,7 @@ Model built_model(const FloatModel& source, const Settings& settings, Outcome& o
   report.float_bytes = io::saved_size(ModelAccess::ir(source.original));
   report.quantized_bytes = io::saved_size(older_form ? *older_form : built);
   warn_of_form(report, built, settings);
+  if (settings.mode == Mode::dynamic) warn_of_convolutions(report, source);
   return ModelAccess::wrap(std::move(built), ModelAccess::name(source.original) + ", quantized", std::move(older_form));
 }
 

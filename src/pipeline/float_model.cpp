@@ -27,6 +27,9 @@ FloatModel::FloatModel(const Model& source, const Settings& settings)
       half_type(ir::stored_half_type(model)) {
   const bool every_op = settings.runtime().rounds_every_op();
   const auto may_be_chosen = [&](const ir::Node& node) { return every_op || qdq::find_spec(node) || node.is("LSTM"); };
+  if (model.opset() > io::newest_opset())
+    fail_unsupported("it has opset {}, and qfuse quantizes those up to {}", model.opset(), io::newest_opset());
+  io::drop_stack_traces(model);
   input_shapes = prepare::checked_shapes(model.graph(), settings.input_shapes);
   ir::name_nodes(model, may_be_chosen);
   ir::for_each_node(model.graph(), [&](const ir::Node& node) { source_ops.emplace(node.display_name(), node.op()); });

@@ -35,7 +35,4 @@ std::set<std::string> apply_equalization(FloatModel& source, Recipe& recipe);
 /// The opset that the result will have.
 std::int64_t target_opset(const ir::Model& model, const Settings& settings);
 
-/// A hash of a model's ops and constants, which does not depend on the file's encoding.
-std::string fingerprint_of(const ir::Model& model);
-
 }  // namespace qfuse::pipeline

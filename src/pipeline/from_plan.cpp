@@ -3,6 +3,7 @@
 #include "pipeline/node_rules.h"
 #include "pipeline/pipeline.h"
 #include "pipeline/steps.h"
+#include "pipeline/fingerprint.h"
 
 namespace qfuse::pipeline {
 namespace {
@@ -26,13 +27,19 @@ void complete_activations(const FloatModel& source, const PlanAccess::Contents& 
       fail_input("\"{}\" cannot be {} in a plan that was made for 8-bit activations", group.key(), found->second.type);
     needed.insert(*found);
   }
+  for (const auto& [owner, sharers] : plan.sharers) {
+    for (const std::string& sharer : sharers) {
+      if (needed.contains(owner) && !needed.contains(sharer) && recipe.activations.at(sharer) != needed.at(owner))
+        fail_input("\"{}\" shares the parameters of \"{}\", so edit those", sharer, owner);
+    }
+  }
   recipe.activations = std::move(needed);
 }
 
 }  // namespace
 
 QuantizeResult quantize_from_plan(const Model& model, Settings settings, const PlanAccess::Contents& plan) {
-  if (plan.fingerprint != fingerprint_of(ModelAccess::ir(model)))
+  if (!are_of_one_model(plan.fingerprint, fingerprint_of(ModelAccess::ir(model))))
     fail_input("{}: it was made for another model than {}", plan.name, ModelAccess::name(model));
   for (const auto& [name, choice] : plan.recipe.choices) {
     if (choice.weights) settings.nodes.push_back({{NodeSelector::By::name, name}, {}, choice.weights});

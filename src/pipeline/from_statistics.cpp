@@ -4,15 +4,21 @@
 #include "pipeline/node_rules.h"
 #include "pipeline/pipeline.h"
 #include "pipeline/steps.h"
+#include "pipeline/fingerprint.h"
 
 namespace qfuse::pipeline {
 namespace {
 
 using Contents = StatisticsAccess::Contents;
 
-/// Takes the subgraphs that no run showed off the integers.
+/// What no run showed gets a form that needs no range.
 qdq::Placement place_observed(const ir::Graph& graph, const Contents& statistics, const Settings& settings,
                               qdq::Choices& choices) {
+  const auto read_nothing = [&](const ir::Node& node) {
+    const auto found = node.input(0) ? statistics.tensors.find(node.input(0)->name()) : statistics.tensors.end();
+    return found != statistics.tensors.end() && found->second == calibrate::Statistics{};
+  };
+  choose_without_data(graph, read_nothing, settings, choices);
   std::unordered_set<const ir::Graph*> unseen;
   while (true) {
     qdq::Placement placement = settings.place(graph, choices);
@@ -33,10 +39,7 @@ qdq::Placement place_observed(const ir::Graph& graph, const Contents& statistics
           "qfuse",
           lacking->name(), statistics.name);
     }
-    ir::for_each_node(graph, [&](const ir::Node& node) {
-      if (unseen.contains(&node.graph()))
-        choices[node.display_name()] = {Treatment::excluded, {}, "the statistics do not cover its subgraph", true};
-    });
+    choose_without_data(graph, [&](const ir::Node& node) { return unseen.contains(&node.graph()); }, settings, choices);
   }
 }
 
@@ -77,7 +80,7 @@ Outcome recipe_from(const FloatModel& source, const Contents& contents, const Se
 }  // namespace
 
 QuantizeResult quantize_from_statistics(const Model& model, const Settings& settings, const Contents& statistics) {
-  if (statistics.fingerprint != fingerprint_of(ModelAccess::ir(model)))
+  if (!are_of_one_model(statistics.fingerprint, fingerprint_of(ModelAccess::ir(model))))
     fail_input("{}: they are statistics of another model than {}", statistics.name, ModelAccess::name(model));
   if (statistics.samples == 0 && !statistics.parts.empty())
     fail_input("{}: expected at least one sample, found none", statistics.name);

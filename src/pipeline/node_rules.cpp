@@ -8,6 +8,7 @@
 #include "pipeline/left_in_float.h"
 #include "qdq/dynamic.h"
 #include "qdq/op_table.h"
+#include "qdq/fragile.h"
 
 namespace qfuse::pipeline {
 namespace {
@@ -69,21 +70,27 @@ qdq::NodeChoice choice_of_mode(const qdq::Layer& layer, Mode mode) {
   if (mode == Mode::weights) return {Treatment::relaxed, {}, "only weights are quantized in this mode"};
   if (!layer.is_matrix())
     return {Treatment::relaxed, {}, "a dynamic convolution is slower than float, so only its weights are quantized"};
-  // A layer that narrows reads an activation function's outliers, and has few outputs to scale back.
-  return {layer.input_channels() > layer.layout.channels && layer.weight().rank() == 2 ? Treatment::per_token
-                                                                                       : Treatment::dynamic};
+  return {qdq::has_one_row(layer.input()) ? Treatment::dynamic : Treatment::per_token};
 }
 
 qdq::Choices choices_of_mode(const FloatModel& source, const Settings& settings) {
   qdq::Choices choices;
-  for (const qdq::Layer& layer : qdq::find_layers(source.model.graph())) {
+  const std::vector<qdq::Layer> layers = qdq::find_layers(source.model.graph());
+  for (const qdq::Layer& layer : layers) {
     if (settings.mode != Mode::calibrated) choices[layer.name()] = choice_of_mode(layer, settings.mode);
     // A narrow format has too few bits for the table that it also is.
     if (settings.has_narrow_weights() && source.is_tied_head(layer)) choices[layer.name()].weights = formats::kWidened;
   }
+  if (!settings.runtime().rounds_every_op()) {
+    for (const auto& [node, reason] : qdq::fragile_layers(source.model.graph(), layers))
+      choices[node->display_name()] = {Treatment::excluded, {}, reason};
+  }
   ir::for_each_node(source.model.graph(), [&](const ir::Node& node) {
-    if (settings.mode == Mode::dynamic && node.is("LSTM") && !qdq::dynamic_lstm_obstacle(node))
-      choices[node.display_name()] = {Treatment::dynamic};
+    if (settings.mode != Mode::dynamic || !node.is("LSTM") || qdq::dynamic_lstm_obstacle(node)) return;
+    choices[node.display_name()] =
+        qdq::has_one_sequence(node)
+            ? qdq::NodeChoice{Treatment::dynamic}
+            : qdq::NodeChoice{Treatment::relaxed, {}, "its sequences would share a scale, so only its weights are quantized"};
   });
   return choices;
 }
@@ -120,6 +127,24 @@ qdq::Choices initial_choices(const FloatModel& source, const Settings& settings)
   }
   check_choices(source.model.graph(), choices, settings);
   return choices;
+}
+
+void choose_without_data(const ir::Graph& graph, FunctionRef<bool(const ir::Node&)> is_unseen, const Settings& settings,
+                         qdq::Choices& choices) {
+  if (settings.mode != Mode::calibrated) return;
+  std::unordered_map<const ir::Node*, Treatment> of_layers;
+  for (const qdq::Layer& layer : qdq::find_layers(graph)) {
+    const bool may_be_dynamic = settings.allows_dynamic() && !settings.weight_format(layer, choices).number().is_narrow();
+    of_layers[layer.node] = choice_of_mode(layer, may_be_dynamic ? Mode::dynamic : Mode::weights).treatment;
+  }
+  ir::for_each_node(graph, [&](const ir::Node& node) {
+    if (!qdq::find_spec(node) || !is_unseen(node)) return;
+    qdq::NodeChoice& choice = choices[node.display_name()];
+    if (choice.treatment != Treatment::integer) return;
+    choice.treatment = of_layers.contains(&node) ? of_layers.at(&node) : Treatment::relaxed;
+    choice.reason = "no sample reached it";
+    choice.pinned = true;
+  });
 }
 
 void check_choices(const ir::Graph& graph, const qdq::Choices& choices, const Settings& settings) {

@@ -8,6 +8,10 @@ namespace qfuse::pipeline {
 /// Throws InputError for a rule that picks no node, or asks what a node cannot do.
 qdq::Choices initial_choices(const FloatModel& source, const Settings& settings);
 
+/// Gives the nodes that no sample reached the form that they would have in a job without data.
+void choose_without_data(const ir::Graph& graph, FunctionRef<bool(const ir::Node&)> is_unseen, const Settings& settings,
+                         qdq::Choices& choices);
+
 /// Throws InputError unless each choice is for a node of the graph, which can run that way.
 void check_choices(const ir::Graph& graph, const qdq::Choices& choices, const Settings& settings);
 

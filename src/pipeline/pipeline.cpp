@@ -2,7 +2,6 @@
 
 #include "calibrate/equalize/norms.h"
 #include "io/model_access.h"
-#include "kernels/team.h"
 #include "pipeline/node_rules.h"
 #include "pipeline/steps.h"
 
@@ -30,9 +29,7 @@ Outcome decide(FloatModel& source, const Settings& settings, DataSource& data) {
 
 QuantizeResult quantize_with_data(const Model& model, const Settings& settings, DataSource& data) {
   FloatModel source = prepared(model, settings);
-  Outcome outcome;
-  // Thousands of short runs follow. On a busy machine, a parallel region for each would wait a time slice.
-  kernels::with_team(settings.run.threads, [&] { outcome = decide(source, settings, data); });
+  Outcome outcome = decide(source, settings, data);
   return build(source, settings, std::move(outcome));
 }
 

@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "io/files.h"
 #include "pipeline/statistics_access.h"
+#include "pipeline/fingerprint.h"
 
 namespace qfuse {
 namespace {
@@ -132,13 +133,18 @@ Statistics decode(std::span<const std::byte> bytes, std::string name) {
   return StatisticsAccess::wrap(std::move(contents));
 }
 
+/// Statistics that were made without a shard are the only one of their data.
+std::vector<Stored::Part> shards_in(const Stored& contents) {
+  return contents.parts.empty() ? std::vector<Stored::Part>{{{}, digest_of(contents)}} : contents.parts;
+}
+
 }  // namespace
 
 std::uint64_t digest_of(const Stored& contents) { return checksum_of(encode(contents)); }
 
 Statistics Statistics::load(const std::filesystem::path& path) {
   try {
-    const std::string bytes = io::InputFile(path).read_all();
+    const std::string bytes = io::read_file(path);
     return decode(std::as_bytes(std::span(bytes)), path.string());
   } catch (...) {
     rethrow_in(path.string());
@@ -156,15 +162,18 @@ Statistics Statistics::from_bytes(std::span<const std::byte> bytes) {
 Statistics Statistics::merge(std::span<const Statistics> parts) {
   if (parts.empty()) fail_input("expected statistics to merge, found none");
   Stored merged = *parts[0].contents_;
+  if (parts.size() > 1) merged.parts = shards_in(merged);
   for (const Statistics& part : parts.subspan(1)) {
     const Stored& next = *part.contents_;
-    if (next.fingerprint != merged.fingerprint)
+    if (!pipeline::are_of_one_model(next.fingerprint, merged.fingerprint))
       fail_input("{}: they are statistics of another model than those in {}", next.name, merged.name);
-    for (const Stored::Part& each : next.parts) {
+    merged.fingerprint = std::max(merged.fingerprint, next.fingerprint);  // the longer
+    const std::vector<Stored::Part> shards = shards_in(next);
+    for (const Stored::Part& each : shards) {
       if (next.samples > 0 && std::ranges::count(merged.parts, each) > 0)
-        fail_input("{}: the same shard of the same data is given twice", next.name);
+        fail_input("{}: the same {} given twice", next.name, each.shard.count > 1 ? "shard of the same data is" : "statistics are");
     }
-    merged.parts.insert(merged.parts.end(), next.parts.begin(), next.parts.end());
+    merged.parts.insert(merged.parts.end(), shards.begin(), shards.end());
     merged.samples += next.samples;
     for (const auto& [name, tensor] : next.tensors) merged.tensors[name].merge(tensor);
   }

@@ -30,12 +30,7 @@ Recipe first_recipe(const FloatModel& source, const Settings& settings, const Dr
     }
     recipe.input_shapes[name] = shapes[0];
   }
-  if (settings.mode != Mode::calibrated) return recipe;
-  ir::for_each_node(source.model.graph(), [&](const ir::Node& node) {
-    const ir::Values& outputs = node.graph().outputs();
-    if (!outputs.empty() && survey.unreached_subgraphs().contains(outputs[0]->name()))
-      recipe.choices[node.display_name()] = {Treatment::excluded, {}, "no sample reached its subgraph", true};
-  });
+  choose_without_data(source.model.graph(), [&](const ir::Node& node) { return survey.missed(node); }, settings, recipe.choices);
   return recipe;
 }
 
@@ -65,10 +60,15 @@ std::unique_ptr<calibrate::Fit> record_targets(const FloatModel& source, const S
     return &layer.node->graph() != &model.graph() || source.is_tied_head(layer) ||
            qdq::choice_for(recipe.choices, layer.name()).treatment == Treatment::excluded;
   });
-  auto fit = std::make_unique<calibrate::Fit>(
-      spool, spread_of(survey.samples().for_fitting(), survey.affordable(policy::kFitSamples)), survey.engine(),
-      settings.effort == Effort::best);
-  survey.complete(settings.place(source.model.graph(), recipe.choices), fit->samples(), fit->record(layers));
+  std::vector<calibrate::Spooled> samples = spread_of(survey.samples().for_fitting(), survey.affordable(policy::kFitSamples));
+  const std::vector<calibrate::Spooled> held_out = survey.samples().held_out();
+  const std::size_t fitted = samples.size();
+  const std::size_t checks = std::min(held_out.size(), fitted / policy::kFittedPerCheck + 1);
+  std::copy_n(held_out.begin(), checks, std::back_inserter(samples));
+  auto fit = std::make_unique<calibrate::Fit>(spool, samples, fitted, survey.engine(), settings.effort == Effort::best);
+  // Ranges need them all.
+  samples.insert(samples.end(), held_out.begin() + static_cast<std::ptrdiff_t>(checks), held_out.end());
+  survey.complete(settings.place(source.model.graph(), recipe.choices), samples, fit->record(layers), fitted + checks);
   return fit;
 }
 

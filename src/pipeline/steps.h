@@ -20,7 +20,7 @@ struct Draft {
   std::optional<calibrate::Equalizer> equalizer;
 };
 
-/// The draft's choices, less the subgraphs that no sample reached, and the data's shapes if the target needs them.
+/// The draft's choices, with forms that need no data where no sample came, and the data's shapes if the target needs them.
 Recipe first_recipe(const FloatModel& source, const Settings& settings, const Draft& draft, const Survey& survey);
 
 /// Rescales the channels of `source`, and measures the sensitivities of the result. The draft's placement and

@@ -19,7 +19,7 @@ Outcome summarize(const Trials& trials, Guarded guarded, std::vector<std::string
   std::ranges::stable_sort(report.relaxed_nodes, std::greater(), &RelaxedNode::gain_db);
   const Verdict& verdict = trial.verdict;
   const auto is_lacking = [&](const JudgedPart& part) {
-    return part.sqnr_db < (settings.min_sqnr ? part.bar_db : policy::kLeastDb);
+    return part.sqnr_db < (settings.min_sqnr ? part.bar_db : std::min(policy::kLeastDb, part.bar_db - policy::kTolerableDb));
   };
   report.samples = survey.samples_read();
   report.outputs = verdict.outputs;
@@ -33,12 +33,6 @@ Outcome summarize(const Trials& trials, Guarded guarded, std::vector<std::string
     report.speedup = judge.float_milliseconds() / verdict.milliseconds;
   }
   std::ranges::copy(survey.warnings(), std::back_inserter(report.warnings));
-  for (const std::string& output : verdict.doubtful_outputs) {
-    report.warnings.push_back(
-        text("A few samples hold most of the error in output \"{}\", so other data may keep several dB less. "
-             "Check it on more, with compare.",
-             output));
-  }
   if (verdict.otherwise_decided > 0) {
     const metrics::Decision& decision = survey.decisions()[0];
     report.warnings.push_back(

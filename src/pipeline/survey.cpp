@@ -7,8 +7,9 @@
 #include "data/audit.h"
 #include "data/samples.h"
 #include "ir/extract.h"
-#include "pipeline/unpadder.h"
+#include "pipeline/samples/unpadder.h"
 #include "prepare/copies.h"
+#include "pipeline/samples/batch_cutter.h"
 
 namespace qfuse::pipeline {
 namespace {
@@ -20,23 +21,9 @@ bool is_finite(const std::vector<Tensor>& tensors) {
 }
 
 bool has_finite_value(const Tensor& tensor) {
-  return !is_floating(tensor.type()) ||
-         std::ranges::any_of(to_vector<float>(tensor), [](float value) { return std::isfinite(value); });
-}
-
-/// Results up to this size are kept with each sample, which spares the judge a float run.
-constexpr std::size_t kMostResultBytes = std::size_t{128} << 10;
-
-/// Nothing if they are too large, or if one is missing or no plain tensor.
-std::vector<Tensor> results_to_keep(std::vector<Tensor> outputs, const std::vector<Tensor>& others) {
-  outputs.insert(outputs.end(), others.begin(), others.end());
-  std::size_t bytes = 0;
-  for (const Tensor& tensor : outputs) {
-    if (bits_of(tensor.type()) == 0) return {};
-    bytes += tensor.byte_size();
-    if (bytes > kMostResultBytes) return {};
-  }
-  return outputs;
+  if (!is_floating(tensor.type())) return tensor.size() > 0 || is_sequence(tensor);
+  const Tensor values = converted(tensor, ElementType::float32);
+  return std::ranges::any_of(values.values<float>(), [](float value) { return std::isfinite(value); });
 }
 
 /// The nodes that get a layer's input rounded, if others get it as it is. Otherwise empty.
@@ -59,11 +46,12 @@ Survey::Survey(const FloatModel& source, const Settings& settings, calibrate::Sp
       settings_(settings),
       decisions_(metrics::decisions_of(source.model.graph())),
       parts_(metrics::parts_of(source.model.graph(), decisions_)),
-      samples_(spool, policy::kKeptSamples[static_cast<std::size_t>(settings.effort)], settings.effort != Effort::fast),
+      samples_(spool, policy::kKeptSamples[static_cast<std::size_t>(settings.effort)]),
       total_powers_(parts_.size()) {
   for (const ir::Value* output : source.model.graph().outputs()) judged_.push_back(output->name());
+  std::set<std::string> known(judged_.begin(), judged_.end());
   const auto add = [&](const std::string& name) {
-    if (std::ranges::count(judged_, name) == 0) judged_.push_back(name);
+    if (known.insert(name).second) judged_.push_back(name);
   };
   for (const metrics::Part& part : parts_) std::ranges::for_each(part.values, add);
   for (const metrics::Decision& decision : decisions_) add(decision.value);
@@ -99,71 +87,101 @@ std::vector<std::int64_t> Survey::take_labels(const Tensor& scores, const DataSo
   return {first, first + static_cast<std::ptrdiff_t>(rows)};
 }
 
+void Survey::note_shapes(const std::vector<Tensor>& inputs) {
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    std::vector<Shape>& shapes = input_shapes_[source_.model.graph().inputs()[i]->name()];
+    if (shapes.empty() || (shapes.size() == 1 && shapes[0] != inputs[i].shape())) shapes.push_back(inputs[i].shape());
+  }
+}
+
 void Survey::read(DataSource& data, const qdq::Placement& placement, std::vector<calibrate::Watch> others) {
   std::vector<calibrate::Watch> watches = missing_statistics(placement);
   std::ranges::move(others, std::back_inserter(watches));
+  double elements = 0;
   for (const qdq::Layer& layer : placement.layers) {
-    watches.push_back({layer.input().name(), {}, [this](const kernels::Context&, const Tensor& values) {
-                         total_work_ += policy::kElementWork * static_cast<double>(values.size());
-                       }});
-  }
-  std::vector<double> powers(parts_.size());
-  for (std::size_t i = 0; i < parts_.size(); ++i) {
-    for (const std::string& name : parts_[i].values) {
-      watches.push_back({name, 0, [&powers, i, view = parts_[i].view](const kernels::Context&, const Tensor& values) {
-                           powers[i] += metrics::signal_power(view, values);
-                         }});
-    }
-  }
-  std::vector<Tensor> decided(decisions_.size());
-  for (std::size_t i = 0; i < decisions_.size(); ++i) {
-    watches.push_back({decisions_[i].value, 0,
-                       [&kept = decided[i]](const kernels::Context&, const Tensor& values) { kept = values.clone(); }});
-  }
-  const std::span<const std::string> inner_names = std::span(judged_).subspan(source_.model.graph().outputs().size());
-  std::vector<Tensor> inner(inner_names.size());
-  for (std::size_t i = 0; i < inner.size(); ++i) {
-    watches.push_back({inner_names[i], 0, [&kept = inner[i]](const kernels::Context&, const Tensor& values) {
-                         kept = values.byte_size() <= kMostResultBytes ? values.clone() : Tensor();
+    watches.push_back({layer.input().name(), {}, [&elements, &fed = was_fed_[layer.name()]](const kernels::Context&, const Tensor& values) {
+                         elements += static_cast<double>(values.size());
+                         fed |= values.size() > 0;
                        }});
   }
   const ir::Model model = prepare::repeatable(source_.model);
-  calibrate::Watcher watcher(model, std::move(watches), engine());
+  Recorder recorder(model, parts_, decisions_, std::span(judged_).subspan(model.graph().outputs().size()),
+                    std::move(watches), engine());
+  read_samples(data, model, recorder);
+  total_work_ += policy::kElementWork * elements;
+  samples_.assign_roles(settings_.effort != Effort::fast);
+  warn_of_non_finite();
+  // Whoever names a method wants the ranges of the data as it is.
+  if (settings_.effort != Effort::fast && settings_.method == Method::automatic) add_variants(model, recorder);
+  unreached_ = recorder.executor().unreached_subgraphs();
+}
+
+void Survey::read_samples(DataSource& data, const ir::Model& model, Recorder& recorder) {
+  BatchCutter cutter(model, engine(), data.size() ? policy::kWantedPieces / std::max<std::size_t>(*data.size(), 1) : 1);
   Unpadder unpadded(model, engine());
   data::DataAudit audit(model.graph());
-  std::vector<Tensor> last_resort;
-  samples_read_ = data::for_each_sample(data, "Calibrating", settings_.progress, [&](const Sample& sample) {
-    std::vector<Tensor> inputs = data::fit_sample(model.graph(), sample);
-    audit.add(inputs, data.name());
-    for (std::size_t i = 0; i < inputs.size(); ++i) {
-      std::vector<Shape>& shapes = input_shapes_[model.graph().inputs()[i]->name()];
-      if (shapes.empty() || (shapes.size() == 1 && shapes[0] != inputs[i].shape())) shapes.push_back(inputs[i].shape());
-    }
+  std::optional<Visit> last_resort;
+  bool is_measurable = false;
+  const auto run = [&](std::vector<Tensor> inputs) {
     // Where every op is rounded, the ranges must hold the padding's values too.
-    if (!settings_.runtime().rounds_every_op()) inputs = unpadded(std::move(inputs));
-    std::ranges::fill(powers, 0);
-    const std::vector<Tensor> outputs = watcher.run(inputs);
-    std::ranges::transform(total_powers_, powers, total_powers_.begin(), std::plus());
-    total_work_ += static_cast<double>(watcher.executor().resources().work.floating);
-    std::vector<std::int64_t> labels = take_labels(outputs.at(0), data);
-    inputs.insert(inputs.end(), decided.begin(), decided.end());
+    Visit visit = recorder.run(settings_.runtime().rounds_every_op() ? std::move(inputs) : unpadded(std::move(inputs)));
+    const std::vector<Tensor>& outputs = recorder.outputs();
+    ++runs_;
+    std::ranges::transform(total_powers_, visit.powers, total_powers_.begin(), std::plus());
+    total_work_ += static_cast<double>(recorder.executor().resources().work.floating);
+    visit.labels = take_labels(outputs.at(0), data);
+    const bool tells = std::ranges::any_of(outputs, has_finite_value) || std::ranges::any_of(visit.powers, std::identity());
+    is_measurable |= tells;
     // Bad data would spoil every fit and every measurement.
-    if (is_finite(outputs) || is_finite(inputs)) {
-      samples_.offer(inputs, powers, std::move(labels), results_to_keep(outputs, inner));
-    } else if (samples_.all().empty() && std::ranges::any_of(outputs, has_finite_value)) {
-      std::ranges::transform(inputs, inputs.begin(), deep_copy);
-      last_resort = std::move(inputs);
-    }
+    if (is_finite(outputs) || is_finite(visit.inputs)) return samples_.offer(visit);
+    if (!samples_.empty() || !tells) return;
+    std::ranges::transform(visit.inputs, visit.inputs.begin(), deep_copy);
+    last_resort = std::move(visit);
+  };
+  const Note note = [&](const std::string& sentence) { warnings_ = {sentence}; };
+  samples_read_ = data::for_each_sample(data, "Calibrating", settings_.progress, [&](const Sample& sample) {
+    const std::vector<Tensor> inputs = data::fit_sample(model.graph(), data::without_surplus(model.graph(), sample, note));
+    audit.add(inputs, data.name());
+    note_shapes(inputs);
+    cutter.for_each_piece(inputs, run);
   });
   if (labels_taken_ != settings_.labels.size())
     fail_input("expected {} labels, one for each row of the first output, found {}", labels_taken_,
                settings_.labels.size());
-  if (samples_.all().empty() && last_resort.empty())
-    fail_input("every sample holds NaN or infinity and gives no finite output, so nothing can be measured");
-  if (samples_.all().empty()) samples_.offer(last_resort, powers, {});
-  unreached_ = watcher.executor().unreached_subgraphs();
-  warnings_ = audit.warnings();
-  warn_of_non_finite();
+  if (!is_measurable)
+    fail_input("every sample gives outputs that are empty, or all NaN or infinity, so nothing can be measured");
+  if (samples_.empty() && last_resort) samples_.offer(*last_resort);
+  std::ranges::copy(audit.warnings(), std::back_inserter(warnings_));
+}
+
+void Survey::add_variants(const ir::Model& model, Recorder& recorder) {
+  const SampleStore::Samples originals =
+      samples_.where([](const StoredSample& sample) { return sample.role != StoredSample::Role::copy; });
+  // A transformer normalizes each token, and its attention would take the square of the time.
+  const bool may_lengthen = !source_.has_attention && !settings_.runtime().static_shapes && source_.input_shapes.empty();
+  variants_ = Variants(model, engine(), originals, may_lengthen);
+  for (const Condition condition : variants_.conditions()) {
+    const std::size_t count = std::min(originals.size(), affordable(policy::kVariedSamples));
+    std::vector<Tensor> last_outputs;
+    for (const StoredSample* original : spread_of(originals, condition == Condition::longer ? count / policy::kLonger + 1 : count)) {
+      std::vector<Tensor> inputs = variants_.inputs_for(condition, *original);
+      feed_back(variants_.loops(), last_outputs, inputs);
+      try {
+        const Visit visit = recorder.run(std::move(inputs));
+        if (!is_finite(recorder.outputs())) break;
+        samples_.add_variant(visit, condition, *original);
+      } catch (const InputError&) {
+        break;  // the float model cannot take such inputs either
+      }
+      last_outputs = recorder.outputs();
+    }
+  }
+}
+
+bool Survey::missed(const ir::Node& node) const {
+  const ir::Values& outputs = node.graph().outputs();
+  const auto fed = was_fed_.find(node.display_name());
+  return (fed != was_fed_.end() && !fed->second) || (!outputs.empty() && unreached_.contains(outputs[0]->name()));
 }
 
 void Survey::warn_of_non_finite() {
@@ -176,8 +194,8 @@ void Survey::warn_of_non_finite() {
            tainted->first));
 }
 
-void Survey::complete(const qdq::Placement& placement, std::span<const calibrate::Spooled> first,
-                      std::vector<calibrate::Watch> others) {
+void Survey::complete(const qdq::Placement& placement, std::vector<calibrate::Spooled> order,
+ std::vector<calibrate::Watch> others, std::size_t watched) {
   const ir::Model model = as_run(source_.model);
   std::vector<calibrate::Watch> watches = missing_statistics(placement);
   std::erase_if(watches, [&](const calibrate::Watch& watch) { return !model.find_value(watch.name); });
@@ -189,12 +207,14 @@ void Survey::complete(const qdq::Placement& placement, std::span<const calibrate
                          if (in_first) other.see(context, values);
                        }});
   }
-  std::vector<calibrate::Spooled> order(first.begin(), first.end());
-  if (lacks_statistics && first.empty()) order = samples_.for_fitting();
-  if (lacks_statistics) std::ranges::copy(samples_.held_out(), std::back_inserter(order));
+  if (order.empty()) {
+    order = samples_.for_fitting();
+    std::ranges::copy(samples_.held_out(), std::back_inserter(order));
+  }
+  if (!lacks_statistics) order.resize(watched);
   calibrate::Watcher watcher(model, std::move(watches), engine());
   for (std::size_t done = 0; done < order.size(); ++done) {
-    in_first = done < first.size();
+    in_first = done < watched;
     watcher.run(get_all(order[done]));
     if (settings_.progress) settings_.progress("Recording", done + 1, order.size());
   }
@@ -221,12 +241,12 @@ void Survey::measure_sensitivity(const qdq::Placement& placement, const calibrat
     watch(*group.measured, equalizer ? equalizer->trailing_axes_of(*group.measured) : std::nullopt);
 
   std::uint64_t probes = 0;
+  std::vector<double> powers;  // that the sample's errors are compared with
   std::vector<calibrate::Seed> seeds;
   for (std::size_t i = 0; i < parts_.size(); ++i) {
-    const double power = total_powers_[i] / static_cast<double>(samples_read_);
     for (const std::string& name : parts_[i].values)
-      seeds.push_back({name, [&probes, power, view = parts_[i].view](const Tensor& values) {
-                         return metrics::random_probe(view, values, power, ++probes);
+      seeds.push_back({name, [&probes, &powers, i, view = parts_[i].view](const Tensor& values) {
+                         return metrics::random_probe(view, values, powers[i], ++probes);
                        }});
   }
   const ir::Model model = as_run(source_.model);
@@ -234,7 +254,10 @@ void Survey::measure_sensitivity(const qdq::Placement& placement, const calibrat
 
   const auto samples = samples_.most_informative(affordable(policy::kGradientSamples));
   for (std::size_t done = 0; done < samples.size(); ++done) {
-    backward.run(get_all(samples[done]));
+    powers = total_powers_;
+    for (double& power : powers) power /= static_cast<double>(runs_);
+    if (samples[done]->condition != Condition::given) powers = samples_.mean_powers(samples[done]->condition);
+    backward.run(get_all(samples[done]->inputs));
     if (settings_.progress) settings_.progress("Measuring sensitivity", done + 1, samples.size());
   }
 }

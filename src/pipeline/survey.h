@@ -6,7 +6,9 @@
 #include "calibrate/watcher.h"
 #include "metrics/parts.h"
 #include "pipeline/float_model.h"
-#include "pipeline/sample_store.h"
+#include "pipeline/samples/store.h"
+#include "pipeline/samples/recorder.h"
+#include "pipeline/samples/variants.h"
 
 namespace qfuse::pipeline {
 
@@ -18,9 +20,10 @@ class Survey {
   /// The one pass over all the data. It collects the placement's statistics, and serves `others` too.
   void read(DataSource& data, const qdq::Placement& placement, std::vector<calibrate::Watch> others);
 
-  /// Runs the float model on kept samples, for the statistics that the placement still lacks, and for `others`.
-  void complete(const qdq::Placement& placement, std::span<const calibrate::Spooled> first = {},
-                std::vector<calibrate::Watch> others = {});
+  /// Runs the float model on kept samples, or those in `order`, for the statistics that the placement still lacks.
+  /// The `others` see the first `watched` of them.
+  void complete(const qdq::Placement& placement, std::vector<calibrate::Spooled> order = {},
+                std::vector<calibrate::Watch> others = {}, std::size_t watched = 0);
 
   /// Measures the sensitivity of the placement's tensors, in place of any earlier result. With an equalizer, that is by
   /// channel wherever it may rescale them.
@@ -34,7 +37,7 @@ class Survey {
   ir::Model as_run(const ir::Model& model) const;
 
   /// How many runs of the model take that many multiply-adds.
-  double runs_for(double work) const { return work * static_cast<double>(samples_read_) / (total_work_ + 1); }
+  double runs_for(double work) const { return work * static_cast<double>(runs_) / (total_work_ + 1); }
   std::size_t affordable(policy::SampleBudget budget) const;
 
   calibrate::Engine engine() const { return {settings_.run.isa, settings_.run.threads}; }
@@ -45,7 +48,9 @@ class Survey {
   /// The graph's outputs, and then the other values of the parts and the decisions. A kept sample's results are these.
   const std::vector<std::string>& judged() const { return judged_; }
   std::size_t samples_read() const { return samples_read_; }
-  const std::set<std::string>& unreached_subgraphs() const { return unreached_; }
+  const std::vector<StateLoop>& loops() const { return variants_.loops(); }
+  /// Whether the node is in a subgraph that no sample entered, or is a layer that got only empty tensors.
+  bool missed(const ir::Node& node) const;
   /// For each input, the first shape that it had, and then another if there was one.
   const std::map<std::string, std::vector<Shape>>& input_shapes() const { return input_shapes_; }
   const std::vector<std::string>& warnings() const { return warnings_; }
@@ -53,6 +58,9 @@ class Survey {
  private:
   std::vector<calibrate::Watch> missing_statistics(const qdq::Placement& placement);
   std::vector<std::int64_t> take_labels(const Tensor& scores, const DataSource& data);
+  void note_shapes(const std::vector<Tensor>& inputs);
+  void read_samples(DataSource& data, const ir::Model& model, Recorder& recorder);
+  void add_variants(const ir::Model& model, Recorder& recorder);
   void warn_of_non_finite();
 
   const FloatModel& source_;
@@ -61,11 +69,14 @@ class Survey {
   std::vector<metrics::Part> parts_;
   std::vector<std::string> judged_;
   SampleStore samples_;
+  Variants variants_;
   calibrate::Observations observations_;
+  std::map<std::string, bool> was_fed_;  // by layer
   std::set<std::string> unreached_;
   std::map<std::string, std::vector<Shape>> input_shapes_;
   std::vector<double> total_powers_;
   std::size_t samples_read_ = 0;
+  std::size_t runs_ = 0;  // a batch may take several
   std::size_t labels_taken_ = 0;
   double total_work_ = 0;  // in multiply-adds, with a price on each observed element
   std::vector<std::string> warnings_;

@@ -11,22 +11,25 @@ std::string label_of(const JudgedPart& part) {
   return text("\"{}\"{}", part.output, part.view.empty() ? "" : " (" + part.view + ")");
 }
 
+/// Null without parts. One that was not measured comes last.
+const JudgedPart* nearest_to_its_bar(std::span<const JudgedPart> parts) {
+  const auto margin = [](const JudgedPart& part) { return std::isnan(part.sqnr_db) ? INFINITY : part.sqnr_db - part.bar_db; };
+  return parts.empty() ? nullptr : &*std::ranges::min_element(parts, {}, margin);
+}
+
 void warn_of_accuracy(QuantizeReport& report, const Settings& settings) {
   for (const OutputError& output : report.outputs) {
     if (output.skipped_samples > 0) {
       report.warnings.push_back(
           text("Output \"{}\" changed its shape in {} of {} samples, whose error is not measured.", output.name,
                output.skipped_samples, report.measured_samples));
+    } else if (std::isnan(output.sqnr_db)) {
+      report.warnings.push_back(text("No sample gave output \"{}\" a finite value, so its error is not measured.", output.name));
     }
-    const JudgedPart* worst = nullptr;
-    for (const JudgedPart& part : report.parts) {
-      if (part.output == output.name && part.sqnr_db < part.bar_db && (!worst || part.sqnr_db < worst->sqnr_db))
-        worst = &part;
-    }
-    if (!worst) continue;
-    report.warnings.push_back(
-        text("Output {} keeps only {:.1f} dB, under {} dB. Check the model's accuracy before you use it.",
-             label_of(*worst), worst->sqnr_db, worst->bar_db));
+  }
+  if (const JudgedPart* worst = nearest_to_its_bar(report.parts); worst && worst->sqnr_db < worst->bar_db) {
+    report.warnings.push_back(text("Output {} keeps only {:.1f} dB{}, under {} dB. Check the model's accuracy before you use it.",
+                                   label_of(*worst), worst->sqnr_db, worst->condition.empty() ? "" : " " + worst->condition, worst->bar_db));
   }
   if (report.drop && settings.max_drop && *report.drop > *settings.max_drop)
     report.warnings.push_back(
@@ -70,15 +73,25 @@ void warn_of_measurements(QuantizeReport& report, const Settings& settings, doub
 void warn_of_guard_cost(QuantizeReport& report, std::span<const JudgedPart> parts_before, double share_before) {
   const double moved = share_before - report.integer_share.value_or(share_before);
   if (moved < policy::kNotableShareMoved || parts_before.empty()) return;
-  const auto margin = [](const JudgedPart& part) {
-    return std::isnan(part.sqnr_db) ? INFINITY : part.sqnr_db - part.bar_db;
-  };
-  const JudgedPart& worst = *std::ranges::min_element(parts_before, {}, margin);
+  const JudgedPart& worst = *nearest_to_its_bar(parts_before);
   if (!(worst.sqnr_db >= policy::kLeastDb)) return;
   report.warnings.push_back(
       text("The guard moved {:.0f}% of the multiply-adds to float. Before that, output {} kept {:.1f} dB. If that is "
            "enough, --min-integer 1 gives a faster model.",
            100 * moved, label_of(worst), worst.sqnr_db));
+}
+
+void warn_of_convolutions(QuantizeReport& report, const FloatModel& source) {
+  // Without data the sizes are unknown. A convolution, or a layer on sequences, is taken to serve this many positions.
+  constexpr double kPositions = 100, kNotableShare = 0.25;
+  double convolving = 0, total = 0;
+  for (const qdq::Layer& layer : qdq::find_layers(source.model.graph())) {
+    const double work = static_cast<double>(layer.weight().size()) * (layer.input().rank() == 2 ? 1 : kPositions);
+    total += work;
+    convolving += layer.is_matrix() ? 0 : work;
+  }
+  if (convolving > kNotableShare * total)
+    report.warnings.emplace_back("Convolutions got 8-bit weights only, which saves no time. Static mode, with --data, would do better.");
 }
 
 void warn_of_form(QuantizeReport& report, const ir::Model& model, const Settings& settings) {
@@ -87,10 +100,6 @@ void warn_of_form(QuantizeReport& report, const ir::Model& model, const Settings
   std::vector<std::string>& warnings = report.warnings;
   if (report.quantized_products + report.quantized_tables == 0)
     warnings.emplace_back("No weight could be quantized, so the model is no smaller or faster.");
-  const auto is_convolution = [](const FloatNode& node) { return node.op == "Conv" || node.op == "ConvTranspose"; };
-  if (settings.mode == Mode::dynamic && std::ranges::any_of(report.float_nodes, is_convolution))
-    warnings.emplace_back(
-        "Convolutions got 8-bit weights only, which saves no time. Static mode, with --data, would do better.");
   for (const ir::Values* ports : {&graph.inputs(), &graph.outputs()}) {
     for (const ir::Value* port : *ports) {
       if (!settings.integer_io || !is_floating(port->type.element)) continue;

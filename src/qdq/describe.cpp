@@ -17,11 +17,19 @@ std::string type_name(const ir::Value* value) {
   return value && value->type.element != ElementType::undefined ? std::string(name_of(value->type.element)) : "unknown";
 }
 
+/// Whether the quantizer gets each row divided by something computed from that row's peak.
+bool is_per_token(const ir::Node* quantize) {
+  const ir::Node* divide = quantize ? quantize->input(0)->produced_by("Div") : nullptr;
+  const ir::Node* floor = divide ? divide->input(1)->produced_by("Max") : nullptr;
+  return floor && floor->input(0)->produced_by("ReduceMax");
+}
+
 /// As in "int8 per channel", or the float type of an operand that is not quantized.
 std::string describe_operand(const ir::Value* value) {
   const ir::Node* dequantize = dequantize_of(value);
   if (!dequantize) return type_name(value);
   const std::string type = type_name(dequantize->input(2) ? dequantize->input(2) : dequantize->input(0));
+  if (is_per_token(dequantize->input(0)->produced_by("QuantizeLinear"))) return type + " per token at run time";
   const Tensor* scale = dequantize->constant_input(1);
   if (!scale) return type + " with scales from run time";
   if (const std::int64_t block = dequantize->integer("block_size", 0)) return text("{} in blocks of {}", type, block);
@@ -41,17 +49,10 @@ ProductDescription describe_float_op(const ir::Node& node) {
           .reason = declined ? declined->reason : std::string(fuses ? "" : "its input is not quantized")};
 }
 
-/// Whether each row of the value was divided by something computed from that row's greatest magnitude.
-bool is_normalized_by_row(const ir::Value& value) {
-  const ir::Node* divide = value.produced_by("Div");
-  const ir::Node* floor = divide ? divide->input(1)->produced_by("Max") : nullptr;
-  return floor && floor->input(0)->produced_by("ReduceMax");
-}
-
 std::string describe_integer_input(const ir::Value* input) {
   const ir::Node* quantize = input ? input->produced_by("DynamicQuantizeLinear") : nullptr;
   if (!quantize) return type_name(input);
-  return text("uint8 per {} at run time", is_normalized_by_row(*quantize->input(0)) ? "token" : "tensor");
+  return text("uint8 per {} at run time", is_per_token(quantize) ? "token" : "tensor");
 }
 
 ProductDescription describe_integer_op(const ir::Node& node, const ir::OpTraits& kind) {
@@ -78,6 +79,7 @@ bool reads_quantized_table(const ir::Node& node) {
 
 /// As in "uint8", or "uint8 limited to 0..127" where a Clip narrows it.
 std::string describe_quantizer(const ir::Node& quantize) {
+  if (is_per_token(&quantize)) return "uint8 with scales from run time";
   std::string type = type_name(quantize.input(2) ? quantize.input(2) : quantize.output());
   const ir::Node* clip = quantize.output()->sole_consumer();
   const std::optional<Range> bounds = clip ? ir::clamp_bounds(*clip) : std::nullopt;
@@ -98,7 +100,7 @@ std::vector<std::string> forms_in(const ir::Graph& graph) {
     has_tables |= reads_quantized_table(node);
     if (const ir::OpTraits* layer = integer_layer(node)) forms.emplace(layer->integer_form);
     if (node.op().starts_with("QLinear")) forms.emplace("qoperator");
-    if (node.is("DynamicQuantizeLinear")) forms.emplace("dynamic");
+    if (node.is("DynamicQuantizeLinear") || (is_quantize(node) && is_per_token(&node))) forms.emplace("dynamic");
     const ir::Node* weight = has_role(node, Role::layer) ? dequantize_of(node.input(1)) : nullptr;
     if (!weight) return;
     const ir::Value* stored = weight->input(0);
@@ -106,7 +108,9 @@ std::vector<std::string> forms_in(const ir::Graph& graph) {
     const ir::Node* rounding = stored->producer();
     const bool fake = rounding && is_quantize(*rounding) &&
                       (rounding->constant_input(0) || rounding->input(0)->produced_by("Constant"));
-    forms.emplace(fake ? "fake-quant" : dequantize_of(node.input(0)) ? "qdq" : "weight-only");
+    const ir::Node* input = dequantize_of(node.input(0));
+    if (input && is_per_token(input->input(0)->produced_by("QuantizeLinear"))) return;
+    forms.emplace(fake ? "fake-quant" : input ? "qdq" : "weight-only");
   });
   if (forms.empty()) forms.emplace(has_tables ? "weight-only" : converts ? "qdq" : "float");
   return {forms.begin(), forms.end()};

@@ -7,11 +7,23 @@
 #include "ir/op_facts.h"
 #include "qdq/matrix_product.h"
 #include "qdq/quantizer_nodes.h"
+#include "ir/patterns.h"
 
 namespace qfuse::qdq {
 namespace {
 
 constexpr std::int64_t kFirstOpsetWithAxesInput = 18;
+
+constexpr std::uint8_t kCentredZero = 128, kHighestLevel = 255;
+
+/// The level of zero. It is fixed, since one that was taken from the values would make each row depend on the others.
+std::uint8_t zero_point_for(const ir::Value& input) {
+  constexpr std::uint8_t kAfterActivation = 32;  // Gelu and SiLU dip just under zero
+  const ir::Node* producer = input.producer();
+  if (!producer) return kCentredZero;
+  if (const std::optional<Range> bounds = ir::clamp_bounds(*producer); bounds && bounds->min >= 0) return 0;
+  return ir::match_activation(*producer) ? kAfterActivation : kCentredZero;
+}
 
 bool same_operand(const ir::Value* left, const ir::Value* right) {
   if (left == right) return true;
@@ -24,17 +36,34 @@ class InputSteps {
  public:
   InputSteps(const ir::Node& layer, ir::Patch& patch) : layer_(layer), patch_(patch) {}
 
-  /// Each row's greatest magnitude, which is never zero, on an axis of length 1.
-  const ir::Value* row_peaks(const ir::Value* input, std::int64_t opset) {
-    ir::NodeSpec reduce{.op = "ReduceMax", .inputs = {compute("_magnitudes", {.op = "Abs", .inputs = {input}})}};
-    if (opset < kFirstOpsetWithAxesInput) {
-      reduce.attributes["axes"] = Shape{-1};
-    } else {
-      reduce.inputs.push_back(constant("last_axis", vector_tensor(Shape{-1})));
+  /// For each row, on an axis of length 1: what brings it within the levels around `zero_point`, if the highest of them
+  /// stands for 1. It is never zero.
+  const ir::Value* row_peaks(const ir::Value* input, std::uint8_t zero_point, std::int64_t opset) {
+    const auto reduce = [&](const char* op, const char* suffix, const ir::Value* values) {
+      if (opset < kFirstOpsetWithAxesInput)
+        return compute(suffix, {.op = op, .inputs = {values}, .attributes = {{"axes", Shape{-1}}}});
+      return compute(suffix, {.op = op, .inputs = {values, constant("last_axis", vector_tensor(Shape{-1}))}});
+    };
+    const bool is_centred = zero_point == kCentredZero;
+    ir::Values bounds{reduce("ReduceMax", "_peaks", is_centred ? compute("_magnitudes", {"Abs", {input}}) : input)};
+    if (!is_centred && zero_point > 0) {
+      const float stretch = -static_cast<float>(kHighestLevel - zero_point) / static_cast<float>(zero_point);
+      bounds.push_back(compute(
+          "_depths", {"Mul", {reduce("ReduceMin", "_lows", input), constant("stretch", scalar_tensor(stretch))}}));
     }
-    const ir::Value* peaks = compute("_peaks", std::move(reduce));
-    return compute("_divisors",
-                   {.op = "Max", .inputs = {peaks, constant("least_peak", scalar_tensor(kSmallestScale))}});
+    bounds.push_back(constant("least_peak", scalar_tensor(kSmallestScale)));
+    return compute("_divisors", {"Max", bounds});
+  }
+
+  /// The rows after row_peaks() has divided them, through a Q and a DQ.
+  const ir::Value* rounded(const ir::Value* rows, std::uint8_t zero_point) {
+    const auto conversion = [&](const char* op, const ir::Value* from) {
+      return ir::NodeSpec{op,
+                          {from, constant("row_step", scalar_tensor(1 / static_cast<float>(kHighestLevel - zero_point))),
+                           constant("row_zero_point", scalar_tensor(zero_point))}};
+    };
+    const ir::Value* integers = outputs(conversion("QuantizeLinear", rows), {{"_quantized", ElementType::uint8}})[0];
+    return compute("_dequantized", conversion("DequantizeLinear", integers));
   }
 
   const ir::Value* compute(const char* suffix, ir::NodeSpec step) {
@@ -82,7 +111,7 @@ class InputSteps {
 
   /// Where many layers share the step, the way back to what the latest of them made of it is much shorter.
   bool comes_before_layer(const ir::Node& step) const {
-    constexpr std::size_t kAbsToLayer = 6;  // the nodes on the longest way
+    constexpr std::size_t kAbsToLayer = 8;  // the nodes on the longest way
     std::vector<const ir::Node*> followers{&step};
     while (followers.size() < kAbsToLayer && followers.back()->output() && !followers.back()->output()->uses().empty())
       followers.push_back(followers.back()->output()->uses().back().node);
@@ -126,6 +155,26 @@ bool meets_false_bias(const ir::Node& layer, std::int64_t channels) {
                     addend.constant()->rank() > layer.output()->rank().value_or(1));
 }
 
+ir::Patch per_token_layer(const ir::Node& layer, const QuantParams& params, std::int64_t opset) {
+  ir::Patch patch;
+  InputSteps steps(layer, patch);
+  const ir::Value *input = left_operand(layer, patch), *weight = layer.input(1);
+  const std::uint8_t zero_point = zero_point_for(*input);
+  const ir::Value* peaks = steps.row_peaks(input, zero_point, opset);
+  input = steps.rounded(steps.compute("_normalized", {"Div", {input, peaks}}), zero_point);
+  if (channel_axis(layer) == 0) {
+    ir::NodeSpec dequantize{weight->producer()->op(), weight->producer()->inputs()};
+    dequantize.inputs[0] = weight_operands(layer, params, patch)[0];
+    weight = patch.compute(weight->name(), std::move(dequantize), {ElementType::float32});
+  }
+  const ir::Value* product =
+      patch.compute(layer.output()->name() + "_normalized",
+                    {.op = "MatMul", .inputs = {input, weight}, .name = layer.name(), .extras = layer.spec().extras},
+                    {ElementType::float32});
+  finish_layer(layer, {"Mul", {product, peaks}}, layer.input(2), patch);
+  return patch;
+}
+
 }  // namespace
 
 ir::Outcome dynamic_layer(const ir::Node& layer, Granularity granularity, std::int64_t opset) {
@@ -138,13 +187,11 @@ ir::Outcome dynamic_layer(const ir::Node& layer, Granularity granularity, std::i
   if (const char* obstacle = factor_obstacle(layer)) return ir::Declined{obstacle};
   if (granularity == Granularity::per_token && integers->rank() > 2 && layer.input(0)->rank().value_or(1) == 1)
     return ir::Declined{"its input may be a vector, which has no rows"};
+  if (granularity == Granularity::per_token) return per_token_layer(layer, *params, opset);
 
   ir::Patch patch;
   InputSteps steps(layer, patch);
-  const ir::Value* input = left_operand(layer, patch);
-  const ir::Value* peaks = granularity == Granularity::per_token ? steps.row_peaks(input, opset) : nullptr;
-  if (peaks) input = steps.compute("_normalized", {.op = "Div", .inputs = {input, peaks}});
-  const ir::Values quantized = steps.quantize(input);
+  const ir::Values quantized = steps.quantize(left_operand(layer, patch));
   const auto [matrix, scales, zero_points] = weight_operands(layer, *params, patch);
 
   const auto step = [&](const char* suffix, ir::NodeSpec spec, ElementType type = ElementType::float32) {
@@ -160,9 +207,7 @@ ir::Outcome dynamic_layer(const ir::Node& layer, Granularity granularity, std::i
   ir::NodeSpec result{.op = "Mul",
                       .inputs = {step("_unscaled", {.op = "Cast", .inputs = {sums}, .attributes = {{"to", to_float}}}),
                                  step("_scales", {.op = "Mul", .inputs = {quantized[1], scales}})}};
-  if (peaks) {
-    result = {.op = "Mul", .inputs = {step("_normalized", result), peaks}};
-  } else if (meets_false_bias(layer, integers->shape()[integers->rank() - 2 + channel_axis(layer)])) {
+  if (meets_false_bias(layer, integers->shape()[integers->rank() - 2 + channel_axis(layer)])) {
     result = {.op = "Sum", .inputs = {step("_shielded", result)}};
   }
   finish_layer(layer, std::move(result), layer.input(2), patch);
@@ -174,6 +219,21 @@ bool make_dynamic(ir::Model& model, const ir::Node& layer, Granularity granulari
   auto* patch = std::get_if<ir::Patch>(&outcome);
   if (patch) std::move(*patch).apply(model, layer);
   return patch != nullptr;
+}
+
+bool has_one_row(const ir::Value& value) {
+  const auto& shape = value.type.shape;
+  return shape && !shape->empty() &&
+         std::all_of(shape->begin(), shape->end() - 1, [](const ir::Dim& dim) { return dim.size == 1; });
+}
+
+bool has_one_sequence(const ir::Node& lstm) {
+  const auto has_batch_of_one = [&](std::size_t index) {
+    const ir::Value* value = lstm.input(index);
+    return value && value->rank() == 3 && (*value->type.shape)[1].size == 1;
+  };
+  constexpr std::size_t kInitialHidden = 5;
+  return has_batch_of_one(0) || has_batch_of_one(kInitialHidden);
 }
 
 const char* dynamic_lstm_obstacle(const ir::Node& lstm) {
@@ -207,6 +267,24 @@ void make_dynamic_lstm(ir::Model& model, const ir::Node& lstm, const QuantizedCo
     spec.inputs.push_back(patch.constant(name + "_zero_point", zero_point_tensor(params).reshaped(gates)));
   }
   patch.add(std::move(spec));
+  std::move(patch).apply(model, lstm);
+}
+
+void narrow_lstm_weights(ir::Model& model, const ir::Node& lstm, const QuantizedConstant& input_weights,
+                         const QuantizedConstant& recurrence) {
+  ir::Patch patch;
+  for (const std::size_t index : {1, 2}) {
+    const auto& [integers, params] = index == 1 ? input_weights : recurrence;
+    const ir::Value& weight = *lstm.input(index);
+    const Shape& shape = weight.constant()->shape();
+    const ir::NodeSpec cast{.op = "Cast",
+                            .inputs = {patch.constant(weight.name() + "_quantized", integers.reshaped(shape))},
+                            .attributes = {{"to", static_cast<std::int64_t>(ElementType::float32)}}};
+    const ir::Values factors{
+        patch.compute(weight.name() + "_unscaled", cast, weight.type),
+        patch.constant(weight.name() + "_scale", scale_tensor(params).reshaped({shape[0], shape[1], 1}))};
+    patch.set_input(lstm, index, patch.compute(weight.name() + "_dequantized", {"Mul", factors}, weight.type));
+  }
   std::move(patch).apply(model, lstm);
 }
 

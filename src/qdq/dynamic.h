@@ -11,8 +11,8 @@ enum class Granularity { per_tensor, per_token };
 /// Rewrites a MatMul or Gemm of a float input by DQ(8-bit matrix), whose scales follow the output channels.
 ///
 /// Per tensor: DynamicQuantizeLinear, MatMulInteger, Cast, Mul, which ONNX Runtime fuses with the bias into one op.
-/// Per token: the same, but each row is divided by its greatest magnitude first, and multiplied by it afterwards.
-/// Every row then spans at least half of the 256 levels, and nearly all where the input is one-sided, as after Gelu.
+/// Per token: each row is divided by its peak, goes through a fixed Q and DQ into the MatMul, and is multiplied by the
+/// peak afterwards. So no row depends on another.
 ///
 /// Products that read one input share its quantization, in whatever order they are rewritten.
 ir::Outcome dynamic_layer(const ir::Node& layer, Granularity granularity, std::int64_t opset);
@@ -21,6 +21,10 @@ ir::Outcome dynamic_layer(const ir::Node& layer, Granularity granularity, std::i
 /// Model::compact(), and its output keeps its identity.
 bool make_dynamic(ir::Model& model, const ir::Node& layer, Granularity granularity);
 
+/// Whether the shapes leave no room for a second row, or sequence, which would share a scale for the whole tensor.
+bool has_one_row(const ir::Value& value);
+bool has_one_sequence(const ir::Node& lstm);
+
 /// Why the LSTM cannot become ONNX Runtime's DynamicQuantizeLSTM, or null.
 const char* dynamic_lstm_obstacle(const ir::Node& lstm);
 
@@ -28,5 +32,9 @@ const char* dynamic_lstm_obstacle(const ir::Node& lstm);
 /// turn. The kernel pairs neighbours (2i, 2i + 1) within a row.
 void make_dynamic_lstm(ir::Model& model, const ir::Node& lstm, const QuantizedConstant& input_weights,
                        const QuantizedConstant& recurrence);
+
+/// Stores the same weights behind a Cast and a Mul, which runtimes fold on loading. The LSTM computes in float.
+void narrow_lstm_weights(ir::Model& model, const ir::Node& lstm, const QuantizedConstant& input_weights,
+                         const QuantizedConstant& recurrence);
 
 }  // namespace qfuse::qdq

@@ -2,7 +2,6 @@
 
 #include "core/sequence.h"
 #include "ir/tidy.h"
-#include "kernels/team.h"
 #include "runtime/fold_constants.h"
 #include "runtime/lowering.h"
 #include "runtime/registry.h"
@@ -58,10 +57,7 @@ Executor::Executor(const ir::Model& model, const ExecutorOptions& options, Obser
 
 std::vector<Tensor> Executor::run(std::span<const Tensor> inputs) {
   resources_.work = {};
-  std::vector<Tensor> results;
-  const std::uint64_t jobs = kernels::jobs_shared();
-  kernels::with_team(shares_work_ ? resources_.kernels.threads() : 1, [&] { results = program_.run(inputs); });
-  shares_work_ = kernels::jobs_shared() != jobs;
+  std::vector<Tensor> results = program_.run(inputs);
   // The caller must hold neither a pooled buffer nor one of the model's constants.
   for (Tensor& result : results) result = deep_copy(result);
   return results;

@@ -37,7 +37,6 @@ class Executor {
   ir::Model model_;
   Resources resources_;
   Program program_;
-  bool shares_work_ = true;  // as the last run did
 };
 
 }  // namespace qfuse::runtime

@@ -59,6 +59,21 @@ std::optional<ir::NodeSpec> scaled_layer(const ir::Value* value) {
   return ir::NodeSpec{.op = "ScaledMatMul", .inputs = layer->inputs(), .domain = kPrivate, .name = layer->name()};
 }
 
+/// The same for a MatMulIntegerToFloat. A constant factor could have been part of its scales, and so is left alone.
+std::optional<ir::NodeSpec> rescaled_layer(const ir::Value* value, const ir::Value& factor) {
+  const ir::Node* layer = factor.constant() ? nullptr : sole_source(value, "MatMulIntegerToFloat", ir::kMicrosoft);
+  if (!layer || !constant_matrix(*layer, 1)) return std::nullopt;
+  const ir::LayerOperands at = traits_of(*layer)->positions();
+  const ir::Value *left = layer->input(at.input.zero_point), *right = layer->input(at.weight.zero_point);
+  if (layer->input(at.float_bias) || !left || !left->constant() || left->constant()->size() != 1) return std::nullopt;
+  if (right && !right->constant()) return std::nullopt;
+  return ir::NodeSpec{.op = "ScaledMatMul",
+                      .inputs = {layer->input(0), layer->input(1), left, right, nullptr, nullptr,
+                                 layer->input(at.input.scale), layer->input(at.weight.scale)},
+                      .domain = kPrivate,
+                      .name = layer->name()};
+}
+
 bool remove_factor(ir::NodeSpec& layer, const ir::Value* factor) {
   const auto found = std::find(layer.inputs.begin() + scaled::kFirstFactor, layer.inputs.end(), factor);
   if (found == layer.inputs.end()) return false;
@@ -139,6 +154,7 @@ ir::Outcome fuse_scales(const ir::Node& mul) {
   for (const std::size_t side : {0, 1}) {
     std::optional<ir::NodeSpec> spec = scaled_layer(mul.input(side));
     const ir::Value* factor = mul.input(1 - side);
+    if (!spec) spec = rescaled_layer(mul.input(side), *factor);
     if (!spec || spec->inputs.size() >= scaled::kFirstFactor + kMostFactors || !is_scale(*factor)) continue;
     spec->inputs.resize(std::max<std::size_t>(spec->inputs.size(), scaled::kFirstFactor));
     const ir::Node* pair = sole_source(factor, "Mul");

@@ -2,7 +2,7 @@
 
 #include "core/convert.h"
 #include "pipeline/guard/selection.h"
-#include "pipeline/sample_store.h"
+#include "pipeline/samples/store.h"
 #include "support/catch.h"
 #include "support/random.h"
 

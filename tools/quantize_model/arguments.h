@@ -13,6 +13,7 @@ struct QuantizeArguments {
   std::filesystem::path plan;
   std::filesystem::path plan_output;
   std::filesystem::path html;
+  bool verbose = false;
 };
 
 struct CompareArguments {

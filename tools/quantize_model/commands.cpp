@@ -5,6 +5,7 @@
 #include <chrono>
 #include <set>
 
+#include "interruption.h"
 #include "job_steps.h"
 #include "messages.h"
 
@@ -53,8 +54,12 @@ RunOutcome run_command(const Arguments& arguments) {
   Session session(model, arguments.run);
   const auto data = open_samples(arguments, model);
   check_output(arguments, arguments.output);
-  return {"outputs", arguments.output.string(),
-          session.run(*data, *create_data(arguments.output), progress_for(arguments))};
+  RunOutcome outcome{"outputs", arguments.output.string(), 0};
+  // A folder has a name while it is written, unlike a file.
+  with_orderly_interruption(progress_for(arguments), [&](const Progress& progress) {
+    outcome.samples = session.run(*data, *create_data(arguments.output), progress);
+  });
+  return outcome;
 }
 
 InspectOutcome convert_command(const Arguments& arguments) {

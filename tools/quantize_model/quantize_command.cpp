@@ -25,7 +25,7 @@ Statistics merged_statistics(const std::vector<std::filesystem::path>& paths) {
   return merged;
 }
 
-QuantizeResult run_job(const Arguments& arguments, const Model& model) {
+QuantizeResult run_job(const Arguments& arguments, const Model& model, const std::vector<std::int64_t>& labels) {
   const QuantizeArguments& own = arguments.quantize;
   if (!own.plan.empty()) return apply_plan(model, Plan::load(own.plan), own.options.format);
   QuantizeOptions options = own.options;
@@ -39,7 +39,7 @@ QuantizeResult run_job(const Arguments& arguments, const Model& model) {
   if (arguments.data.empty()) return quantize(model, options);
   if (!options.max_drop && !arguments.data_options.labels.empty() && own.html.empty())
     throw InputError("--labels needs --max-drop or --html");
-  if (options.max_drop) options.labels = labels_for(arguments, model);
+  if (options.max_drop) options.labels = labels;
   return quantize(model, *open_samples(arguments, model), options);
 }
 
@@ -64,12 +64,14 @@ ExitStatus quantize_command(const Arguments& arguments) {
   if (!own.html.empty() && own.options.integer_io) throw InputError("--html cannot be used with --integer-io");
   const Model model = Model::load(arguments.model);
   check_outputs(arguments);
-  const std::vector labels = own.html.empty() ? std::vector<std::int64_t>{} : labels_for(arguments, model);
-  const QuantizeResult result = run_job(arguments, model);
+  const bool has_use_for_labels = !arguments.data.empty() && (!own.html.empty() || own.options.max_drop);
+  const std::vector labels = has_use_for_labels ? labels_for(arguments, model) : std::vector<std::int64_t>{};
+  const QuantizeResult result = run_job(arguments, model, labels);
   if (!own.plan_output.empty()) result.plan.save(own.plan_output);
   if (!own.html.empty()) write_page(arguments, model, result, labels);
-  result.model.save(arguments.output, arguments.save);  // last, so that a job that fails leaves the earlier one
-  print(QuantizeOutcome{arguments.output.string(), result.report}, arguments);
+  // Last, so that a job that fails leaves the earlier one.
+  const std::optional<std::string> data_path = result.model.save(arguments.output, arguments.save);
+  print(QuantizeOutcome{arguments.output.string(), result.report, data_path, arguments.model.string(), own.verbose}, arguments);
   for (const std::string& warning : result.report.warnings) print_warning(warning);
   if (result.report.acceptable) return ExitStatus::done;
   std::cerr << fmt::format("failed: {} was written, but misses the quality bar\n",

@@ -10,7 +10,7 @@ void check_plan_is_alone(const CLI::App& app) {
   for (const CLI::Option* option : app.get_options()) {
     const std::string name = option->get_name();
     const auto allowed = {"MODEL",           "--plan", "--output", "--format",
-                          "--external-data", "--json", "--quiet",  "--save-plan"};
+                          "--external-data", "--json", "--quiet",  "--save-plan", "--verbose"};
     if (option->count() > 0 && std::ranges::count(allowed, name) == 0)
       throw InputError(name + " cannot be used with --plan, which has decided that");
   }
@@ -25,6 +25,7 @@ void add_quantize(CLI::App& app, Arguments& arguments) {
   add_model(app, "MODEL", arguments.model, "The float model");
   add_model_output(app, arguments);
   add_common(app, arguments);
+  app.add_flag("--verbose", own.verbose, "Also list every output, and the nodes that stay float");
   add_option(app, "--stats", own.statistics, "FILE...", "What calibrate saved, in place of --data")
       ->excludes("--data")
       ->group("Advanced");

@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <cmath>
 #include <set>
 
 #include "json.h"
@@ -67,41 +68,86 @@ std::string relaxed_lines(const std::vector<RelaxedNode>& nodes) {
   return lines;
 }
 
-std::string error_lines(const QuantizeReport& report) {
-  if (report.measured_samples == 0)
-    return "Error: not measured, for want of data. Check it with quantize-model compare\n";
+double margin_of(const JudgedPart& part) { return std::isnan(part.sqnr_db) ? INFINITY : part.sqnr_db - part.bar_db; }
+
+std::string part_line(const JudgedPart& part) {
+  const std::string label = part.view + (part.view.empty() || part.condition.empty() ? "" : ", ") + part.condition;
+  if (!part.divergence) return fmt::format("    {}: {:.1f} dB\n", label, part.sqnr_db);
+  return fmt::format("    {}: divergence {:.4f} (about {:.1f}% more perplexity), which counts as {:.1f} dB\n", label,
+                     *part.divergence, 100 * std::expm1(*part.divergence), part.sqnr_db);
+}
+
+/// The output, and those other views of it that tell something else: all, or the one nearest to its bar.
+std::string lines_for(const OutputError& output, const QuantizeOutcome& outcome) {
+  std::vector<JudgedPart> parts;
+  std::ranges::copy_if(outcome.report.parts, std::back_inserter(parts), [&](const JudgedPart& part) {
+    return part.output == output.name &&
+           (part.divergence || !part.condition.empty() || (!part.view.empty() && std::abs(part.sqnr_db - output.sqnr_db) >= 1));
+  });
+  if (!outcome.verbose && !parts.empty()) parts = {std::ranges::min(parts, {}, margin_of)};
+  std::string lines = output_lines({output});
+  for (const JudgedPart& part : parts) lines += part_line(part);
+  return lines;
+}
+
+/// The first output is usually what the model is for, and a decoder has dozens of others.
+std::string chosen_output_lines(const QuantizeOutcome& outcome) {
+  const QuantizeReport& report = outcome.report;
+  const std::string worst = report.parts.empty() ? "" : std::ranges::min(report.parts, {}, margin_of).output;
+  std::string lines;
+  std::size_t others = 0;
+  double least = INFINITY;
+  for (const OutputError& output : report.outputs) {
+    if (outcome.verbose || lines.empty() || output.name == worst) {
+      lines += lines_for(output, outcome);
+    } else {
+      ++others;
+      least = std::min(least, output.sqnr_db);
+    }
+  }
+  return others == 0 ? lines : lines + fmt::format("  {}: {:.1f} dB or more\n", counted(others, "other output"), least);
+}
+
+std::string error_lines(const QuantizeOutcome& outcome) {
+  const QuantizeReport& report = outcome.report;
+  if (report.measured_samples == 0) return "Error: not measured, for want of data\n";
   const std::size_t fitted = report.measured_samples - report.held_out_samples;
   std::string lines =
       fitted > 0 && report.held_out_samples > 0
-          ? fmt::format("Error, the worse of {} held out and {} fitted to:\n", report.held_out_samples, fitted)
-          : fmt::format("Error, on {} of those{}:\n", report.measured_samples,
-                        fitted > 0 ? ", which it was fitted to" : "");
-  for (const OutputError& output : report.outputs) {
-    lines += output_lines({output});
-    for (const JudgedPart& part : report.parts) {
-      // Another view is worth a line if it tells something else.
-      if (part.output != output.name || part.view.empty() ||
-          (!part.divergence && std::abs(part.sqnr_db - output.sqnr_db) < 1))
-        continue;
-      lines += part.divergence ? fmt::format("    {}: divergence {:.4f}, which counts as {:.1f} dB\n", part.view,
-                                             *part.divergence, part.sqnr_db)
-                               : fmt::format("    {}: {:.1f} dB\n", part.view, part.sqnr_db);
-    }
-  }
+          ? fmt::format("Error to expect, from {} held out and {} fitted to:\n", report.held_out_samples, fitted)
+          : fmt::format("Error to expect, from {}{}:\n", counted(report.measured_samples, "sample"),
+                        fitted > 0 ? " that it was fitted to" : "");
+  lines += chosen_output_lines(outcome);
   return report.drop ? lines + fmt::format("Top-1 accuracy: {:+.1f} points\n", 0.0 - *report.drop) : lines;
 }
 
-std::string work_line(const QuantizeReport& report) {
+std::string speed_line(const QuantizeReport& report) {
+  if (!report.integer_share || !report.speedup) return "";
+  return fmt::format("Speed: {:.1f} times float's in qfuse's executor; {:.1f}% of the multiply-adds run on integers\n",
+                     *report.speedup, 100 * *report.integer_share);
+}
+
+std::string work_lines(const QuantizeOutcome& outcome) {
+  const QuantizeReport& report = outcome.report;
   std::string line = "Quantized: the weights of " + counted(report.quantized_products, "layer");
   if (report.quantized_tables > 0) line += " and " + counted(report.quantized_tables, "table");
-  if (report.integer_share)
-    line += fmt::format("; {:.1f}% of the multiply-adds run on integers", 100 * *report.integer_share);
-  return line + '\n';
+  if (outcome.verbose) return line + '\n' + relaxed_lines(report.relaxed_nodes) + float_node_lines(report);
+  if (!report.relaxed_nodes.empty()) line += "; relaxed for accuracy: " + counted(report.relaxed_nodes.size(), "node");
+  if (!report.float_nodes.empty()) line += "; in float: " + counted(report.float_nodes.size(), "node");
+  return line + (report.relaxed_nodes.empty() && report.float_nodes.empty() ? "\n" : " (--verbose says why)\n");
+}
+
+/// compare cannot feed a model whose inputs are integers.
+std::string advice_line(const QuantizeOutcome& outcome) {
+  if (!outcome.report.integer_ports.empty()) return "";
+  return fmt::format("Next: quantize-model compare {:?} {:?} --data {}\n", outcome.float_path, outcome.path,
+                     outcome.report.samples > 0 ? "OTHER_SAMPLES" : "SAMPLES");
 }
 
 Json part_json(const JudgedPart& part) {
   return {{"output", part.output},
           {"view", part.view},
+          {"condition", part.condition},
           {"sqnr_db", decibels(part.sqnr_db)},
           {"bar_db", part.bar_db},
           {"divergence", or_null(part.divergence)}};
@@ -130,22 +176,23 @@ Json port_json(const IntegerPort& port) {
 
 std::string as_text(const QuantizeOutcome& outcome) {
   const QuantizeReport& report = outcome.report;
-  std::string text = fmt::format("Wrote {} (opset {}){}\n", outcome.path, report.opset,
+  std::string text = fmt::format("Wrote {}{} (opset {}){}\n", outcome.path, outcome.data_path ? " and " + *outcome.data_path : "", report.opset,
                                  report.samples > 0 ? ", calibrated on " + counted(report.samples, "sample") : "");
   text += fmt::format("Size: {} -> {} ({:.2f} of float)\n", size_text(report.float_bytes),
                       size_text(report.quantized_bytes),
                       static_cast<double>(report.quantized_bytes) / static_cast<double>(report.float_bytes));
-  text += error_lines(report) + work_line(report) + relaxed_lines(report.relaxed_nodes) + float_node_lines(report);
+  text += speed_line(report) + error_lines(outcome) + work_lines(outcome);
   for (const IntegerPort& port : report.integer_ports) {
     text += fmt::format("{} {:?}: {}, scale {}, zero point {}\n", port.is_input ? "Input" : "Output", port.name,
                         name_of(port.type), port.scale, port.zero_point);
   }
-  return text;
+  return text + advice_line(outcome);
 }
 
 std::string as_json(const QuantizeOutcome& outcome) {
   const QuantizeReport& report = outcome.report;
   return document({{"path", outcome.path},
+                   {"data_path", outcome.data_path ? Json(*outcome.data_path) : Json()},
                    {"opset", report.opset},
                    {"samples", report.samples},
                    {"float_bytes", report.float_bytes},

@@ -8,6 +8,9 @@ namespace qfuse::cli {
 struct QuantizeOutcome {
   std::string path;
   QuantizeReport report;
+  std::optional<std::string> data_path;  // of external data
+  std::string float_path;
+  bool verbose = false;
 };
 
 struct Judgement {

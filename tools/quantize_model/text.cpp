@@ -18,8 +18,9 @@ std::string counted(std::size_t count, std::string_view noun) {
 std::string output_lines(const std::vector<OutputError>& outputs) {
   std::string lines;
   for (const OutputError& output : outputs) {
-    if (output.skipped_samples > 0 && std::isnan(output.sqnr_db)) {
-      lines += fmt::format("  {:?}: not measured, since its shape differed in every sample\n", output.name);
+    if (std::isnan(output.sqnr_db)) {
+      lines += fmt::format("  {:?}: not measured, since {}\n", output.name,
+                           output.skipped_samples > 0 ? "its shape differed in every sample" : "it had no finite value");
       continue;
     }
     lines += fmt::format("  {:?}: SQNR {:.1f} dB, cosine {:.5f}", output.name, output.sqnr_db, output.cosine);

@@ -1,13 +1,15 @@
-"""The enums for types and formats, with ONNX Runtime's names and values."""
+"""The enums for types and formats, with ONNX Runtime's names and values, and its way to load a model."""
 
 from __future__ import annotations
 
+import os
 from enum import Enum
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from qfuse._errors import InputError
+from qfuse._model import PathLike
 
-__all__ = ["QuantFormat", "QuantType", "QuantizationMode"]
+__all__ = ["QuantFormat", "QuantType", "QuantizationMode", "load_model_with_shape_infer"]
 
 _Member = TypeVar("_Member", bound="NamedEnum")
 
@@ -46,3 +48,10 @@ class QuantFormat(NamedEnum):
 class QuantizationMode(NamedEnum):
     IntegerOps = 0
     QLinearOps = 1
+
+
+def load_model_with_shape_infer(model_path: PathLike) -> Any:
+    """The file as an onnx.ModelProto. qfuse infers shapes whenever it quantizes."""
+    import onnx
+
+    return onnx.load(os.fspath(model_path))

@@ -13,10 +13,13 @@ from qfuse._errors import warn
 from qfuse._model import ModelLike, PathLike
 from qfuse.ort import _translate
 from qfuse.ort.matmul_nbits_quantizer import MatMulNBitsQuantizer, WeightOnlyQuantConfig
-from qfuse.ort.quant_utils import QuantFormat
+from qfuse.ort.quant_utils import QuantFormat, QuantizationMode, QuantType
 
 __all__ = [
     "DynamicQuantConfig",
+    "QuantFormat",
+    "QuantType",
+    "QuantizationMode",
     "StaticQuantConfig",
     "get_qdq_config",
     "quantize",

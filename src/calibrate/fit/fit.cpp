@@ -60,7 +60,7 @@ std::vector<Watch> Fit::record(std::span<const qdq::Layer> layers) {
     if (!can_be_fitted(layer)) continue;
     const double places =
         static_cast<double>(wanted_places(layer, thorough_)) * std::min(1.0, kMostElements / elements);
-    const Targets empty(spool_, divide_up(static_cast<std::int64_t>(places) + 1, std::ssize(samples_)));
+    const Targets empty(spool_, divide_up(static_cast<std::int64_t>(places) + 1, static_cast<std::int64_t>(fitted_)));
     const std::optional<ir::Use> addend = earlier_addend(layer, positions);
     const Recording recording{empty, addend ? addend->node->name() : "", addend ? addend->index : 0};
     Targets& targets = recordings_.insert_or_assign(layer.name(), recording).first->second.targets;
@@ -85,16 +85,18 @@ std::map<std::string, FittedLayer> Fit::run(ir::Model& model, const std::map<std
     std::optional<FittedLayer> fitted;
     if (const auto found = recordings_.find(layer.name()); found != recordings_.end()) {
       const auto& [targets, add, addend] = found->second;
-      Patches patches(context, layer, targets);
+      Patches patches(context, layer, targets, 0, fitted_), checks(context, layer, targets, fitted_, samples_.size());
+      const auto side_of = [&](std::size_t sample) -> Patches& { return sample < fitted_ ? patches : checks; };
       compute(stepper, layer.input(),
-              [&](std::size_t sample, const Activation& input) { patches.add_input(sample, input); });
+              [&](std::size_t sample, const Activation& input) { side_of(sample).add_input(sample, input); });
       bool usable = true;
       if (!add.empty()) {
         compute(stepper, *nodes.at(add)->input(addend),
-                [&](std::size_t sample, const Activation& values) { usable &= patches.subtract(sample, values); });
+                [&](std::size_t sample, const Activation& values) { usable &= side_of(sample).subtract(sample, values); });
       }
       patches.finish();
-      if (usable) fitted = fit_layer(context, layer, patches, request->second.format, thorough_);
+      checks.finish();
+      if (usable) fitted = fit_layer(context, layer, patches, checks, request->second.format, thorough_);
     }
     if (fitted) results.emplace(layer.name(), *fitted);
     inserter.insert(layer, fitted ? fitted->plan : round_to_nearest(context, layer, request->second.format));

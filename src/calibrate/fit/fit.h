@@ -8,14 +8,12 @@ namespace qfuse::calibrate {
 /// The float model's side of the fit, which one recording serves however often the quantizers change.
 class Fit {
  public:
-  /// `thorough` takes more patches, and searches longer.
-  Fit(Spool& spool, std::vector<Spooled> samples, Engine engine, bool thorough)
-      : spool_(spool), samples_(std::move(samples)), engine_(std::move(engine)), thorough_(thorough) {}
-
-  const std::vector<Spooled>& samples() const { return samples_; }
+  /// The samples after the first `fitted` only check each layer's fit. `thorough` takes more patches, and searches longer.
+  Fit(Spool& spool, std::vector<Spooled> samples, std::size_t fitted, Engine engine, bool thorough)
+      : spool_(spool), samples_(std::move(samples)), fitted_(fitted), engine_(std::move(engine)), thorough_(thorough) {}
 
   /// The watches that record the targets of `layers`, which are of one main graph, while the float model runs each of
-  /// samples() in turn.
+  /// the samples in turn.
   std::vector<Watch> record(std::span<const qdq::Layer> layers);
 
   struct Request {
@@ -31,6 +29,7 @@ class Fit {
  private:
   Spool& spool_;
   std::vector<Spooled> samples_;
+  std::size_t fitted_;
   Engine engine_;
   bool thorough_;
   struct Recording {

@@ -59,11 +59,30 @@ bool is_moderate(std::span<const float> powers) {
   return std::ranges::all_of(powers, [](float power) { return power < 1e24F; });
 }
 
+/// Whether the first errors are the greater, beyond chance. Each patch has one vote, so that no outlier decides.
+bool does_harm(const Matrix& errors, const Matrix& others) {
+  std::vector<double> own(errors.columns()), other(errors.columns());
+  for (std::int64_t channel = 0; channel < errors.rows(); ++channel) {
+    for (std::size_t i = 0; i < own.size(); ++i) {
+      own[i] += errors[channel][i] * errors[channel][i];
+      other[i] += others[channel][i] * others[channel][i];
+    }
+  }
+  double votes = 0, squares = 0;
+  for (std::size_t i = 0; i < own.size(); ++i) {
+    const double vote = own[i] + other[i] > 0 ? (own[i] - other[i]) / (own[i] + other[i]) : 0;
+    votes += vote;
+    squares += vote * vote;
+  }
+  return votes > std::sqrt(squares);
+}
+
 class Fitter {
  public:
-  Fitter(const qdq::Layer& layer, Patches& patches, formats::WeightFormat format, bool thorough)
+  Fitter(const qdq::Layer& layer, Patches& patches, Patches& checks, formats::WeightFormat format, bool thorough)
       : layer_(layer),
         patches_(patches),
+        checks_(checks),
         format_(format),
         thorough_(thorough),
         filters_(layer),
@@ -81,7 +100,9 @@ class Fitter {
       params_ = weight_grid(context, layer_, filters_, format_, importances());
       integers_ = Tensor(ElementType::int16, {channels_, length_});
     }
+    nearest_misses_ = checks_.outputs;
     for_each_group(context, [&](kernels::Context& own, std::int64_t group) { fit_group(own, group); });
+    if (does_harm(checks_.outputs, nearest_misses_)) return std::nullopt;
     qdq::LayerPlan plan;
     if (blocks_) {
       plan.weight = *blocks_;
@@ -187,17 +208,25 @@ class Fitter {
     if (!thorough_ && has_several_taps(layer_)) problem.longest_stretch = kStretchOfTaps;
     problem.grid.number = &format_.number();
     const Rounded rounded = gptq(context, std::move(problem));
+    Matrix fitted(count, length_), nearest(count, length_);
     for (std::int64_t i = 0; i < count; ++i) {
       const std::int64_t channel = first + i;
       if (params_.scales.size() > 1) params_.scales[channel] = rounded.step[0][i];
-      const double mean = store_row(channel, rounded.integers[i], &patches_.input_means[group * length_]);
+      const double mean = store_row(channel, rounded.integers[i], &patches_.input_means[group * length_], fitted[i], nearest[i]);
+      for (float& miss : nearest_misses_.row(channel)) miss -= bias_[channel];
       bias_[channel] += static_cast<float>(patches_.output_means[channel] - mean);
+      for (float& miss : checks_.outputs.row(channel)) miss -= bias_[channel];
       noise_[channel] = rounded.noise[i];
     }
+    if (checks_.inputs.columns() == 0) return;
+    const MatrixView inputs = checks_.inputs.view().row_block(group * length_, length_);
+    add_product(context, fitted.view(), inputs, -1, checks_.outputs, first);
+    add_product(context, nearest.view(), inputs, -1, nearest_misses_, first);
   }
 
-  /// Returns what the row's change makes of the inputs' means.
-  double store_row(std::int64_t channel, const float* integers, const double* means) {
+  /// Returns what the row's change makes of the inputs' means. `fitted` gets the real weights, and `nearest` those that
+  /// rounding alone would give.
+  double store_row(std::int64_t channel, const float* integers, const double* means, float* fitted, float* nearest) {
     std::int16_t* const row = blocks_ ? nullptr : &integers_.values<std::int16_t>()[channel * length_];
     const float* const weights = &filters_.rows().values<float>()[channel * length_];
     double mean = 0;
@@ -211,6 +240,8 @@ class Fitter {
       } else {
         row[k] = static_cast<std::int16_t>(code);
       }
+      fitted[k] = integers[k] * params.scale;
+      nearest[k] = params.scale > 0 ? std::rint(weights[k] / params.scale) * params.scale : 0;
       mean += (static_cast<double>(integers[k]) * params.scale - weights[k]) * means[k];
     }
     return mean;
@@ -218,6 +249,8 @@ class Fitter {
 
   const qdq::Layer& layer_;
   Patches& patches_;
+  Patches& checks_;      // its outputs become what the fitted layer misses
+  Matrix nearest_misses_;  // the same for weights that are rounded to nearest
   formats::WeightFormat format_;
   bool thorough_;
   Filters filters_;
@@ -234,10 +267,10 @@ class Fitter {
 
 }  // namespace
 
-std::optional<FittedLayer> fit_layer(kernels::Context& context, const qdq::Layer& layer, Patches& patches,
-                                     formats::WeightFormat format, bool thorough) {
+std::optional<FittedLayer> fit_layer(kernels::Context& context, const qdq::Layer& layer, Patches& patches, Patches& checks,
+ formats::WeightFormat format, bool thorough) {
   if (patches.inputs.columns() == 0) return std::nullopt;
-  return Fitter(layer, patches, format, thorough).run(context);
+  return Fitter(layer, patches, checks, format, thorough).run(context);
 }
 
 }  // namespace qfuse::calibrate

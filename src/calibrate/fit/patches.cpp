@@ -10,10 +10,8 @@
 namespace qfuse::calibrate {
 namespace {
 
-/// One of `pixels` from each of `count` equal stretches.
 std::int64_t place_of(std::size_t sample, std::int64_t index, std::int64_t count, std::int64_t pixels) {
-  const std::int64_t begin = pixels * index / count, end = pixels * (index + 1) / count;
-  return begin + static_cast<std::int64_t>(scrambled(sample, index) % (end - begin));
+  return static_cast<std::int64_t>(spread_place(sample, index, count, pixels));
 }
 
 std::int64_t taps_of(const qdq::Layer& conv) { return element_count(conv.weight().shape(), 2, conv.weight().rank()); }
@@ -83,10 +81,10 @@ void Targets::add(const Tensor& output) {
   records_.push_back({pixels, count, spool_->put(std::move(chosen))});
 }
 
-Patches::Patches(const kernels::Context& context, const qdq::Layer& layer, const Targets& targets)
+Patches::Patches(const kernels::Context& context, const qdq::Layer& layer, const Targets& targets, std::size_t begin, std::size_t end)
     : context_(context), layer_(layer), targets_(targets) {
   std::int64_t places = 0;
-  for (const Targets::Record& record : targets.records_) places += record.count;
+  for (std::size_t sample = begin; sample < end; ++sample) places += targets.records_.at(sample).count;
   const std::int64_t channels = layer.layout.channels;
   inputs = Matrix(static_cast<std::int64_t>(layer.weight().size()) / channels * layer.groups(), places);
   outputs = Matrix(channels, places);

@@ -55,8 +55,7 @@ Knob CostModel::treatments(const qdq::Layer* layer) const {
     const bool floats = level == level_of(Treatment::excluded);
     const double size = floats ? 3 * weights_in(*layer) / total_bytes_ : 0;
     knob.costs.push_back({level <= current ? 0 : share * (times_.added_time[level] - times_.added_time[current]) + size,
-                          level >= level_of(Treatment::relaxed) && is_on_integers(*layer) ? layers_in(*layer) : 0,
-                          floats ? layers_in(*layer) : 0});
+                          level >= level_of(Treatment::relaxed) && is_on_integers(*layer) ? layers_in(*layer) : 0});
   }
   return knob;
 }
@@ -82,9 +81,9 @@ Cost CostModel::budget(bool cheap_only) const {
     if (choice.weights && !choice.pinned) spent += widening_bytes(evidence_.settings.weights, layer);
   }
   const double bytes = std::max((total_bytes_ - spent) * evidence_.settings.growth() - spent, 0.0);
-  if (cheap_only) return {INFINITY, 0, 0, bytes};
+  if (cheap_only) return {INFINITY, 0, bytes};
   return {INFINITY, std::max(on_integers - std::ceil(evidence_.settings.min_integer * count - kSlack), 0.0) + kSlack,
-          count * policy::kFloatLayers, bytes};
+ bytes};
 }
 
 }  // namespace qfuse::pipeline

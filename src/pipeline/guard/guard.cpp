@@ -42,6 +42,63 @@ bool estimate_must_hold(const Trials& trials, double measured_margin) {
          !trials.settings.has_narrow_weights() && !has_view(trials.survey, metrics::Part::View::centred);
 }
 
+/// Fast effort is one pass, unless a bar was asked for.
+bool may_climb(const Trials& trials) { return trials.fit || trials.settings.min_sqnr || trials.settings.max_drop; }
+
+/// Gives every layer and table at least this treatment, but for those that a rule has set.
+Remedy remedy_for_all(const Trials& trials, const Recipe& recipe, Treatment least) {
+  Remedy remedy{};
+  const auto add = [&](const ir::Node& node) {
+    const qdq::NodeChoice choice = qdq::choice_for(recipe.choices, node.display_name());
+    if (!choice.pinned && choice.treatment < least) remedy.changes.push_back({node.display_name(), node.op(), least});
+  };
+  const ir::Model& model = trials.source.model;
+  for (const qdq::Layer& layer : qdq::find_layers(model.graph())) add(*layer.node);
+  ir::for_each_node(model.graph(), [&](const ir::Node& node) {
+    if (node.is("LSTM") && recipe.choices.contains(node.display_name())) add(node);
+  });
+  for (const TableName& name : trials.source.tables) {
+    const ir::Value* table = least == Treatment::excluded ? model.find_value(name.value) : nullptr;
+    for (const ir::Use& use : table ? table->uses() : std::vector<ir::Use>{}) {
+      if (use.node->is("Gather")) add(*use.node);
+    }
+  }
+  return remedy;
+}
+
+/// Measures `start`, and then takes as few remedies as hold the bar.
+Guarded climb(const Trials& trials, const Recipe& start, std::vector<RelaxedNode> relaxed) {
+  const Settings& settings = trials.settings;
+  Guarded result{.relaxed_nodes = std::move(relaxed)};
+  Trial& first = result.trial = trials.run(start);
+  const bool estimates = estimate_must_hold(trials, margin_of(first.verdict, settings));
+  if (margin_of(first.verdict, settings) >= 0 && !estimates) return result;
+  if (!may_climb(trials)) return result;
+
+  const qdq::Placement placement = settings.place(trials.source.model.graph(), start.choices);
+  if (!trials.fit) trials.survey.measure_sensitivity(placement);
+  const Remedies remedies = find_remedies({settings, placement, first.recipe, trials.survey.observations(),
+                                           first.weight_noise, trials.source.has_attention},
+                                          false);
+  const auto margin_after = [&](std::size_t steps, const Verdict& verdict) {
+    const double estimated = estimated_db(remedies, steps) + policy::kAbsorbedDb - settings.bar_db();
+    return estimates ? std::min(margin_of(verdict, settings), estimated) : margin_of(verdict, settings);
+  };
+  const double margin = margin_after(0, first.verdict);
+  if (margin >= 0) return result;
+
+  result.unguarded = first.verdict;
+  std::map<std::size_t, Trial> tried;
+  tried.emplace(0, std::move(first));
+  const int most_trials = settings.effort == Effort::best ? policy::kThoroughTrials : policy::kTrials;
+  const std::size_t count = search_remedies(remedies, margin, most_trials, [&](std::size_t steps) {
+    return margin_after(steps, (tried[steps] = trials.run(with_remedies(start, remedies, steps))).verdict);
+  });
+  result.trial = std::move(tried.at(count));
+  list_relaxed(remedies, count, result.trial.verdict.margin_db - result.unguarded.margin_db, result.relaxed_nodes);
+  return result;
+}
+
 }  // namespace
 
 Recipe Trials::with_ranges(Recipe recipe, const qdq::Placement& placement) const {
@@ -69,6 +126,7 @@ Trial Trials::run(const Recipe& recipe) const {
   }
   assembly.insert_weights(trial.recipe.weights);
   trial.verdict = judge(assembly.model);
+  if (getenv("DBG")) { int r=0,x=0,d=0; for (auto& [n,c] : recipe.choices) { r+=c.treatment==Treatment::relaxed; x+=c.treatment==Treatment::excluded; d+=c.treatment==Treatment::per_token;} auto& p=*std::ranges::min_element(trial.verdict.parts,{},[](auto& q){return q.sqnr_db-q.bar_db;}); fprintf(stderr,"DBG tok %d rel %d exc %d fit %zu/%zu int %.2f margin %.1f %s %s %s\n",d,r,x,trial.weight_noise.size(),placement.layers.size(),trial.verdict.integer_share,trial.verdict.margin_db,p.output.c_str(),p.view.c_str(),p.condition.c_str()); } //DBG
   return trial;
 }
 
@@ -77,35 +135,28 @@ double comfortable_db(const FloatModel& source, const Settings& settings) {
 }
 
 Guarded guard(const Trials& trials, Recipe start) {
+  std::vector<RelaxedNode> relaxed;
+  if (trials.fit) start = with_cheap_remedies(trials, std::move(start), relaxed);
+  Guarded result = climb(trials, start, relaxed);
   const Settings& settings = trials.settings;
-  Guarded result;
-  if (trials.fit) start = with_cheap_remedies(trials, std::move(start), result.relaxed_nodes);
-  Trial& first = result.trial = trials.run(start);
-  const bool estimates = estimate_must_hold(trials, margin_of(first.verdict, settings));
-  if (margin_of(first.verdict, settings) >= 0 && !estimates) return result;
-  if (!trials.fit && !settings.min_sqnr && !settings.max_drop) return result;  // fast effort is one pass
-
-  const qdq::Placement placement = settings.place(trials.source.model.graph(), start.choices);
-  if (!trials.fit) trials.survey.measure_sensitivity(placement);
-  const Remedies remedies = find_remedies({settings, placement, first.recipe, trials.survey.observations(),
-                                           first.weight_noise, trials.source.has_attention},
-                                          false);
-  const auto margin_after = [&](std::size_t steps, const Verdict& verdict) {
-    const double estimated = estimated_db(remedies, steps) + policy::kAbsorbedDb - settings.bar_db();
-    return estimates ? std::min(margin_of(verdict, settings), estimated) : margin_of(verdict, settings);
-  };
-  const double margin = margin_after(0, first.verdict);
-  if (margin >= 0) return result;
-
-  result.unguarded = first.verdict;
-  std::map<std::size_t, Trial> tried;
-  tried.emplace(0, std::move(first));
-  const int most_trials = settings.effort == Effort::best ? policy::kThoroughTrials : policy::kTrials;
-  const std::size_t count = search_remedies(remedies, margin, most_trials, [&](std::size_t steps) {
-    return margin_after(steps, (tried[steps] = trials.run(with_remedies(start, remedies, steps))).verdict);
-  });
-  result.trial = std::move(tried.at(count));
-  list_relaxed(remedies, count, result.trial.verdict.margin_db - result.unguarded.margin_db, result.relaxed_nodes);
+  if (!may_climb(trials) || settings.has_narrow_weights() || settings.min_integer > 0 || settings.runtime().rounds_every_op())
+    return result;
+  // Gradients miss some errors, such as those that tip a choice or that drift in a stream. So two last resorts remain.
+  const Verdict unguarded = result.unguarded.parts.empty() ? result.trial.verdict : result.unguarded;
+  for (const Treatment least : {Treatment::relaxed, Treatment::excluded}) {
+    const double margin = margin_of(result.trial.verdict, settings);
+    if (margin >= 0) break;
+    const Remedies all{.steps = {remedy_for_all(trials, start, least)}};
+    if (all.steps[0].changes.empty()) continue;
+    list_relaxed(all, 1, {}, relaxed);
+    start = with_remedies(std::move(start), all, 1);
+    Guarded further = climb(trials, start, relaxed);
+    // A model in float that misses the bar all the same is of no use to anyone.
+    if (margin_of(further.trial.verdict, settings) < (least == Treatment::excluded ? 0 : std::min(margin + policy::kWorthwhileDb, 0.0)))
+      continue;
+    result = std::move(further);
+    result.unguarded = unguarded;
+  }
   return result;
 }
 

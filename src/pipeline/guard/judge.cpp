@@ -7,6 +7,7 @@
 #include "metrics/output_errors.h"
 #include "prepare/copies.h"
 #include "qdq/quantizer_nodes.h"
+#include "metrics/task_scores.h"
 
 namespace qfuse::pipeline {
 namespace {
@@ -21,9 +22,9 @@ std::vector<Tensor> timed_run(runtime::Executor& executor, const std::vector<Ten
   return outputs;
 }
 
-Sample named(const std::vector<std::string>& names, const std::vector<Tensor>& tensors) {
+Sample named(const std::vector<std::string>& names, const std::vector<Tensor>& tensors, const std::optional<Tensor>& mask) {
   Sample sample;
-  for (std::size_t i = 0; i < names.size(); ++i) sample[names[i]] = tensors[i];
+  for (std::size_t i = 0; i < names.size(); ++i) sample[names[i]] = metrics::without_padding(tensors[i], mask);
   return sample;
 }
 
@@ -50,56 +51,82 @@ std::optional<ir::Model> with_float_conv_transposes(const ir::Model& model) {
   return copy;
 }
 
-void keep_worse(Verdict& verdict, const Verdict& other) {
-  const auto is_worse = [](const auto& left, const auto& right) {
-    return left.sqnr_db < right.sqnr_db || std::isnan(right.sqnr_db);
-  };
-  for (std::size_t i = 0; i < verdict.outputs.size(); ++i) {
-    const std::size_t skipped = verdict.outputs[i].skipped_samples + other.outputs[i].skipped_samples;
-    if (is_worse(other.outputs[i], verdict.outputs[i])) verdict.outputs[i] = other.outputs[i];
-    verdict.outputs[i].skipped_samples = skipped;
+/// A figure that was measured is worse than none.
+bool is_worse(double db, double other_db) { return db < other_db || std::isnan(other_db); }
+
+double margin_of(const JudgedPart& part) { return part.sqnr_db - part.bar_db; }
+
+void keep_worse(std::vector<OutputError>& outputs, const std::vector<OutputError>& others, bool adds_skipped) {
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const std::size_t skipped = outputs[i].skipped_samples + (adds_skipped ? others[i].skipped_samples : 0);
+    if (is_worse(others[i].sqnr_db, outputs[i].sqnr_db)) outputs[i] = others[i];
+    outputs[i].skipped_samples = skipped;
   }
-  for (std::size_t i = 0; i < verdict.parts.size(); ++i) {
-    if (is_worse(other.parts[i], verdict.parts[i])) verdict.parts[i] = other.parts[i];
-  }
-  verdict.doubtful_outputs.insert(other.doubtful_outputs.begin(), other.doubtful_outputs.end());
-  verdict.otherwise_decided += other.otherwise_decided;
-  verdict.margin_db = std::min(verdict.margin_db, other.margin_db);
-  verdict.milliseconds = std::min(verdict.milliseconds, other.milliseconds);
 }
 
 }  // namespace
+
+struct Judge::Measurement {
+  struct Part {
+    double sqnr_db;
+    std::optional<double> divergence;
+    metrics::SampleErrors by_sample;
+  };
+
+  /// The held-out samples and the fitted ones are of one kind, so together they show the spread.
+  void merge(const Measurement& other) {
+    keep_worse(outputs, other.outputs, true);
+    for (std::size_t i = 0; i < parts.size(); ++i) {
+      const Part& part = other.parts[i];
+      if (is_worse(part.sqnr_db, parts[i].sqnr_db)) parts[i] = {part.sqnr_db, part.divergence, parts[i].by_sample};
+      parts[i].by_sample.merge(part.by_sample);
+    }
+    otherwise_decided += other.otherwise_decided;
+    work = {work.integer + other.work.integer, work.floating + other.work.floating};
+    milliseconds = std::min(milliseconds, other.milliseconds);
+  }
+
+  std::vector<OutputError> outputs;
+  std::vector<Part> parts;
+  std::size_t otherwise_decided = 0;
+  runtime::Work work;
+  double milliseconds = INFINITY;
+};
 
 Judge::Judge(const FloatModel& source, const Survey& survey, calibrate::Spool& spool, const Settings& settings)
     : settings_(settings),
       samples_(survey.samples()),
       parts_(survey.parts()),
       decisions_(survey.decisions()),
-      shown_(survey.judged()) {
+      shown_(survey.judged()),
+      loops_(survey.loops()),
+      graph_(source.model.graph()) {
   const auto [work, least, most] =
       settings.effort == Effort::fast ? policy::kQuicklyCheckedSamples : policy::kCheckedSamples;
-  const auto fitted = static_cast<std::size_t>(
-      std::clamp(survey.runs_for(work) - least, samples_.held_out().empty() ? least : 0, most));
   runtime::Executor executor = executor_for(source.model);
-  held_out_ = cases_of(executor, samples_.held_out(), samples_.held_out(&StoredSample::results), spool);
-  fitted_ = cases_of(executor, spread_of(samples_.for_fitting(), fitted),
-                     spread_of(samples_.for_fitting(&StoredSample::results), fitted), spool);
-  if (settings.max_drop) float_score_ = settings.metric ? settings.metric(source.original) : top1(executor);
+  held_out_ = cases_of(executor, samples_.given(StoredSample::Role::held_out), spool);
+  const auto fitted = static_cast<std::size_t>(std::clamp(survey.runs_for(work) - least, held_out_.empty() ? least : 0, most));
+  fitted_ = cases_of(executor, spread_of(samples_.given(StoredSample::Role::fitted), fitted), spool);
+  std::map<Condition, SampleStore::Samples> varied;
+  for (const StoredSample* sample : samples_.where([](const StoredSample& each) { return each.condition != Condition::given; }))
+    varied[sample->condition].push_back(sample);
+  for (const auto& [condition, samples] : varied) variants_[condition] = cases_of(executor, samples, spool);
+  if (settings.max_drop) float_score_ = settings.metric ? settings.metric(source.original) : top1(executor, true);
 }
 
-std::vector<Judge::Case> Judge::cases_of(runtime::Executor& executor, std::span<const calibrate::Spooled> samples,
-                                         std::span<const calibrate::Spooled> results, calibrate::Spool& spool) {
+std::vector<Judge::Case> Judge::cases_of(runtime::Executor& executor, const SampleStore::Samples& samples,
+                                         calibrate::Spool& spool) {
   std::vector<Case> cases;
   std::size_t bytes = 0;
-  for (const calibrate::Spooled& inputs : samples) {
+  for (const StoredSample* sample : samples) {
     if (bytes >= policy::kMostJudgedBytes) break;
-    if (const calibrate::Spooled& known = results[cases.size()]; !known.empty() && cases.size() >= kTimedRuns) {
-      cases.push_back({inputs, known});
-      continue;
-    }
-    std::vector<Tensor> outputs = timed_run(executor, get_all(inputs), float_milliseconds_);
+    const std::vector<Tensor> inputs = get_all(sample->inputs);
+    Case& added = cases.emplace_back(Case{sample->inputs, sample->results});
+    added.mask = padding_.mask_of(inputs, [&](const std::vector<Tensor>& tried) { return executor.run(tried); });
+    if (!sample->results.empty() && cases.size() > kTimedRuns) continue;
+    std::vector<Tensor> outputs = timed_run(executor, inputs, float_milliseconds_);
     for (const Tensor& output : outputs) bytes += output.byte_size();
-    cases.push_back({inputs, put_all(spool, std::move(outputs))});
+    added.outputs = put_all(spool, std::move(outputs));
   }
   return cases;
 }
@@ -116,28 +143,38 @@ runtime::Executor Judge::executor_for(const ir::Model& model) const {
   return {shown, {settings_.run.isa, settings_.run.threads}};
 }
 
-double Judge::top1(runtime::Executor& executor) const {
-  double right = 0, rows = 0;
-  for (const StoredSample& sample : samples_.all()) {
-    const std::vector<std::int64_t> classes = metrics::top_classes(executor.run(get_all(sample.inputs))[0]);
-    for (std::size_t row = 0; row < std::min(sample.labels.size(), classes.size()); ++row)
-      right += classes[row] == sample.labels[row] ? 1 : 0;
-    rows += static_cast<double>(sample.labels.size());
+double Judge::top1(runtime::Executor& executor, bool is_float) const {
+  std::size_t right = 0, rows = 0, classes = 1;
+  for (const StoredSample* sample : samples_.where([](const StoredSample& each) { return !each.labels.empty(); })) {
+    const Tensor scores = executor.run(get_all(sample->inputs))[0];
+    const std::vector<std::int64_t> found = metrics::top_classes(scores);
+    for (std::size_t row = 0; row < std::min(sample->labels.size(), found.size()); ++row)
+      right += found[row] == sample->labels[row] ? 1 : 0;
+    rows += sample->labels.size();
+    if (!found.empty()) classes = scores.size() / found.size();
   }
-  return 100 * right / std::max(rows, 1.0);
+  if (is_float && metrics::is_at_chance(right, rows, classes)) {
+    fail_input("it gets {} of {} labels right, which is no better than chance. Check their order, and that they count from 0",
+               right, rows);
+  }
+  return 100 * static_cast<double>(right) / static_cast<double>(std::max<std::size_t>(rows, 1));
 }
 
-Verdict Judge::measure(runtime::Executor& executor, const ir::Graph& graph, std::span<const Case> cases,
-                       std::size_t done) const {
-  metrics::OutputErrors errors(graph);
+Judge::Measurement Judge::measure(runtime::Executor& executor, std::span<const Case> cases, Condition condition,
+                                  std::size_t& done) const {
+  metrics::OutputErrors errors(graph_);
   std::vector<metrics::PartError> part_errors;
   part_errors.reserve(parts_.size());
   for (const metrics::Part& part : parts_) part_errors.emplace_back(part.view);
-  Verdict verdict{.milliseconds = INFINITY};
-  runtime::Work work;
+  std::size_t total = samples();
+  for (const auto& [each, varied] : variants_) total += varied.size();
+  Measurement result;
+  std::vector<Tensor> outputs;
   for (const Case& check : cases) {
-    const Sample actual = named(shown_, timed_run(executor, get_all(check.inputs), verdict.milliseconds));
-    const Sample expected = named(shown_, get_all(check.outputs));
+    std::vector<Tensor> inputs = get_all(check.inputs);
+    if (condition != Condition::given) feed_back(loops_, outputs, inputs);
+    outputs = timed_run(executor, inputs, result.milliseconds);
+    const Sample actual = named(shown_, outputs, check.mask), expected = named(shown_, get_all(check.outputs), check.mask);
     errors.add(expected, actual);
     for (std::size_t i = 0; i < parts_.size(); ++i) {
       for (const std::string& name : parts_[i].values) part_errors[i].add(expected.at(name), actual.at(name));
@@ -146,31 +183,63 @@ Verdict Judge::measure(runtime::Executor& executor, const ir::Graph& graph, std:
     const auto differs = [&](const metrics::Decision& decision) {
       return !are_identical(expected.at(decision.value), actual.at(decision.value));
     };
-    verdict.otherwise_decided += std::ranges::any_of(decisions_, differs) ? 1 : 0;
-    work = {work.integer + executor.resources().work.integer, work.floating + executor.resources().work.floating};
-    if (settings_.progress) settings_.progress("Checking", ++done, samples());
+    result.otherwise_decided += std::ranges::any_of(decisions_, differs) ? 1 : 0;
+    const runtime::Work& work = executor.resources().work;
+    result.work = {result.work.integer + work.integer, result.work.floating + work.floating};
+    if (settings_.progress) settings_.progress("Checking", ++done, total);
   }
-  verdict.outputs = errors.results();
+  result.outputs = errors.results();
+  for (const metrics::PartError& error : part_errors)
+    result.parts.push_back({error.sqnr_db(), error.divergence(), error.by_sample()});
+  return result;
+}
+
+Verdict Judge::verdict_from(const Measurement& measurement, Condition condition) const {
+  Verdict verdict{.outputs = measurement.outputs};
+  std::map<std::string_view, double> doubts;  // of the whole outputs
+  std::set<std::string_view> states;          // in a stream they are no results: their errors show in the others
+  for (const StateLoop& loop : loops_) {
+    if (condition != Condition::given) states.insert(shown_[loop.output]);
+  }
   for (std::size_t i = 0; i < parts_.size(); ++i) {
-    const metrics::PartError& error = part_errors[i];
-    const double bar = settings_.bar_db() - (parts_[i].view == metrics::Part::View::centred ? policy::kCentringDb : 0);
-    verdict.parts.push_back({parts_[i].output, parts_[i].description, error.sqnr_db(), bar, error.divergence()});
-    const double doubt = policy::kHeavyTail * std::max(error.uncertainty_db() - policy::kUsualUncertaintyDb, 0.0);
-    if (doubt > policy::kNotableDoubtDb && error.sqnr_db() - 2 * doubt < bar)
-      verdict.doubtful_outputs.insert(parts_[i].output);
-    // std::min passes over a NaN in this place.
-    verdict.margin_db = std::min(verdict.margin_db, error.sqnr_db() - doubt - bar);
+    const metrics::Part& part = parts_[i];
+    const auto& [measured, divergence, by_sample] = measurement.parts[i];
+    const double bar = settings_.bar_db() - (part.view == metrics::Part::View::centred ? policy::kCentringDb : 0);
+    const double doubt = states.contains(part.output) ? -INFINITY : by_sample.doubt_db();
+    if (part.description.empty()) doubts[part.output] = doubt;
+    verdict.parts.push_back({part.output, part.description, measured - doubt, bar, divergence, description_of(condition)});
   }
-  verdict.integer_share = integer_share_of(work);
+  for (OutputError& output : verdict.outputs) output.sqnr_db -= doubts[output.name];
   return verdict;
 }
 
 Verdict Judge::operator()(const ir::Model& candidate) const {
   runtime::Executor executor = executor_for(candidate);
   const std::vector<Case>& cases = held_out_.empty() ? fitted_ : held_out_;
-  Verdict verdict = measure(executor, candidate.graph(), cases, 0);
-  if (!held_out_.empty() && !fitted_.empty())
-    keep_worse(verdict, measure(executor, candidate.graph(), fitted_, held_out_.size()));
+  std::size_t done = 0;
+  Measurement given = measure(executor, cases, Condition::given, done);
+  if (!held_out_.empty() && !fitted_.empty()) given.merge(measure(executor, fitted_, Condition::given, done));
+  Verdict verdict = verdict_from(given, Condition::given);
+  std::vector<JudgedPart> worst = verdict.parts;
+  for (std::size_t i = 0; i < worst.size(); ++i) {
+    JudgedPart weakest = {worst[i].output, worst[i].view, given.parts[i].by_sample.weakest_db(),
+                          worst[i].bar_db - policy::kWeakestDb, {}, "on the weakest tenth of the samples"};
+    if (margin_of(weakest) < margin_of(worst[i])) worst[i] = std::move(weakest);
+  }
+  for (const auto& [condition, varied] : variants_) {
+    const Verdict other = verdict_from(measure(executor, varied, condition, done), condition);
+    keep_worse(verdict.outputs, other.outputs, false);
+    for (std::size_t i = 0; i < worst.size(); ++i) {
+      if (margin_of(other.parts[i]) < margin_of(worst[i])) worst[i] = other.parts[i];
+    }
+  }
+  for (const JudgedPart& part : worst) {
+    verdict.margin_db = std::min(verdict.margin_db, margin_of(part));  // std::min passes over a NaN in this place
+    if (!part.condition.empty()) verdict.parts.push_back(part);
+  }
+  verdict.otherwise_decided = given.otherwise_decided;
+  verdict.milliseconds = given.milliseconds;
+  verdict.integer_share = integer_share_of(given.work);
   // The executor has an integer ConvTranspose, and the share must not count it for a target that has none.
   const auto as_in_target = settings_.runtime().integer_conv_transpose || cases.empty()
                                 ? std::nullopt
@@ -183,7 +252,7 @@ Verdict Judge::operator()(const ir::Model& candidate) const {
   if (settings_.max_drop)
     verdict.drop =
         float_score_ -
-        (settings_.metric ? settings_.metric(ModelAccess::wrap(candidate.clone(), "a candidate")) : top1(executor));
+        (settings_.metric ? settings_.metric(ModelAccess::wrap(candidate.clone(), "a candidate")) : top1(executor, false));
   return verdict;
 }
 

@@ -3,15 +3,15 @@
 
 #include "pipeline/recipe.h"
 #include "pipeline/survey.h"
+#include "metrics/padding.h"
 
 namespace qfuse::pipeline {
 
 struct Verdict {
+  /// What other data can be expected to keep: the worst that was measured, less the doubt.
   std::vector<OutputError> outputs;
   std::vector<JudgedPart> parts;
-  /// By how much the worst part is above its bar, less any unusual uncertainty.
-  double margin_db = INFINITY;
-  std::set<std::string> doubtful_outputs;  // near their bar, and with most of their error in a few samples
+  double margin_db = INFINITY;  // by how much the worst part is above its bar
   std::size_t otherwise_decided = 0;       // samples on which the model's own decisions are not the imposed ones
   std::optional<double> drop;
   double integer_share = 0;
@@ -20,8 +20,8 @@ struct Verdict {
 
 class Judge {
  public:
-  /// Takes the float results of the held-out samples, and of some of the others. Where errors are rare and large, a
-  /// few samples show too little, so each figure is the worse of the two sets'.
+  /// Takes the float results of the held-out samples, of some of the others, and of the variants. Where errors are rare
+  /// and large, a few samples show too little, so each figure is the worst of those sets'.
   Judge(const FloatModel& source, const Survey& survey, calibrate::Spool& spool, const Settings& settings);
 
   Verdict operator()(const ir::Model& candidate) const;
@@ -37,21 +37,28 @@ class Judge {
   struct Case {
     calibrate::Spooled inputs;
     calibrate::Spooled outputs;
+    std::optional<Tensor> mask;  // of the positions that are no padding
   };
 
+  struct Measurement;
+
   runtime::Executor executor_for(const ir::Model& model) const;
-  std::vector<Case> cases_of(runtime::Executor& executor, std::span<const calibrate::Spooled> samples,
-                             std::span<const calibrate::Spooled> results, calibrate::Spool& spool);
-  Verdict measure(runtime::Executor& executor, const ir::Graph& graph, std::span<const Case> cases,
-                  std::size_t done) const;
-  double top1(runtime::Executor& executor) const;
+  std::vector<Case> cases_of(runtime::Executor& executor, const SampleStore::Samples& samples, calibrate::Spool& spool);
+  Measurement measure(runtime::Executor& executor, std::span<const Case> cases, Condition condition, std::size_t& done) const;
+  Verdict verdict_from(const Measurement& measurement, Condition condition) const;
+  /// In percent. The float model's must be better than chance.
+  double top1(runtime::Executor& executor, bool is_float) const;
 
   const Settings& settings_;
   const SampleStore& samples_;
   const std::vector<metrics::Part>& parts_;
   const std::vector<metrics::Decision>& decisions_;
   const std::vector<std::string>& shown_;
+  const std::vector<StateLoop>& loops_;
+  const ir::Graph& graph_;
+  metrics::PaddingFinder padding_;
   std::vector<Case> held_out_, fitted_;
+  std::map<Condition, std::vector<Case>> variants_;
   double float_milliseconds_ = INFINITY;
   double float_score_ = 0;
 };

@@ -19,8 +19,8 @@ inline double damage_at(double sqnr_db) { return std::pow(10, -sqnr_db / 10); }
 inline constexpr double kDefaultBarDb = 20;
 /// Below this, a model is broken, and the job says so in its exit status.
 inline constexpr double kLeastDb = 10;
-/// The guard's aim lies this far above the bar, since it measures on few samples.
-inline constexpr double kSpareDb = 2;
+/// The guard's aim lies this far above the bar, since choosing the best of several trials flatters it.
+inline constexpr double kSpareDb = 1;
 /// The bar of centred logits is lower by this much. Most of them are of classes that are out of the question, so a
 /// classifier that keeps 14 dB there loses about a point.
 inline constexpr double kCentringDb = 6;
@@ -29,9 +29,9 @@ inline constexpr double kComfortDb = 14;
 /// The same for a transformer. Its error can be 15 dB greater on text that it is unsure of than on what it was trained
 /// on, which is what people calibrate with.
 inline constexpr double kComfortWithAttentionDb = 35;
-/// From this far above the bar, equalizing puts no node between integer ones. It has only an estimate, and so takes
-/// twice the spare.
-inline constexpr double kTolerableDb = 2 * kSpareDb;
+/// From this far above the bar, equalizing puts no node between integer ones. It has only an estimate, and so
+/// takes more than the spare.
+inline constexpr double kTolerableDb = 4;
 /// A transformer's activations vary more than a hundred samples show, which multiplies the damage of a fixed range.
 inline constexpr double kRiskOfFixedRange = 4;
 /// A score that loses too much counts as if its loss grew with the size of the error. That is rough, so one trial aims
@@ -40,12 +40,12 @@ inline constexpr double kLeastErrorLeft = 0.5, kMostErrorLeft = 0.9;
 
 // Doubt
 
-/// The spare allows for this standard error of an SQNR.
-inline constexpr double kUsualUncertaintyDb = 1.5;
-/// More means that the errors have a heavy tail, which a standard error understates, so it counts this many times.
-inline constexpr double kHeavyTail = 2;
-/// Doubt beyond the spare is worth a warning.
-inline constexpr double kNotableDoubtDb = kSpareDb;
+/// The weakest tenth of the samples may keep this much less than the bar. Samples of one kind spread about that far.
+inline constexpr double kWeakestDb = 10;
+/// A speaker who comes three times as near, and one who is far away from a microphone with little gain.
+inline constexpr double kLouderDb = 10, kQuieterDb = 30;
+/// What grows with the length, such as a sum over time, shows at this multiple.
+inline constexpr int kLonger = 4;
 /// A few dozen samples can miss the inputs on which a detector or segmenter is fragile, whereas the gradients were
 /// taken on the most informative ones. So this near the bar, the estimate from gradients must hold too.
 inline constexpr double kNearBarDb = 5;
@@ -56,10 +56,8 @@ inline constexpr double kAbsorbedDb = 2;
 
 /// By what share narrow weights may grow as layers are widened. A weight-only model is made for its size.
 inline constexpr double kGrowth = 0.25, kWeightOnlyGrowth = 0.07;
-/// The share of the layers that may keep float weights, each of which takes four times its bytes.
-inline constexpr double kFloatLayers = 0.25;
 /// The share of the time that remedies may add before anything is measured. They may prove needless, so it is small.
-inline constexpr double kCheapTime = 0.04;
+inline constexpr double kCheapTime = 0.08;
 /// A language model's predictions gain little from scales for each token, beyond its few layers with outliers.
 inline constexpr double kCheapTimeForTokens = 0.02;
 /// Among those remedies, a percent of the time must buy 0.1 dB. A percent of the size, which has a budget of its own,
@@ -83,8 +81,8 @@ inline constexpr double kLeastSlope = 0.3;
 inline constexpr std::size_t kLeewayDivisor = 3;
 /// An error that is far from linear can end the trials at a model that is needlessly slow. If it is `kAmpleDb` above
 /// the aim, and the remedies in question add `kNotableOverhead` to its time or size, that is worth a few more.
-inline constexpr int kExtraTrials = 2;
-inline constexpr double kAmpleDb = 6, kNotableOverhead = 0.2;
+inline constexpr int kExtraTrials = 3;
+inline constexpr double kAmpleDb = 3, kNotableOverhead = 0.2;
 
 // Samples. Small models get more of them, for the same time.
 
@@ -107,10 +105,18 @@ inline constexpr double kThoroughFactor = 4;
 inline constexpr SampleBudget kCheckedSamples{1e11, 8, 128}, kQuicklyCheckedSamples{1e10, 8, 128};
 /// What is kept of the data, by Effort: enough for the passes above, on a disk that does not grow with the data.
 inline constexpr std::size_t kKeptSamples[] = {16, 256, 1024};
+/// Variants of each kind. A stream needs many steps to drift.
+inline constexpr SampleBudget kVariedSamples{2e10, 4, 256};
+/// Few large batches are cut into about this many pieces in all.
+inline constexpr std::size_t kWantedPieces = 64;
+/// Each layer's fit is checked on one held-out sample for this many fitted ones.
+inline constexpr std::size_t kFittedPerCheck = 12;
 /// Of fewer samples none is held out, since the fit needs them all.
-inline constexpr std::size_t kFewestSamples = 8;
+inline constexpr std::size_t kFewestSamples = 4;
 /// Every fourth is held out or, of more than `kManySamples`, every eighth: a dozen or so show an overfit.
 inline constexpr std::size_t kHoldOutStride = 4, kHoldOutStrideOfMany = 8, kManySamples = 64;
+/// They are held out in this many runs, since neighbours in a recording are alike.
+inline constexpr std::size_t kHeldOutRuns = 4;
 /// The judge takes no more samples of a set once their float results fill this.
 inline constexpr std::size_t kMostJudgedBytes = std::size_t{200} << 20;
 

@@ -7,6 +7,7 @@
 #include "pipeline/guard/costs.h"
 #include "pipeline/left_in_float.h"
 #include "qdq/op_table.h"
+#include "qdq/dynamic.h"
 
 namespace qfuse::pipeline {
 namespace {
@@ -104,7 +105,8 @@ class RemedyFinder {
       for (const Treatment next : {Treatment::dynamic, Treatment::per_token}) {
         const double left =
             next == Treatment::dynamic ? sensitivity->dynamic_damage() : sensitivity->per_token_damage();
-        if (next > current && left < damage) add_source(std::exchange(damage, left) - left, nodes, next);
+        const bool couples_rows = next == Treatment::dynamic && !qdq::has_one_row(value);
+        if (next > current && left < damage && !couples_rows) add_source(std::exchange(damage, left) - left, nodes, next);
       }
     }
     add_source(damage, nodes, Treatment::relaxed);

@@ -9,7 +9,7 @@ std::vector<double> estimated_gains(const Remedies& remedies) {
   double left = remedies.damage;
   for (const Remedy& step : remedies.steps) {
     left = std::max(left - step.gain, remedies.damage * 1e-6);
-    gains.push_back(10 * std::log10(remedies.damage / left));
+    gains.push_back(left > 0 ? 10 * std::log10(remedies.damage / left) : 0);
   }
   return gains;
 }

@@ -10,13 +10,11 @@ namespace qfuse::pipeline {
 namespace {
 
 void add(Cost& sum, const Cost& cost, double sign) {
-  sum = {sum.overhead + sign * cost.overhead, sum.off_integers + sign * cost.off_integers,
-         sum.float_weights + sign * cost.float_weights, sum.bytes + sign * cost.bytes};
+  sum = {sum.overhead + sign * cost.overhead, sum.off_integers + sign * cost.off_integers, sum.bytes + sign * cost.bytes};
 }
 
 bool affords(const Cost& budget, const Cost& cost) {
-  return cost.overhead <= budget.overhead && cost.off_integers <= budget.off_integers &&
-         cost.float_weights <= budget.float_weights && cost.bytes <= budget.bytes;
+  return cost.overhead <= budget.overhead && cost.off_integers <= budget.off_integers && cost.bytes <= budget.bytes;
 }
 
 /// Keeps, for each source, the upgrade that would remove it, in the order of gain for overhead.

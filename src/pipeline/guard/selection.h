@@ -9,7 +9,6 @@ namespace qfuse::pipeline {
 struct Cost {
   double overhead = 0;
   double off_integers = 0;   // layers
-  double float_weights = 0;  // layers
   double bytes = 0;
 };
 

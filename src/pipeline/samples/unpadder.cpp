@@ -1,4 +1,4 @@
-#include "pipeline/unpadder.h"
+#include "pipeline/samples/unpadder.h"
 
 #include "core/convert.h"
 #include "core/element_type.h"
