@@ -16,7 +16,7 @@ SampleErrors::Powers total_of(const std::vector<SampleErrors::Powers>& samples) 
 /// What the worst of as many new samples exceeds once in twenty times, if their tail falls off as a power does.
 double unseen_noise(std::vector<double> noises) {
   constexpr double kRarity = 20;
-  constexpr double kHeaviestTail = 0.75;  // the estimate has no bound, and real errors do
+  constexpr double kHeaviestTail = 0.5;  // the estimate has no bound, and real errors do
   constexpr std::size_t kFewestInTail = 3, kSamplesPerTail = 8, kMostInTail = 12;
   const std::size_t count = std::clamp(noises.size() / kSamplesPerTail, kFewestInTail, kMostInTail);
   if (noises.size() <= count) return 0;
@@ -30,9 +30,9 @@ double unseen_noise(std::vector<double> noises) {
 
 }  // namespace
 
-double SampleErrors::doubt_db() const {
+double SampleErrors::expected_db() const {
   const Powers total = total_of(samples);
-  if (!(total.signal > 0 && total.noise > 0 && std::isfinite(total.noise))) return 0;
+  if (!(total.signal > 0 && total.noise > 0 && std::isfinite(total.noise))) return INFINITY;
   const double mean_signal = total.signal / static_cast<double>(samples.size());
   double variance = 0;
   std::vector<double> noises;
@@ -40,7 +40,7 @@ double SampleErrors::doubt_db() const {
     variance += std::pow(noise / total.noise - signal / total.signal, 2);
     noises.push_back(is_absolute ? noise : noise / std::max(signal / mean_signal, 1.0));
   }
-  return 10 * std::log10(1 + 2 * std::sqrt(variance) + unseen_noise(std::move(noises)) / total.noise);
+  return 10 * std::log10(total.signal / (total.noise * (1 + 2 * std::sqrt(variance)) + unseen_noise(std::move(noises))));
 }
 
 double SampleErrors::weakest_db() const {

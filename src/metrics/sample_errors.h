@@ -11,9 +11,9 @@ struct SampleErrors {
     double noise = 0;
   };
 
-  /// By how many dB other data like these samples may keep less than they do together. It allows for two standard
+  /// The SQNR that other data like these samples can be expected to keep; infinite if they show no error. It allows for two standard
   /// errors, and for a sample that is worse than any of them, as far as the spread of the worst ones suggests.
-  double doubt_db() const;
+  double expected_db() const;
 
   /// The SQNR that nine samples in ten keep, each by itself. Infinite without samples.
   double weakest_db() const;

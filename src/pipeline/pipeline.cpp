@@ -14,7 +14,7 @@ Outcome decide(FloatModel& source, const Settings& settings, DataSource& data) {
   calibrate::Spool spool(kSpoolMemory);
   Survey survey(source, settings, spool);
   Draft draft = on_model(source.original, [&] { return Draft(source, settings, survey.parts()); });
-  survey.read(data, draft.placement, draft.watches());
+  survey.read(data, draft.placement, draft.watches(survey.scene()));
   return on_model(source.original, [&] {
     Recipe recipe = first_recipe(source, settings, draft, survey);
     const Judge judge(source, survey, spool, settings);  // first, since equalizing may lower the ceiling of a Clip

@@ -11,7 +11,7 @@ struct Draft {
   Draft(const Draft&) = delete;
   Draft& operator=(const Draft&) = delete;
 
-  std::vector<calibrate::Watch> watches() { return equalizer ? equalizer->watches() : std::vector<calibrate::Watch>{}; }
+  std::vector<calibrate::Watch> watches(const calibrate::Scene& scene) { return equalizer ? equalizer->watches(scene) : std::vector<calibrate::Watch>{}; }
 
   std::vector<std::string> warnings;
   qdq::Choices choices;

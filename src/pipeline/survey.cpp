@@ -10,6 +10,7 @@
 #include "pipeline/samples/unpadder.h"
 #include "prepare/copies.h"
 #include "pipeline/samples/batch_cutter.h"
+#include "pipeline/samples/scenes.h"
 
 namespace qfuse::pipeline {
 namespace {
@@ -120,11 +121,15 @@ void Survey::read_samples(DataSource& data, const ir::Model& model, Recorder& re
   BatchCutter cutter(model, engine(), data.size() ? policy::kWantedPieces / std::max<std::size_t>(*data.size(), 1) : 1);
   Unpadder unpadded(model, engine());
   data::DataAudit audit(model.graph());
+ Scenes scenes;
   std::optional<Visit> last_resort;
   bool is_measurable = false;
   const auto run = [&](std::vector<Tensor> inputs) {
     // Where every op is rounded, the ranges must hold the padding's values too.
-    Visit visit = recorder.run(settings_.runtime().rounds_every_op() ? std::move(inputs) : unpadded(std::move(inputs)));
+    if (!settings_.runtime().rounds_every_op()) inputs = unpadded(std::move(inputs));
+ scene_ = scenes.of(inputs);
+ Visit visit = recorder.run(std::move(inputs));
+ visit.scene = scene_.index;
     const std::vector<Tensor>& outputs = recorder.outputs();
     ++runs_;
     std::ranges::transform(total_powers_, visit.powers, total_powers_.begin(), std::plus());
@@ -166,6 +171,7 @@ void Survey::add_variants(const ir::Model& model, Recorder& recorder) {
     for (const StoredSample* original : spread_of(originals, condition == Condition::longer ? count / policy::kLonger + 1 : count)) {
       std::vector<Tensor> inputs = variants_.inputs_for(condition, *original);
       feed_back(variants_.loops(), last_outputs, inputs);
+ scene_ = {original->scene, false};
       try {
         const Visit visit = recorder.run(std::move(inputs));
         if (!is_finite(recorder.outputs())) break;

@@ -9,6 +9,7 @@
 #include "pipeline/samples/store.h"
 #include "pipeline/samples/recorder.h"
 #include "pipeline/samples/variants.h"
+#include "calibrate/scene.h"
 
 namespace qfuse::pipeline {
 
@@ -47,6 +48,8 @@ class Survey {
   const std::vector<metrics::Decision>& decisions() const { return decisions_; }
   /// The graph's outputs, and then the other values of the parts and the decisions. A kept sample's results are these.
   const std::vector<std::string>& judged() const { return judged_; }
+  /// Of the sample that read() is running.
+  const calibrate::Scene& scene() const { return scene_; }
   std::size_t samples_read() const { return samples_read_; }
   const std::vector<StateLoop>& loops() const { return variants_.loops(); }
   /// Whether the node is in a subgraph that no sample entered, or is a layer that got only empty tensors.
@@ -70,6 +73,7 @@ class Survey {
   std::vector<std::string> judged_;
   SampleStore samples_;
   Variants variants_;
+  calibrate::Scene scene_;
   calibrate::Observations observations_;
   std::map<std::string, bool> was_fed_;  // by layer
   std::set<std::string> unreached_;

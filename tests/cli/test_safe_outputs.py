@@ -1,8 +1,12 @@
 """What a job must not do to earlier files, to the terminal, and to the user's privacy."""
 
+import shutil
+import signal
 import subprocess
+import time
 
 import numpy as np
+import onnx
 import pytest
 from harness import PROGRAM, Job, build, call
 
@@ -73,3 +77,62 @@ def test_a_page_names_no_folder_but_tells_its_models_apart(job):
     assert (str(job.folder) in page.read_text(), "NaN or infinity in 03.npy" in page.read_text()) == (False, True)
     call("compare", job.model, *job.folder.glob("*/out.onnx"), "--data", samples, "--html", page)
     assert [part in page.read_text() for part in (str(job.folder), "first/out.onnx")] == [False, True]
+
+
+def test_a_result_holds_no_stack_trace_and_no_newer_ir_version_than_it_needs(job):
+    model = onnx.load(job.model)
+    model.ir_version = 11
+    trace = 'File "/home/someone/net.py", line 12, in forward'
+    model.graph.node[0].doc_string = trace
+    onnx.helper.set_metadata_props(model.graph.node[0], {"pkg.torch.onnx.stack_trace": trace, "layer": "kept"})
+    onnx.save(model, job.model)
+    result = job.quantize()
+    assert [word in result.read_bytes() for word in (b"someone", b"kept")] == [False, True]
+    assert onnx.load(result).ir_version == 8
+
+
+def test_external_data_follows_its_model(job):
+    def names():
+        return sorted(path.name for path in job.folder.rglob("out.onnx*"))
+
+    for _ in range(3):
+        job.quantize("--external-data")
+    assert names() == ["out.onnx", "out.onnx.data"] and job.report["data_path"].endswith("out.onnx.data")
+    (job.folder / "link.onnx").symlink_to("out.onnx")
+    job.quantize("--external-data", name="link.onnx")
+    assert job.quality(job.folder / "out.onnx") > 30 and not list(job.folder.glob("link*.data"))
+    job.quantize()
+    assert names() == ["out.onnx"]
+
+
+def test_a_backup_of_the_earlier_model_keeps_its_weights(job):
+    shutil.copy(job.quantize("--external-data"), job.folder / "backup.onnx")
+    expected = job.quality(job.folder / "backup.onnx")
+    job.quantize("--external-data", "--weights", "int4")
+    assert job.quality(job.folder / "backup.onnx") == expected
+
+
+def test_ctrl_c_leaves_nothing_behind(job):
+    np.save(job.folder / "many.npy", np.zeros((200_000, 1, 32), np.float32))
+    words = [PROGRAM, "run", job.model, "--data", job.folder / "many.npy", "-o", job.folder / "results"]
+    before = set(job.folder.iterdir())
+    with subprocess.Popen(words, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as process:
+        while process.poll() is None and not any(job.folder.glob("*/*")):
+            time.sleep(0.01)
+        process.send_signal(signal.SIGINT)
+    assert (process.returncode, set(job.folder.iterdir())) == (-signal.SIGINT, before)
+
+
+def test_a_configuration_may_come_through_a_pipe(job):
+    words = [PROGRAM, job.model, "--config", "/dev/stdin", "-o", job.folder / "out.onnx"]
+    done = subprocess.run(words, input='{"version": 7}', capture_output=True, text=True, check=False)
+    assert (done.returncode, "version" in done.stderr) == (2, True)
+
+
+def test_a_nameless_array_is_taken_and_a_surplus_one_is_named(job):
+    expected = job.quantize().read_bytes()
+    np.savez(job.data, job.samples["x"])
+    assert job.quantize().read_bytes() == expected
+    np.savez(job.data, **job.samples, extra=job.samples["x"])
+    done = call(job.model, "--data", job.data, "-o", job.folder / "out.onnx")
+    assert ('no input "extra"' in done.stderr, (job.folder / "out.onnx").read_bytes()) == (True, expected)

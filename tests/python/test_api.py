@@ -1,4 +1,5 @@
 import io
+import multiprocessing
 import os
 import pickle
 import signal
@@ -129,3 +130,18 @@ def test_onnxruntime_calibrates_an_op_that_we_lack(folder, foreign, samples, sqn
     result = qfuse.quantize(foreign, "x.npz", engine="onnxruntime")
     assert result.report.quantized_products == 2 and "not measured" in str(result.report)
     assert sqnr(foreign, result.model.to_bytes(), samples[0]) > 30
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_runs_after_its_parent_has_used_threads(mlp):
+    session, batch = qfuse.Session(mlp, threads=2), np.ones((2048, 128), np.float32)
+    expected = session.run({"x": batch})["y"]
+
+    def in_child():
+        for each in (session, qfuse.Session(mlp, threads=2)):
+            assert np.array_equal(each.run({"x": batch})["y"], expected)
+
+    child = multiprocessing.get_context("fork").Process(target=in_child, daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0

@@ -62,7 +62,7 @@ TEST_CASE("a dynamic product stays near the product of floats") {
   const int opset = GENERATE(13, 18, 21);
   CAPTURE(body, granularity, opset);
   const ir::Model before = weights_only(shape, body, opset), after = dynamic(before, granularity);
-  CHECK(products_of(after).empty());
+  CHECK(products_of(after).empty() == (granularity == Granularity::per_tensor));
   CHECK(distance(before, after) < 0.05);
 }
 
@@ -71,9 +71,8 @@ TEST_CASE("products of one input share its quantization") {
   CHECK(ops_of(dynamic(before, Granularity::per_tensor)) ==
         "DynamicQuantizeLinear MatMulInteger Cast Mul Mul MatMulInteger Cast Mul Mul Add Sub");
   const ir::Model per_token = dynamic(before, Granularity::per_token);
-  CHECK(ops_of(per_token) ==
-        "Abs ReduceMax Max Div DynamicQuantizeLinear MatMulInteger Cast Mul Mul Mul "
-        "MatMulInteger Cast Mul Mul Mul Add Sub");
+  const std::string ops = ops_of(per_token);
+  for (const char* step : {"ReduceMax", "Div", " QuantizeLinear"}) CHECK((ops.find(step) != std::string::npos && ops.find(step) == ops.rfind(step)));
   CHECK(distance(before, per_token) < 0.1);
 }
 

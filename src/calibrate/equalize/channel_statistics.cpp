@@ -9,7 +9,7 @@ namespace {
 constexpr std::int64_t kStrip = 16;
 
 template <class Width>
-void add_strip(const float* values, std::int64_t rows, std::int64_t stride, Width width, std::size_t half,
+void add_strip(const float* values, std::int64_t rows, std::int64_t stride, Width width, Scene scene,
                ChannelStatistics::Channel* channels) {
   float low[kStrip], high[kStrip], sum[kStrip] = {}, squares[kStrip] = {};
   std::copy_n(values, static_cast<std::int64_t>(width), low);
@@ -24,16 +24,17 @@ void add_strip(const float* values, std::int64_t rows, std::int64_t stride, Widt
   }
   for (std::int64_t i = 0; i < width; ++i) {
     ChannelStatistics::Channel& channel = channels[i];
-    channel.halves[half] = {std::min(channel.halves[half].min, low[i]), std::max(channel.halves[half].max, high[i])};
+    Range& half = channel.halves[scene.index % 2];
+ half = {std::min(half.min, low[i]), std::max(half.max, high[i])};
     channel.sum += sum[i];
     channel.squares += squares[i];
-    channel.active_samples += low[i] != 0 || high[i] != 0 ? 1 : 0;
+    channel.active_scenes += scene.is_new && (low[i] != 0 || high[i] != 0) ? 1 : 0;
   }
 }
 
 }  // namespace
 
-void ChannelStatistics::add(const kernels::Context& context, const Tensor& values) {
+void ChannelStatistics::add(const kernels::Context& context, const Tensor& values, Scene scene) {
   if (values.size() == 0 || values.rank() == 0) return;
   const std::int64_t count = values.shape().back(), rows = static_cast<std::int64_t>(values.size()) / count;
   channels_.resize(std::max<std::size_t>(channels_.size(), count));
@@ -41,15 +42,17 @@ void ChannelStatistics::add(const kernels::Context& context, const Tensor& value
   context.parallel_for(divide_up(count, kStrip), rows * kStrip, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t first = begin * kStrip; first < std::min(end * kStrip, count); first += kStrip) {
       if (first + kStrip <= count) {
-        add_strip(data + first, rows, count, std::integral_constant<std::int64_t, kStrip>(), samples_ % 2,
+        add_strip(data + first, rows, count, std::integral_constant<std::int64_t, kStrip>(), scene,
                   &channels_[first]);
       } else {
-        add_strip(data + first, rows, count, count - first, samples_ % 2, &channels_[first]);
+        add_strip(data + first, rows, count, count - first, scene, &channels_[first]);
       }
     }
   });
-  ++samples_;
   count_ += static_cast<double>(rows);
+ if (!scene.is_new) return;
+ ++scenes_;
+ distinct_values_ += static_cast<double>(rows);
 }
 
 std::vector<Range> ChannelStatistics::expected_ranges() const {
@@ -60,7 +63,7 @@ std::vector<Range> ChannelStatistics::expected_ranges() const {
     for (const Channel& channel : channels_) {
       const float even = std::max(sign * channel.halves[0].*end, 0.0F),
                   odd = std::max(sign * channel.halves[1].*end, 0.0F);
-      surprises.push_back(std::max(even, odd) > 2 * std::min(even, odd) && samples_ > 1 ? std::max(even, odd) : 0);
+      surprises.push_back(std::max(even, odd) > 2 * std::min(even, odd) && scenes_ > 1 ? std::max(even, odd) : 0);
     }
     const auto usual = surprises.begin() + std::ssize(surprises) / 100;
     std::ranges::nth_element(surprises, usual, std::greater());

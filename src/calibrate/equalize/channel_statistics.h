@@ -2,6 +2,7 @@
 
 #include "core/quant_params.h"
 #include "kernels/context.h"
+#include "calibrate/scene.h"
 
 namespace qfuse::calibrate {
 
@@ -11,20 +12,22 @@ class ChannelStatistics {
   static constexpr Range kNothing{INFINITY, -INFINITY};
 
   struct Channel {
-    /// Of the even and the odd samples. Where they differ much, other data will differ too.
+    /// Of the even and the odd scenes. Where they differ much, other data will differ too.
     Range halves[2] = {kNothing, kNothing};
     double sum = 0;
     double squares = 0;
-    std::size_t active_samples = 0;  // in which it was not all zero
+    std::size_t active_scenes = 0;  // in which it was not all zero
 
     Range bounds() const { return {std::min(halves[0].min, halves[1].min), std::max(halves[0].max, halves[1].max)}; }
   };
 
   /// The channels are on the last axis.
-  void add(const kernels::Context& context, const Tensor& values);
+  void add(const kernels::Context& context, const Tensor& values, Scene scene);
 
   const std::vector<Channel>& channels() const { return channels_; }
-  std::size_t samples() const { return samples_; }
+  std::size_t scenes() const { return scenes_; }
+  /// Per channel, with one sample of each scene.
+  double distinct_values() const { return distinct_values_; }
   double values_per_channel() const { return count_; }
   double mean(std::size_t channel) const { return channels_[channel].sum / count_; }
   double variance(std::size_t channel) const {
@@ -36,7 +39,8 @@ class ChannelStatistics {
 
  private:
   std::vector<Channel> channels_;
-  std::size_t samples_ = 0;
+  std::size_t scenes_ = 0;
+  double distinct_values_ = 0;
   double count_ = 0;
 };
 

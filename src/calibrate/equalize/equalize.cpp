@@ -55,7 +55,7 @@ void choose_regions(std::map<std::size_t, Region>& regions, const Balance& folde
 Equalizer::Equalizer(const ir::Graph& graph, const qdq::Placement& placement, const std::set<std::string>& kept)
     : placement_(placement), map_(map_channels(graph, placement, kept)) {}
 
-std::vector<Watch> Equalizer::watches() {
+std::vector<Watch> Equalizer::watches(const Scene& scene) {
   std::unordered_set<const ir::Value*> rounded;
   for (const qdq::ParamGroup& group : placement_.groups) rounded.insert(group.measured);
   for (const qdq::Layer& layer : placement_.layers) rounded.insert(&layer.input());
@@ -64,8 +64,8 @@ std::vector<Watch> Equalizer::watches() {
     if (!rounded.contains(mapped.value) && !mapped.ceiling) continue;
     watches.push_back(
         {mapped.value->name(), mapped.trailing_axes,
-         [&statistics = statistics_[mapped.value]](const kernels::Context& context, const Tensor& values) {
-           statistics.add(context, values);
+         [&scene, &statistics = statistics_[mapped.value]](const kernels::Context& context, const Tensor& values) {
+           statistics.add(context, values, scene);
          }});
   }
   return watches;

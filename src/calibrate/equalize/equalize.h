@@ -16,8 +16,8 @@ class Equalizer {
   /// It keeps references to the placement and to the graph.
   Equalizer(const ir::Graph& graph, const qdq::Placement& placement, const std::set<std::string>& kept);
 
-  /// For the float model's run on the samples.
-  std::vector<Watch> watches();
+  /// For the float model's run on the samples, during each of which `scene` is that sample's.
+  std::vector<Watch> watches(const Scene& scene);
 
   /// Where the channels of a value lie, if it has any that can be scaled.
   std::optional<std::size_t> trailing_axes_of(const ir::Value& value) const;

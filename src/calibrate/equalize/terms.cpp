@@ -15,9 +15,9 @@ constexpr double kHeadroom = 1.4;
 
 /// Too little was seen of such a channel to narrow its range.
 bool is_unknown(const ChannelStatistics& statistics, std::size_t channel) {
-  constexpr std::size_t kFewestSamples = 8, kFewestValues = 32;
-  return statistics.values_per_channel() < kFewestValues ||
-         statistics.channels()[channel].active_samples < std::min(kFewestSamples, statistics.samples());
+  constexpr std::size_t kFewestScenes = 8, kFewestValues = 32;
+  return statistics.distinct_values() < kFewestValues ||
+         statistics.channels()[channel].active_scenes < std::clamp<std::size_t>(statistics.scenes(), 1, kFewestScenes);
 }
 
 /// Per channel, the damage of a unit error. Without gradients, the tensor's own relative error counts.
@@ -65,7 +65,7 @@ ActivationTerm activation_term(const Evidence& evidence, const MappedValue& mapp
     mean += term.weights[channel] * std::pow(span(channel), 2) / static_cast<double>(term.weights.size());
   for (std::size_t channel = 0; channel < term.weights.size() && widest > 0; ++channel) {
     const double floor =
-        statistics.channels()[channel].active_samples > 0 ? 0.01 * mean / std::pow(span(channel), 2) : 0;
+        statistics.channels()[channel].squares > 0 ? 0.01 * mean / std::pow(span(channel), 2) : 0;
     term.weights[channel] = (term.weights[channel] + floor) / (255.0 * 255 * 12);
   }
   return term;

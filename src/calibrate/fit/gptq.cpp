@@ -116,11 +116,12 @@ class Stretch {
  private:
   /// The fewer patches there are for each weight, the less their correlations can be trusted.
   static float damping_for(const Matrix& hessian, std::int64_t patches) {
+    constexpr double kDoubtedPatches = 10;  // however few the weights are, as after a global pool
     double trace = 0;
     for (std::int64_t i = 0; i < hessian.rows(); ++i) trace += hessian[i][i];
     const auto size = static_cast<double>(hessian.rows());
 
-    const double share = 0.001 + 0.1 * size / static_cast<double>(patches);
+    const double share = 0.001 + (0.1 * size + kDoubtedPatches) / static_cast<double>(patches);
     return trace > 1e-30 ? static_cast<float>(trace / size * share) : 1;
   }
 

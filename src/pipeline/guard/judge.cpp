@@ -205,7 +205,9 @@ Verdict Judge::verdict_from(const Measurement& measurement, Condition condition)
     const metrics::Part& part = parts_[i];
     const auto& [measured, divergence, by_sample] = measurement.parts[i];
     const double bar = settings_.bar_db() - (part.view == metrics::Part::View::centred ? policy::kCentringDb : 0);
-    const double doubt = states.contains(part.output) ? -INFINITY : by_sample.doubt_db();
+    // The worse set holds the worst samples already, so the doubt counts from both sets together.
+ const double expected = by_sample.expected_db();
+ const double doubt = states.contains(part.output) ? -INFINITY : measured > expected ? measured - expected : 0;
     if (part.description.empty()) doubts[part.output] = doubt;
     verdict.parts.push_back({part.output, part.description, measured - doubt, bar, divergence, description_of(condition)});
   }

@@ -38,19 +38,16 @@ void SampleStore::offer(const Visit& visit) {
   }
   StoredSample& sample = samples_.emplace_back(stored(visit));
   sample.place = place;
-  sample.sketch = Sketch(visit.inputs);
+  sample.scene = visit.scene;
 }
 
 void SampleStore::assign_roles(bool holds_out) {
-  std::vector<StoredSample*> distinct;
-  for (StoredSample& sample : samples_) {
-    if (std::ranges::any_of(distinct, [&](const StoredSample* other) { return sample.sketch.is_near(other->sketch); })) {
-      sample.role = StoredSample::Role::copy;
-    } else {
-      distinct.push_back(&sample);
-    }
-  }
-  if (!holds_out || distinct.size() < policy::kFewestSamples) return;
+  std::vector<StoredSample*> distinct, copies;
+  std::set<std::size_t> scenes;
+  for (StoredSample& sample : samples_) (scenes.insert(sample.scene).second ? distinct : copies).push_back(&sample);
+  if (distinct.size() < policy::kFewestSamples) return;
+  for (StoredSample* sample : copies) sample->role = StoredSample::Role::copy;
+  if (!holds_out) return;
   const std::size_t stride =
       distinct.size() > policy::kManySamples ? policy::kHoldOutStrideOfMany : policy::kHoldOutStride;
   const std::size_t run = std::max<std::size_t>(distinct.size() / stride / policy::kHeldOutRuns, 1);

@@ -4,7 +4,6 @@
 #include <list>
 
 #include "calibrate/spool.h"
-#include "pipeline/samples/sketch.h"
 #include "core/function_ref.h"
 #include "core/noise.h"
 
@@ -27,7 +26,7 @@ struct StoredSample {
   Condition condition = Condition::given;
   Role role = Role::fitted;
   std::size_t place = 0;  // in the data, of itself or of what it was made from
-  Sketch sketch;
+  std::size_t scene = 0;
 };
 
 /// A sample while the float model has just run it.
@@ -36,6 +35,7 @@ struct Visit {
   std::vector<Tensor> results;
   std::vector<double> powers;
   std::vector<std::int64_t> labels;
+  std::size_t scene = 0;
 };
 
 /// Keeps an even spread of a stream of unknown length.
@@ -48,7 +48,7 @@ class SampleStore {
   /// Copies the tensors, if it keeps them.
   void offer(const Visit& visit);
 
-  /// After the last offer. With few samples, none is held out.
+  /// After the last offer. With few scenes, every sample is fitted to.
   void assign_roles(bool holds_out);
 
   /// After assign_roles(). It is held out if its original is.

@@ -1,0 +1,191 @@
+"""Times ONNX Runtime's kernels on this CPU, and prints their rates as a table for src/targets/onnxruntime/rates.cpp.
+
+Each probe is a tiny graph, which the runtime's profiler times on one thread. No real model takes part, so real models
+can check the result. It needs onnx, onnxruntime and scipy, and an idle machine for a minute.
+"""
+
+from __future__ import annotations
+
+import json
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx.parser
+import onnxruntime as ort
+from scipy.optimize import nnls
+
+RUNS, ROUNDS = 16, 5
+IMAGES = [(16, 2), (16, 112), (32, 56), (64, 80), (96, 28), (240, 14), (480, 7)]  # channels, side
+HEADER = '<ir_version: 10, opset_import: ["" : 17]>'
+
+
+@dataclass(frozen=True)
+class Load:
+    """As in rates.h."""
+
+    work: float = 0
+    outputs: float = 0
+    operands: float = 0
+    rows: float = 0
+
+
+@dataclass(frozen=True)
+class Probe:
+    """`nodes` compute y from x. On integers, x, y and the weights get their Q and DQ."""
+
+    nodes: str
+    shape: tuple[int, ...]
+    timed: dict[str, tuple[str, Load]]  # by the runtime's op: our kernel, and what one call of it does
+    integers: bool = False
+    weights: dict[str, tuple[int, ...]] = field(default_factory=dict)
+
+    def model(self) -> bytes:
+        nodes, random = self.nodes, np.random.default_rng(0)
+        if self.integers:
+            nodes = "".join(f"{name} = DequantizeLinear({name}_stored, s) " for name in self.weights) + nodes
+            nodes = f"q = QuantizeLinear(input, s, z) x = DequantizeLinear(q, s, z) {nodes}"
+            nodes += " r = QuantizeLinear(y, s, z) output = DequantizeLinear(r, s, z)"
+        else:
+            nodes = f"x = Abs(input) {nodes} output = Neg(y)"
+        constants = "float s = {0.1}, uint8 z = {128}, float[4] twice = {1, 1, 2, 2}"
+        graph = f"g (float{list(self.shape)} input) => (float[] output) <{constants}> {{ {nodes} }}"
+        model = onnx.parser.parse_model(HEADER + graph)
+        for name, shape in self.weights.items():
+            values = random.integers(-60, 60, shape).astype(np.int8 if self.integers else np.float32)
+            model.graph.initializer.append(onnx.numpy_helper.from_array(values, name + "_stored" * self.integers))
+        return bytes(model.SerializeToString())
+
+
+def conv(kernel: str, inputs: int, outputs: int, side: int, size: int, groups: int = 1, axes: int = 2) -> Probe:
+    integers = kernel.startswith("integer")
+    pixels, taps = side**axes, size**axes
+    load = Load(pixels * taps * inputs * outputs / groups, pixels * outputs, pixels * taps * inputs, pixels * taps * groups)
+    nodes = f"y = Conv <group = {groups}, pads = {[size // 2] * 2 * axes}> (x, w)"
+    timed = {"QLinearConv" if integers else "Conv": (kernel, load)}
+    return Probe(nodes, (1, inputs, *[side] * axes), timed, integers, {"w": (outputs, inputs // groups, *[size] * axes)})
+
+
+def layer_probes() -> Iterator[Probe]:
+    for (channels, side), factor, size in product([*IMAGES, (96, 1)], (1, 3), (1, 3)):
+        if side * channels * factor * size < 16000:
+            for kernel in ("blocked_conv", "integer_conv"):
+                yield conv(kernel, channels, channels * factor, side, size)
+                yield conv(kernel, channels * factor, channels, side, size)
+            yield conv("plain_conv", channels, channels * factor, side * side, size * size, axes=1)
+            yield conv("integer_gemm_conv", channels + 2, channels * factor, side, size)
+    for (channels, side), size in product(IMAGES, (3, 5)):
+        yield conv("blocked_depthwise", channels, channels, side, size, channels)
+        yield conv("integer_depthwise", channels, channels, side, size, channels)
+        yield conv("integer_odd_depthwise", channels - 8, channels - 8, side, size, channels - 8)
+    for channels, side in IMAGES[2:]:
+        yield conv("plain_conv", channels, 2 * channels, side, 3, channels)
+        yield conv("integer_gemm_conv", channels // 8, 2 * channels, side, 3, channels // 8)
+        work = Load(side * side * channels * 128, side * side * 128)
+        nodes, timed = "y = ConvTranspose <strides = [2, 2]> (x, w)", {"ConvTranspose": ("conv_transpose", work)}
+        yield Probe(nodes, (1, channels, side, side), timed, weights={"w": (channels, 32, 2, 2)})
+    for inputs, outputs, (side, size) in product((1, 3), (16, 48), ((4, 3), (112, 3), (56, 7))):
+        yield conv("stem_conv", inputs, outputs, side, size)
+        yield conv("integer_gemm_conv", inputs, outputs, side, size)
+    for rows, (depth, width) in product((1, 16, 200), ((16, 16), (128, 512), (384, 1536), (3072, 768))):
+        load = Load(rows * depth * width, rows * width, depth * width, rows * depth)
+        for op, kernel in (("MatMul", "matmul"), ("QLinearMatMul", "integer_matmul")):
+            yield Probe("y = MatMul(x, w)", (rows, depth), {op: (kernel, load)}, op != "MatMul", {"w": (depth, width)})
+
+
+def other_probes(channels: int, side: int) -> Iterator[Probe]:
+    """Those that follow a Conv see the layout that it gives."""
+    shape, size, pixels = (1, channels, side, side), channels * side * side, side * side
+    flat, image = Load(outputs=size), Load(outputs=size, rows=pixels)
+    window, larger = Load(9 * size, size, rows=pixels), Load(outputs=4 * size, rows=4 * pixels)
+    pool = "y = MaxPool <kernel_shape = [3, 3], pads = [1, 1, 1, 1]> ({})"
+    resize = 'y = Resize <coordinate_transformation_mode = "asymmetric", nearest_mode = "floor"> ({}, "", twice)'
+    yield Probe('y = Resize <mode = "linear"> (x, "", twice)', shape, {"Resize": ("interpolation", larger)})
+    yield Probe("t = Sigmoid(x) y = Add(x, t)", shape, {"Add": ("arithmetic", flat), "Sigmoid": ("smooth", flat)})
+    yield Probe("y = Softmax(x)", (pixels, channels), {"Softmax": ("costly", image)})
+    yield Probe("y = ReduceSum(x)", shape, {"ReduceSum": ("reduction", flat)})
+    yield Probe("y = Concat <axis = 1> (x, x)", shape, {"Concat": ("copy", Load(outputs=2 * size))})
+    yield Probe("y = Transpose <perm = [0, 2, 3, 1]> (x)", shape, {"Transpose": ("transpose", flat)})
+    weights: dict[str, tuple[int, ...]] = {"w": (channels, channels, 1, 1)}
+    for nodes, timed in [
+        (pool.format("c"), {"MaxPool": ("pool", window), "ReorderOutput": ("reorder", flat)}),
+        (resize.format("c"), {"Upsample": ("resize", larger)}),
+    ]:
+        yield Probe(f"c = Conv(x, w) {nodes}", shape, timed, weights=weights)
+    rounded = "c = Conv(x, w) p = QuantizeLinear(c, s, z) d = DequantizeLinear(p, s, z)"
+    enlarged = resize.format("d").replace("y =", "e =", 1) + " i = QuantizeLinear(e, s, z) f = DequantizeLinear(i, s, z)"
+    ports = {"QuantizeLinear": "quantize", "DequantizeLinear": "dequantize", "Transpose": "integer_transpose"}
+    for nodes, timed in [
+        ("y = Sigmoid(d)", {"QLinearSigmoid": ("integer_table", flat)} | {op: (k, flat) for op, k in ports.items()}),
+        ("y = Add(d, x)", {"QLinearAdd": ("integer_add", flat)}),
+        ("y = Mul(d, x)", {"QLinearMul": ("integer_mul", flat)}),
+        ("y = GlobalAveragePool(d)", {"QLinearGlobalAveragePool": ("integer_average", flat)}),
+        (pool.format("d"), {"NhwcMaxPool": ("integer_pool", window)}),
+        (f"{enlarged} y = Conv(f, v)", {"Resize": ("integer_resize", larger)}),
+    ]:
+        yield Probe(f"{rounded} {nodes}", shape, timed, True, weights | {"v": weights["w"]})
+
+
+def session_for(model: bytes, profile: Path | None = None) -> Any:
+    options = ort.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    options.enable_profiling, options.profile_file_prefix = profile is not None, str(profile)
+    return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def profiled_ns(probe: Probe) -> dict[str, float]:
+    """By op: the mean of its faster calls, since the profiler counts whole microseconds."""
+    with tempfile.TemporaryDirectory() as folder:
+        session = session_for(probe.model(), Path(folder, "profile"))
+        feed = {"input": np.random.default_rng(1).normal(size=probe.shape).astype(np.float32)}
+        for _ in range(RUNS):
+            session.run(None, feed)
+        events = json.loads(Path(session.end_profiling()).read_text())
+    calls = defaultdict(list)
+    for event in events:
+        if event["name"].endswith("_kernel_time"):
+            calls[event["args"]["op_name"]].append(event["dur"])
+    return {op: 1000 * float(np.mean(sorted(times)[: 3 * len(times) // 4])) for op, times in calls.items()}
+
+
+def idle_call_ns() -> float:
+    """What a node costs that has nothing to do."""
+    count = 500
+    nodes = " ".join(f"v{i + 1} = Sin(v{i})" for i in range(count))
+    model = onnx.parser.parse_model(f"{HEADER} g (float[1] v0) => (float[1] v{count}) {{ {nodes} }}")
+    session, times = session_for(model.SerializeToString()), []
+    for _ in range(RUNS):
+        start = time.perf_counter_ns()
+        session.run(None, {"v0": np.ones(1, np.float32)})
+        times.append(time.perf_counter_ns() - start)
+    return min(times) / count
+
+
+def main() -> None:
+    idle = min(idle_call_ns() for _ in range(ROUNDS))
+    probes = [*layer_probes(), *(probe for image in IMAGES for probe in other_probes(*image))]
+    # In rounds, since a machine is slow for seconds at a time.
+    rounds = [[profiled_ns(probe) for probe in [Probe("y = Sin(x)", (1,), {}), *probes]] for _ in range(ROUNDS)]
+    nothing, *best = [{op: min(each[op] for each in tries) for op in tries[0]} for tries in zip(*rounds, strict=True)]
+    overhead = nothing["Sin"] - idle
+    equations = defaultdict(list)
+    for probe, times in zip(probes, best, strict=True):
+        for op, (kernel, load) in probe.timed.items():
+            spent = max(times[op] - overhead, idle)
+            equations[kernel].append(np.array([1, load.work, load.outputs, load.operands, load.rows]) / spent)
+    print(f"    .idle = {{{idle:.3g}}},")
+    for kernel, rows in sorted(equations.items()):
+        rate, misfit = nnls(np.array(rows), np.ones(len(rows)))  # of the relative errors
+        numbers = ", ".join(f"{float(f'{value:.3g}'):g}" for value in rate)
+        print(f"    .{kernel} = {{{numbers}}},  // ±{100 * misfit / np.sqrt(len(rows)):.0f}%")
+
+
+if __name__ == "__main__":
+    main()
