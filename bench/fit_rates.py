@@ -7,8 +7,9 @@ can check the result. It needs onnx, onnxruntime and scipy, and an idle machine 
 from __future__ import annotations
 
 import json
+import os
 import tempfile
-import time
+import timeit
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -19,12 +20,11 @@ from typing import Any
 import numpy as np
 import onnx
 import onnx.parser
-import onnxruntime as ort
 from scipy.optimize import nnls
 
 RUNS, ROUNDS = 16, 5
 IMAGES = [(16, 2), (16, 112), (32, 56), (64, 80), (96, 28), (240, 14), (480, 7)]  # channels, side
-HEADER = '<ir_version: 10, opset_import: ["" : 17]>'
+HEADER = '<ir_version: 10, opset_import: ["" : 17, "com.microsoft" : 1]>'
 
 
 @dataclass(frozen=True)
@@ -67,10 +67,14 @@ class Probe:
 def conv(kernel: str, inputs: int, outputs: int, side: int, size: int, groups: int = 1, axes: int = 2) -> Probe:
     integers = kernel.startswith("integer")
     pixels, taps = side**axes, size**axes
-    load = Load(pixels * taps * inputs * outputs / groups, pixels * outputs, pixels * taps * inputs, pixels * taps * groups)
+    load = Load(
+        pixels * taps * inputs * outputs / groups, pixels * outputs, pixels * taps * inputs, pixels * taps * groups
+    )
     nodes = f"y = Conv <group = {groups}, pads = {[size // 2] * 2 * axes}> (x, w)"
     timed = {"QLinearConv" if integers else "Conv": (kernel, load)}
-    return Probe(nodes, (1, inputs, *[side] * axes), timed, integers, {"w": (outputs, inputs // groups, *[size] * axes)})
+    return Probe(
+        nodes, (1, inputs, *[side] * axes), timed, integers, {"w": (outputs, inputs // groups, *[size] * axes)}
+    )
 
 
 def layer_probes() -> Iterator[Probe]:
@@ -120,7 +124,9 @@ def other_probes(channels: int, side: int) -> Iterator[Probe]:
     ]:
         yield Probe(f"c = Conv(x, w) {nodes}", shape, timed, weights=weights)
     rounded = "c = Conv(x, w) p = QuantizeLinear(c, s, z) d = DequantizeLinear(p, s, z)"
-    enlarged = resize.format("d").replace("y =", "e =", 1) + " i = QuantizeLinear(e, s, z) f = DequantizeLinear(i, s, z)"
+    enlarged = (
+        resize.format("d").replace("y =", "e =", 1) + " i = QuantizeLinear(e, s, z) f = DequantizeLinear(i, s, z)"
+    )
     ports = {"QuantizeLinear": "quantize", "DequantizeLinear": "dequantize", "Transpose": "integer_transpose"}
     for nodes, timed in [
         ("y = Sigmoid(d)", {"QLinearSigmoid": ("integer_table", flat)} | {op: (k, flat) for op, k in ports.items()}),
@@ -134,6 +140,9 @@ def other_probes(channels: int, side: int) -> Iterator[Probe]:
 
 
 def session_for(model: bytes, profile: Path | None = None) -> Any:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime as ort
+
     options = ort.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
     options.enable_profiling, options.profile_file_prefix = profile is not None, str(profile)
@@ -155,35 +164,43 @@ def profiled_ns(probe: Probe) -> dict[str, float]:
     return {op: 1000 * float(np.mean(sorted(times)[: 3 * len(times) // 4])) for op, times in calls.items()}
 
 
-def idle_call_ns() -> float:
-    """What a node costs that has nothing to do."""
-    count = 500
-    nodes = " ".join(f"v{i + 1} = Sin(v{i})" for i in range(count))
-    model = onnx.parser.parse_model(f"{HEADER} g (float[1] v0) => (float[1] v{count}) {{ {nodes} }}")
-    session, times = session_for(model.SerializeToString()), []
-    for _ in range(RUNS):
-        start = time.perf_counter_ns()
-        session.run(None, {"v0": np.ones(1, np.float32)})
-        times.append(time.perf_counter_ns() - start)
-    return min(times) / count
+def chain_ns(element: str, step: str, steps: int) -> float:
+    """A run of so many steps with next to nothing to do. The profiler would add more than they take."""
+    nodes = " ".join(step.format(x=f"v{i}", y=f"v{i + 1}", t=f"t{i}", u=f"u{i}") for i in range(steps))
+    constants = "float s = {0.1}, uint8 z = {128}, int8 o = {0}"
+    graph = f"g ({element}[1,16,2,2] v0) => ({element}[] v{steps}) <{constants}> {{ {nodes} }}"
+    model, dtype = onnx.parser.parse_model(HEADER + graph), np.float32 if element == "float" else np.uint8
+    for name, shape in (("w", (16, 16, 1, 1)), ("d", (16, 1, 3, 3))):
+        weight = np.ones(shape, np.float32 if element == "float" else np.int8)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weight, name))
+    session, feed = session_for(model.SerializeToString()), {"v0": np.zeros((1, 16, 2, 2), dtype)}
+    return 1e9 * min(timeit.repeat(lambda: session.run(None, feed), number=1, repeat=ROUNDS * RUNS))
+
+
+def print_fixed_costs() -> None:
+    steps, depthwise = 100, "<group = 16, pads = [1, 1, 1, 1]>"
+    floats = f"{{t}} = Conv({{x}}, w) {{u}} = Conv {depthwise} ({{t}}, d) {{y}} = Mul({{u}}, {{x}})"
+    integers = "{t} = QLinearConv({x}, s, z, w, s, o, s, z)"
+    integers += f" {{u}} = QLinearConv {depthwise} ({{t}}, s, z, d, s, o, s, z)"
+    integers += " {y} = com.microsoft.QLinearMul({u}, s, z, {x}, s, z, s, z)"
+    print(f"    .run = {chain_ns('float', '{y} = Neg({x})', 1):.0f},")
+    print(f"    .call = {chain_ns('float', floats, steps) / (3 * steps):.0f},")
+    print(f"    .integer_call = {chain_ns('uint8', integers, steps) / (3 * steps):.0f},")
 
 
 def main() -> None:
-    idle = min(idle_call_ns() for _ in range(ROUNDS))
     probes = [*layer_probes(), *(probe for image in IMAGES for probe in other_probes(*image))]
     # In rounds, since a machine is slow for seconds at a time.
-    rounds = [[profiled_ns(probe) for probe in [Probe("y = Sin(x)", (1,), {}), *probes]] for _ in range(ROUNDS)]
-    nothing, *best = [{op: min(each[op] for each in tries) for op in tries[0]} for tries in zip(*rounds, strict=True)]
-    overhead = nothing["Sin"] - idle
+    rounds = [[profiled_ns(probe) for probe in probes] for _ in range(ROUNDS)]
     equations = defaultdict(list)
-    for probe, times in zip(probes, best, strict=True):
+    for probe, *tries in zip(probes, *rounds, strict=True):
         for op, (kernel, load) in probe.timed.items():
-            spent = max(times[op] - overhead, idle)
+            spent = max(min(times[op] for times in tries), 1000)
             equations[kernel].append(np.array([1, load.work, load.outputs, load.operands, load.rows]) / spent)
-    print(f"    .idle = {{{idle:.3g}}},")
+    print_fixed_costs()
     for kernel, rows in sorted(equations.items()):
         rate, misfit = nnls(np.array(rows), np.ones(len(rows)))  # of the relative errors
-        numbers = ", ".join(f"{float(f'{value:.3g}'):g}" for value in rate)
+        numbers = ", ".join(f"{float(f'{value:.3g}'):g}" for value in rate[1:])  # the first is mostly the profiler's
         print(f"    .{kernel} = {{{numbers}}},  // ±{100 * misfit / np.sqrt(len(rows)):.0f}%")
 
 

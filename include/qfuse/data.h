@@ -59,6 +59,8 @@ struct DataOptions {
   /// rows, and does not ask DataSource::batch(), wants them left out.
   bool fill_last_batch = true;
   Note note;
+  /// Makes `samples` take the first ones, except from sub-folders, for results that must line up with the data's rows.
+  bool from_start = false;
 };
 
 /// Opens samples, and fits them to the model as they are read. `path` is an .npz or .npy file whose axis 0 indexes

@@ -23,7 +23,8 @@ struct ContextOptions {
   int threads = 1;
   /// As RunOptions::isa.
   std::string isa = "auto";
-  /// Takes the place of qfuse's own threads. It gets at most `threads` tasks at a time, and none of a job too small to share.
+  /// Takes the place of qfuse's own threads. It gets at most `threads` tasks at a time, and none of a job too small to
+  /// share.
   ThreadPool pool;
 };
 

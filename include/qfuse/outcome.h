@@ -56,8 +56,8 @@ struct QuantizeReport {
   std::uint64_t quantized_bytes = 0;
   int opset = 0;
 
-  /// Against the float model, on `measured_samples` of the data and on variants of them. Each SQNR is the worst that was
-  /// measured, less an allowance for what so few samples miss. Both lists are empty without data.
+  /// Against the float model, on `measured_samples` of the data and on variants of them. Each SQNR is the worst that
+  /// was measured, less an allowance for what so few samples miss. Both lists are empty without data.
   std::vector<OutputError> outputs;
   std::vector<JudgedPart> parts;
   std::size_t measured_samples = 0;

@@ -8,8 +8,8 @@
 #include "io/model_access.h"
 #include "io/onnx_file.h"
 #include "metrics/output_errors.h"
-#include "metrics/task_scores.h"
 #include "metrics/padding.h"
+#include "metrics/task_scores.h"
 
 namespace qfuse {
 namespace {
@@ -141,7 +141,8 @@ class Harness {
   }
 
   void add(const Sample& whole, std::string name) {
-    const Sample sample = data::without_surplus(graph_, whole, [&](const std::string& sentence) { surplus_ = {sentence}; });
+    const Sample sample =
+        data::without_surplus(graph_, whole, [&](const std::string& sentence) { surplus_ = {sentence}; });
     Sample outputs = reference_.run(sample);
     Case given{sample, {std::move(name), samples_}, data::fit_sample(graph_, sample), std::move(outputs)};
     given.mask = padding_.mask_of(given.inputs, [&](const std::vector<Tensor>& inputs) { return outputs_for(inputs); });
@@ -161,7 +162,8 @@ class Harness {
                             .reference_perplexity = perplexity_.value(),
                             .reference = reference_.cost(),
                             .isa = reference_.session().isa(),
-                            .threads = reference_.session().threads(), .warnings = surplus_};
+                            .threads = reference_.session().threads(),
+                            .warnings = surplus_};
     std::vector<Comparison> comparisons;
     for (Candidate& candidate : candidates_) comparisons.push_back(candidate.finish(common));
     return comparisons;
@@ -222,7 +224,8 @@ std::vector<Comparison> compare(const Model& reference, std::span<const Model> c
   own.progress = insulated(options.progress);
   return with_callbacks([&] {
     Harness harness(reference, candidates, own);
-    data::for_each_sample(data, "Comparing", own.progress, [&](const Sample& sample) { harness.add(sample, data.name()); });
+    data::for_each_sample(data, "Comparing", own.progress,
+                          [&](const Sample& sample) { harness.add(sample, data.name()); });
     return harness.finish();
   });
 }

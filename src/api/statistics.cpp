@@ -6,11 +6,11 @@
 #include "io/model_access.h"
 #include "ir/queries.h"
 #include "options/check.h"
-#include "pipeline/float_model.h"
-#include "pipeline/statistics_access.h"
-#include "pipeline/samples/unpadder.h"
-#include "prepare/copies.h"
 #include "pipeline/fingerprint.h"
+#include "pipeline/float_model.h"
+#include "pipeline/samples/unpadder.h"
+#include "pipeline/statistics_access.h"
+#include "prepare/copies.h"
 
 namespace qfuse {
 namespace {

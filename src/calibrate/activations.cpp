@@ -37,7 +37,6 @@ Range automatic_range(const ir::Value& value, bool near_output, const Observatio
   stakes.keep_top = near_output;
   stakes.keep_bottom = near_output && !observations.sensitivity_of(value);
   Range range = least_damage_range(observations.statistics.at(value.name()), scheme, stakes);
-  if (const Sensitivity* s = observations.sensitivity_of(value); s && getenv("HR") && s->elements() < 2000) { const float h = (float)atof(getenv("HR")); const Range b = observations.statistics.at(value.name()).bounds(); range = {std::max(b.min * h, stakes.relevant.min), std::min(b.max * h, stakes.relevant.max)}; } //DBG
   // The samples may hold nothing of what it looks for. A score of 0.95 must still be possible.
   if (qdq::is_score_logit(value)) range.max = std::max(range.max, 3.0F);
   return range;

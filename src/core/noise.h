@@ -14,7 +14,8 @@ constexpr std::uint64_t scrambled(std::uint64_t seed, std::uint64_t index) {
 }
 
 /// One of `total` places from each of `count` equal stretches. A fixed stride could fall in with a period of the data.
-constexpr std::uint64_t spread_place(std::uint64_t seed, std::uint64_t index, std::uint64_t count, std::uint64_t total) {
+constexpr std::uint64_t spread_place(std::uint64_t seed, std::uint64_t index, std::uint64_t count,
+                                     std::uint64_t total) {
   const std::uint64_t begin = total * index / count, end = total * (index + 1) / count;
   return begin + scrambled(seed, index) % (end - begin);
 }

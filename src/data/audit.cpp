@@ -23,7 +23,8 @@ std::size_t hash_of_row(const std::vector<Tensor>& inputs, std::int64_t row, std
 
 }  // namespace
 
-DataAudit::DataAudit(const ir::Graph& graph) : input_names_(ir::value_names(graph.inputs())), peaks_(input_names_.size()) {}
+DataAudit::DataAudit(const ir::Graph& graph)
+    : input_names_(ir::value_names(graph.inputs())), peaks_(input_names_.size()) {}
 
 void DataAudit::Peaks::add(float peak, const std::string& sample_name) {
   constexpr std::size_t kMostKept = 1024;
@@ -44,9 +45,10 @@ std::optional<std::string> DataAudit::Peaks::stray(const std::string& input) con
   const bool is_high = highest.first > far * high;
   if (!is_high && lowest.first * far >= low) return std::nullopt;
   const auto& [peak, name] = is_high ? highest : lowest;
-  return text("\"{}\" reaches {:.3g} in {}, and {:.3g} to {:.3g} in most samples. If that one was made otherwise, remove it: "
-              "the model pays for it with speed.",
-              input, peak, name.empty() ? "one sample" : name, low, high);
+  return text(
+      "\"{}\" reaches {:.3g} in {}, and {:.3g} to {:.3g} in most samples. If that one was made otherwise, remove it: "
+      "the model pays for it with speed.",
+      input, peak, name.empty() ? "one sample" : name, low, high);
 }
 
 void DataAudit::add(const std::vector<Tensor>& inputs, const std::string& sample_name) {

@@ -20,7 +20,9 @@ std::optional<Shape> shape_as_row(const ir::Value& input, const Tensor& tensor, 
 /// A state of [2, batch, width] that was saved without its batch axis looks like one row of a batch of two. But then
 /// another input's first axis is free.
 bool may_lack_later_axis(const ir::Graph& graph, const ir::Value& input, const Tensor& tensor) {
-  const auto has_free_batch = [](const ir::Value* other) { return other->rank() > 1 && !other->type.shape->front().size; };
+  const auto has_free_batch = [](const ir::Value* other) {
+    return other->rank() > 1 && !other->type.shape->front().size;
+  };
   if (std::ranges::none_of(graph.inputs(), has_free_batch) || input.rank() != tensor.rank() + 1) return false;
   for (std::ptrdiff_t axis = 1; axis <= std::ssize(tensor.shape()); ++axis) {
     Shape shape = tensor.shape();

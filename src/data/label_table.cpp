@@ -120,7 +120,7 @@ class LabelTable {
     for (Column column = 0; column < width_; ++column) {
       if (column != files && holds_numbers(column)) found.push_back(column);
     }
-    if (found.size() > 1 && !row_numbers(found[0]).empty()) found.erase(found.begin());
+    if (found.size() > 1 && found[0] == 0 && !row_numbers(0).empty()) found.erase(found.begin());
     // Another column of numbers is no substitute: reading this one says what is wrong with it.
     if (text_labels != headings_.cells.end()) return text_labels - headings_.cells.begin();
     if (found.size() > 1) fail_ambiguous(found);
@@ -138,7 +138,8 @@ class LabelTable {
       const std::vector<std::size_t> numbers = row_numbers(column);
       if (std::ranges::is_sorted(numbers)) continue;
       // A data frame that was shuffled together with its samples keeps its old numbers too.
-      if (!is_named) fail_input("column 1 numbers the rows in another order; head it \"index\" to go by it, or remove it");
+      if (!is_named)
+        fail_input("column 1 numbers the rows in another order; head it \"index\" to go by it, or remove it");
       for (std::size_t i = 0; i < numbers.size(); ++i) rows[numbers[i]] = &records_[i];
       options.note(text("{}: the rows go by the column {:?}.", options.labels.string(), headings_.cell(column)));
       break;

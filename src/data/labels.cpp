@@ -52,7 +52,8 @@ void refuse_unpadded_numbers(const DataListing& listing) {
     const auto before = split(listing.files[i - 1]), after = split(listing.files[i]);
     if (before.first != after.first || before.second <= after.second) continue;
     fail_input(
-        "it names no files, and their order is unclear: \"{}\" comes before \"{}\" by name, and after it by number. Pad "
+        "it names no files, and their order is unclear: \"{}\" comes before \"{}\" by name, and after it by number. "
+        "Pad "
         "the numbers with zeros, or name the files in a table",
         listing.files[i - 1].string(), listing.files[i].string());
   }

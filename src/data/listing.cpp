@@ -3,8 +3,8 @@
 #include <charconv>
 
 #include "core/error.h"
-#include "core/suggest.h"
 #include "core/noise.h"
+#include "core/suggest.h"
 
 namespace qfuse::data {
 namespace {
@@ -90,14 +90,19 @@ DataListing list_all(const fs::path& path, const DataOptions& options) {
 
 }  // namespace
 
-std::size_t chosen_sample(std::size_t index, std::size_t count, std::size_t total) {
-  return spread_place(0, index, count, total);
+std::vector<std::size_t> choose_samples(std::size_t total, const DataOptions& options) {
+  std::vector<std::size_t> chosen(std::min(total, options.samples.value_or(total)));
+  for (std::size_t i = 0; i < chosen.size(); ++i)
+    chosen[i] = options.from_start ? i : spread_place(0, i, chosen.size(), total);
+  return chosen;
 }
 
 DataListing list_data(const fs::path& path, const DataOptions& options) {
   DataListing listing = list_all(path, options);
-  const std::size_t total = listing.files.size(), count = std::min(total, options.samples.value_or(total));
-  for (std::size_t i = 0; i < count; ++i) listing.chosen.push_back(chosen_sample(i, count, total));
+  // Sub-folders are usually classes.
+  const bool from_start = options.from_start && (listing.kind == SampleKind::test_data ||
+                                                 std::ranges::none_of(listing.files, &fs::path::has_parent_path));
+  listing.chosen = choose_samples(listing.files.size(), {.samples = options.samples, .from_start = from_start});
   return listing;
 }
 

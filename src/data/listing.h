@@ -21,8 +21,9 @@ struct DataListing {
   std::vector<std::size_t> chosen;
 };
 
-/// Where each of `count` samples lies among all. They are spread out, since a set is often sorted by class or time.
-std::size_t chosen_sample(std::size_t index, std::size_t count, std::size_t total);
+/// The indexes of those among `total` samples that the options choose. They are spread out, since a set is often sorted
+/// by class or time.
+std::vector<std::size_t> choose_samples(std::size_t total, const DataOptions& options);
 
 /// Reads no sample. `options.note` must be set.
 DataListing list_data(const std::filesystem::path& path, const DataOptions& options);

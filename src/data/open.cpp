@@ -39,7 +39,7 @@ std::unique_ptr<DataSource> open_listed(const data::DataListing& listing, const 
     return data::open_files(listing, data::picture_reader(*graph, options.images, options.note));
   std::unique_ptr<DataSource> source;
   if (listing.kind == SampleKind::stacked) {
-    source = data::open_stacked(listing.root, options.samples, options.note);
+    source = data::open_stacked(listing.root, options);
   } else if (listing.kind == SampleKind::arrays) {
     source = data::open_files(listing,
                               [note = options.note](const fs::path& file) { return data::read_arrays(file, note); });
@@ -94,7 +94,8 @@ class FittedSamples : public DataSource {
   std::optional<Sample> read() {
     const std::optional<Sample> sample = source_->next();
     if (!sample) return std::nullopt;
-    return at_path(source_->name(), [&] { return data::match_inputs(graph(), data::without_surplus(graph(), *sample, note_), note_); });
+    return at_path(source_->name(),
+                   [&] { return data::match_inputs(graph(), data::without_surplus(graph(), *sample, note_), note_); });
   }
 
   void plan_batches(bool fill_last) {
@@ -125,9 +126,11 @@ std::optional<std::int64_t> class_count(const ir::Graph& graph) {
   return axis == dims.rend() ? std::nullopt : axis->size;
 }
 
-/// Labels in the order of all `total` samples, cut down to the first `count` of the `chosen`. A sample may have several.
-std::vector<std::int64_t> chosen_labels(std::vector<std::int64_t> all, std::size_t total, std::size_t chosen,
- std::size_t count, const fs::path& file) {
+/// Labels in the order of all `total` samples, cut down to the first `count` of the `chosen`. A sample may have
+/// several.
+std::vector<std::int64_t> chosen_labels(std::vector<std::int64_t> all, std::size_t total,
+                                        const std::vector<std::size_t>& chosen, std::size_t count,
+                                        const fs::path& file) {
   if (count == total) return all;
   if (all.size() % total != 0) {
     fail_input("{}: expected the same number of labels for each of the {} samples, found {} in all", file.string(),
@@ -135,8 +138,7 @@ std::vector<std::int64_t> chosen_labels(std::vector<std::int64_t> all, std::size
   }
   const std::size_t each = all.size() / total;
   std::vector<std::int64_t> labels;
-  for (std::size_t i = 0; i < count; ++i)
-    std::copy_n(&all[each * data::chosen_sample(i, chosen, total)], each, std::back_inserter(labels));
+  for (std::size_t i = 0; i < count; ++i) std::copy_n(&all[each * chosen[i]], each, std::back_inserter(labels));
   return labels;
 }
 
@@ -172,9 +174,11 @@ std::vector<std::int64_t> labels_of(const fs::path& path, const Model& model, co
     return labels.classes;
   }
   const std::size_t total = listing.kind == SampleKind::stacked
-                                ? data::open_stacked(path, std::nullopt, settled.note)->size().value_or(0)
+                                ? data::open_stacked(path, {.note = settled.note})->size().value_or(0)
                                 : listing.files.size();
-  return chosen_labels(std::move(labels.classes), total, std::min(total, options.samples.value_or(total)), samples.count(), options.labels);
+  return chosen_labels(std::move(labels.classes), total,
+                       listing.kind == SampleKind::stacked ? data::choose_samples(total, options) : listing.chosen,
+                       samples.count(), options.labels);
 }
 
 std::vector<std::int64_t> read_labels(const fs::path& path) {

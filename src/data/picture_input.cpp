@@ -112,7 +112,8 @@ ReadSample picture_reader(const ir::Graph& graph, ImageOptions options, const No
     fail_input("input \"{}\" takes {}, which cannot hold such pixels; plain ones from 0 to 255 are --preprocess raw",
                inputs[0]->name(), type);
   }
-  return [recipe, type, note, name = inputs[0]->name(), batched = input.has_batch_axis()](const std::filesystem::path& path) {
+  return [recipe, type, note, name = inputs[0]->name(),
+          batched = input.has_batch_axis()](const std::filesystem::path& path) {
     image::Picture picture = image::decode(io::InputFile(path).read_all());
     if (picture.had_16_bits)
       note("Converted 16-bit pictures to their upper 8 bits. For a model that needs more, save arrays instead.");

@@ -46,8 +46,7 @@ void note_conversions(const NpyReader& array, const Note& note) {
 
 class StackedSamples : public DataSource {
  public:
-  StackedSamples(const fs::path& path, std::optional<std::size_t> limit, const Note& note)
-      : path_(path.string()), arrays_(open_arrays(path)) {
+  StackedSamples(const fs::path& path, const DataOptions& options) : path_(path.string()), arrays_(open_arrays(path)) {
     const auto& [first_name, first] = *arrays_.begin();
     for (const auto& [name, array] : arrays_) {
       if (array.shape().empty()) fail_input("array \"{}\": expected an axis of samples, found a scalar", name);
@@ -55,20 +54,23 @@ class StackedSamples : public DataSource {
         fail_input("array \"{}\" has {} samples, but \"{}\" has {}", name, array.shape()[0], first_name,
                    first.shape()[0]);
       }
-      note_conversions(array, note);
+      note_conversions(array, options.note);
     }
     // Samples without elements take no room in the file, so its size does not bound their number.
     const auto is_empty = [](const auto& each) { return element_count(each.second.shape()) == 0; };
     if (first.shape()[0] > input_limits.archive_entries && std::ranges::all_of(arrays_, is_empty))
       fail_input("its {} samples are all empty", first.shape()[0]);
     total_ = first.shape()[0];
-    count_ = static_cast<std::int64_t>(std::min<std::size_t>(total_, limit.value_or(SIZE_MAX)));
+    // A header may claim any number of samples, so all of them are never listed.
+    if (options.samples) chosen_ = choose_samples(total_, options);
+    count_ = options.samples ? chosen_.size() : total_;
   }
 
   std::optional<Sample> next() override {
     if (given_ == count_) return std::nullopt;
     const std::int64_t skipped_from = given_ == 0 ? 0 : index_ + 1;
-    index_ = static_cast<std::int64_t>(chosen_sample(given_++, count_, total_));
+    index_ = static_cast<std::int64_t>(chosen_.empty() ? given_ : chosen_[given_]);
+    ++given_;
     Sample sample;
     try {
       for (auto& [name, array] : arrays_) {
@@ -105,9 +107,10 @@ class StackedSamples : public DataSource {
   Arrays arrays_;
   std::map<std::string, Tensor> blocks_;
   std::int64_t total_ = 0;
-  std::int64_t index_ = 0;  // of the sample that was given last
-  std::int64_t count_ = 0;
-  std::int64_t given_ = 0;
+  std::int64_t index_ = 0;           // of the sample that was given last
+  std::vector<std::size_t> chosen_;  // empty for all
+  std::size_t count_ = 0;
+  std::size_t given_ = 0;
 };
 
 class SampleFiles : public DataSource {
@@ -165,8 +168,8 @@ Sample read_test_data(const fs::path& folder, const std::vector<std::string>& in
   return sample;
 }
 
-std::unique_ptr<DataSource> open_stacked(const fs::path& path, std::optional<std::size_t> limit, const Note& note) {
-  return std::make_unique<StackedSamples>(path, limit, note);
+std::unique_ptr<DataSource> open_stacked(const fs::path& path, const DataOptions& options) {
+  return std::make_unique<StackedSamples>(path, options);
 }
 
 std::unique_ptr<DataSource> open_files(const DataListing& listing, ReadSample read) {

@@ -12,8 +12,7 @@ Sample read_arrays(const std::filesystem::path& path, const Note& note);
 Sample read_test_data(const std::filesystem::path& folder, const std::vector<std::string>& input_names);
 
 /// A NumPy file whose axis 0 indexes the samples.
-std::unique_ptr<DataSource> open_stacked(const std::filesystem::path& path, std::optional<std::size_t> limit,
-                                         const Note& note);
+std::unique_ptr<DataSource> open_stacked(const std::filesystem::path& path, const DataOptions& options);
 
 using ReadSample = std::function<Sample(const std::filesystem::path&)>;
 

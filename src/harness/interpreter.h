@@ -48,7 +48,8 @@ class Interpreter {
 
   std::size_t output_index(const ir::Value& output) const { return output_indexes_.at(&output); }
 
-  /// The outputs that depend on `value`, had it been `changed` in the run `base`. Empty if an op then refuses its input.
+  /// The outputs that depend on `value`, had it been `changed` in the run `base`. Empty if an op then refuses its
+  /// input.
   std::optional<Trace> outputs_with(const Trace& base, const ir::Value& value, Tensor changed, const Spared& spared);
 
   /// How many runs a study may make where it wants one for each layer. That is enough for any real model, and keeps

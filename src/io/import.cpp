@@ -1,7 +1,7 @@
 #include <onnx/defs/schema.h>
 
-#include "io/proto.h"
 #include "io/onnx_file.h"
+#include "io/proto.h"
 
 namespace qfuse::io {
 namespace {

@@ -125,16 +125,13 @@ bool may_give_shapes(const Tensor& tensor) {
   return tensor.type() == ElementType::int64 && tensor.rank() == 1 && tensor.size() <= kLongestList;
 }
 
-/// Without `data`, the file at `location` is taken to be written already.
-std::string encode_with_external_data(const ir::Model& model, OutputFile* data, const std::string& location) {
+std::string encode_with_external_data(const ir::Model& model, OutputFile& data, const std::string& location) {
   std::int64_t size = 0;
   const auto store = [&](const Tensor& tensor, onnx::TensorProto& proto) {
     if (tensor.byte_size() < kSmallestExternalBytes || may_give_shapes(tensor)) return write_tensor(tensor, proto);
     const std::int64_t offset = round_up(size, kExternalAlignment);
-    if (data) {
-      data->write(std::string(offset - size, '\0'));
-      write_elements(tensor, *data);
-    }
+    data.write(std::string(offset - size, '\0'));
+    write_elements(tensor, data);
     size = offset + static_cast<std::int64_t>(tensor.byte_size());
 
     describe_tensor(tensor, proto);
@@ -151,8 +148,12 @@ std::string encode_with_external_data(const ir::Model& model, OutputFile* data, 
   return export_model(model, store).SerializeAsString();
 }
 
-/// Takes back the data, which is in its place already, if the model cannot follow.
-void commit_beside(OutputFile& file, const fs::path& data_path) {
+/// The data comes first, and is taken back if the model cannot follow.
+void save_with_data(const ir::Model& model, const fs::path& path, const fs::path& data_path) {
+  OutputFile file(path), data(data_path, path);
+  file.write(encode_with_external_data(model, data, data_path.filename().string()));
+  file.sync();
+  data.commit();
   try {
     file.commit();
   } catch (...) {
@@ -162,17 +163,18 @@ void commit_beside(OutputFile& file, const fs::path& data_path) {
   }
 }
 
-/// Gives the data its usual name, if that is free by now. It has both names for a moment, so the model always loads.
-fs::path renamed_data(const ir::Model& model, const fs::path& path, const fs::path& data_path) {
-  fs::path usual = path.string() + ".data";
-  OutputFile file(path);
-  file.write(encode_with_external_data(model, nullptr, usual.filename().string()));
-  file.sync();
-  std::error_code error;
-  fs::create_hard_link(data_path, usual, error);
-  if (error) return data_path;
-  commit_beside(file, usual);
-  fs::remove(data_path, error);
+/// Saves it once more, with the data's usual name, if that is free by now. A rename would leave a moment in which the
+/// model lacks its data, and onnx refuses a file with two links.
+fs::path with_usual_name(const ir::Model& model, const fs::path& path, const fs::path& data_path) {
+  fs::path usual = free_data_path(path);
+  if (usual != path.string() + ".data") return data_path;
+  try {
+    save_with_data(model, path, usual);
+  } catch (const InputError&) {
+    return data_path;  // the model is whole as it is
+  }
+  std::error_code ignored;
+  fs::remove(data_path, ignored);
   return usual;
 }
 
@@ -207,18 +209,13 @@ std::optional<fs::path> save_model(const ir::Model& model, const fs::path& path,
     file.commit();
   } else {
     data_path = free_data_path(file.path());
-    OutputFile data(*data_path, path);
-    file.write(encode_with_external_data(model, &data, data_path->filename().string()));
-    file.sync();
-    data.commit();
-    commit_beside(file, *data_path);
+    save_with_data(model, file.path(), *data_path);
   }
   std::error_code ignored;
   for (const fs::path& earlier : outdated) {
     if (earlier != data_path) fs::remove(earlier, ignored);
   }
-  if (!data_path || *data_path == file.path().string() + ".data") return data_path;
-  return renamed_data(model, file.path(), *data_path);
+  return data_path ? std::optional(with_usual_name(model, file.path(), *data_path)) : std::nullopt;
 }
 
 }  // namespace qfuse::io

@@ -167,7 +167,9 @@ void Model::set_attributes(const Node& node, Attributes attributes) {
   mutable_node(node).spec_.attributes = std::move(attributes);
 }
 
-void Model::set_extras(const Node& node, Opaque node_extras) { mutable_node(node).spec_.extras = std::move(node_extras); }
+void Model::set_extras(const Node& node, Opaque node_extras) {
+  mutable_node(node).spec_.extras = std::move(node_extras);
+}
 
 void Model::set_graph_inputs(const Graph& graph, Values inputs) {
   for (const Value* input : inputs) edit(*input).input_of_ = &graph;

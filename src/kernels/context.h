@@ -24,8 +24,8 @@ class Context {
   /// Valid until the next call for the same use.
   std::byte* scratch(std::size_t size, Use use = Use::image);
 
-  /// Shares [0, count) among the threads as `work(begin, end)`, which may throw only for want of memory. `item_cost` is roughly the
-  /// vector instructions per item; a job too small to repay waking a thread stays on the caller's.
+  /// Shares [0, count) among the threads as `work(begin, end)`, which may throw only for want of memory. `item_cost` is
+  /// roughly the vector instructions per item; a job too small to repay waking a thread stays on the caller's.
   void parallel_for(std::int64_t count, std::int64_t item_cost,
                     FunctionRef<void(std::int64_t, std::int64_t)> work) const;
 

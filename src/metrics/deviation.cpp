@@ -62,8 +62,7 @@ double sqnr_between(const Tensor& reference, const Tensor& actual) {
 }
 
 void OutputDeviation::add(std::span<const Tensor> reference, std::span<const Tensor> actual) {
-  for (std::size_t i = 0; i < reference.size(); ++i)
-    add(i, reference[i], i < actual.size() ? actual[i] : Tensor{});
+  for (std::size_t i = 0; i < reference.size(); ++i) add(i, reference[i], i < actual.size() ? actual[i] : Tensor{});
 }
 
 double OutputDeviation::sqnr_db() const {

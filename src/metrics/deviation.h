@@ -27,7 +27,9 @@ class OutputDeviation {
   void add(std::span<const Tensor> reference, std::span<const Tensor> actual);
 
   /// For one output alone.
-  void add(std::size_t output, const Tensor& reference, const Tensor& actual) { outputs_[output].add(reference, actual); }
+  void add(std::size_t output, const Tensor& reference, const Tensor& actual) {
+    outputs_[output].add(reference, actual);
+  }
 
   /// Of the worst output. Infinite before the first sample.
   double sqnr_db() const;

@@ -27,8 +27,8 @@ class ErrorAccumulator {
 
   std::size_t skipped() const { return skipped_; }
 
-  /// NaN if no finite value could be compared, and infinite without any error. Where both have the same NaN or infinity, that
-  /// place does not count; any other value that is not finite makes it minus infinity.
+  /// NaN if no finite value could be compared, and infinite without any error. Where both have the same NaN or
+  /// infinity, that place does not count; any other value that is not finite makes it minus infinity.
   double sqnr_db() const;
   double cosine() const;
   double signal() const { return signal_; }

@@ -24,8 +24,8 @@ std::vector<OutputError> OutputErrors::results() const {
   results.reserve(outputs_.size());
   for (const auto& [output, error] : outputs_) {
     const bool has_classes = may_hold_class_scores(*output, static_cast<std::int64_t>(error.row_length()));
-    results.push_back(
-        {output->name(), error.sqnr_db(), error.cosine(), has_classes ? error.top1_agreement() : std::nullopt, error.skipped(), error.max_error()});
+    results.push_back({output->name(), error.sqnr_db(), error.cosine(),
+                       has_classes ? error.top1_agreement() : std::nullopt, error.skipped(), error.max_error()});
   }
   return results;
 }

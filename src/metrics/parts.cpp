@@ -7,10 +7,10 @@
 #include "core/element_type.h"
 #include "core/noise.h"
 #include "ir/op_facts.h"
-#include "qdq/op_table.h"
 #include "ir/op_traits.h"
 #include "ir/patterns.h"
 #include "ir/queries.h"
+#include "qdq/op_table.h"
 
 namespace qfuse::metrics {
 namespace {
@@ -138,7 +138,8 @@ Tensor seen_as(View view, const Tensor& values) {
 bool may_be_probabilities(const Tensor& values) {
   constexpr float kRounding = 1e-3F;
   const Tensor floats = converted(values, ElementType::float32);
-  return std::ranges::none_of(floats.values<float>(), [](float value) { return value < -kRounding || value > 1 + kRounding; });
+  return std::ranges::none_of(floats.values<float>(),
+                              [](float value) { return value < -kRounding || value > 1 + kRounding; });
 }
 
 double rows_of(const Tensor& logits) {
@@ -234,7 +235,8 @@ void PartError::end_sample() {
   const std::size_t numbers = std::exchange(numbers_, 0);
   if (numbers == 0) return;
   const SampleErrors::Powers total{error_.signal() + kUnitDivergence * rows_, error_.noise() + divergence_};
-  if (std::isfinite(total.noise)) by_sample_.samples.push_back({total.signal - ended_.signal, total.noise - ended_.noise});
+  if (std::isfinite(total.noise))
+    by_sample_.samples.push_back({total.signal - ended_.signal, total.noise - ended_.noise});
   by_sample_.has_few_numbers |= numbers < kFewNumbers;
   ended_ = total;
 }

@@ -11,8 +11,9 @@ struct SampleErrors {
     double noise = 0;
   };
 
-  /// The SQNR that other data like these samples can be expected to keep; infinite if they show no error. It allows for two standard
-  /// errors, and for a sample that is worse than any of them, as far as the spread of the worst ones suggests.
+  /// The SQNR that other data like these samples can be expected to keep; infinite if they show no error. It allows for
+  /// two standard errors, and for a sample that is worse than any of them, as far as the spread of the worst ones
+  /// suggests.
   double expected_db() const;
 
   /// The SQNR that nine samples in ten keep, each by itself. Infinite without samples.

@@ -92,7 +92,8 @@ void PairedAccuracy::write_to(Comparison& comparison) const {
   comparison.top1_change = accuracy_change(rows_, lost_, gained_);
   comparison.labels_at_chance = is_at_chance(both_right_ + lost_, rows_, classes_);
   if (comparison.labels_at_chance)
-    comparison.warnings.emplace_back("the float model does no better than chance on these labels; check their order, and that they count from 0");
+    comparison.warnings.emplace_back(
+        "the float model does no better than chance on these labels; check their order, and that they count from 0");
 }
 
 bool is_at_chance(std::size_t right, std::size_t rows, std::size_t classes) {

@@ -5,11 +5,11 @@
 #include "calibrate/row_scales.h"
 #include "calibrate/weights.h"
 #include "core/memory.h"
+#include "ir/queries.h"
 #include "pipeline/left_in_float.h"
 #include "qdq/dynamic.h"
 #include "qdq/embeddings.h"
 #include "qdq/matrix_product.h"
-#include "ir/queries.h"
 
 namespace qfuse::pipeline {
 namespace {
@@ -106,7 +106,8 @@ void Assembly::insert_table(const TableName& name) {
 }
 
 void Assembly::insert_lstms() {
-  const auto lstms = ir::nodes_where(model.graph(), [&](const ir::Node& node) { return is_chosen_lstm(node, recipe_.choices); });
+  const auto lstms =
+      ir::nodes_where(model.graph(), [&](const ir::Node& node) { return is_chosen_lstm(node, recipe_.choices); });
   for (const ir::Node* lstm : lstms) {
     const auto rows = [&](std::size_t index) {
       return calibrate::encode_rows(*lstm->constant_input(index), calibrate::RowUse::paired);

@@ -2,13 +2,13 @@
 #include "io/onnx_file.h"
 #include "ir/names.h"
 #include "pipeline/assembly.h"
+#include "pipeline/fingerprint.h"
 #include "pipeline/plan_access.h"
 #include "pipeline/steps.h"
 #include "pipeline/warnings.h"
 #include "prepare/static_shapes.h"
 #include "qdq/export.h"
 #include "targets/target.h"
-#include "pipeline/fingerprint.h"
 
 namespace qfuse::pipeline {
 namespace {

@@ -1,9 +1,9 @@
 #include "core/element_type.h"
 #include "io/model_access.h"
+#include "pipeline/fingerprint.h"
 #include "pipeline/node_rules.h"
 #include "pipeline/pipeline.h"
 #include "pipeline/steps.h"
-#include "pipeline/fingerprint.h"
 
 namespace qfuse::pipeline {
 namespace {

@@ -1,10 +1,10 @@
 #include "io/model_access.h"
 #include "ir/queries.h"
 #include "pipeline/activation_options.h"
+#include "pipeline/fingerprint.h"
 #include "pipeline/node_rules.h"
 #include "pipeline/pipeline.h"
 #include "pipeline/steps.h"
-#include "pipeline/fingerprint.h"
 
 namespace qfuse::pipeline {
 namespace {

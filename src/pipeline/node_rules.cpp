@@ -7,8 +7,8 @@
 #include "ir/names.h"
 #include "pipeline/left_in_float.h"
 #include "qdq/dynamic.h"
-#include "qdq/op_table.h"
 #include "qdq/fragile.h"
+#include "qdq/op_table.h"
 
 namespace qfuse::pipeline {
 namespace {
@@ -90,7 +90,8 @@ qdq::Choices choices_of_mode(const FloatModel& source, const Settings& settings)
     choices[node.display_name()] =
         qdq::has_one_sequence(node)
             ? qdq::NodeChoice{Treatment::dynamic}
-            : qdq::NodeChoice{Treatment::relaxed, {}, "its sequences would share a scale, so only its weights are quantized"};
+            : qdq::NodeChoice{
+                  Treatment::relaxed, {}, "its sequences would share a scale, so only its weights are quantized"};
   });
   return choices;
 }
@@ -134,7 +135,8 @@ void choose_without_data(const ir::Graph& graph, FunctionRef<bool(const ir::Node
   if (settings.mode != Mode::calibrated) return;
   std::unordered_map<const ir::Node*, Treatment> of_layers;
   for (const qdq::Layer& layer : qdq::find_layers(graph)) {
-    const bool may_be_dynamic = settings.allows_dynamic() && !settings.weight_format(layer, choices).number().is_narrow();
+    const bool may_be_dynamic =
+        settings.allows_dynamic() && !settings.weight_format(layer, choices).number().is_narrow();
     of_layers[layer.node] = choice_of_mode(layer, may_be_dynamic ? Mode::dynamic : Mode::weights).treatment;
   }
   ir::for_each_node(graph, [&](const ir::Node& node) {

@@ -123,8 +123,9 @@ Json nodes_json(const pipeline::Recipe& recipe) {
 
 qdq::NodeChoice read_node(const Json& object, const std::string& name) {
   const Fields fields(object, text("node \"{}\"", name), {"treatment", "weights", "activations", "reason"});
-  return {fields.choice<Treatment>("treatment", options::treatments()).value_or(Treatment::integer),
-          fields.choice("weights", weight_types()), fields.optional<std::string>("reason").value_or("the plan says so"),
+  const Treatment treatment = fields.choice<Treatment>("treatment", options::treatments()).value_or(Treatment::integer);
+  return {treatment, fields.choice("weights", weight_types()),
+          fields.optional<std::string>("reason").value_or(treatment == Treatment::integer ? "" : "the plan says so"),
           false, fields.choice("activations", activation_types())};
 }
 

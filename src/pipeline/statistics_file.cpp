@@ -4,8 +4,8 @@
 
 #include "core/error.h"
 #include "io/files.h"
-#include "pipeline/statistics_access.h"
 #include "pipeline/fingerprint.h"
+#include "pipeline/statistics_access.h"
 
 namespace qfuse {
 namespace {
@@ -171,7 +171,8 @@ Statistics Statistics::merge(std::span<const Statistics> parts) {
     const std::vector<Stored::Part> shards = shards_in(next);
     for (const Stored::Part& each : shards) {
       if (next.samples > 0 && std::ranges::count(merged.parts, each) > 0)
-        fail_input("{}: the same {} given twice", next.name, each.shard.count > 1 ? "shard of the same data is" : "statistics are");
+        fail_input("{}: the same {} given twice", next.name,
+                   each.shard.count > 1 ? "shard of the same data is" : "statistics are");
     }
     merged.parts.insert(merged.parts.end(), shards.begin(), shards.end());
     merged.samples += next.samples;

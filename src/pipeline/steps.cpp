@@ -30,7 +30,8 @@ Recipe first_recipe(const FloatModel& source, const Settings& settings, const Dr
     }
     recipe.input_shapes[name] = shapes[0];
   }
-  choose_without_data(source.model.graph(), [&](const ir::Node& node) { return survey.missed(node); }, settings, recipe.choices);
+  choose_without_data(
+      source.model.graph(), [&](const ir::Node& node) { return survey.missed(node); }, settings, recipe.choices);
   return recipe;
 }
 
@@ -60,7 +61,8 @@ std::unique_ptr<calibrate::Fit> record_targets(const FloatModel& source, const S
     return &layer.node->graph() != &model.graph() || source.is_tied_head(layer) ||
            qdq::choice_for(recipe.choices, layer.name()).treatment == Treatment::excluded;
   });
-  std::vector<calibrate::Spooled> samples = spread_of(survey.samples().for_fitting(), survey.affordable(policy::kFitSamples));
+  std::vector<calibrate::Spooled> samples =
+      spread_of(survey.samples().for_fitting(), survey.affordable(policy::kFitSamples));
   const std::vector<calibrate::Spooled> held_out = survey.samples().held_out();
   const std::size_t fitted = samples.size();
   const std::size_t checks = std::min(held_out.size(), fitted / policy::kFittedPerCheck + 1);

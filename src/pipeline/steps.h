@@ -11,7 +11,9 @@ struct Draft {
   Draft(const Draft&) = delete;
   Draft& operator=(const Draft&) = delete;
 
-  std::vector<calibrate::Watch> watches(const calibrate::Scene& scene) { return equalizer ? equalizer->watches(scene) : std::vector<calibrate::Watch>{}; }
+  std::vector<calibrate::Watch> watches(const calibrate::Scene& scene) {
+    return equalizer ? equalizer->watches(scene) : std::vector<calibrate::Watch>{};
+  }
 
   std::vector<std::string> warnings;
   qdq::Choices choices;
@@ -20,7 +22,8 @@ struct Draft {
   std::optional<calibrate::Equalizer> equalizer;
 };
 
-/// The draft's choices, with forms that need no data where no sample came, and the data's shapes if the target needs them.
+/// The draft's choices, with forms that need no data where no sample came, and the data's shapes if the target needs
+/// them.
 Recipe first_recipe(const FloatModel& source, const Settings& settings, const Draft& draft, const Survey& survey);
 
 /// Rescales the channels of `source`, and measures the sensitivities of the result. The draft's placement and

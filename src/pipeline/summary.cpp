@@ -19,7 +19,8 @@ Outcome summarize(const Trials& trials, Guarded guarded, std::vector<std::string
   std::ranges::stable_sort(report.relaxed_nodes, std::greater(), &RelaxedNode::gain_db);
   const Verdict& verdict = trial.verdict;
   const auto is_lacking = [&](const JudgedPart& part) {
-    return part.sqnr_db < (settings.min_sqnr ? part.bar_db : std::min(policy::kLeastDb, part.bar_db - policy::kTolerableDb));
+    return part.sqnr_db <
+           (settings.min_sqnr ? part.bar_db : std::min(policy::kLeastDb, part.bar_db - policy::kTolerableDb));
   };
   report.samples = survey.samples_read();
   report.outputs = verdict.outputs;

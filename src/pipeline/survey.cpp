@@ -7,10 +7,10 @@
 #include "data/audit.h"
 #include "data/samples.h"
 #include "ir/extract.h"
-#include "pipeline/samples/unpadder.h"
-#include "prepare/copies.h"
 #include "pipeline/samples/batch_cutter.h"
 #include "pipeline/samples/scenes.h"
+#include "pipeline/samples/unpadder.h"
+#include "prepare/copies.h"
 
 namespace qfuse::pipeline {
 namespace {
@@ -100,7 +100,9 @@ void Survey::read(DataSource& data, const qdq::Placement& placement, std::vector
   std::ranges::move(others, std::back_inserter(watches));
   double elements = 0;
   for (const qdq::Layer& layer : placement.layers) {
-    watches.push_back({layer.input().name(), {}, [&elements, &fed = was_fed_[layer.name()]](const kernels::Context&, const Tensor& values) {
+    watches.push_back({layer.input().name(),
+                       {},
+                       [&elements, &fed = was_fed_[layer.name()]](const kernels::Context&, const Tensor& values) {
                          elements += static_cast<double>(values.size());
                          fed |= values.size() > 0;
                        }});
@@ -118,24 +120,25 @@ void Survey::read(DataSource& data, const qdq::Placement& placement, std::vector
 }
 
 void Survey::read_samples(DataSource& data, const ir::Model& model, Recorder& recorder) {
-  BatchCutter cutter(model, engine(), data.size() ? policy::kWantedPieces / std::max<std::size_t>(*data.size(), 1) : 1);
+  BatchCutter cutter(model, engine(), policy::kWantedPieces);
   Unpadder unpadded(model, engine());
   data::DataAudit audit(model.graph());
- Scenes scenes;
+  Scenes scenes;
   std::optional<Visit> last_resort;
   bool is_measurable = false;
   const auto run = [&](std::vector<Tensor> inputs) {
     // Where every op is rounded, the ranges must hold the padding's values too.
     if (!settings_.runtime().rounds_every_op()) inputs = unpadded(std::move(inputs));
- scene_ = scenes.of(inputs);
- Visit visit = recorder.run(std::move(inputs));
- visit.scene = scene_.index;
+    scene_ = scenes.of(inputs);
+    Visit visit = recorder.run(std::move(inputs));
+    visit.scene = scene_.index;
     const std::vector<Tensor>& outputs = recorder.outputs();
     ++runs_;
     std::ranges::transform(total_powers_, visit.powers, total_powers_.begin(), std::plus());
     total_work_ += static_cast<double>(recorder.executor().resources().work.floating);
     visit.labels = take_labels(outputs.at(0), data);
-    const bool tells = std::ranges::any_of(outputs, has_finite_value) || std::ranges::any_of(visit.powers, std::identity());
+    const bool tells =
+        std::ranges::any_of(outputs, has_finite_value) || std::ranges::any_of(visit.powers, std::identity());
     is_measurable |= tells;
     // Bad data would spoil every fit and every measurement.
     if (is_finite(outputs) || is_finite(visit.inputs)) return samples_.offer(visit);
@@ -145,7 +148,8 @@ void Survey::read_samples(DataSource& data, const ir::Model& model, Recorder& re
   };
   const Note note = [&](const std::string& sentence) { warnings_ = {sentence}; };
   samples_read_ = data::for_each_sample(data, "Calibrating", settings_.progress, [&](const Sample& sample) {
-    const std::vector<Tensor> inputs = data::fit_sample(model.graph(), data::without_surplus(model.graph(), sample, note));
+    const std::vector<Tensor> inputs =
+        data::fit_sample(model.graph(), data::without_surplus(model.graph(), sample, note));
     audit.add(inputs, data.name());
     note_shapes(inputs);
     cutter.for_each_piece(inputs, run);
@@ -163,15 +167,17 @@ void Survey::add_variants(const ir::Model& model, Recorder& recorder) {
   const SampleStore::Samples originals =
       samples_.where([](const StoredSample& sample) { return sample.role != StoredSample::Role::copy; });
   // A transformer normalizes each token, and its attention would take the square of the time.
-  const bool may_lengthen = !source_.has_attention && !settings_.runtime().static_shapes && source_.input_shapes.empty();
+  const bool may_lengthen =
+      !source_.has_attention && !settings_.runtime().static_shapes && source_.input_shapes.empty();
   variants_ = Variants(model, engine(), originals, may_lengthen);
   for (const Condition condition : variants_.conditions()) {
     const std::size_t count = std::min(originals.size(), affordable(policy::kVariedSamples));
     std::vector<Tensor> last_outputs;
-    for (const StoredSample* original : spread_of(originals, condition == Condition::longer ? count / policy::kLonger + 1 : count)) {
+    for (const StoredSample* original :
+         spread_of(originals, condition == Condition::longer ? count / policy::kLonger + 1 : count)) {
       std::vector<Tensor> inputs = variants_.inputs_for(condition, *original);
       feed_back(variants_.loops(), last_outputs, inputs);
- scene_ = {original->scene, false};
+      scene_ = {original->scene, false};
       try {
         const Visit visit = recorder.run(std::move(inputs));
         if (!is_finite(recorder.outputs())) break;
@@ -201,7 +207,7 @@ void Survey::warn_of_non_finite() {
 }
 
 void Survey::complete(const qdq::Placement& placement, std::vector<calibrate::Spooled> order,
- std::vector<calibrate::Watch> others, std::size_t watched) {
+                      std::vector<calibrate::Watch> others, std::size_t watched) {
   const ir::Model model = as_run(source_.model);
   std::vector<calibrate::Watch> watches = missing_statistics(placement);
   std::erase_if(watches, [&](const calibrate::Watch& watch) { return !model.find_value(watch.name); });

@@ -3,13 +3,13 @@
 
 #include "calibrate/activations.h"
 #include "calibrate/equalize/equalize.h"
+#include "calibrate/scene.h"
 #include "calibrate/watcher.h"
 #include "metrics/parts.h"
 #include "pipeline/float_model.h"
-#include "pipeline/samples/store.h"
 #include "pipeline/samples/recorder.h"
+#include "pipeline/samples/store.h"
 #include "pipeline/samples/variants.h"
-#include "calibrate/scene.h"
 
 namespace qfuse::pipeline {
 

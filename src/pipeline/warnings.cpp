@@ -13,7 +13,9 @@ std::string label_of(const JudgedPart& part) {
 
 /// Null without parts. One that was not measured comes last.
 const JudgedPart* nearest_to_its_bar(std::span<const JudgedPart> parts) {
-  const auto margin = [](const JudgedPart& part) { return std::isnan(part.sqnr_db) ? INFINITY : part.sqnr_db - part.bar_db; };
+  const auto margin = [](const JudgedPart& part) {
+    return std::isnan(part.sqnr_db) ? INFINITY : part.sqnr_db - part.bar_db;
+  };
   return parts.empty() ? nullptr : &*std::ranges::min_element(parts, {}, margin);
 }
 
@@ -24,12 +26,14 @@ void warn_of_accuracy(QuantizeReport& report, const Settings& settings) {
           text("Output \"{}\" changed its shape in {} of {} samples, whose error is not measured.", output.name,
                output.skipped_samples, report.measured_samples));
     } else if (std::isnan(output.sqnr_db)) {
-      report.warnings.push_back(text("No sample gave output \"{}\" a finite value, so its error is not measured.", output.name));
+      report.warnings.push_back(
+          text("No sample gave output \"{}\" a finite value, so its error is not measured.", output.name));
     }
   }
   if (const JudgedPart* worst = nearest_to_its_bar(report.parts); worst && worst->sqnr_db < worst->bar_db) {
-    report.warnings.push_back(text("Output {} keeps only {:.1f} dB{}, under {} dB. Check the model's accuracy before you use it.",
-                                   label_of(*worst), worst->sqnr_db, worst->condition.empty() ? "" : " " + worst->condition, worst->bar_db));
+    report.warnings.push_back(
+        text("Output {} keeps only {:.1f} dB{}, under {} dB. Check the model's accuracy before you use it.",
+             label_of(*worst), worst->sqnr_db, worst->condition.empty() ? "" : " " + worst->condition, worst->bar_db));
   }
   if (report.drop && settings.max_drop && *report.drop > *settings.max_drop)
     report.warnings.push_back(
@@ -91,7 +95,8 @@ void warn_of_convolutions(QuantizeReport& report, const FloatModel& source) {
     convolving += layer.is_matrix() ? 0 : work;
   }
   if (convolving > kNotableShare * total)
-    report.warnings.emplace_back("Convolutions got 8-bit weights only, which saves no time. Static mode, with --data, would do better.");
+    report.warnings.emplace_back(
+        "Convolutions got 8-bit weights only, which saves no time. Static mode, with --data, would do better.");
 }
 
 void warn_of_form(QuantizeReport& report, const ir::Model& model, const Settings& settings) {

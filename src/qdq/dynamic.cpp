@@ -5,9 +5,9 @@
 #include "core/shape.h"
 #include "core/strided.h"
 #include "ir/op_facts.h"
+#include "ir/patterns.h"
 #include "qdq/matrix_product.h"
 #include "qdq/quantizer_nodes.h"
-#include "ir/patterns.h"
 
 namespace qfuse::qdq {
 namespace {
@@ -58,9 +58,10 @@ class InputSteps {
   /// The rows after row_peaks() has divided them, through a Q and a DQ.
   const ir::Value* rounded(const ir::Value* rows, std::uint8_t zero_point) {
     const auto conversion = [&](const char* op, const ir::Value* from) {
-      return ir::NodeSpec{op,
-                          {from, constant("row_step", scalar_tensor(1 / static_cast<float>(kHighestLevel - zero_point))),
-                           constant("row_zero_point", scalar_tensor(zero_point))}};
+      return ir::NodeSpec{
+          op,
+          {from, constant("row_step", scalar_tensor(1 / static_cast<float>(kHighestLevel - zero_point))),
+           constant("row_zero_point", scalar_tensor(zero_point))}};
     };
     const ir::Value* integers = outputs(conversion("QuantizeLinear", rows), {{"_quantized", ElementType::uint8}})[0];
     return compute("_dequantized", conversion("DequantizeLinear", integers));

@@ -36,7 +36,8 @@ bool keeps_small_values(const ir::Node& node) {
     return !floor || floor->size() != 1 || to_scalar<float>(*floor) < 1;
   }
   if (node.is("Mul")) return has_constant_operand(node) || node.input(0) == node.input(1);
-  if (has_role(node, Role::layer) || node.is("Div") || node.is("Pow") || node.is("Max")) return has_constant_operand(node);
+  if (has_role(node, Role::layer) || node.is("Div") || node.is("Pow") || node.is("Max"))
+    return has_constant_operand(node);
   if (node.is("Clip")) return ir::clamp_bounds(node).value_or(Range{}).min > 0;
   return only_moves_values(node) || ir::is_any_of(node, {"Abs", "Neg", "Sqrt", "Sub", "Sum", "ReduceL2", "ReduceMean",
                                                          "ReduceSum", "ReduceSumSquare"});

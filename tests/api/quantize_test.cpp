@@ -92,10 +92,10 @@ TEST_CASE("the guard relaxes until the caller's own metric holds") {
   const Sample expected = Session(small_cnn()).run(sample);
   const auto metric = [&](const Model& model) { return -distance(Session(model).run(sample), expected); };
   const double unguarded = -metric(quantize_cnn().model);
-  const auto [model, report, plan] = quantize_cnn({.min_integer = 0, .max_drop = 0.7 * unguarded, .metric = metric});
+  const auto [model, report, plan] = quantize_cnn({.max_drop = 0.7 * unguarded, .metric = metric});
   CHECK((report.acceptable && !report.relaxed_nodes.empty()));
   CHECK((report.drop == -metric(model) && report.drop <= 0.7 * unguarded));
-  CHECK_FALSE(quantize_cnn({.max_drop = 0, .metric = metric}).report.acceptable);
+  CHECK_FALSE(quantize_cnn({.min_integer = 0.5, .max_drop = 0, .metric = metric}).report.acceptable);
 }
 
 TEST_CASE("wrong options and empty data are refused") {

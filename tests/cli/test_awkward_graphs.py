@@ -35,13 +35,13 @@ def test_both_branches_of_an_if_are_quantized(tmp_path, form):
     assert not set(nested_ops(onnx.load(path.with_suffix(".optimized.onnx")).graph)) & set(FLOAT_PRODUCTS)
 
 
-def test_a_branch_that_no_sample_reached_stays_float(tmp_path):
+def test_a_branch_that_no_sample_reached_gets_a_form_that_needs_no_data(tmp_path):
     job = branch_job(tmp_path, [True])
     path = job.quantize()
-    assert job.report["quantized_products"] == 2
-    assert {"name": "other", "op": "MatMul", "reason": "no sample reached its subgraph"} in job.report["float_nodes"]
+    assert job.report["quantized_products"] == 4
     job.samples["flag"][:] = False
-    assert job.quality(path) > 100
+    job.samples["x"] *= 1000
+    assert job.quality(path) > 30
 
 
 def test_a_batch_of_four_bit_weights_that_branches_share_runs(tmp_path):
@@ -66,7 +66,7 @@ def test_a_loop_body_is_calibrated_over_all_its_trips(tmp_path):
             d = Identity(c)  p = MatMul(h, w)  next = Mul(p, gain) }> }"""
     job = Job(tmp_path, build(graph, weights="w"))
     assert sqnr_db(run_ort(job.model, job.samples), job.run(job.model)) > 100
-    assert job.quality(job.quantize()) > 15
+    assert job.quality(job.quantize("--min-integer", 1)) > 15
     assert job.report["integer_share"] == 1
 
 

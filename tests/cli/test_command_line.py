@@ -55,7 +55,7 @@ def test_the_example_keeps_its_accuracy(tmp_path):
 
 def test_the_summary_says_what_stayed_float_and_quiet_says_nothing(job):
     words = (job.model, "--data", job.data, "-o", job.folder / "out.onnx")
-    loud, quiet = call(*words), call(*words, "--quiet")
+    loud, quiet = call(*words, "--verbose"), call(*words, "--quiet")
     assert 'Tanh "y": it runs on integers only between two 8-bit tensors' in loud.stdout
     assert (loud.stderr, quiet.stdout, quiet.stderr) == ("", "", "")
 
@@ -157,7 +157,7 @@ def test_a_file_that_is_no_model(job, content, message):
     ("arrays", "messages"),
     [
         ({"input": IMAGES}, ['"image"', 'found "input"']),
-        ({"image": IMAGES, "labels": np.arange(12)}, ['found "image", "labels"']),
+        ({"input": IMAGES, "labels": np.arange(12)}, ['found "input", "labels"']),
         ({"image": IMAGES, "labels": np.arange(4)}, ["has 4 samples", "has 12"]),
         ({"image": IMAGES.transpose(0, 1, 3, 4, 2)}, ["[N, 3, H, W]", "found [1, 8, 8, 3]"]),
         ({"image": IMAGES[:, 0, 0]}, ["[N, 3, H, W]", "found [8, 8]"]),

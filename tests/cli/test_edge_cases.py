@@ -58,7 +58,9 @@ def test_a_global_average_that_is_nearly_zero(tmp_path):
     nodes = "n = InstanceNormalization(x, ones, zeros)  t = Conv(n, w)  u = GlobalAveragePool(t)  y = Conv(u, w)"
     job = make(tmp_path, IMAGES, IMAGE, nodes, "float[4] ones = {1,1,1,1}, float[4] zeros = {0,0,0,0}")
     path = tmp_path / "out.onnx"
-    assert call(job.model, "--data", job.data, "-o", path).returncode == 3  # the float result is rounding error too
+    assert (
+        call(job.model, "--data", job.data, "-o", path, "--min-integer", 1).returncode == 3
+    )  # the result is all noise
     assert np.abs(run_ort(path, job.samples)["y"]).max() < 0.01
 
 

@@ -77,7 +77,17 @@ def test_a_plan_and_statistics_fit_no_model_with_other_attributes(tmp_path):
 
 def test_an_edit_of_a_plan_that_could_have_no_effect_is_refused(tmp_path):
     path = tmp_path / "plan.json"
-    report(EXAMPLE / "model.onnx", "--data", EXAMPLE / "calib.npz", "--effort", "fast", "--save-plan", path, "-o", tmp_path / "a")
+    report(
+        EXAMPLE / "model.onnx",
+        "--data",
+        EXAMPLE / "calib.npz",
+        "--effort",
+        "fast",
+        "--save-plan",
+        path,
+        "-o",
+        tmp_path / "a",
+    )
     plan = json.loads(path.read_text())
     sharer = next(name for entry in plan["activations"].values() for name in entry.get("shared_with", []))
     plan["activations"][sharer] = {"type": "uint8", "scale": 0.5, "zero_point": 3}

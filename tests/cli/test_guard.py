@@ -67,7 +67,7 @@ def test_the_summary_names_ten_relaxed_nodes_and_counts_the_others(tmp_path):
     options = ["--weights", "int4", "--max-growth", 100]
     relaxed = attempt(job, *options)[1]["relaxed_nodes"]
     assert len(relaxed) > 10
-    text = call(job.model, "--data", job.data, "-o", tmp_path / "out.onnx", *options).stdout
+    text = call(job.model, "--data", job.data, "-o", tmp_path / "out.onnx", "--verbose", *options).stdout
     assert re.findall(r'MatMul "(.*)": .* dB', text) == [node["name"] for node in relaxed[:10]]
     others = re.findall(r"(\d+) more .*, (\S+) dB", text)
     assert sum(int(count) for count, _ in others) == len(relaxed) - 10
@@ -135,13 +135,14 @@ def test_the_guard_relaxes_the_few_nodes_at_fault_and_says_what_they_gained(tmp_
     assert status == 0 and "layer1" in names and set(names) <= {"layer0", "layer1"}
     assert sum(node["gain_db"] for node in found["relaxed_nodes"]) > 3
     assert unseen_quality(job, tmp_path / "out.onnx", {"t0": normal(16, 8, 16, seed=11)}) > 12
-    summary = call(job.model, "--data", job.data, "-o", tmp_path / "out.onnx", "--min-sqnr", 12, "--min-integer", 0.6)
+    options = ["--min-sqnr", 12, "--min-integer", 0.6, "--verbose"]
+    summary = call(job.model, "--data", job.data, "-o", tmp_path / "out.onnx", *options)
     assert all(f'MatMul "{name}": ' in summary.stdout for name in names)
 
 
 def test_a_bar_out_of_reach_gives_status_3_and_a_file_that_is_still_half_on_integers(tmp_path):
     job = fragile_chain(tmp_path)
-    status, found, _ = attempt(job, "--min-sqnr", 90)
+    status, found, _ = attempt(job, "--min-sqnr", 90, "--min-integer", 0.5)
     assert status == 3
     assert sum(node["treatment"] in ("relaxed", "excluded") for node in found["relaxed_nodes"]) <= 3
     onnx.checker.check_model(tmp_path / "out.onnx", full_check=True)
@@ -150,7 +151,7 @@ def test_a_bar_out_of_reach_gives_status_3_and_a_file_that_is_still_half_on_inte
 def test_an_offset_does_not_hide_damage_to_logits(tmp_path):
     graph = "g (float[4,32] x, float[32,10] w, float b) => (float[4,10] y) { y = Gemm(x, w, b) }"
     job = Job(tmp_path, build(graph, ["w"], constants={"b": np.full(10, 1000, np.float32)}))
-    status, found, messages = attempt(job, "--min-sqnr", 70)
+    status, found, messages = attempt(job, "--min-sqnr", 70, "--min-integer", 1)
     assert found["outputs"][0]["sqnr_db"] > 80
     assert status == 3 and "(centred) keeps only" in messages
 

@@ -41,6 +41,10 @@ def contents(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+def with_weights(path):
+    return onnx.load(path).SerializeToString()
+
+
 def is_hidden(name):
     return "/.qfuse-" in name
 
@@ -72,13 +76,18 @@ class Site:
     def take_changes(self):
         """Returns the files that are new or differ, and puts the earlier ones back."""
         now = contents(self.folder)
-        assert now.keys() >= self.before.keys()
+        # Only a model's own weights go, and only with it.
+        lost = self.before.keys() - now.keys()
+        assert not lost or (lost == {"out/model.onnx.data"} and now["out/model.onnx"] != self.before["out/model.onnx"])
+        changes = {name: content for name, content in now.items() if content != self.before.get(name)}
+        if "out/model.onnx" in changes:  # its weights may be under either of their names
+            changes["out/model.onnx"] = with_weights(self.folder / "out/model.onnx")
         shutil.rmtree(self.folder / "out")
         (self.folder / "out").mkdir()
         for name, content in self.before.items():
             if name.startswith("out/"):
                 (self.folder / name).write_bytes(content)
-        return {name: content for name, content in now.items() if content != self.before.get(name)}
+        return changes
 
     def result_of(self, command):
         done = self.run(command)
@@ -92,14 +101,12 @@ def site(tmp_path):
 
 
 def assert_whole(changes, complete):
-    """Each file that changed is the complete new one, and a model or folder never comes without its parts."""
+    """Each file that changed is the complete new one, and a folder never comes without its parts."""
     for name, content in changes.items():
         if name.endswith(".html"):  # it holds timings
             assert content.rstrip().endswith(b"</html>")
         else:
-            assert content == complete.get(name), name
-    if "out/model.onnx" in changes:
-        assert all(name in changes for name in complete if name.endswith(".data"))
+            assert content == complete.get(name.replace(".1.data", ".data")), name
     assert len({name in changes for name in complete if name.startswith("out/outputs/")}) <= 1
 
 
@@ -140,7 +147,7 @@ def test_a_disk_that_is_full_at_any_moment_leaves_whole_files(site, name):
         changes = site.take_changes()
         assert_whole(changes, complete)
         if done.returncode == 0:
-            assert changes.keys() == complete.keys(), system_call
+            assert {name.replace(".1.data", ".data") for name in changes} == complete.keys(), system_call
         else:
             assert (done.returncode, "cannot be written" in done.stderr) == (2, True), done.stderr
             refusals += 1

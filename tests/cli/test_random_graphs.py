@@ -6,10 +6,10 @@ import os
 import numpy as np
 import onnx
 import pytest
-from harness import FLOAT_PRODUCTS, FORMATS, Job, call, ops_in_ort, random_samples, report, run_ort, sqnr_db
+from harness import FLOAT_PRODUCTS, FORMATS, Job, build, call, ops_in_ort, random_samples, report, run_ort, sqnr_db
 from random_graphs import random_graph
 
-# In 22 the guard leaves a product's weight in float, and in 131 equalization adds nodes between two products.
+# In 131, equalization adds nodes between two products.
 SEEDS = range(*map(int, chosen.split(":"))) if (chosen := os.environ.get("QFUSE_RANDOM_GRAPHS")) else [*range(24), 131]
 ISAS = ["scalar", "avx2", "avx-vnni", "avx512bw", "avx512-vnni", "neon", "neon-dotprod", "neon-i8mm"]
 OWN = "/own"
@@ -120,11 +120,13 @@ def test_quantizing_twice_changes_nothing(case):
 
 
 def test_a_second_job_quantizes_what_the_guard_left_only_if_asked_to(tmp_path):
-    case = Case(tmp_path, 22)
-    left = [entry.key.removeprefix("qfuse.float:") for entry in onnx.load(case.paths["qdq"]).metadata_props]
-    words = [case.paths["qdq"], "--data", case.job.data, "-o", tmp_path / "again", "--threads", 1]
+    graph = "g (float[4,32] x, float[32,32] w) => (float[4,32] y) { y = MatMul(x, w) }"
+    job = Job(tmp_path, build(graph, "w"))
+    first = job.quantize("--min-sqnr", 120)
+    assert [entry.key for entry in onnx.load(first).metadata_props] == ["qfuse.float:y"]
+    words = [first, "--data", job.data, "-o", tmp_path / "again"]
     assert report(*words)["quantized_products"] == 0
-    assert report(*words, *(word for name in left for word in ("--include", name)))["quantized_products"] == 1
+    assert report(*words, "--include", "y")["quantized_products"] == 1
 
 
 def test_every_instruction_set_agrees(case, isas):

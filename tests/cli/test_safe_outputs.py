@@ -126,7 +126,7 @@ def test_ctrl_c_leaves_nothing_behind(job):
 def test_a_configuration_may_come_through_a_pipe(job):
     words = [PROGRAM, job.model, "--config", "/dev/stdin", "-o", job.folder / "out.onnx"]
     done = subprocess.run(words, input='{"version": 7}', capture_output=True, text=True, check=False)
-    assert (done.returncode, "version" in done.stderr) == (2, True)
+    assert (done.returncode, "version" in done.stderr) == (4, True)
 
 
 def test_a_nameless_array_is_taken_and_a_surplus_one_is_named(job):

@@ -82,7 +82,7 @@ def test_missing_and_empty_shards(job):
     assert "found none" in call(job.model, "--stats", calibrate(job, "39/40"), "-o", job.folder / "o").stderr
 
 
-def test_a_branch_that_no_sample_took_stays_float(tmp_path):
+def test_a_branch_that_no_sample_took_gets_a_form_that_needs_no_data(tmp_path):
     graph = """g (float[2,16] x, bool first, float[16,16] a, float[16,16] b) => (float[2,16] y) {
       y = If(first) <
         then_branch = t () => (float[2,16] u) { e = Exp(x)  u = MatMul(e, a) },
@@ -91,8 +91,10 @@ def test_a_branch_that_no_sample_took_stays_float(tmp_path):
     model = build(graph, "ab")
     job = Job(tmp_path, model, random_samples(model) | {"first": np.zeros(16, bool)})
     path = quantize(job, [calibrate(job)])
-    assert job.report["quantized_products"] == 1
+    assert job.report["quantized_products"] == 2
     assert ops_in(path)["If"] == 1
+    assert job.quality(path) > 25
+    job.samples["first"][:] = True
     assert job.quality(path) > 25
 
 

@@ -103,7 +103,7 @@ def test_padded_positions_change_nothing(tmp_path):
 def test_dynamic_is_the_mode_without_data_and_smooths_after_norms(job):
     rough = divergence(job, without_data(job, "--effort", "fast"))
     path = without_data(job)
-    assert ops_in(path)["MatMulInteger"] == 6 and ops_in(path)["QuantizeLinear"] == 0
+    assert ops_in_ort(path)["MatMulIntegerToFloat"] == 6
     assert float_products(path) == 2
     assert divergence(job, path) < min(rough, 0.01)
     assert (job.report["measured_samples"], job.report["integer_share"]) == (0, None)
@@ -137,13 +137,13 @@ def test_dynamic_products_may_share_a_weight(tmp_path, op):
     graph = f"g (float[4,32] x, float[32,32] w) => (float[4,32] y) {{ a = {op} (x, w)  t = Tanh(a)  y = {op} (t, w) }}"
     job = Job(tmp_path, build(graph, weights=["w"]))
     report(job.model, "-o", path := tmp_path / "out.onnx")
-    assert ops_in(path)["MatMulInteger"] == 2
+    assert ops_in_ort(path)["MatMulIntegerToFloat"] == 2
     assert sum(list(tensor.dims) == [32, 32] for tensor in onnx.load(path).graph.initializer) == 1
     assert job.quality(path) > 30
 
 
 def test_without_data_an_lstm_is_dynamic_and_a_convolution_asks_for_data(tmp_path):
-    graph = """g (float[5,2,16] x, float[16,2,1] c, float[1,32,16] w, float[1,32,8] r) => (float[5,1,16,8] y) {
+    graph = """g (float[5,2,16] x, float[1,2,1] c, float[1,32,16] w, float[1,32,8] r) => (float[5,1,1,8] y) {
         a = Conv(x, c) y = LSTM <hidden_size = 8> (a, w, r) }"""
     job = Job(tmp_path, build(graph, ["c", "w", "r"]))
     path = without_data(job)

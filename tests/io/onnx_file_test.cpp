@@ -77,18 +77,19 @@ TEST_CASE("nodes out of order are sorted, and a cycle is refused") {
               "Add \"y\": it depends on a cycle");
 }
 
-TEST_CASE("external data goes beside the model, and never over an earlier model's") {
+TEST_CASE("external data goes beside the model, and replaces the earlier model's") {
   const ScratchFolder folder;
   const ir::Model model = parse_graph(
       "g (float[1,40] x, float[40,40] v, float[40,9] w) => (float[1,9] y) { a = MatMul(x, v)  y = MatMul(a, w) }",
       {"v", "w"});
-  for (const std::string data : {"m.onnx.data", "m.onnx.1.data"}) {
+  for (int turn = 0; turn < 2; ++turn) {
     save_model(model, folder / "m.onnx", /*external_data=*/true);
     CHECK(file_size(folder / "m.onnx") < 1000);
-    CHECK(file_size(folder / data) == 8192 + 40 * 9 * 4);
+    CHECK_FALSE(exists(folder / "m.onnx.1.data"));
+    CHECK(file_size(folder / "m.onnx.data") == 8192 + 40 * 9 * 4);
     CHECK(distance(model, load_model(folder / "m.onnx")) == 0);
   }
-  resize_file(folder / "m.onnx.1.data", 9000);
+  resize_file(folder / "m.onnx.data", 9000);
   CHECK_FAILS(load_model(folder / "m.onnx"), InputError, "expected 1440 bytes at offset 8192, but the file has 9000");
 }
 

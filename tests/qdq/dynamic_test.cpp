@@ -72,7 +72,8 @@ TEST_CASE("products of one input share its quantization") {
         "DynamicQuantizeLinear MatMulInteger Cast Mul Mul MatMulInteger Cast Mul Mul Add Sub");
   const ir::Model per_token = dynamic(before, Granularity::per_token);
   const std::string ops = ops_of(per_token);
-  for (const char* step : {"ReduceMax", "Div", " QuantizeLinear"}) CHECK((ops.find(step) != std::string::npos && ops.find(step) == ops.rfind(step)));
+  for (const char* step : {"ReduceMax", "Div", " QuantizeLinear"})
+    CHECK((ops.find(step) != std::string::npos && ops.find(step) == ops.rfind(step)));
   CHECK(distance(before, per_token) < 0.1);
 }
 

@@ -49,7 +49,8 @@ RunOutcome calibrate_command(const Arguments& arguments) {
   return {"statistics", arguments.output.string(), statistics.samples()};
 }
 
-RunOutcome run_command(const Arguments& arguments) {
+RunOutcome run_command(Arguments arguments) {
+  arguments.data_options.from_start = true;
   const Model model = Model::load(arguments.model);
   Session session(model, arguments.run);
   const auto data = open_samples(arguments, model);

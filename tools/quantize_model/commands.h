@@ -10,7 +10,7 @@ enum class ExitStatus { done = 0, our_fault = 1, bad_input = 2, below_bar = 3, u
 ExitStatus quantize_command(const Arguments& arguments);
 ExitStatus compare_command(const Arguments& arguments);
 RunOutcome calibrate_command(const Arguments& arguments);
-RunOutcome run_command(const Arguments& arguments);
+RunOutcome run_command(Arguments arguments);
 BenchOutcome bench_command(const Arguments& arguments);
 InspectOutcome convert_command(const Arguments& arguments);
 InspectOutcome inspect_command(const Arguments& arguments);

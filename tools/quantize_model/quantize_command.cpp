@@ -71,7 +71,8 @@ ExitStatus quantize_command(const Arguments& arguments) {
   if (!own.html.empty()) write_page(arguments, model, result, labels);
   // Last, so that a job that fails leaves the earlier one.
   const std::optional<std::string> data_path = result.model.save(arguments.output, arguments.save);
-  print(QuantizeOutcome{arguments.output.string(), result.report, data_path, arguments.model.string(), own.verbose}, arguments);
+  print(QuantizeOutcome{arguments.output.string(), result.report, data_path, arguments.model.string(), own.verbose},
+        arguments);
   for (const std::string& warning : result.report.warnings) print_warning(warning);
   if (result.report.acceptable) return ExitStatus::done;
   std::cerr << fmt::format("failed: {} was written, but misses the quality bar\n",

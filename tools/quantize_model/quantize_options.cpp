@@ -9,8 +9,8 @@ namespace {
 void check_plan_is_alone(const CLI::App& app) {
   for (const CLI::Option* option : app.get_options()) {
     const std::string name = option->get_name();
-    const auto allowed = {"MODEL",           "--plan", "--output", "--format",
-                          "--external-data", "--json", "--quiet",  "--save-plan", "--verbose"};
+    const auto allowed = {"MODEL",  "--plan",  "--output",    "--format", "--external-data",
+                          "--json", "--quiet", "--save-plan", "--verbose"};
     if (option->count() > 0 && std::ranges::count(allowed, name) == 0)
       throw InputError(name + " cannot be used with --plan, which has decided that");
   }

@@ -81,8 +81,8 @@ std::string part_line(const JudgedPart& part) {
 std::string lines_for(const OutputError& output, const QuantizeOutcome& outcome) {
   std::vector<JudgedPart> parts;
   std::ranges::copy_if(outcome.report.parts, std::back_inserter(parts), [&](const JudgedPart& part) {
-    return part.output == output.name &&
-           (part.divergence || !part.condition.empty() || (!part.view.empty() && std::abs(part.sqnr_db - output.sqnr_db) >= 1));
+    return part.output == output.name && (part.divergence || !part.condition.empty() ||
+                                          (!part.view.empty() && std::abs(part.sqnr_db - output.sqnr_db) >= 1));
   });
   if (!outcome.verbose && !parts.empty()) parts = {std::ranges::min(parts, {}, margin_of)};
   std::string lines = output_lines({output});
@@ -145,12 +145,9 @@ std::string advice_line(const QuantizeOutcome& outcome) {
 }
 
 Json part_json(const JudgedPart& part) {
-  return {{"output", part.output},
-          {"view", part.view},
-          {"condition", part.condition},
-          {"sqnr_db", decibels(part.sqnr_db)},
-          {"bar_db", part.bar_db},
-          {"divergence", or_null(part.divergence)}};
+  return {{"output", part.output},       {"view", part.view},
+          {"condition", part.condition}, {"sqnr_db", decibels(part.sqnr_db)},
+          {"bar_db", part.bar_db},       {"divergence", or_null(part.divergence)}};
 }
 
 Json relaxed_json(const RelaxedNode& node) {
@@ -176,8 +173,9 @@ Json port_json(const IntegerPort& port) {
 
 std::string as_text(const QuantizeOutcome& outcome) {
   const QuantizeReport& report = outcome.report;
-  std::string text = fmt::format("Wrote {}{} (opset {}){}\n", outcome.path, outcome.data_path ? " and " + *outcome.data_path : "", report.opset,
-                                 report.samples > 0 ? ", calibrated on " + counted(report.samples, "sample") : "");
+  std::string text =
+      fmt::format("Wrote {}{} (opset {}){}\n", outcome.path, outcome.data_path ? " and " + *outcome.data_path : "",
+                  report.opset, report.samples > 0 ? ", calibrated on " + counted(report.samples, "sample") : "");
   text += fmt::format("Size: {} -> {} ({:.2f} of float)\n", size_text(report.float_bytes),
                       size_text(report.quantized_bytes),
                       static_cast<double>(report.quantized_bytes) / static_cast<double>(report.float_bytes));

@@ -19,8 +19,9 @@ std::string output_lines(const std::vector<OutputError>& outputs) {
   std::string lines;
   for (const OutputError& output : outputs) {
     if (std::isnan(output.sqnr_db)) {
-      lines += fmt::format("  {:?}: not measured, since {}\n", output.name,
-                           output.skipped_samples > 0 ? "its shape differed in every sample" : "it had no finite value");
+      lines +=
+          fmt::format("  {:?}: not measured, since {}\n", output.name,
+                      output.skipped_samples > 0 ? "its shape differed in every sample" : "it had no finite value");
       continue;
     }
     lines += fmt::format("  {:?}: SQNR {:.1f} dB, cosine {:.5f}", output.name, output.sqnr_db, output.cosine);

@@ -25,7 +25,7 @@ void add_strip(const float* values, std::int64_t rows, std::int64_t stride, Widt
   for (std::int64_t i = 0; i < width; ++i) {
     ChannelStatistics::Channel& channel = channels[i];
     Range& half = channel.halves[scene.index % 2];
- half = {std::min(half.min, low[i]), std::max(half.max, high[i])};
+    half = {std::min(half.min, low[i]), std::max(half.max, high[i])};
     channel.sum += sum[i];
     channel.squares += squares[i];
     channel.active_scenes += scene.is_new && (low[i] != 0 || high[i] != 0) ? 1 : 0;
@@ -42,17 +42,16 @@ void ChannelStatistics::add(const kernels::Context& context, const Tensor& value
   context.parallel_for(divide_up(count, kStrip), rows * kStrip, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t first = begin * kStrip; first < std::min(end * kStrip, count); first += kStrip) {
       if (first + kStrip <= count) {
-        add_strip(data + first, rows, count, std::integral_constant<std::int64_t, kStrip>(), scene,
-                  &channels_[first]);
+        add_strip(data + first, rows, count, std::integral_constant<std::int64_t, kStrip>(), scene, &channels_[first]);
       } else {
         add_strip(data + first, rows, count, count - first, scene, &channels_[first]);
       }
     }
   });
   count_ += static_cast<double>(rows);
- if (!scene.is_new) return;
- ++scenes_;
- distinct_values_ += static_cast<double>(rows);
+  if (!scene.is_new) return;
+  ++scenes_;
+  distinct_values_ += static_cast<double>(rows);
 }
 
 std::vector<Range> ChannelStatistics::expected_ranges() const {

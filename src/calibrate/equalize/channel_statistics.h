@@ -1,8 +1,8 @@
 #pragma once
 
+#include "calibrate/scene.h"
 #include "core/quant_params.h"
 #include "kernels/context.h"
-#include "calibrate/scene.h"
 
 namespace qfuse::calibrate {
 

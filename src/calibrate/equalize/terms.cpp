@@ -64,8 +64,7 @@ ActivationTerm activation_term(const Evidence& evidence, const MappedValue& mapp
   for (std::size_t channel = 0; channel < term.weights.size(); ++channel)
     mean += term.weights[channel] * std::pow(span(channel), 2) / static_cast<double>(term.weights.size());
   for (std::size_t channel = 0; channel < term.weights.size() && widest > 0; ++channel) {
-    const double floor =
-        statistics.channels()[channel].squares > 0 ? 0.01 * mean / std::pow(span(channel), 2) : 0;
+    const double floor = statistics.channels()[channel].squares > 0 ? 0.01 * mean / std::pow(span(channel), 2) : 0;
     term.weights[channel] = (term.weights[channel] + floor) / (255.0 * 255 * 12);
   }
   return term;

@@ -91,8 +91,9 @@ std::map<std::string, FittedLayer> Fit::run(ir::Model& model, const std::map<std
               [&](std::size_t sample, const Activation& input) { side_of(sample).add_input(sample, input); });
       bool usable = true;
       if (!add.empty()) {
-        compute(stepper, *nodes.at(add)->input(addend),
-                [&](std::size_t sample, const Activation& values) { usable &= side_of(sample).subtract(sample, values); });
+        compute(stepper, *nodes.at(add)->input(addend), [&](std::size_t sample, const Activation& values) {
+          usable &= side_of(sample).subtract(sample, values);
+        });
       }
       patches.finish();
       checks.finish();

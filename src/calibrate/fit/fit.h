@@ -8,7 +8,8 @@ namespace qfuse::calibrate {
 /// The float model's side of the fit, which one recording serves however often the quantizers change.
 class Fit {
  public:
-  /// The samples after the first `fitted` only check each layer's fit. `thorough` takes more patches, and searches longer.
+  /// The samples after the first `fitted` only check each layer's fit. `thorough` takes more patches, and searches
+  /// longer.
   Fit(Spool& spool, std::vector<Spooled> samples, std::size_t fitted, Engine engine, bool thorough)
       : spool_(spool), samples_(std::move(samples)), fitted_(fitted), engine_(std::move(engine)), thorough_(thorough) {}
 

@@ -212,7 +212,8 @@ class Fitter {
     for (std::int64_t i = 0; i < count; ++i) {
       const std::int64_t channel = first + i;
       if (params_.scales.size() > 1) params_.scales[channel] = rounded.step[0][i];
-      const double mean = store_row(channel, rounded.integers[i], &patches_.input_means[group * length_], fitted[i], nearest[i]);
+      const double mean =
+          store_row(channel, rounded.integers[i], &patches_.input_means[group * length_], fitted[i], nearest[i]);
       for (float& miss : nearest_misses_.row(channel)) miss -= bias_[channel];
       bias_[channel] += static_cast<float>(patches_.output_means[channel] - mean);
       for (float& miss : checks_.outputs.row(channel)) miss -= bias_[channel];
@@ -249,7 +250,7 @@ class Fitter {
 
   const qdq::Layer& layer_;
   Patches& patches_;
-  Patches& checks_;      // its outputs become what the fitted layer misses
+  Patches& checks_;        // its outputs become what the fitted layer misses
   Matrix nearest_misses_;  // the same for weights that are rounded to nearest
   formats::WeightFormat format_;
   bool thorough_;
@@ -267,8 +268,8 @@ class Fitter {
 
 }  // namespace
 
-std::optional<FittedLayer> fit_layer(kernels::Context& context, const qdq::Layer& layer, Patches& patches, Patches& checks,
- formats::WeightFormat format, bool thorough) {
+std::optional<FittedLayer> fit_layer(kernels::Context& context, const qdq::Layer& layer, Patches& patches,
+                                     Patches& checks, formats::WeightFormat format, bool thorough) {
   if (patches.inputs.columns() == 0) return std::nullopt;
   return Fitter(layer, patches, checks, format, thorough).run(context);
 }

@@ -13,7 +13,7 @@ struct FittedLayer {
 /// Chooses integer weights and a bias that bring the layer close to the float outputs, on the inputs that it really
 /// gets. Empty if there are no patches, if some are not finite, or if rounding to nearest does better on the `checks`.
 /// Both sets are spent afterwards.
-std::optional<FittedLayer> fit_layer(kernels::Context& context, const qdq::Layer& layer, Patches& patches, Patches& checks,
-                                     formats::WeightFormat format, bool thorough);
+std::optional<FittedLayer> fit_layer(kernels::Context& context, const qdq::Layer& layer, Patches& patches,
+                                     Patches& checks, formats::WeightFormat format, bool thorough);
 
 }  // namespace qfuse::calibrate

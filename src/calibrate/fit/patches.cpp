@@ -81,7 +81,8 @@ void Targets::add(const Tensor& output) {
   records_.push_back({pixels, count, spool_->put(std::move(chosen))});
 }
 
-Patches::Patches(const kernels::Context& context, const qdq::Layer& layer, const Targets& targets, std::size_t begin, std::size_t end)
+Patches::Patches(const kernels::Context& context, const qdq::Layer& layer, const Targets& targets, std::size_t begin,
+                 std::size_t end)
     : context_(context), layer_(layer), targets_(targets) {
   std::int64_t places = 0;
   for (std::size_t sample = begin; sample < end; ++sample) places += targets.records_.at(sample).count;

@@ -49,7 +49,8 @@ struct Activation {
 class Patches {
  public:
   /// For the samples from `begin` up to `end`.
-  Patches(const kernels::Context& context, const qdq::Layer& layer, const Targets& targets, std::size_t begin, std::size_t end);
+  Patches(const kernels::Context& context, const qdq::Layer& layer, const Targets& targets, std::size_t begin,
+          std::size_t end);
 
   /// Takes the samples in order. One is left out if quantizing has changed its shape.
   void add_input(std::size_t sample, const Activation& input);

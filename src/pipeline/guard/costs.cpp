@@ -83,7 +83,7 @@ Cost CostModel::budget(bool cheap_only) const {
   const double bytes = std::max((total_bytes_ - spent) * evidence_.settings.growth() - spent, 0.0);
   if (cheap_only) return {INFINITY, 0, bytes};
   return {INFINITY, std::max(on_integers - std::ceil(evidence_.settings.min_integer * count - kSlack), 0.0) + kSlack,
- bytes};
+          bytes};
 }
 
 }  // namespace qfuse::pipeline

@@ -126,7 +126,6 @@ Trial Trials::run(const Recipe& recipe) const {
   }
   assembly.insert_weights(trial.recipe.weights);
   trial.verdict = judge(assembly.model);
-  if (getenv("DBG")) { int r=0,x=0,d=0; for (auto& [n,c] : recipe.choices) { r+=c.treatment==Treatment::relaxed; x+=c.treatment==Treatment::excluded; d+=c.treatment==Treatment::per_token;} auto& p=*std::ranges::min_element(trial.verdict.parts,{},[](auto& q){return q.sqnr_db-q.bar_db;}); fprintf(stderr,"DBG tok %d rel %d exc %d fit %zu/%zu int %.2f margin %.1f %s %s %s\n",d,r,x,trial.weight_noise.size(),placement.layers.size(),trial.verdict.integer_share,trial.verdict.margin_db,p.output.c_str(),p.view.c_str(),p.condition.c_str()); } //DBG
   return trial;
 }
 
@@ -139,7 +138,8 @@ Guarded guard(const Trials& trials, Recipe start) {
   if (trials.fit) start = with_cheap_remedies(trials, std::move(start), relaxed);
   Guarded result = climb(trials, start, relaxed);
   const Settings& settings = trials.settings;
-  if (!may_climb(trials) || settings.has_narrow_weights() || settings.min_integer > 0 || settings.runtime().rounds_every_op())
+  if (!may_climb(trials) || settings.has_narrow_weights() || settings.min_integer > 0 ||
+      settings.runtime().rounds_every_op())
     return result;
   // Gradients miss some errors, such as those that tip a choice or that drift in a stream. So two last resorts remain.
   const Verdict unguarded = result.unguarded.parts.empty() ? result.trial.verdict : result.unguarded;
@@ -152,7 +152,8 @@ Guarded guard(const Trials& trials, Recipe start) {
     start = with_remedies(std::move(start), all, 1);
     Guarded further = climb(trials, start, relaxed);
     // A model in float that misses the bar all the same is of no use to anyone.
-    if (margin_of(further.trial.verdict, settings) < (least == Treatment::excluded ? 0 : std::min(margin + policy::kWorthwhileDb, 0.0)))
+    if (margin_of(further.trial.verdict, settings) <
+        (least == Treatment::excluded ? 0 : std::min(margin + policy::kWorthwhileDb, 0.0)))
       continue;
     result = std::move(further);
     result.unguarded = unguarded;

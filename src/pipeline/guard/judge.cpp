@@ -5,9 +5,9 @@
 #include "core/identical.h"
 #include "io/model_access.h"
 #include "metrics/output_errors.h"
+#include "metrics/task_scores.h"
 #include "prepare/copies.h"
 #include "qdq/quantizer_nodes.h"
-#include "metrics/task_scores.h"
 
 namespace qfuse::pipeline {
 namespace {
@@ -22,7 +22,8 @@ std::vector<Tensor> timed_run(runtime::Executor& executor, const std::vector<Ten
   return outputs;
 }
 
-Sample named(const std::vector<std::string>& names, const std::vector<Tensor>& tensors, const std::optional<Tensor>& mask) {
+Sample named(const std::vector<std::string>& names, const std::vector<Tensor>& tensors,
+             const std::optional<Tensor>& mask) {
   Sample sample;
   for (std::size_t i = 0; i < names.size(); ++i) sample[names[i]] = metrics::without_padding(tensors[i], mask);
   return sample;
@@ -105,10 +106,12 @@ Judge::Judge(const FloatModel& source, const Survey& survey, calibrate::Spool& s
       settings.effort == Effort::fast ? policy::kQuicklyCheckedSamples : policy::kCheckedSamples;
   runtime::Executor executor = executor_for(source.model);
   held_out_ = cases_of(executor, samples_.given(StoredSample::Role::held_out), spool);
-  const auto fitted = static_cast<std::size_t>(std::clamp(survey.runs_for(work) - least, held_out_.empty() ? least : 0, most));
+  const auto fitted =
+      static_cast<std::size_t>(std::clamp(survey.runs_for(work) - least, held_out_.empty() ? least : 0, most));
   fitted_ = cases_of(executor, spread_of(samples_.given(StoredSample::Role::fitted), fitted), spool);
   std::map<Condition, SampleStore::Samples> varied;
-  for (const StoredSample* sample : samples_.where([](const StoredSample& each) { return each.condition != Condition::given; }))
+  for (const StoredSample* sample :
+       samples_.where([](const StoredSample& each) { return each.condition != Condition::given; }))
     varied[sample->condition].push_back(sample);
   for (const auto& [condition, samples] : varied) variants_[condition] = cases_of(executor, samples, spool);
   if (settings.max_drop) float_score_ = settings.metric ? settings.metric(source.original) : top1(executor, true);
@@ -154,8 +157,9 @@ double Judge::top1(runtime::Executor& executor, bool is_float) const {
     if (!found.empty()) classes = scores.size() / found.size();
   }
   if (is_float && metrics::is_at_chance(right, rows, classes)) {
-    fail_input("it gets {} of {} labels right, which is no better than chance. Check their order, and that they count from 0",
-               right, rows);
+    fail_input(
+        "it gets {} of {} labels right, which is no better than chance. Check their order, and that they count from 0",
+        right, rows);
   }
   return 100 * static_cast<double>(right) / static_cast<double>(std::max<std::size_t>(rows, 1));
 }
@@ -174,7 +178,8 @@ Judge::Measurement Judge::measure(runtime::Executor& executor, std::span<const C
     std::vector<Tensor> inputs = get_all(check.inputs);
     if (condition != Condition::given) feed_back(loops_, outputs, inputs);
     outputs = timed_run(executor, inputs, result.milliseconds);
-    const Sample actual = named(shown_, outputs, check.mask), expected = named(shown_, get_all(check.outputs), check.mask);
+    const Sample actual = named(shown_, outputs, check.mask),
+                 expected = named(shown_, get_all(check.outputs), check.mask);
     errors.add(expected, actual);
     for (std::size_t i = 0; i < parts_.size(); ++i) {
       for (const std::string& name : parts_[i].values) part_errors[i].add(expected.at(name), actual.at(name));
@@ -206,10 +211,11 @@ Verdict Judge::verdict_from(const Measurement& measurement, Condition condition)
     const auto& [measured, divergence, by_sample] = measurement.parts[i];
     const double bar = settings_.bar_db() - (part.view == metrics::Part::View::centred ? policy::kCentringDb : 0);
     // The worse set holds the worst samples already, so the doubt counts from both sets together.
- const double expected = by_sample.expected_db();
- const double doubt = states.contains(part.output) ? -INFINITY : measured > expected ? measured - expected : 0;
+    const double expected = by_sample.expected_db();
+    const double doubt = states.contains(part.output) ? -INFINITY : measured > expected ? measured - expected : 0;
     if (part.description.empty()) doubts[part.output] = doubt;
-    verdict.parts.push_back({part.output, part.description, measured - doubt, bar, divergence, description_of(condition)});
+    verdict.parts.push_back(
+        {part.output, part.description, measured - doubt, bar, divergence, description_of(condition)});
   }
   for (OutputError& output : verdict.outputs) output.sqnr_db -= doubts[output.name];
   return verdict;
@@ -224,8 +230,12 @@ Verdict Judge::operator()(const ir::Model& candidate) const {
   Verdict verdict = verdict_from(given, Condition::given);
   std::vector<JudgedPart> worst = verdict.parts;
   for (std::size_t i = 0; i < worst.size(); ++i) {
-    JudgedPart weakest = {worst[i].output, worst[i].view, given.parts[i].by_sample.weakest_db(),
-                          worst[i].bar_db - policy::kWeakestDb, {}, "on the weakest tenth of the samples"};
+    JudgedPart weakest = {worst[i].output,
+                          worst[i].view,
+                          given.parts[i].by_sample.weakest_db(),
+                          worst[i].bar_db - policy::kWeakestDb,
+                          {},
+                          "on the weakest tenth of the samples"};
     if (margin_of(weakest) < margin_of(worst[i])) worst[i] = std::move(weakest);
   }
   for (const auto& [condition, varied] : variants_) {
@@ -253,8 +263,8 @@ Verdict Judge::operator()(const ir::Model& candidate) const {
   }
   if (settings_.max_drop)
     verdict.drop =
-        float_score_ -
-        (settings_.metric ? settings_.metric(ModelAccess::wrap(candidate.clone(), "a candidate")) : top1(executor, false));
+        float_score_ - (settings_.metric ? settings_.metric(ModelAccess::wrap(candidate.clone(), "a candidate"))
+                                         : top1(executor, false));
   return verdict;
 }
 

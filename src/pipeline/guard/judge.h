@@ -1,9 +1,9 @@
 // Measures quantized models against the float one.
 #pragma once
 
+#include "metrics/padding.h"
 #include "pipeline/recipe.h"
 #include "pipeline/survey.h"
-#include "metrics/padding.h"
 
 namespace qfuse::pipeline {
 
@@ -11,8 +11,8 @@ struct Verdict {
   /// What other data can be expected to keep: the worst that was measured, less the doubt.
   std::vector<OutputError> outputs;
   std::vector<JudgedPart> parts;
-  double margin_db = INFINITY;  // by how much the worst part is above its bar
-  std::size_t otherwise_decided = 0;       // samples on which the model's own decisions are not the imposed ones
+  double margin_db = INFINITY;        // by how much the worst part is above its bar
+  std::size_t otherwise_decided = 0;  // samples on which the model's own decisions are not the imposed ones
   std::optional<double> drop;
   double integer_share = 0;
   double milliseconds = 0;  // the least of a run
@@ -44,7 +44,8 @@ class Judge {
 
   runtime::Executor executor_for(const ir::Model& model) const;
   std::vector<Case> cases_of(runtime::Executor& executor, const SampleStore::Samples& samples, calibrate::Spool& spool);
-  Measurement measure(runtime::Executor& executor, std::span<const Case> cases, Condition condition, std::size_t& done) const;
+  Measurement measure(runtime::Executor& executor, std::span<const Case> cases, Condition condition,
+                      std::size_t& done) const;
   Verdict verdict_from(const Measurement& measurement, Condition condition) const;
   /// In percent. The float model's must be better than chance.
   double top1(runtime::Executor& executor, bool is_float) const;

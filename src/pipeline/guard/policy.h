@@ -107,7 +107,7 @@ inline constexpr SampleBudget kCheckedSamples{1e11, 8, 128}, kQuicklyCheckedSamp
 inline constexpr std::size_t kKeptSamples[] = {16, 256, 1024};
 /// Variants of each kind. A stream needs many steps to drift.
 inline constexpr SampleBudget kVariedSamples{2e10, 4, 256};
-/// Few large batches are cut into about this many pieces in all.
+/// The first batches are cut into this many pieces in all, so that some can be held out even of a single one.
 inline constexpr std::size_t kWantedPieces = 64;
 /// Each layer's fit is checked on one held-out sample for this many fitted ones.
 inline constexpr std::size_t kFittedPerCheck = 12;

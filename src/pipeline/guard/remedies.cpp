@@ -6,8 +6,8 @@
 #include "core/strided.h"
 #include "pipeline/guard/costs.h"
 #include "pipeline/left_in_float.h"
-#include "qdq/op_table.h"
 #include "qdq/dynamic.h"
+#include "qdq/op_table.h"
 
 namespace qfuse::pipeline {
 namespace {
@@ -106,7 +106,8 @@ class RemedyFinder {
         const double left =
             next == Treatment::dynamic ? sensitivity->dynamic_damage() : sensitivity->per_token_damage();
         const bool couples_rows = next == Treatment::dynamic && !qdq::has_one_row(value);
-        if (next > current && left < damage && !couples_rows) add_source(std::exchange(damage, left) - left, nodes, next);
+        if (next > current && left < damage && !couples_rows)
+          add_source(std::exchange(damage, left) - left, nodes, next);
       }
     }
     add_source(damage, nodes, Treatment::relaxed);

@@ -10,7 +10,8 @@ namespace qfuse::pipeline {
 namespace {
 
 void add(Cost& sum, const Cost& cost, double sign) {
-  sum = {sum.overhead + sign * cost.overhead, sum.off_integers + sign * cost.off_integers, sum.bytes + sign * cost.bytes};
+  sum = {sum.overhead + sign * cost.overhead, sum.off_integers + sign * cost.off_integers,
+         sum.bytes + sign * cost.bytes};
 }
 
 bool affords(const Cost& budget, const Cost& cost) {

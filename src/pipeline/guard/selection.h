@@ -8,7 +8,7 @@ namespace qfuse::pipeline {
 /// The total that may be spent of each thing. The first sets the order; the others only limit it.
 struct Cost {
   double overhead = 0;
-  double off_integers = 0;   // layers
+  double off_integers = 0;  // layers
   double bytes = 0;
 };
 

@@ -32,8 +32,8 @@ bool BatchCutter::has_independent_rows(const std::vector<Tensor>& inputs, std::i
     const std::vector<Tensor> together = executor.run(rows_of(inputs, {0, rows - 1}));
     for (const std::int64_t side : {0, 1}) {
       const auto is_its_row = [&](const Tensor& both, const Tensor& alone) {
-        return bits_of(both.type()) >= 8 && both.rank() > 0 && both.shape()[0] == 2 && both.size() == 2 * alone.size() &&
-               metrics::sqnr_between(copy_row(both, side), alone) > kSameDb;
+        return bits_of(both.type()) >= 8 && both.rank() > 0 && both.shape()[0] == 2 &&
+               both.size() == 2 * alone.size() && metrics::sqnr_between(copy_row(both, side), alone) > kSameDb;
       };
       if (!std::ranges::equal(together, executor.run(rows_of(inputs, {side * (rows - 1)})), is_its_row)) return false;
     }
@@ -54,6 +54,7 @@ void BatchCutter::for_each_piece(const std::vector<Tensor>& inputs, FunctionRef<
     bytes += static_cast<std::int64_t>(inputs[index].byte_size());
   }
   const std::int64_t pieces = std::min(rows, std::max(pieces_, divide_up(bytes, kMostBytes)));
+  pieces_ -= std::min(pieces, pieces_);
   if (pieces > 1 && !may_cut_) may_cut_ = has_independent_rows(inputs, rows);
   if (pieces <= 1 || may_cut_ != true) return visit(inputs);
   for (std::int64_t piece = 0; piece < pieces; ++piece) {

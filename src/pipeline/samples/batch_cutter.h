@@ -8,7 +8,7 @@ namespace qfuse::pipeline {
 /// Axis 0 counts as a batch if its length is free, and a trial shows that a row gives the same alone.
 class BatchCutter {
  public:
-  /// `pieces` is how many each batch should at least give, as far as it has rows.
+  /// Batches are cut as finely as it takes to give `pieces` soon. Their number is not known, as with a generator.
   BatchCutter(const ir::Model& executable, calibrate::Engine engine, std::size_t pieces)
       : model_(executable), engine_(std::move(engine)), pieces_(static_cast<std::int64_t>(pieces)) {}
 
@@ -21,7 +21,7 @@ class BatchCutter {
 
   const ir::Model& model_;
   calibrate::Engine engine_;
-  std::int64_t pieces_;
+  std::int64_t pieces_;          // that are still wanted
   std::optional<bool> may_cut_;  // once it was tried
 };
 

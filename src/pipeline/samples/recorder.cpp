@@ -28,14 +28,16 @@ Recorder::Recorder(const ir::Model& executable, std::span<const metrics::Part> p
     : powers_(parts.size()), decided_(decisions.size()), inner_(inner.size()) {
   for (std::size_t i = 0; i < parts.size(); ++i) {
     for (const std::string& name : parts[i].values) {
-      watches.push_back({name, 0, [&power = powers_[i], view = parts[i].view](const kernels::Context&, const Tensor& values) {
-                           power += metrics::signal_power(view, values);
-                         }});
+      watches.push_back(
+          {name, 0, [&power = powers_[i], view = parts[i].view](const kernels::Context&, const Tensor& values) {
+             power += metrics::signal_power(view, values);
+           }});
     }
   }
   for (std::size_t i = 0; i < decisions.size(); ++i) {
-    watches.push_back({decisions[i].value, 0,
-                       [&kept = decided_[i]](const kernels::Context&, const Tensor& values) { kept = values.clone(); }});
+    watches.push_back({decisions[i].value, 0, [&kept = decided_[i]](const kernels::Context&, const Tensor& values) {
+                         kept = values.clone();
+                       }});
   }
   for (std::size_t i = 0; i < inner.size(); ++i) {
     watches.push_back({inner[i], 0, [&kept = inner_[i]](const kernels::Context&, const Tensor& values) {

@@ -10,8 +10,9 @@ namespace qfuse::pipeline {
 class Recorder {
  public:
   /// `inner` are the judged values that are no outputs. The `watches` see every run too.
-  Recorder(const ir::Model& executable, std::span<const metrics::Part> parts, std::span<const metrics::Decision> decisions,
-           std::span<const std::string> inner, std::vector<calibrate::Watch> watches, const calibrate::Engine& engine);
+  Recorder(const ir::Model& executable, std::span<const metrics::Part> parts,
+           std::span<const metrics::Decision> decisions, std::span<const std::string> inner,
+           std::vector<calibrate::Watch> watches, const calibrate::Engine& engine);
   Recorder(const Recorder&) = delete;
   Recorder& operator=(const Recorder&) = delete;
 

@@ -103,7 +103,8 @@ SampleStore::Samples SampleStore::most_informative(std::size_t count) const {
     if (!means.contains(sample.condition)) means[sample.condition] = mean_powers(sample.condition);
     double strength = 0;
     for (std::size_t part = 0; part < sample.powers.size(); ++part)
-      strength = std::max(strength, sample.powers[part] / (means[sample.condition][part] + std::numeric_limits<double>::min()));
+      strength = std::max(strength,
+                          sample.powers[part] / (means[sample.condition][part] + std::numeric_limits<double>::min()));
     by_strength.emplace(strength, index);
   }
   std::set<std::size_t> indices;

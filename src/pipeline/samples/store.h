@@ -86,7 +86,8 @@ class SampleStore {
 template <class T>
 std::vector<T> spread_of(const std::vector<T>& samples, std::size_t count) {
   std::vector<T> chosen(std::min(count, samples.size()));
-  for (std::size_t i = 0; i < chosen.size(); ++i) chosen[i] = samples[spread_place(0, i, chosen.size(), samples.size())];
+  for (std::size_t i = 0; i < chosen.size(); ++i)
+    chosen[i] = samples[spread_place(0, i, chosen.size(), samples.size())];
   return chosen;
 }
 

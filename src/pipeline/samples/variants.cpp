@@ -42,10 +42,12 @@ bool is_signal(const SampleStore::Samples& samples, std::size_t input) {
     levels.push_back(std::sqrt(squares / count));
     offsets.push_back(low >= 0 ? 0 : std::abs(std::reduce(values.begin(), values.end(), 0.0)) / count / levels.back());
     const bool is_waveform = low < 0 && std::cmp_equal(std::ranges::max(tensor.shape()), values.size());
-    smoothness.push_back(is_waveform ? std::inner_product(values.begin() + 1, values.end(), values.begin(), 0.0) / squares : 0);
+    smoothness.push_back(
+        is_waveform ? std::inner_product(values.begin() + 1, values.end(), values.begin(), 0.0) / squares : 0);
   }
   if (peaks.empty() || quantile_of(offsets, 0.5) > kCentred) return false;
-  if (peaks.size() >= policy::kFewestSamples && quantile_of(peaks, 0.9) < kAtCeiling * quantile_of(peaks, 0.5)) return false;
+  if (peaks.size() >= policy::kFewestSamples && quantile_of(peaks, 0.9) < kAtCeiling * quantile_of(peaks, 0.5))
+    return false;
   return quantile_of(levels, 0.9) > kVaried * quantile_of(levels, 0.1) || quantile_of(smoothness, 0.5) > kSmooth;
 }
 
@@ -56,7 +58,8 @@ struct Profile {
     is_steady = is_steady && has_float_values(tensor) && tensor.shape() == shape;
     if (!is_steady) return;
     sums.resize(tensor.size());
-    std::ranges::transform(sums, tensor.values<float>(), sums.begin(), [](double sum, float value) { return sum + std::abs(value); });
+    std::ranges::transform(sums, tensor.values<float>(), sums.begin(),
+                           [](double sum, float value) { return sum + std::abs(value); });
   }
 
   /// The units of a state each have their own size, which shows on both sides. Data may also start it at zero always.
@@ -79,14 +82,16 @@ struct Profile {
 };
 
 /// The first input and the first output are taken to be what the model is for.
-std::vector<StateLoop> find_loops(const ir::Model& model, const calibrate::Engine& engine, const SampleStore::Samples& samples) {
+std::vector<StateLoop> find_loops(const ir::Model& model, const calibrate::Engine& engine,
+                                  const SampleStore::Samples& samples) {
   constexpr std::size_t kRuns = 16;
   std::vector<Profile> inputs(model.graph().inputs().size()), outputs(model.graph().outputs().size());
   std::optional<runtime::Executor> executor;
   for (const StoredSample* sample : spread_of(samples, kRuns)) {
     std::vector<Tensor> given = get_all(sample->inputs);
     given.resize(inputs.size());
-    if (given.empty() || outputs.size() < 2 || std::none_of(given.begin() + 1, given.end(), has_float_values)) return {};
+    if (given.empty() || outputs.size() < 2 || std::none_of(given.begin() + 1, given.end(), has_float_values))
+      return {};
     if (!executor) executor.emplace(model, runtime::ExecutorOptions{engine.isa, engine.threads});
     const std::vector<Tensor> results = executor->run(given);
     for (std::size_t i = 0; i < inputs.size(); ++i) inputs[i].add(given[i]);
@@ -95,7 +100,8 @@ std::vector<StateLoop> find_loops(const ir::Model& model, const calibrate::Engin
   std::vector<StateLoop> loops;
   for (std::size_t input = 1; input < inputs.size(); ++input) {
     for (std::size_t output = 1; output < outputs.size(); ++output) {
-      if (std::ranges::count(loops, output, &StateLoop::output) > 0 || !inputs[input].may_come_from(outputs[output])) continue;
+      if (std::ranges::count(loops, output, &StateLoop::output) > 0 || !inputs[input].may_come_from(outputs[output]))
+        continue;
       loops.push_back({input, output});
       break;
     }
@@ -166,7 +172,8 @@ std::vector<Tensor> Variants::inputs_for(Condition condition, const StoredSample
   if (condition == Condition::longer) {
     for (const auto& [input, axis] : lengths_) inputs[input] = repeated_along(inputs[input], axis, policy::kLonger);
   } else if (condition != Condition::streamed) {
-    const auto gain = static_cast<float>(std::pow(10, (condition == Condition::louder ? policy::kLouderDb : -policy::kQuieterDb) / 20));
+    const auto gain = static_cast<float>(
+        std::pow(10, (condition == Condition::louder ? policy::kLouderDb : -policy::kQuieterDb) / 20));
     for (const std::size_t input : signals_) {
       inputs[input] = inputs[input].clone();
       for (float& value : inputs[input].values<float>()) value *= gain;
