@@ -12,7 +12,7 @@ import tempfile
 import timeit
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -112,6 +112,8 @@ def other_probes(channels: int, side: int) -> Iterator[Probe]:
     pool = "y = MaxPool <kernel_shape = [3, 3], pads = [1, 1, 1, 1]> ({})"
     resize = 'y = Resize <coordinate_transformation_mode = "asymmetric", nearest_mode = "floor"> ({}, "", twice)'
     yield Probe('y = Resize <mode = "linear"> (x, "", twice)', shape, {"Resize": ("interpolation", larger)})
+    yield Probe("t = Sigmoid(x) y = Mul(x, t)", shape, {"QuickGelu": ("silu", flat)})
+    yield Probe(pool.format("x"), (1, channels + 2, side, side), {"MaxPool": ("plain_pool", window)})
     yield Probe("t = Sigmoid(x) y = Add(x, t)", shape, {"Add": ("arithmetic", flat), "Sigmoid": ("smooth", flat)})
     yield Probe("y = Softmax(x)", (pixels, channels), {"Softmax": ("costly", image)})
     yield Probe("y = ReduceSum(x)", shape, {"ReduceSum": ("reduction", flat)})
@@ -127,11 +129,13 @@ def other_probes(channels: int, side: int) -> Iterator[Probe]:
     enlarged = (
         resize.format("d").replace("y =", "e =", 1) + " i = QuantizeLinear(e, s, z) f = DequantizeLinear(i, s, z)"
     )
+    averaged = "e = GlobalAveragePool(d) i = QuantizeLinear(e, s, z) f = DequantizeLinear(i, s, z)"
     ports = {"QuantizeLinear": "quantize", "DequantizeLinear": "dequantize", "Transpose": "integer_transpose"}
     for nodes, timed in [
         ("y = Sigmoid(d)", {"QLinearSigmoid": ("integer_table", flat)} | {op: (k, flat) for op, k in ports.items()}),
         ("y = Add(d, x)", {"QLinearAdd": ("integer_add", flat)}),
         ("y = Mul(d, x)", {"QLinearMul": ("integer_mul", flat)}),
+        (f"{averaged} y = Mul(d, f)", {"QLinearMul": ("integer_scaling", image)}),
         ("y = GlobalAveragePool(d)", {"QLinearGlobalAveragePool": ("integer_average", flat)}),
         (pool.format("d"), {"NhwcMaxPool": ("integer_pool", window)}),
         (f"{enlarged} y = Conv(f, v)", {"Resize": ("integer_resize", larger)}),
@@ -188,6 +192,14 @@ def print_fixed_costs() -> None:
     print(f"    .integer_call = {chain_ns('uint8', integers, steps) / (3 * steps):.0f},")
 
 
+def hard_swish_ns() -> float:
+    """For each element. It is a part of the Conv before it, so only the difference shows."""
+    plain = conv("blocked_depthwise", 96, 96, 56, 3, 96)
+    gated = replace(plain, nodes=plain.nodes.replace("y =", "c =") + " y = HardSwish(c)")
+    before, after = (min(profiled_ns(probe)["Conv"] for _ in range(ROUNDS)) for probe in (plain, gated))
+    return (after - before) / float(np.prod(plain.shape))
+
+
 def main() -> None:
     probes = [*layer_probes(), *(probe for image in IMAGES for probe in other_probes(*image))]
     # In rounds, since a machine is slow for seconds at a time.
@@ -198,6 +210,7 @@ def main() -> None:
             spent = max(min(times[op] for times in tries), 1000)
             equations[kernel].append(np.array([1, load.work, load.outputs, load.operands, load.rows]) / spent)
     print_fixed_costs()
+    print(f"    .hard_swish = {{0, {hard_swish_ns():.3g}, 0, 0}},")
     for kernel, rows in sorted(equations.items()):
         rate, misfit = nnls(np.array(rows), np.ones(len(rows)))  # of the relative errors
         numbers = ", ".join(f"{float(f'{value:.3g}'):g}" for value in rate[1:])  # the first is mostly the profiler's

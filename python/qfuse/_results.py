@@ -130,6 +130,7 @@ class QuantizeReport(_Shown):
     quantized_products: int
     quantized_tables: int
     integer_share: float | None
+    speedup: float | None
     relaxed_nodes: list[RelaxedNode]
     float_nodes: list[FloatNode]
     integer_ports: list[IntegerPort]

@@ -11,6 +11,7 @@
 #include "pipeline/samples/unpadder.h"
 #include "pipeline/statistics_access.h"
 #include "prepare/copies.h"
+#include "qdq/folded_weights.h"
 
 namespace qfuse {
 namespace {
@@ -53,7 +54,7 @@ Statistics collect_statistics(const Model& model, DataSource& data, const Statis
   }
   std::unique_ptr<calibrate::Watcher> watcher;
   on_model(model, [&] {
-    source = prepare::repeatable(source);
+    source = prepare::repeatable(prepare::without_ml_head(source));
     watcher = std::make_unique<calibrate::Watcher>(source, std::move(watches), engine);
   });
   pipeline::Unpadder unpadded(source, engine);
@@ -96,6 +97,7 @@ struct Observer::State {
       slots[output->name()].value = value->name();
     }
     shown.set_graph_outputs(shown.graph(), outputs);
+ir::rewrite(shown, {qdq::fold_weight});
     return ModelAccess::wrap(std::move(shown), ModelAccess::name(original) + ", observed");
   }
 

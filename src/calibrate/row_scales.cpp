@@ -1,6 +1,9 @@
 #include "calibrate/row_scales.h"
 
 #include "core/pair_rule.h"
+#include "core/strided.h"
+#include "qdq/other_weights.h"
+#include <numeric>
 
 namespace qfuse::calibrate {
 namespace {
@@ -33,6 +36,29 @@ qdq::QuantizedConstant encode_rows(const Tensor& tensor, RowUse use) {
     for (const float value : row) *out++ = static_cast<std::int8_t>(quantize_value(value, scale, 0, {-127, 127}));
   }
   return result;
+}
+
+qdq::QuantizedConstant encode_along_best_axis(const Tensor& tensor, ElementType type) {
+  const std::span<const float> values = tensor.values<float>();
+  const auto peak_of = [&](std::int64_t begin, std::int64_t end) {
+    return std::transform_reduce(values.begin() + begin, values.begin() + end, 0.0F, std::ranges::max, [](float value) { return std::abs(value); });
+  };
+  // The noise goes with the mean square of the scales.
+  const auto noise_of = [](const std::vector<float>& peaks) {
+    return std::accumulate(peaks.begin(), peaks.end(), 0.0, [](double sum, double peak) { return sum + peak * peak; }) / static_cast<double>(peaks.size());
+  };
+  QuantParams params{type, {peak_of(0, std::ssize(values))}};
+  for (std::int64_t axis = 0; axis < std::ssize(tensor.shape()); ++axis) {
+    if (tensor.shape()[axis] * qdq::kFewestPerScale > std::ssize(values)) continue;
+    std::vector<float> peaks(tensor.shape()[axis]);
+    for_each_channel_run(tensor.shape(), axis, [&](std::int64_t channel, std::int64_t begin, std::int64_t end) {
+      peaks[channel] = std::max(peaks[channel], peak_of(begin, end));
+    });
+    if (noise_of(peaks) < noise_of(params.scales)) params = {type, std::move(peaks), {}, axis};
+  }
+  for (float& scale : params.scales) scale = std::max(scale / static_cast<float>(limits_of(type).max), kSmallestScale);
+  params.zero_points.resize(params.scales.size());
+  return {quantized(tensor, params), params};
 }
 
 }  // namespace qfuse::calibrate

@@ -10,6 +10,8 @@
 #include "qdq/dynamic.h"
 #include "qdq/embeddings.h"
 #include "qdq/matrix_product.h"
+#include "qdq/other_weights.h"
+#include "qdq/op_table.h"
 
 namespace qfuse::pipeline {
 namespace {
@@ -31,13 +33,6 @@ bool fits(const qdq::LayerPlan& plan, const qdq::Layer& layer, formats::WeightFo
   return format.block_size == 0 && params.type == format.type;
 }
 
-/// Whether the node is an LSTM whose weights are to be quantized.
-bool is_chosen_lstm(const ir::Node& node, const qdq::Choices& choices) {
-  if (!node.is("LSTM")) return false;
-  const Treatment treatment = qdq::choice_for(choices, node.display_name()).treatment;
-  return treatment != Treatment::integer && treatment != Treatment::excluded && !qdq::dynamic_lstm_obstacle(node);
-}
-
 /// What undoes the equalization of a layer's input channels. Empty if there was none.
 std::vector<float> column_factors(const Recipe& recipe, const std::string& layer) {
   const auto input =
@@ -55,16 +50,14 @@ Assembly::Assembly(const FloatModel& source, const Settings& settings, const Rec
       recipe_(recipe),
       context_(kernels::find_isa(settings.run.isa), settings.run.threads) {
   const qdq::Placement placement = settings.place(model.graph(), recipe.choices);
-  for (const auto& [node, reason] : placement.float_nodes) {
-    if (!is_chosen_lstm(*node, recipe.choices)) float_nodes.push_back({node->display_name(), node->op(), reason});
-  }
-  record_float_nodes(model, placement.float_nodes);
+  for (const auto& [node, reason] : placement.float_nodes) float_nodes.push_back({node->display_name(), node->op(), reason});
+  record_float_nodes(model, placement);
   layers_ = placement.layers;
   quantized_layers = layers_.size();
   qdq::insert_quantizers(model, placement, recipe.activations,
                          settings.reduce_range ? std::optional(calibrate::kReducedLimit) : std::nullopt);
   for (const TableName& table : source.tables) insert_table(table);
-  insert_lstms();
+  insert_other_weights(!source.half_type);
 }
 
 void Assembly::insert_table(const TableName& name) {
@@ -105,22 +98,33 @@ void Assembly::insert_table(const TableName& name) {
   release_pages(matrix);
 }
 
-void Assembly::insert_lstms() {
-  const auto lstms =
-      ir::nodes_where(model.graph(), [&](const ir::Node& node) { return is_chosen_lstm(node, recipe_.choices); });
-  for (const ir::Node* lstm : lstms) {
-    const auto rows = [&](std::size_t index) {
-      return calibrate::encode_rows(*lstm->constant_input(index), calibrate::RowUse::paired);
-    };
-    const qdq::NodeChoice choice = qdq::choice_for(recipe_.choices, lstm->display_name());
-    if (qdq::is_dynamic(choice.treatment)) {
-      qdq::make_dynamic_lstm(model, *lstm, rows(1), rows(2));
-    } else {
-      float_nodes.push_back({lstm->display_name(), lstm->op(), choice.reason});
-      qdq::narrow_lstm_weights(model, *lstm, rows(1), rows(2));
+void Assembly::insert_other_weights(bool may_halve) {
+  qdq::WeightInserter inserter(model);
+  std::map<std::string, std::optional<std::string>> reasons;  // empty for a node that is no longer float
+  for (const ir::Node* node : ir::all_nodes(model.graph())) {
+    const std::string name = node->display_name();
+    const qdq::NodeChoice choice = qdq::choice_for(recipe_.choices, name);
+    const bool is_halved = choice.treatment == Treatment::excluded && choice.halved && may_halve;
+    const bool is_narrowed = choice.treatment != Treatment::integer && choice.treatment != Treatment::excluded && !has_role(*node, qdq::Role::layer);
+    if (is_narrowed && node->is("LSTM") && qdq::is_dynamic(choice.treatment) && !qdq::dynamic_lstm_obstacle(*node)) {
+      const auto rows = [&](std::size_t index) { return calibrate::encode_rows(*node->constant_input(index), calibrate::RowUse::paired); };
+      qdq::make_dynamic_lstm(model, *node, rows(1), rows(2));
+      reasons[name] = std::nullopt;
+      ++quantized_layers;
+      continue;
     }
+    const std::vector<ir::Use> weights = is_halved || is_narrowed ? qdq::weights_of(*node) : std::vector<ir::Use>{};
+    if (weights.empty()) continue;
+    for (const ir::Use& use : weights) {
+      inserter.insert_folded(use, calibrate::encode_along_best_axis(*node->constant_input(use.index), is_halved ? ElementType::int16 : ElementType::int8));
+    }
+    reasons[name] = choice.reason;
+    if (is_narrowed) ++(node->is("Gather") ? quantized_tables : quantized_layers);
   }
-  quantized_layers += lstms.size();
+  for (FloatNode& node : float_nodes) {
+    if (const auto found = reasons.find(node.name); found != reasons.end()) node.reason = found->second.value_or("");
+  }
+  std::erase_if(float_nodes, [&](const FloatNode& node) { return reasons.contains(node.name) && !reasons.at(node.name); });
 }
 
 void Assembly::insert_weights(qdq::WeightPlan& weights) {
@@ -136,7 +140,9 @@ void Assembly::insert_weights(qdq::WeightPlan& weights) {
       if (settings_.progress) settings_.progress("Rounding weights", &layer - layers.data() + 1, layers.size());
     }
     release_pages(layer.weight());
-    if (!inserter.insert(layer, plan->second))
+    // Whoever asks for weights alone wants them small in memory too, where a matrix stays packed.
+    const bool folded = layer.treatment == Treatment::relaxed && settings_.folds_weights() && (settings_.mode != Mode::weights || !layer.is_matrix());
+    if (!inserter.insert(layer, plan->second, folded))
       float_nodes.push_back({name, op, "it has no dynamic form, so only its weights are quantized"});
   }
   model.compact();

@@ -22,7 +22,7 @@ class Assembly {
 
  private:
   void insert_table(const TableName& name);
-  void insert_lstms();
+  void insert_other_weights(bool may_halve);
 
   const Settings& settings_;
   const Recipe& recipe_;

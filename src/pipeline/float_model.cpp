@@ -16,6 +16,7 @@
 #include "qdq/import.h"
 #include "qdq/op_table.h"
 #include "runtime/fold_constants.h"
+#include "ir/queries.h"
 
 namespace qfuse::pipeline {
 
@@ -26,7 +27,7 @@ FloatModel::FloatModel(const Model& source, const Settings& settings)
                 : ModelAccess::ir(source).clone()),
       half_type(ir::stored_half_type(model)) {
   const bool every_op = settings.runtime().rounds_every_op();
-  const auto may_be_chosen = [&](const ir::Node& node) { return every_op || qdq::find_spec(node) || node.is("LSTM"); };
+  const auto may_be_chosen = [&](const ir::Node& node) { return every_op || qdq::find_spec(node) || ir::is_any_of(node, {"LSTM", "GRU", "RNN", "Einsum"}); };
   if (model.opset() > io::newest_opset())
     fail_unsupported("it has opset {}, and qfuse quantizes those up to {}", model.opset(), io::newest_opset());
   io::drop_stack_traces(model);
@@ -54,11 +55,12 @@ FloatModel prepared(const Model& model, const Settings& settings) {
   return on_model(model, [&] { return FloatModel(model, settings); });
 }
 
-std::set<std::string> apply_equalization(FloatModel& source, Recipe& recipe) {
+calibrate::Rescaled apply_equalization(FloatModel& source, Recipe& recipe) {
   calibrate::Rescaled rescaled = calibrate::rescale(source.model, recipe.equalization);
   for (const std::string& name : rescaled.new_nodes)
     recipe.choices[name] = {Treatment::excluded, {}, kEqualizerReason, true};
-  return std::move(rescaled.values);
+  source.equalizers = {rescaled.new_nodes.begin(), rescaled.new_nodes.end()};
+return rescaled;
 }
 
 std::int64_t target_opset(const ir::Model& model, const Settings& settings) {

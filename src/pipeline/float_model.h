@@ -21,6 +21,7 @@ struct FloatModel {
   ir::Model model;
   std::optional<ElementType> half_type;  // in which the source stored its constants
   bool has_attention = false;
+std::set<std::string> equalizers;  // the nodes that equalization has added
   std::vector<TableName> tables;
   std::map<std::string, Shape> input_shapes;      // that the options ask for
   std::map<std::string, std::string> source_ops;  // by the name of a node, before tidying merged any
@@ -29,8 +30,8 @@ struct FloatModel {
 /// Names the model in its errors.
 FloatModel prepared(const Model& model, const Settings& settings);
 
-/// Rescales the channels as the recipe says, and keeps the new nodes in float. Returns the values that changed.
-std::set<std::string> apply_equalization(FloatModel& source, Recipe& recipe);
+/// Rescales the channels as the recipe says, and keeps the new nodes in float.
+calibrate::Rescaled apply_equalization(FloatModel& source, Recipe& recipe);
 
 /// The opset that the result will have.
 std::int64_t target_opset(const ir::Model& model, const Settings& settings);

@@ -1,6 +1,7 @@
 #include "pipeline/left_in_float.h"
 
 #include "io/onnx_file.h"
+#include <unordered_set>
 
 namespace qfuse::pipeline {
 namespace {
@@ -9,13 +10,15 @@ std::string key_of(const ir::Node& node) { return "qfuse.float:" + node.display_
 
 }  // namespace
 
-void record_float_nodes(ir::Model& model, std::span<const qdq::FloatNode> nodes) {
+void record_float_nodes(ir::Model& model, const qdq::Placement& placement) {
+  std::unordered_set<const ir::Node*> layers;
+  for (const qdq::Layer& layer : placement.layers) layers.insert(layer.node);
   io::Metadata entries;
-  for (const auto& [node, reason] : nodes) {
-    if (reason == kRelaxedReason || reason == kFloatWeightsReason || reason == kEqualizerReason)
-      entries.emplace(key_of(*node), reason);
+  for (const auto& [node, reason] : placement.float_nodes) {
+    const bool is_own = reason == kRelaxedReason || reason == kFloatWeightsReason || reason == kFasterReason || reason == kEqualizerReason;
+    if (is_own && !layers.contains(node)) entries.emplace(key_of(*node), reason);
   }
-  io::add_metadata(model, std::move(entries));
+io::add_metadata(model, std::move(entries));
 }
 
 qdq::Choices recorded_choices(const ir::Model& model) {

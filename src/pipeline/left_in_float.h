@@ -10,10 +10,11 @@ namespace qfuse::pipeline {
 /// The job's own reasons.
 inline constexpr char kRelaxedReason[] = "it was relaxed to keep accuracy";
 inline constexpr char kFloatWeightsReason[] = "even its weights lose too much accuracy in 8 bits";
+inline constexpr char kFasterReason[] = "it is faster in float";
 inline constexpr char kEqualizerReason[] = "it was added to equalize channels";
 
-/// Names those of the nodes that have one of these reasons.
-void record_float_nodes(ir::Model& model, std::span<const qdq::FloatNode> nodes);
+/// Names the nodes that have one of these reasons. A layer's quantized weights speak for themselves.
+void record_float_nodes(ir::Model& model, const qdq::Placement& placement);
 
 /// Excludes the nodes that the model's metadata names.
 qdq::Choices recorded_choices(const ir::Model& model);

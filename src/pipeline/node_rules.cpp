@@ -9,6 +9,7 @@
 #include "qdq/dynamic.h"
 #include "qdq/fragile.h"
 #include "qdq/op_table.h"
+#include "qdq/other_weights.h"
 
 namespace qfuse::pipeline {
 namespace {
@@ -75,25 +76,22 @@ qdq::NodeChoice choice_of_mode(const qdq::Layer& layer, Mode mode) {
 
 qdq::Choices choices_of_mode(const FloatModel& source, const Settings& settings) {
   qdq::Choices choices;
-  const std::vector<qdq::Layer> layers = qdq::find_layers(source.model.graph());
-  for (const qdq::Layer& layer : layers) {
-    if (settings.mode != Mode::calibrated) choices[layer.name()] = choice_of_mode(layer, settings.mode);
+  std::vector<const ir::Node*> with_weights;
+  if (settings.folds_weights()) with_weights = qdq::nodes_with_other_weights(source.model.graph());
+  for (const ir::Node* node : with_weights) {
+    const bool may_be_dynamic = node->is("LSTM") && settings.allows_dynamic() && !qdq::dynamic_lstm_obstacle(*node) && qdq::has_one_sequence(*node);
+    choices[node->display_name()] = {may_be_dynamic ? Treatment::dynamic : Treatment::relaxed, {}, "only its weights are quantized"};
+  }
+  for (const qdq::Layer& layer : qdq::find_layers(source.model.graph())) {
+    with_weights.push_back(layer.node);
+if (settings.mode != Mode::calibrated) choices[layer.name()] = choice_of_mode(layer, settings.mode);
     // A narrow format has too few bits for the table that it also is.
     if (settings.has_narrow_weights() && source.is_tied_head(layer)) choices[layer.name()].weights = formats::kWidened;
   }
-  if (!settings.runtime().rounds_every_op()) {
-    for (const auto& [node, reason] : qdq::fragile_layers(source.model.graph(), layers))
-      choices[node->display_name()] = {Treatment::excluded, {}, reason};
-  }
-  ir::for_each_node(source.model.graph(), [&](const ir::Node& node) {
-    if (settings.mode != Mode::dynamic || !node.is("LSTM") || qdq::dynamic_lstm_obstacle(node)) return;
-    choices[node.display_name()] =
-        qdq::has_one_sequence(node)
-            ? qdq::NodeChoice{Treatment::dynamic}
-            : qdq::NodeChoice{
-                  Treatment::relaxed, {}, "its sequences would share a scale, so only its weights are quantized"};
-  });
-  return choices;
+  if (settings.runtime().rounds_every_op()) return choices;
+  for (const auto& [node, reason] : qdq::fragile_nodes(source.model.graph(), with_weights))
+    choices[node->display_name()] = {.treatment = Treatment::excluded, .reason = reason, .halved = settings.folds_weights()};
+return choices;
 }
 
 }  // namespace
@@ -123,7 +121,8 @@ qdq::Choices initial_choices(const FloatModel& source, const Settings& settings)
       if (rule.activations) choice.activations = rule.activations;
       if (!rule.treatment) continue;
       choice.treatment = rule.treatment.value_or(choice.treatment);
-      choice.reason = text("it is {} by request", name_of(choice.treatment));
+      choice.halved = false;
+choice.reason = text("it is {} by request", name_of(choice.treatment));
     }
   }
   check_choices(source.model.graph(), choices, settings);

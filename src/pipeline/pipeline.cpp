@@ -4,6 +4,8 @@
 #include "io/model_access.h"
 #include "pipeline/node_rules.h"
 #include "pipeline/steps.h"
+#include "pipeline/equalization.h"
+#include "pipeline/speed.h"
 
 namespace qfuse::pipeline {
 namespace {
@@ -17,12 +19,28 @@ Outcome decide(FloatModel& source, const Settings& settings, DataSource& data) {
   survey.read(data, draft.placement, draft.watches(survey.scene()));
   return on_model(source.original, [&] {
     Recipe recipe = first_recipe(source, settings, draft, survey);
-    const Judge judge(source, survey, spool, settings);  // first, since equalizing may lower the ceiling of a Clip
-    recipe = equalize(source, settings, draft, survey, std::move(recipe));
-    const auto fit = record_targets(source, settings, recipe, survey, spool);
-    const Trials trials{source, settings, survey, draft.activation_options, fit.get(), judge};
-    return summarize(trials, guard(trials, std::move(recipe)), draft.warnings);
-  });
+    const Judge judge(source, survey, spool, settings);
+    SpeedModel speed(source, settings, survey);
+    Trials trials{source, settings, survey, draft.activation_options, nullptr, judge, speed};
+    Guarded guarded{.trial = {std::move(recipe)}};
+    guard_other_weights(trials, guarded);
+    speed.relax_slower_regions(guarded.trial.recipe.choices);
+    Equalization equalization(source, settings, survey, speed);
+    equalization.apply(draft, guarded.trial.recipe);
+
+    std::unique_ptr<calibrate::Fit> fit;
+    for (int round = 1;; ++round) {
+      fit.reset();
+      fit = record_targets(source, settings, guarded.trial.recipe, survey, spool);
+      trials.fit = fit.get();
+      guard(trials, guarded);
+      if (round == policy::kMostRounds) break;
+      // What the guard has left on integers may no longer pay.
+      const bool relaxed = speed.relax_slower_regions(guarded.trial.recipe.choices);
+      if (!equalization.drop_idle_regions(guarded.trial.recipe) && !relaxed) break;
+    }
+    return summarize(trials, std::move(guarded), draft.warnings);
+});
 }
 
 }  // namespace

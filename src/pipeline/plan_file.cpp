@@ -116,17 +116,18 @@ Json nodes_json(const pipeline::Recipe& recipe) {
     Json& node = nodes[name] = {{"treatment", name_of(choice.treatment)}};
     if (choice.weights) node["weights"] = name_of(*choice.weights);
     if (choice.activations) node["activations"] = name_of(*choice.activations);
-    if (!choice.reason.empty()) node["reason"] = choice.reason;
+    if (choice.halved) node["halved"] = true;
+if (!choice.reason.empty()) node["reason"] = choice.reason;
   }
   return nodes;
 }
 
 qdq::NodeChoice read_node(const Json& object, const std::string& name) {
-  const Fields fields(object, text("node \"{}\"", name), {"treatment", "weights", "activations", "reason"});
+  const Fields fields(object, text("node \"{}\"", name), {"treatment", "weights", "activations", "halved", "reason"});
   const Treatment treatment = fields.choice<Treatment>("treatment", options::treatments()).value_or(Treatment::integer);
   return {treatment, fields.choice("weights", weight_types()),
           fields.optional<std::string>("reason").value_or(treatment == Treatment::integer ? "" : "the plan says so"),
-          false, fields.choice("activations", activation_types())};
+          false, fields.choice("activations", activation_types()), fields.optional<bool>("halved").value_or(false)};
 }
 
 Json activations_json(const Contents& plan) {

@@ -28,6 +28,10 @@ struct Settings : QuantizeOptions {
   /// Options that are meant for another runtime or an older one rule out the ops of dynamic quantization.
   bool allows_dynamic() const;
 
+  /// Whether the weights of nodes that compute in float are stored in a form that becomes float on loading.
+  bool folds_weights() const { return runtime().folds_weights && format != Format::fake_quant; }
+  /// Whether the target's timings may take nodes off the integers, and give the others its quickest forms.
+  bool chooses_by_time() const { return runtime().timing && mode == Mode::calibrated && allows_dynamic(); }
   /// Whether any weight may be narrow or have blocks, or any activation 16 bits.
   bool needs_opset_21() const;
 

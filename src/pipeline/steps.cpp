@@ -35,23 +35,6 @@ Recipe first_recipe(const FloatModel& source, const Settings& settings, const Dr
   return recipe;
 }
 
-Recipe equalize(FloatModel& source, const Settings& settings, const Draft& draft, Survey& survey, Recipe recipe) {
-  if (settings.effort == Effort::fast) return recipe;
-  if (draft.equalizer) {
-    survey.measure_sensitivity(draft.placement, &*draft.equalizer);
-    recipe.equalization = draft.equalizer->choose(
-        survey.observations().sensitivities,
-        {.format_of = [&](const qdq::Layer& layer) { return settings.weight_format(layer, recipe.choices); },
-         .comfortable = policy::damage_at(comfortable_db(source, settings)),
-         .tolerable = policy::damage_at(settings.bar_db() + policy::kTolerableDb),
-         .may_add_nodes = !settings.integer_io && !settings.runtime().rounds_every_op()});
-    if (recipe.equalization.empty()) return recipe;
-    survey.forget(apply_equalization(source, recipe));
-  }
-  survey.measure_sensitivity(settings.place(source.model.graph(), recipe.choices));
-  return recipe;
-}
-
 std::unique_ptr<calibrate::Fit> record_targets(const FloatModel& source, const Settings& settings, const Recipe& recipe,
                                                Survey& survey, calibrate::Spool& spool) {
   if (settings.effort == Effort::fast) return nullptr;

@@ -1,4 +1,4 @@
-// The steps of a job, in their order. The survey and the guard have headers of their own.
+// The steps of a job, in their order. The survey, the equalization and the guard have headers of their own.
 #pragma once
 
 #include "pipeline/guard/guard.h"
@@ -25,10 +25,6 @@ struct Draft {
 /// The draft's choices, with forms that need no data where no sample came, and the data's shapes if the target needs
 /// them.
 Recipe first_recipe(const FloatModel& source, const Settings& settings, const Draft& draft, const Survey& survey);
-
-/// Rescales the channels of `source`, and measures the sensitivities of the result. The draft's placement and
-/// equalizer are spent afterwards.
-Recipe equalize(FloatModel& source, const Settings& settings, const Draft& draft, Survey& survey, Recipe recipe);
 
 /// Records what the float layers give, for GPTQ to aim at. Null for Effort::fast.
 std::unique_ptr<calibrate::Fit> record_targets(const FloatModel& source, const Settings& settings, const Recipe& recipe,

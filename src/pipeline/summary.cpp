@@ -31,7 +31,7 @@ Outcome summarize(const Trials& trials, Guarded guarded, std::vector<std::string
   report.acceptable = std::ranges::none_of(verdict.parts, is_lacking) && !(verdict.drop > settings.max_drop);
   if (std::ranges::all_of(trial.recipe.activations, [](const auto& each) { return is_8_bit(each.second.type); })) {
     report.integer_share = verdict.integer_share;
-    report.speedup = judge.float_milliseconds() / verdict.milliseconds;
+    report.speedup = trials.speed.speedup(trial.recipe.choices);
   }
   std::ranges::copy(survey.warnings(), std::back_inserter(report.warnings));
   if (verdict.otherwise_decided > 0) {
@@ -41,14 +41,7 @@ Outcome summarize(const Trials& trials, Guarded guarded, std::vector<std::string
              "Its error is measured with the float model's choices.",
              decision.output, decision.value, verdict.otherwise_decided, judge.samples()));
   }
-  const double work = 1 / survey.runs_for(1);
-  // The two times are from different stages of the job, and the machine may have grown busy between them.
-  if (seems_slow(report, settings, work)) {
-    Assembly assembly(trials.source, settings, trial.recipe);
-    assembly.insert_weights(trial.recipe.weights);
-    report.speedup = judge.speedup(trials.source.model, assembly.model);
-  }
-  warn_of_measurements(report, settings, work);
+  warn_of_measurements(report, settings);
   warn_of_guard_cost(report, guarded.unguarded.parts, guarded.unguarded.integer_share);
   return {std::move(trial.recipe), std::move(report)};
 }

@@ -11,6 +11,7 @@
 #include "pipeline/samples/scenes.h"
 #include "pipeline/samples/unpadder.h"
 #include "prepare/copies.h"
+#include "ir/queries.h"
 
 namespace qfuse::pipeline {
 namespace {
@@ -45,11 +46,16 @@ std::set<std::string> rounding_readers(const ir::Value& value, const qdq::Placem
 Survey::Survey(const FloatModel& source, const Settings& settings, calibrate::Spool& spool)
     : source_(source),
       settings_(settings),
-      decisions_(metrics::decisions_of(source.model.graph())),
-      parts_(metrics::parts_of(source.model.graph(), decisions_)),
+      reference_(prepare::without_ml_head(source.model)),
+decisions_(metrics::decisions_of(reference_.graph())),
+      parts_(metrics::parts_of(reference_.graph(), decisions_)),
       samples_(spool, policy::kKeptSamples[static_cast<std::size_t>(settings.effort)]),
       total_powers_(parts_.size()) {
-  for (const ir::Value* output : source.model.graph().outputs()) judged_.push_back(output->name());
+  judged_ = ir::value_names(reference_.graph().outputs());
+  if (judged_ != ir::value_names(source.model.graph().outputs())) {
+    if (!settings.labels.empty()) fail_unsupported("labels need the model's own scores, and qfuse cannot run the ops of ai.onnx.ml");
+    warnings_.emplace_back("qfuse cannot run the ops of ai.onnx.ml, so the error is that of what goes into them.");
+  }
   std::set<std::string> known(judged_.begin(), judged_.end());
   const auto add = [&](const std::string& name) {
     if (known.insert(name).second) judged_.push_back(name);
@@ -59,7 +65,7 @@ Survey::Survey(const FloatModel& source, const Settings& settings, calibrate::Sp
 }
 
 ir::Model Survey::as_run(const ir::Model& model) const {
-  ir::Model copy = prepare::repeatable(ir::inline_taken_branches(model, unreached_));
+  ir::Model copy = prepare::repeatable(ir::inline_taken_branches(prepare::without_ml_head(model), unreached_));
   metrics::impose(decisions_, copy);
   return copy;
 }
@@ -107,7 +113,7 @@ void Survey::read(DataSource& data, const qdq::Placement& placement, std::vector
                          fed |= values.size() > 0;
                        }});
   }
-  const ir::Model model = prepare::repeatable(source_.model);
+  const ir::Model model = prepare::repeatable(reference_);
   Recorder recorder(model, parts_, decisions_, std::span(judged_).subspan(model.graph().outputs().size()),
                     std::move(watches), engine());
   read_samples(data, model, recorder);
@@ -146,7 +152,9 @@ void Survey::read_samples(DataSource& data, const ir::Model& model, Recorder& re
     std::ranges::transform(visit.inputs, visit.inputs.begin(), deep_copy);
     last_resort = std::move(visit);
   };
-  const Note note = [&](const std::string& sentence) { warnings_ = {sentence}; };
+  const Note note = [&](const std::string& sentence) {
+ if (std::ranges::count(warnings_, sentence) == 0) warnings_.push_back(sentence);
+ };
   samples_read_ = data::for_each_sample(data, "Calibrating", settings_.progress, [&](const Sample& sample) {
     const std::vector<Tensor> inputs =
         data::fit_sample(model.graph(), data::without_surplus(model.graph(), sample, note));
@@ -272,6 +280,32 @@ void Survey::measure_sensitivity(const qdq::Placement& placement, const calibrat
     backward.run(get_all(samples[done]->inputs));
     if (settings_.progress) settings_.progress("Measuring sensitivity", done + 1, samples.size());
   }
+}
+
+targets::Extents Survey::extents() const {
+  ir::Model model = prepare::repeatable(reference_);
+  metrics::impose(decisions_, model);
+  ir::Values values = model.graph().inputs();
+  ir::for_each_node(model.graph(), [&](const ir::Node& node) {
+    std::ranges::copy(node.outputs(), std::back_inserter(values));
+    for (const auto& [name, subgraph] : node.subgraphs()) std::ranges::copy(subgraph->inputs(), std::back_inserter(values));
+  });
+  std::erase_if(values, [](const ir::Value* value) { return !value || bits_of(value->type.element) == 0; });
+
+  // Through Shape nodes, since the executor may hold a value in another layout.
+  runtime::ExecutorOptions options{settings_.run.isa, settings_.run.threads};
+  for (const ir::Value* value : values) {
+    const ir::Value* shape = model.add_value(value->name() + "_extent", {ElementType::int64});
+    model.insert_after_definition(*value, {.op = "Shape", .inputs = {value}, .outputs = {shape}});
+    options.observed.push_back(shape->name());
+  }
+  targets::Extents extents;
+  runtime::Executor executor(model, options, [&](std::size_t index, const Tensor& shape) {
+    targets::Extent& extent = extents[values[index]->name()];
+    extent = {to_vector<std::int64_t>(shape), extent.count + 1};
+  });
+  for (const StoredSample* sample : spread_of(samples_.given(StoredSample::Role::fitted), 1)) executor.run(get_all(sample->inputs));
+  return extents;
 }
 
 std::size_t Survey::affordable(policy::SampleBudget budget) const {

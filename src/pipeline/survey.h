@@ -42,6 +42,10 @@ class Survey {
   std::size_t affordable(policy::SampleBudget budget) const;
 
   calibrate::Engine engine() const { return {settings_.run.isa, settings_.run.threads}; }
+  /// The float model as it was before any equalization, up to the values that are judged.
+  const ir::Model& reference() const { return reference_; }
+  /// The shapes of its values on one sample.
+  targets::Extents extents() const;
   const calibrate::Observations& observations() const { return observations_; }
   const SampleStore& samples() const { return samples_; }
   const std::vector<metrics::Part>& parts() const { return parts_; }
@@ -68,7 +72,8 @@ class Survey {
 
   const FloatModel& source_;
   const Settings& settings_;
-  std::vector<metrics::Decision> decisions_;
+  ir::Model reference_;
+std::vector<metrics::Decision> decisions_;
   std::vector<metrics::Part> parts_;
   std::vector<std::string> judged_;
   SampleStore samples_;

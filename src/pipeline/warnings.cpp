@@ -53,25 +53,13 @@ void warn_of_findings(QuantizeReport& report, const ir::Model& model, const targ
   }
 }
 
-bool is_for_speed(const QuantizeReport& report, const Settings& settings) {
-  return settings.mode != Mode::weights && !settings.has_narrow_weights() && report.integer_share;
-}
-
 }  // namespace
 
-bool seems_slow(const QuantizeReport& report, const Settings& settings, double work) {
-  // The first run of a model also packs its weights.
-  return is_for_speed(report, settings) && report.integer_share >= policy::kLeastIntegerShare &&
-         settings.runtime().integer_ops && report.speedup <= 1 && work >= policy::kLeastTimedWork &&
-         report.measured_samples > 2;
-}
-
-void warn_of_measurements(QuantizeReport& report, const Settings& settings, double work) {
+void warn_of_measurements(QuantizeReport& report, const Settings& settings) {
   warn_of_accuracy(report, settings);
-  if (is_for_speed(report, settings) && report.integer_share < policy::kLeastIntegerShare)
+  if (settings.mode == Mode::weights || settings.has_narrow_weights() || !report.integer_share) return;
+  if (*report.integer_share < policy::kLeastIntegerShare && report.speedup.value_or(1) < policy::kLeastSpeedup)
     report.warnings.emplace_back("Most multiply-adds still run in float, so expect little gain in speed.");
-  if (seems_slow(report, settings, work))
-    report.warnings.emplace_back("The quantized model ran no faster than the float one. Time both in your runtime.");
 }
 
 void warn_of_guard_cost(QuantizeReport& report, std::span<const JudgedPart> parts_before, double share_before) {

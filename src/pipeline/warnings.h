@@ -4,11 +4,8 @@
 
 namespace qfuse::pipeline {
 
-/// Whether the report's `speedup` calls for a warning. `work` is that of one run, in multiply-adds.
-bool seems_slow(const QuantizeReport& report, const Settings& settings, double work);
-
 /// About accuracy and speed, from the report's own figures.
-void warn_of_measurements(QuantizeReport& report, const Settings& settings, double work);
+void warn_of_measurements(QuantizeReport& report, const Settings& settings);
 
 /// Offers the model as it was before the guard, if that is usable and much faster.
 void warn_of_guard_cost(QuantizeReport& report, std::span<const JudgedPart> parts_before, double share_before);

@@ -6,6 +6,10 @@
 #include "runtime/fold_constants.h"
 #include "runtime/ops/random.h"
 #include "runtime/registry.h"
+#include "ir/extract.h"
+#include "qdq/op_table.h"
+#include <unordered_set>
+#include <algorithm>
 
 namespace qfuse::prepare {
 
@@ -29,6 +33,27 @@ ir::Model repeatable(const ir::Model& model) {
     attributes[runtime::kPinnedTo] = node.display_name();
     copy.set_attributes(node, std::move(attributes));
   });
+  return copy;
+}
+
+ir::Model without_ml_head(const ir::Model& model) {
+  ir::Model copy = model.clone();
+  std::unordered_set<const ir::Value*> in_head;
+  const auto is_in_head = [&](const ir::Value* value) { return in_head.contains(value); };
+  ir::Values outputs = copy.graph().outputs();
+  for (const ir::Node& node : copy.graph().nodes()) {
+    const ir::Values inputs = ir::variable_inputs(node);
+    if (node.domain() != "ai.onnx.ml" && std::ranges::none_of(inputs, is_in_head)) continue;
+    if (has_role(node, qdq::Role::layer)) return copy;
+    std::ranges::copy_if(node.outputs(), std::inserter(in_head, in_head.end()), std::identity());
+    std::ranges::copy_if(inputs, std::back_inserter(outputs), [&](const ir::Value* input) {
+      return input->producer() && !is_in_head(input) && std::ranges::count(outputs, input) == 0;
+    });
+  }
+  std::erase_if(outputs, is_in_head);
+  if (in_head.empty() || outputs.empty()) return copy;
+  copy.set_graph_outputs(copy.graph(), outputs);
+  copy.prune();
   return copy;
 }
 

@@ -271,22 +271,4 @@ void make_dynamic_lstm(ir::Model& model, const ir::Node& lstm, const QuantizedCo
   std::move(patch).apply(model, lstm);
 }
 
-void narrow_lstm_weights(ir::Model& model, const ir::Node& lstm, const QuantizedConstant& input_weights,
-                         const QuantizedConstant& recurrence) {
-  ir::Patch patch;
-  for (const std::size_t index : {1, 2}) {
-    const auto& [integers, params] = index == 1 ? input_weights : recurrence;
-    const ir::Value& weight = *lstm.input(index);
-    const Shape& shape = weight.constant()->shape();
-    const ir::NodeSpec cast{.op = "Cast",
-                            .inputs = {patch.constant(weight.name() + "_quantized", integers.reshaped(shape))},
-                            .attributes = {{"to", static_cast<std::int64_t>(ElementType::float32)}}};
-    const ir::Values factors{
-        patch.compute(weight.name() + "_unscaled", cast, weight.type),
-        patch.constant(weight.name() + "_scale", scale_tensor(params).reshaped({shape[0], shape[1], 1}))};
-    patch.set_input(lstm, index, patch.compute(weight.name() + "_dequantized", {"Mul", factors}, weight.type));
-  }
-  std::move(patch).apply(model, lstm);
-}
-
 }  // namespace qfuse::qdq

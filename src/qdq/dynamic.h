@@ -33,8 +33,4 @@ const char* dynamic_lstm_obstacle(const ir::Node& lstm);
 void make_dynamic_lstm(ir::Model& model, const ir::Node& lstm, const QuantizedConstant& input_weights,
                        const QuantizedConstant& recurrence);
 
-/// Stores the same weights behind a Cast and a Mul, which runtimes fold on loading. The LSTM computes in float.
-void narrow_lstm_weights(ir::Model& model, const ir::Node& lstm, const QuantizedConstant& input_weights,
-                         const QuantizedConstant& recurrence);
-
 }  // namespace qfuse::qdq

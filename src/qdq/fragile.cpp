@@ -6,6 +6,7 @@
 #include "ir/op_traits.h"
 #include "ir/queries.h"
 #include "qdq/op_table.h"
+#include "qdq/stored_once.h"
 
 namespace qfuse::qdq {
 namespace {
@@ -36,7 +37,7 @@ bool keeps_small_values(const ir::Node& node) {
     return !floor || floor->size() != 1 || to_scalar<float>(*floor) < 1;
   }
   if (node.is("Mul")) return has_constant_operand(node) || node.input(0) == node.input(1);
-  if (has_role(node, Role::layer) || node.is("Div") || node.is("Pow") || node.is("Max"))
+  if (has_role(node, Role::layer) || ir::is_any_of(node, {"Einsum", "Div", "Pow", "Max"}))
     return has_constant_operand(node);
   if (node.is("Clip")) return ir::clamp_bounds(node).value_or(Range{}).min > 0;
   return only_moves_values(node) || ir::is_any_of(node, {"Abs", "Neg", "Sqrt", "Sub", "Sum", "ReduceL2", "ReduceMean",
@@ -64,7 +65,7 @@ bool steers_floats(const ir::Value* indexes) {
 
 }  // namespace
 
-std::vector<FloatNode> fragile_layers(const ir::Graph& graph, std::span<const Layer> layers) {
+std::vector<FloatNode> fragile_nodes(const ir::Graph& graph, std::span<const ir::Node* const> with_weights) {
   constexpr double kMostForChoices = 0.05;  // of all weights: a language model's head would cost too much
   NodeSet before_logs, before_choices;
   ir::for_each_node(graph, [&](const ir::Node& node) {
@@ -73,19 +74,20 @@ std::vector<FloatNode> fragile_layers(const ir::Graph& graph, std::span<const La
       add_sources(node.input(0), before_choices, &shapes_scores);
   });
   double weights = 0, choosing = 0;
-  for (const Layer& layer : layers) {
-    weights += static_cast<double>(layer.weight().size());
-    if (before_choices.contains(layer.node)) choosing += static_cast<double>(layer.weight().size());
+  for (const ir::Value* constant : constants_in(graph)) {
+    const auto size = static_cast<double>(constant->constant()->size());
+    weights += size;
+    if (std::ranges::any_of(constant->uses(), [&](const ir::Use& use) { return before_choices.contains(use.node); })) choosing += size;
   }
   std::vector<FloatNode> fragile;
-  for (const Layer& layer : layers) {
-    if (before_logs.contains(layer.node)) {
-      fragile.push_back({layer.node, "a Log magnifies the error of its small values"});
-    } else if (before_choices.contains(layer.node) && choosing <= kMostForChoices * weights) {
-      fragile.push_back({layer.node, "its scores choose what is computed next"});
+  for (const ir::Node* node : with_weights) {
+    if (before_logs.contains(node)) {
+      fragile.push_back({node, "a Log magnifies the error of its small values"});
+    } else if (before_choices.contains(node) && choosing <= kMostForChoices * weights) {
+      fragile.push_back({node, "its scores choose what is computed next"});
     }
   }
-  return fragile;
+return fragile;
 }
 
 }  // namespace qfuse::qdq

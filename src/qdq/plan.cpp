@@ -8,6 +8,7 @@
 #include "qdq/op_table.h"
 #include "qdq/quantizer_nodes.h"
 #include "qdq/restate.h"
+#include "qdq/folded_weights.h"
 
 namespace qfuse::qdq {
 namespace {
@@ -124,17 +125,22 @@ std::optional<float> input_scale_of(const Layer& layer) {
   return params && layer.treatment == Treatment::integer ? std::optional(params->scale()) : std::nullopt;
 }
 
-bool WeightInserter::insert(const Layer& layer, const LayerPlan& plan) {
+bool WeightInserter::insert(const Layer& layer, const LayerPlan& plan, bool folded) {
   insert_bias(layer, plan);
   if (const auto* blocks = std::get_if<formats::BlockedWeight>(&plan.weight)) {
     insert_blocked(model_, *layer.node, *blocks);
   } else {
     const auto& weight = std::get<QuantizedConstant>(plan.weight);
-    model_.set_input(*layer.node, 1, shared_constant(*layer.node->input(1), weight, *layer.node));
+    folded &= weight.params.type == ElementType::int8 && std::ranges::count(weight.params.zero_points, 0) == std::ssize(weight.params.zero_points);
+model_.set_input(*layer.node, 1, shared_constant(*layer.node->input(1), weight, *layer.node, folded));
   }
   const Granularity granularity =
       layer.treatment == Treatment::per_token ? Granularity::per_token : Granularity::per_tensor;
   return !is_dynamic(layer.treatment) || make_dynamic(model_, *layer.node, granularity);
+}
+
+void WeightInserter::insert_folded(const ir::Use& use, const QuantizedConstant& constant) {
+  model_.set_input(*use.node, use.index, shared_constant(*use.node->input(use.index), constant, *use.node, true));
 }
 
 void WeightInserter::insert_bias(const Layer& layer, const LayerPlan& plan) {
@@ -154,8 +160,8 @@ void WeightInserter::insert_bias(const Layer& layer, const LayerPlan& plan) {
 
 /// Layers that share a float constant share the integers too, where they come out the same.
 const ir::Value* WeightInserter::shared_constant(const ir::Value& original, const QuantizedConstant& constant,
-                                                 const ir::Node& reader) {
-  auto& versions = versions_[&original];
+                                                 const ir::Node& reader, bool folded) {
+ auto& versions = versions_[&original];
   auto found = std::ranges::find_if(versions, [&](const auto& version) { return same(version.first, constant); });
   if (found == versions.end()) {
     ir::NodeSpec spec =
@@ -171,7 +177,8 @@ const ir::Value* WeightInserter::shared_constant(const ir::Value& original, cons
     if (spec.inputs[index] && !spec.inputs[index]->constant())
       model_.make_constant(*spec.inputs[index], operands[index]);
   }
-  spec.outputs = {model_.add_value(original.name() + "_dequantized", original.type)};
+  if (folded) spec.attributes[kFolds] = std::int64_t{1};
+spec.outputs = {model_.add_value(original.name() + "_dequantized", original.type)};
   return model_.insert_before(reader, std::move(spec)).output();
 }
 

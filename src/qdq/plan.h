@@ -35,13 +35,17 @@ class WeightInserter {
  public:
   explicit WeightInserter(ir::Model& model) : model_(model) {}
 
-  /// The layer can no longer be used afterwards. False if it was to be dynamic, and has no such form.
-  bool insert(const Layer& layer, const LayerPlan& plan);
+  /// The layer can no longer be used afterwards. False if it was to be dynamic, and has no such form. With
+  /// `folded`, a symmetric int8 weight is to become float on loading.
+  bool insert(const Layer& layer, const LayerPlan& plan, bool folded = false);
+
+  /// For any other constant. It is to become float on loading.
+  void insert_folded(const ir::Use& use, const QuantizedConstant& constant);
 
  private:
   void insert_bias(const Layer& layer, const LayerPlan& plan);
   const ir::Value* shared_constant(const ir::Value& original, const QuantizedConstant& constant,
-                                   const ir::Node& reader);
+const ir::Node& reader, bool folded = false);
 
   ir::Model& model_;
   std::unordered_map<const ir::Value*, std::vector<std::pair<QuantizedConstant, ir::NodeSpec>>> versions_;

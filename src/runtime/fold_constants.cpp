@@ -7,6 +7,7 @@
 #include "ir/tidy.h"
 #include "qdq/quantizer_nodes.h"
 #include "runtime/registry.h"
+#include "qdq/folded_weights.h"
 
 namespace qfuse::runtime {
 
@@ -49,7 +50,7 @@ ir::Outcome fold_constants(const ir::Node& node) {
 
 void tidy(ir::Model& model) {
   std::vector<ir::Rule> rules(std::begin(ir::kTidyRules), std::end(ir::kTidyRules));
-  rules.push_back(fold_constants);
+  rules.insert(rules.end(), {qdq::unfold_weight, fold_constants});
   ir::rewrite(model, rules);
 }
 

@@ -5,6 +5,7 @@
 #include "qdq/stored_once.h"
 #include "targets/onnxruntime/workarounds.h"
 #include "targets/target.h"
+#include "qdq/folded_weights.h"
 
 namespace qfuse::targets {
 namespace {
@@ -20,7 +21,8 @@ void export_model(ir::Model& model, const TargetSpec& target, Format format, std
                   std::optional<ElementType> half_type) {
   namespace ort = onnxruntime;
   constexpr std::int64_t kFirstOpsetWithIntegerMaxPool = 12;
-  ort::keep_channels_first(model, target.static_shapes);
+  ir::rewrite(model, {qdq::fold_weight});
+ort::keep_channels_first(model, target.static_shapes);
   if (format == Format::qoperator) {
     ir::rewrite(model, {opset < kFirstOpsetWithIntegerMaxPool ? fuse_except_max_pool : qdq::fuse_group});
     ir::rewrite(model, {qdq::pack_weight});

@@ -5,6 +5,7 @@
 #include "qdq/placement.h"
 #include "qfuse/inspect.h"
 #include "qfuse/quantize.h"
+#include "targets/timing.h"
 
 namespace qfuse::targets {
 
@@ -24,7 +25,7 @@ enum class Rounded {
   every_op,  // an accelerator has no floats; its nodes may mix 8-bit and 16-bit activations
 };
 
-/// What more precision costs in time. The defaults were measured in ONNX Runtime.
+/// What more precision costs in time, roughly, where `timing` does not decide. The defaults were measured in ONNX Runtime.
 struct Costs {
   /// By Treatment: what it adds to a layer, as a share of that layer's time on integers.
   std::array<double, 5> added_time{0, 0.01, 0.15, 1.5, 3};
@@ -54,6 +55,8 @@ struct TargetSpec {
   bool integer_conv_transpose = true;
   /// A Gather may read an int8 table, so that only its result is dequantized.
   bool gathers_integers = true;
+  /// It folds a Cast and a Mul of constants as it loads a model, but no DQ.
+  bool folds_weights = false;
   /// The narrowest range of an activation.
   float least_span = 0;
   qdq::Layout layout;
@@ -65,6 +68,11 @@ struct TargetSpec {
   void (*prepare)(ir::Model&) = nullptr;
   /// For a target that no `layout` describes.
   qdq::Placement (*place)(const ir::Graph&, const qdq::PlacementOptions&, const qdq::Choices&) = nullptr;
+  /// Predicts its times on a CPU with that instruction set. Choices must suit all of `timed_isas`.
+  Timing (*timing)(const TimedGraph&, std::string_view isa) = nullptr;
+  std::span<const std::string_view> timed_isas;
+  /// Rewrites the QDQ model of a job in the ways that `timing` counts on.
+  void (*use_quick_forms)(ir::Model&) = nullptr;
   /// Rules that give a quantized model the forms that it takes.
   std::span<const ir::Rule> forms;
   /// Rules that keep it from falling back to float. They come last.

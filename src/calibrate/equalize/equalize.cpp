@@ -108,6 +108,7 @@ std::vector<ScaledValue> Equalizer::choose(const std::map<std::string, Sensitivi
     const Balance* chosen = regions[sets.find(mapped.factors[0])].chosen;
     if (!chosen || (chosen == &folded && !is_free(mapped))) continue;
     ScaledValue scaled = describe(mapped, {}, shifts_of(evidence, mapped));
+scaled.region = sets.find(mapped.factors[0]);
     for (const std::size_t factor : mapped.factors)
       scaled.scales.push_back(static_cast<float>(chosen->factors[factor]));
     if (scaled.shifts.empty() && std::ranges::all_of(scaled.scales, [](float scale) { return scale == 1; })) continue;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <set>
+#include <map>
 
 #include "ir/ir.h"
 
@@ -16,11 +17,13 @@ struct ScaledValue {
   bool native = true;         // see MappedValue
   bool needs_new_node = false;
   std::set<std::string> absorbers;  // names of nodes
+std::size_t region = 0;  // those of one region are equalized together or not at all
 };
 
 struct Rescaled {
   std::set<std::string> values;  // changed or new
   std::vector<std::string> new_nodes;
+std::map<std::string, std::string> origins;  // of each new value, the one that it is a form of
 };
 
 /// Where a value needs a new node, its true form keeps its name. Throws InputError if the description does not fit.

@@ -53,7 +53,8 @@ Knob CostModel::treatments(const qdq::Layer* layer) const {
   const double share = time_share(*layer, count) * (stays_float(*layer) ? times_.float_layer : 1);
   for (std::size_t level = 0; level < std::size(times_.added_time); ++level) {
     const bool floats = level == level_of(Treatment::excluded);
-    const double size = floats ? 3 * weights_in(*layer) / total_bytes_ : 0;
+    const double added_bytes = evidence_.settings.folds_weights() ? 1 : 3;  // 16 bits, or 32
+const double size = floats ? added_bytes * weights_in(*layer) / total_bytes_ : 0;
     knob.costs.push_back({level <= current ? 0 : share * (times_.added_time[level] - times_.added_time[current]) + size,
                           level >= level_of(Treatment::relaxed) && is_on_integers(*layer) ? layers_in(*layer) : 0});
   }

@@ -2,6 +2,7 @@
 
 #include "pipeline/assembly.h"
 #include "pipeline/guard/search.h"
+#include "qdq/other_weights.h"
 
 namespace qfuse::pipeline {
 namespace {
@@ -43,27 +44,40 @@ bool estimate_must_hold(const Trials& trials, double measured_margin) {
 }
 
 /// Fast effort is one pass, unless a bar was asked for.
-bool may_climb(const Trials& trials) { return trials.fit || trials.settings.min_sqnr || trials.settings.max_drop; }
+bool may_climb(const Settings& settings) { return settings.effort != Effort::fast || settings.min_sqnr || settings.max_drop; }
 
-/// Gives every layer and table at least this treatment, but for those that a rule has set.
-Remedy remedy_for_all(const Trials& trials, const Recipe& recipe, Treatment least) {
+/// Gives the nodes at least this treatment, but for those that a rule has set.
+Remedies remedy_for_all(const std::vector<const ir::Node*>& nodes, const Recipe& recipe, Treatment least, bool halved) {
   Remedy remedy{};
-  const auto add = [&](const ir::Node& node) {
-    const qdq::NodeChoice choice = qdq::choice_for(recipe.choices, node.display_name());
-    if (!choice.pinned && choice.treatment < least) remedy.changes.push_back({node.display_name(), node.op(), least});
-  };
-  const ir::Model& model = trials.source.model;
-  for (const qdq::Layer& layer : qdq::find_layers(model.graph())) add(*layer.node);
-  ir::for_each_node(model.graph(), [&](const ir::Node& node) {
-    if (node.is("LSTM") && recipe.choices.contains(node.display_name())) add(node);
-  });
-  for (const TableName& name : trials.source.tables) {
-    const ir::Value* table = least == Treatment::excluded ? model.find_value(name.value) : nullptr;
+  for (const ir::Node* node : nodes) {
+    const qdq::NodeChoice choice = qdq::choice_for(recipe.choices, node->display_name());
+    if (!choice.pinned && (choice.treatment < least || (least == Treatment::excluded && choice.halved && !halved)))
+      remedy.changes.push_back({.node = node->display_name(), .op = node->op(), .treatment = least, .halved = halved});
+  }
+  return {.steps = {remedy}};
+}
+
+std::vector<const ir::Node*> other_weights_of(const Trials& trials) {
+  return trials.settings.folds_weights() ? qdq::nodes_with_other_weights(trials.source.model.graph()) : std::vector<const ir::Node*>{};
+}
+
+/// The layers and, if they are to be `excluded`, the readers of tables.
+std::vector<const ir::Node*> layers_of(const FloatModel& source, bool excluded) {
+  std::vector<const ir::Node*> nodes;
+  for (const qdq::Layer& layer : qdq::find_layers(source.model.graph())) nodes.push_back(layer.node);
+  for (const TableName& name : source.tables) {
+    const ir::Value* table = excluded ? source.model.find_value(name.value) : nullptr;
     for (const ir::Use& use : table ? table->uses() : std::vector<ir::Use>{}) {
-      if (use.node->is("Gather")) add(*use.node);
+      if (use.node->is("Gather")) nodes.push_back(use.node);
     }
   }
-  return remedy;
+  return nodes;
+}
+
+/// Only the user's own limits keep a job from its last resorts.
+bool is_free_to_relax(const Trials& trials) {
+  const Settings& settings = trials.settings;
+  return may_climb(settings) && !settings.has_narrow_weights() && settings.min_integer == 0 && !settings.runtime().rounds_every_op();
 }
 
 /// Measures `start`, and then takes as few remedies as hold the bar.
@@ -73,12 +87,12 @@ Guarded climb(const Trials& trials, const Recipe& start, std::vector<RelaxedNode
   Trial& first = result.trial = trials.run(start);
   const bool estimates = estimate_must_hold(trials, margin_of(first.verdict, settings));
   if (margin_of(first.verdict, settings) >= 0 && !estimates) return result;
-  if (!may_climb(trials)) return result;
+  if (!may_climb(settings)) return result;
 
   const qdq::Placement placement = settings.place(trials.source.model.graph(), start.choices);
   if (!trials.fit) trials.survey.measure_sensitivity(placement);
   const Remedies remedies = find_remedies({settings, placement, first.recipe, trials.survey.observations(),
-                                           first.weight_noise, trials.source.has_attention},
+                                           first.weight_noise, trials.source.has_attention, trials.speed.timing()},
                                           false);
   const auto margin_after = [&](std::size_t steps, const Verdict& verdict) {
     const double estimated = estimated_db(remedies, steps) + policy::kAbsorbedDb - settings.bar_db();
@@ -126,6 +140,7 @@ Trial Trials::run(const Recipe& recipe) const {
   }
   assembly.insert_weights(trial.recipe.weights);
   trial.verdict = judge(assembly.model);
+  if (getenv("DBG")) { int r=0,x=0,d=0; for (auto& [n,c] : recipe.choices) { r+=c.treatment==Treatment::relaxed; x+=c.treatment==Treatment::excluded && !c.pinned; d+=c.treatment==Treatment::per_token;} fprintf(stderr,"DBG t%d r%d x%d e%zu i%.2f m%.1f s%.2f\n",d,r,x,source.equalizers.size(),trial.verdict.integer_share,trial.verdict.margin_db,speed.speedup(recipe.choices).value_or(0)); } //DBG
   return trial;
 }
 
@@ -133,32 +148,46 @@ double comfortable_db(const FloatModel& source, const Settings& settings) {
   return settings.bar_db() + (source.has_attention ? policy::kComfortWithAttentionDb : policy::kComfortDb);
 }
 
-Guarded guard(const Trials& trials, Recipe start) {
-  std::vector<RelaxedNode> relaxed;
-  if (trials.fit) start = with_cheap_remedies(trials, std::move(start), relaxed);
-  Guarded result = climb(trials, start, relaxed);
-  const Settings& settings = trials.settings;
-  if (!may_climb(trials) || settings.has_narrow_weights() || settings.min_integer > 0 ||
-      settings.runtime().rounds_every_op())
-    return result;
-  // Gradients miss some errors, such as those that tip a choice or that drift in a stream. So two last resorts remain.
-  const Verdict unguarded = result.unguarded.parts.empty() ? result.trial.verdict : result.unguarded;
-  for (const Treatment least : {Treatment::relaxed, Treatment::excluded}) {
-    const double margin = margin_of(result.trial.verdict, settings);
-    if (margin >= 0) break;
-    const Remedies all{.steps = {remedy_for_all(trials, start, least)}};
+void guard_other_weights(const Trials& trials, Guarded& guarded) {
+  const std::vector<const ir::Node*> nodes = other_weights_of(trials);
+  if (nodes.empty() || !is_free_to_relax(trials)) return;
+  Recipe& recipe = guarded.trial.recipe;
+  for (const Treatment next : {Treatment::relaxed, Treatment::excluded}) {
+    const Remedies more = remedy_for_all(nodes, recipe, next, true);
+    if (more.steps[0].changes.empty()) continue;
+    const Remedies others = remedy_for_all(layers_of(trials.source, true), recipe, Treatment::excluded, false);
+    if (trials.run(with_remedies(recipe, others, 1)).verdict.margin_db >= policy::kOtherWeightsDb) return;
+    list_relaxed(more, 1, {}, guarded.relaxed_nodes);
+    recipe = with_remedies(std::move(recipe), more, 1);
+  }
+}
+
+void guard(const Trials& trials, Guarded& guarded) {
+  const Recipe& earlier = guarded.trial.recipe;
+  Recipe start{.equalization = earlier.equalization, .choices = earlier.choices, .input_shapes = earlier.input_shapes};
+  std::vector<RelaxedNode> relaxed = guarded.relaxed_nodes;
+  if (trials.fit && guarded.trial.verdict.parts.empty()) start = with_cheap_remedies(trials, std::move(start), relaxed);
+  Verdict unguarded = guarded.unguarded;
+  guarded = climb(trials, start, relaxed);
+  if (unguarded.parts.empty()) unguarded = guarded.unguarded.parts.empty() ? guarded.trial.verdict : guarded.unguarded;
+
+  // Gradients miss some errors, such as those that tip a choice or that drift in a stream. So last resorts remain.
+  const std::pair<Treatment, bool> resorts[] = {{Treatment::relaxed, false}, {Treatment::excluded, trials.settings.folds_weights()}, {Treatment::excluded, false}};
+  for (const auto& [least, halved] : resorts) {
+    const double margin = margin_of(guarded.trial.verdict, trials.settings);
+    if (margin >= 0 || !is_free_to_relax(trials)) break;
+    std::vector<const ir::Node*> nodes = layers_of(trials.source, least == Treatment::excluded);
+    std::ranges::copy(other_weights_of(trials), std::back_inserter(nodes));
+    const Remedies all = remedy_for_all(nodes, start, least, halved);
     if (all.steps[0].changes.empty()) continue;
     list_relaxed(all, 1, {}, relaxed);
     start = with_remedies(std::move(start), all, 1);
     Guarded further = climb(trials, start, relaxed);
     // A model in float that misses the bar all the same is of no use to anyone.
-    if (margin_of(further.trial.verdict, settings) <
-        (least == Treatment::excluded ? 0 : std::min(margin + policy::kWorthwhileDb, 0.0)))
-      continue;
-    result = std::move(further);
-    result.unguarded = unguarded;
+    const double needed = least == Treatment::excluded ? 0 : std::min(margin + policy::kWorthwhileDb, 0.0);
+    if (margin_of(further.trial.verdict, trials.settings) >= needed) guarded = std::move(further);
   }
-  return result;
+  guarded.unguarded = std::move(unguarded);
 }
 
 }  // namespace qfuse::pipeline

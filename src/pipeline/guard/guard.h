@@ -4,6 +4,7 @@
 #include "calibrate/fit/fit.h"
 #include "pipeline/guard/judge.h"
 #include "pipeline/guard/remedies.h"
+#include "pipeline/speed.h"
 
 namespace qfuse::pipeline {
 
@@ -21,6 +22,7 @@ struct Trials {
   const calibrate::ActivationOptions& activation_options;
   const calibrate::Fit* fit;  // null where weights are rounded to nearest
   const Judge& judge;
+const SpeedModel& speed;
 
   /// The recipe with its activations' parameters.
   Recipe with_ranges(Recipe recipe, const qdq::Placement& placement) const;
@@ -32,12 +34,17 @@ struct Trials {
 struct Guarded {
   Trial trial;
   std::vector<RelaxedNode> relaxed_nodes;
-  Verdict unguarded;  // of the first trial, if others followed
+  Verdict unguarded;  // of the first trial
 };
 
 /// Up to this SQNR, accuracy is worth a little time or size.
 double comfortable_db(const FloatModel& source, const Settings& settings);
 
-Guarded guard(const Trials& trials, Recipe start);
+/// Gives the weights that belong to no layer more precision, if they alone leave too little to the layers. No gradient
+/// tells their damage, so it is measured.
+void guard_other_weights(const Trials& trials, Guarded& guarded);
+
+/// Goes on from the choices in `guarded`.
+void guard(const Trials& trials, Guarded& guarded);
 
 }  // namespace qfuse::pipeline

@@ -1,6 +1,5 @@
 #include "pipeline/guard/judge.h"
 
-#include <chrono>
 
 #include "core/identical.h"
 #include "io/model_access.h"
@@ -11,16 +10,6 @@
 
 namespace qfuse::pipeline {
 namespace {
-
-constexpr std::size_t kTimedRuns = 3;
-
-/// Lowers `least` to this run's time.
-std::vector<Tensor> timed_run(runtime::Executor& executor, const std::vector<Tensor>& inputs, double& least) {
-  const auto start = std::chrono::steady_clock::now();
-  std::vector<Tensor> outputs = executor.run(inputs);
-  least = std::min(least, std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());
-  return outputs;
-}
 
 Sample named(const std::vector<std::string>& names, const std::vector<Tensor>& tensors,
              const std::optional<Tensor>& mask) {
@@ -34,10 +23,10 @@ double integer_share_of(const runtime::Work& work) {
          static_cast<double>(std::max<std::int64_t>(work.integer + work.floating, 1));
 }
 
-/// The model with float weights for its ConvTransposes, if it has any with quantized ones.
-std::optional<ir::Model> with_float_conv_transposes(const ir::Model& model) {
-  const auto weight_of = [](const ir::Node& node) {
-    return node.is("ConvTranspose") ? qdq::dequantize_of(node.input(1)) : nullptr;
+/// The model with float weights where the target computes in float but the executor would not, if there is such a node.
+std::optional<ir::Model> as_in_target(const ir::Model& model, const targets::TargetSpec& target) {
+  const auto weight_of = [&](const ir::Node& node) {
+    return node.is("ConvTranspose") && !target.integer_conv_transpose ? qdq::dequantize_of(node.input(1)) : nullptr;
   };
   bool found = false;
   ir::for_each_node(model.graph(), [&](const ir::Node& node) { found |= weight_of(node) != nullptr; });
@@ -84,14 +73,14 @@ struct Judge::Measurement {
     }
     otherwise_decided += other.otherwise_decided;
     work = {work.integer + other.work.integer, work.floating + other.work.floating};
-    milliseconds = std::min(milliseconds, other.milliseconds);
+    
   }
 
   std::vector<OutputError> outputs;
   std::vector<Part> parts;
   std::size_t otherwise_decided = 0;
   runtime::Work work;
-  double milliseconds = INFINITY;
+  
 };
 
 Judge::Judge(const FloatModel& source, const Survey& survey, calibrate::Spool& spool, const Settings& settings)
@@ -101,10 +90,10 @@ Judge::Judge(const FloatModel& source, const Survey& survey, calibrate::Spool& s
       decisions_(survey.decisions()),
       shown_(survey.judged()),
       loops_(survey.loops()),
-      graph_(source.model.graph()) {
+      graph_(survey.reference().graph()) {
   const auto [work, least, most] =
       settings.effort == Effort::fast ? policy::kQuicklyCheckedSamples : policy::kCheckedSamples;
-  runtime::Executor executor = executor_for(source.model);
+  runtime::Executor executor = executor_for(survey.reference());
   held_out_ = cases_of(executor, samples_.given(StoredSample::Role::held_out), spool);
   const auto fitted =
       static_cast<std::size_t>(std::clamp(survey.runs_for(work) - least, held_out_.empty() ? least : 0, most));
@@ -126,8 +115,8 @@ std::vector<Judge::Case> Judge::cases_of(runtime::Executor& executor, const Samp
     const std::vector<Tensor> inputs = get_all(sample->inputs);
     Case& added = cases.emplace_back(Case{sample->inputs, sample->results});
     added.mask = padding_.mask_of(inputs, [&](const std::vector<Tensor>& tried) { return executor.run(tried); });
-    if (!sample->results.empty() && cases.size() > kTimedRuns) continue;
-    std::vector<Tensor> outputs = timed_run(executor, inputs, float_milliseconds_);
+    if (!sample->results.empty()) continue;
+    std::vector<Tensor> outputs = executor.run(inputs);
     for (const Tensor& output : outputs) bytes += output.byte_size();
     added.outputs = put_all(spool, std::move(outputs));
   }
@@ -135,7 +124,7 @@ std::vector<Judge::Case> Judge::cases_of(runtime::Executor& executor, const Samp
 }
 
 runtime::Executor Judge::executor_for(const ir::Model& model) const {
-  ir::Model shown = prepare::repeatable(model);
+  ir::Model shown = prepare::repeatable(prepare::without_ml_head(model));
   metrics::impose(decisions_, shown);
   ir::Values outputs;
   for (const std::string& name : shown_) {
@@ -177,7 +166,7 @@ Judge::Measurement Judge::measure(runtime::Executor& executor, std::span<const C
   for (const Case& check : cases) {
     std::vector<Tensor> inputs = get_all(check.inputs);
     if (condition != Condition::given) feed_back(loops_, outputs, inputs);
-    outputs = timed_run(executor, inputs, result.milliseconds);
+    outputs = executor.run(inputs);
     const Sample actual = named(shown_, outputs, check.mask),
                  expected = named(shown_, get_all(check.outputs), check.mask);
     errors.add(expected, actual);
@@ -250,15 +239,11 @@ Verdict Judge::operator()(const ir::Model& candidate) const {
     if (!part.condition.empty()) verdict.parts.push_back(part);
   }
   verdict.otherwise_decided = given.otherwise_decided;
-  verdict.milliseconds = given.milliseconds;
+  
   verdict.integer_share = integer_share_of(given.work);
-  // The executor has an integer ConvTranspose, and the share must not count it for a target that has none.
-  const auto as_in_target = settings_.runtime().integer_conv_transpose || cases.empty()
-                                ? std::nullopt
-                                : with_float_conv_transposes(candidate);
-  if (as_in_target) {
-    runtime::Executor counter = executor_for(*as_in_target);
-    counter.run(get_all(cases[0].inputs));
+  if (const auto counted = cases.empty() ? std::nullopt : as_in_target(candidate, settings_.runtime())) {
+    runtime::Executor counter = executor_for(*counted);
+counter.run(get_all(cases[0].inputs));
     verdict.integer_share = integer_share_of(counter.resources().work);
   }
   if (settings_.max_drop)
@@ -266,18 +251,6 @@ Verdict Judge::operator()(const ir::Model& candidate) const {
         float_score_ - (settings_.metric ? settings_.metric(ModelAccess::wrap(candidate.clone(), "a candidate"))
                                          : top1(executor, false));
   return verdict;
-}
-
-double Judge::speedup(const ir::Model& model, const ir::Model& candidate) const {
-  runtime::Executor before = executor_for(model), after = executor_for(candidate);
-  const std::vector<Tensor> inputs = get_all((held_out_.empty() ? fitted_ : held_out_).at(0).inputs);
-  double least_before = INFINITY, least_after = INFINITY;
-  // The first run of each also packs its weights.
-  for (std::size_t turn = 0; turn <= kTimedRuns; ++turn) {
-    timed_run(before, inputs, least_before);
-    timed_run(after, inputs, least_after);
-  }
-  return least_before / least_after;
 }
 
 }  // namespace qfuse::pipeline

@@ -15,7 +15,7 @@ struct Verdict {
   std::size_t otherwise_decided = 0;  // samples on which the model's own decisions are not the imposed ones
   std::optional<double> drop;
   double integer_share = 0;
-  double milliseconds = 0;  // the least of a run
+  
 };
 
 class Judge {
@@ -26,12 +26,9 @@ class Judge {
 
   Verdict operator()(const ir::Model& candidate) const;
 
-  /// The float model's time over the candidate's. They take turns, so that a machine's load slows both alike.
-  double speedup(const ir::Model& model, const ir::Model& candidate) const;
-
   std::size_t samples() const { return held_out_.size() + fitted_.size(); }
   std::size_t held_out_samples() const { return held_out_.size(); }
-  double float_milliseconds() const { return float_milliseconds_; }
+  
 
  private:
   struct Case {
@@ -60,7 +57,7 @@ class Judge {
   metrics::PaddingFinder padding_;
   std::vector<Case> held_out_, fitted_;
   std::map<Condition, std::vector<Case>> variants_;
-  double float_milliseconds_ = INFINITY;
+  
   double float_score_ = 0;
 };
 

@@ -24,6 +24,8 @@ inline constexpr double kSpareDb = 1;
 /// The bar of centred logits is lower by this much. Most of them are of classes that are out of the question, so a
 /// classifier that keeps 14 dB there loses about a point.
 inline constexpr double kCentringDb = 6;
+/// Weights that belong to no layer must by themselves stay this far above the bar, which leaves the layers half the noise.
+inline constexpr double kOtherWeightsDb = 3;
 /// Up to this far above the bar, accuracy is worth a little time or size.
 inline constexpr double kComfortDb = 14;
 /// The same for a transformer. Its error can be 15 dB greater on text that it is unsure of than on what it was trained
@@ -64,10 +66,20 @@ inline constexpr double kCheapTimeForTokens = 0.02;
 /// need buy less.
 inline constexpr double kDbPerTime = 10, kDbPerSize = 4;
 
+// Speed
+
+/// Predicted times on integers count this many times.
+inline constexpr double kDoubtOfIntegers = 1.1;
+/// Nodes go to float for speed only if that saves more than a call of the runtime takes, and this share of a run. What
+/// is less is lost in the noise, and other runtimes gain from a file that is all on integers.
+inline constexpr double kLeastSavedNanoseconds = 3000, kLeastSavedShare = 0.02;
+
 // The search
 
 /// Each trial fits the whole model again.
 inline constexpr int kTrials = 4, kThoroughTrials = 8;
+/// The search starts again if its result gave cause to take back equalization, or to relax more for speed.
+inline constexpr int kMostRounds = 3;
 /// A trial this near above the aim ends the search: fewer remedies would save next to nothing.
 inline constexpr double kCloseEnoughDb = 1;
 /// Where no trial reaches the aim, the first remedies must gain this much, or they only cost time.
@@ -122,10 +134,8 @@ inline constexpr std::size_t kMostJudgedBytes = std::size_t{200} << 20;
 
 // Warnings
 
-/// With less of its work on integers, a model cannot be even twice as fast.
-inline constexpr double kLeastIntegerShare = 0.5;
-/// A shorter run is all overhead and noise, so its time tells nothing.
-inline constexpr double kLeastTimedWork = 5e7;
+/// With less of the work on integers, and no more speed-up in sight, users should know that they gain little but size.
+inline constexpr double kLeastIntegerShare = 0.5, kLeastSpeedup = 1.1;
 /// Once the guard has moved this share of the work to float, users may prefer the model without it.
 inline constexpr double kNotableShareMoved = 0.4;
 

@@ -8,6 +8,7 @@
 #include "pipeline/left_in_float.h"
 #include "qdq/dynamic.h"
 #include "qdq/op_table.h"
+#include "pipeline/guard/regions.h"
 
 namespace qfuse::pipeline {
 namespace {
@@ -33,7 +34,7 @@ class RemedyFinder {
       if (qdq::is_dynamic(layer.treatment) && dynamic_inputs.insert(&layer.input()).second) add_dynamic_input(layer);
       add_weight(layer);
     }
-    for (const Upgrade& step : order_upgrades(knobs_, sources_, costs_.budget(cheap_only_))) {
+    for (const Upgrade& step : evidence_.timing ? upgrades_with_regions(*evidence_.timing) : order_upgrades(knobs_, sources_, costs_.budget(cheap_only_))) {
       Remedy& remedy = result_.steps.emplace_back(Remedy{{}, step.gain, step.cost.overhead, step.cost.bytes});
       for (const auto [knob, level] : step.settings) {
         Remedy::Change& change = remedy.changes.emplace_back(subjects_[knob]);
@@ -44,6 +45,28 @@ class RemedyFinder {
   }
 
  private:
+  /// Single steps serve for all but the way to float activations.
+  std::vector<Upgrade> upgrades_with_regions(const targets::Timing& timing) {
+    std::vector<ErrorSource> by_steps;
+    std::vector<Stake> stakes;
+    for (const ErrorSource& source : sources_) {
+      const std::size_t level = std::ranges::max(source.removed_by, {}, &Setting::level).level;
+      if (level != level_of(Treatment::relaxed)) by_steps.push_back(source);
+      if (level > level_of(Treatment::relaxed)) continue;
+      Stake& stake = stakes.emplace_back(Stake{source.damage});
+      for (const Setting& each : source.removed_by) stake.nodes.push_back(node_of_.at(each.knob));
+    }
+    const TimedPlacement timed{evidence_.placement, evidence_.recipe.choices, timing};
+    const double time = timed.time();
+    std::vector<Upgrade> regions;
+    for (const Region& region : timed.regions_by_gain(stakes)) {
+      Upgrade& step = regions.emplace_back(Upgrade{{}, region.gain, {std::max(region.time, 0.0) / time}});
+      for (const ir::Node* node : region.nodes) step.settings.push_back(setting(*node, Treatment::relaxed));
+    }
+    
+    return merge_upgrades(order_upgrades(knobs_, by_steps, costs_.budget(false)), std::move(regions));
+  }
+
   const qdq::Layer* layer_of(const ir::Node* node) const {
     const auto found = layers_.find(node);
     return found == layers_.end() ? nullptr : found->second;
@@ -57,7 +80,8 @@ class RemedyFinder {
     const auto [entry, is_new] = knob_of_.try_emplace(&node, knobs_.size());
     if (is_new) {
       knobs_.push_back(costs_.treatments(layer_of(&node)));
-      subjects_.push_back({node.display_name(), node.op(), Treatment::integer});
+      subjects_.push_back({.node = node.display_name(), .op = node.op(), .treatment = Treatment::integer, .halved = evidence_.settings.folds_weights()});
+node_of_[entry->second] = &node;
     }
     return {entry->second, level_of(layers_.contains(&node) ? treatment : Treatment::relaxed)};
   }
@@ -205,6 +229,7 @@ class RemedyFinder {
   std::vector<Knob> knobs_;
   std::vector<Remedy::Change> subjects_;  // what each knob changes; a treatment stands for any
   std::unordered_map<const ir::Node*, std::size_t> knob_of_;
+std::unordered_map<std::size_t, const ir::Node*> node_of_;
   std::unordered_map<const ir::Node*, std::size_t> widening_knob_of_;
   std::unordered_map<const ir::Node*, const ir::Node*> biased_;  // the layer whose bias a node adds
   std::vector<ErrorSource> sources_;
@@ -219,7 +244,8 @@ void Remedy::apply(qdq::Choices& choices) const {
     if (change.weights) choice.weights = change.weights;
     if (change.activations) choice.activations = change.activations;
     if (!change.treatment) continue;
-    choice.treatment = std::max(choice.treatment, *change.treatment);
+    if (*change.treatment == Treatment::excluded) choice.halved = change.halved;
+choice.treatment = std::max(choice.treatment, *change.treatment);
     choice.reason = choice.treatment == Treatment::excluded ? kFloatWeightsReason : kRelaxedReason;
   }
 }

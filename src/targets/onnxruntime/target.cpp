@@ -2,6 +2,8 @@
 
 #include "qdq/blocked.h"
 #include "targets/onnxruntime/workarounds.h"
+#include "targets/onnxruntime/quick_forms.h"
+#include "targets/onnxruntime/timing.h"
 
 namespace qfuse::targets::onnxruntime {
 namespace {
@@ -9,6 +11,7 @@ namespace {
 using enum ElementType;
 
 constexpr ElementType kActivations[] = {uint8, int8}, kWeights[] = {int8, uint8, int4};
+constexpr std::string_view kTimedIsas[] = {"avx2", "avx-vnni", "avx512bw", "avx512-vnni"};
 constexpr ir::Rule kForms[] = {qdq::untranspose_weight, separate_weight_only_result};
 constexpr ir::Rule kSpeedWorkarounds[] = {separate_float_clamp, separate_float_result};
 
@@ -25,7 +28,7 @@ const TargetSpec kSpec{.target = Target::onnxruntime,
                        .integer_ops = true,
                        .integer_conv_transpose = false,
 
-                       .forms = kForms,
+                       .folds_weights = true, .timing = timing_of, .timed_isas = kTimedIsas, .use_quick_forms = use_quick_forms, .forms = kForms,
                        .speed_workarounds = kSpeedWorkarounds,
                        .audit = check};
 

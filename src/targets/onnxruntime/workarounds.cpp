@@ -10,6 +10,7 @@
 #include "qdq/op_table.h"
 #include "qdq/quantizer_nodes.h"
 #include "qdq/restate.h"
+#include "qdq/folded_weights.h"
 
 namespace qfuse::targets::onnxruntime {
 namespace {
@@ -22,6 +23,20 @@ ir::Patch sum_before(const ir::Node& node, std::size_t index = 0) {
 }
 
 bool only_moves(const ir::Node* node) { return node && has_role(*node, qdq::Role::movement); }
+
+/// ONNX Runtime moves a Q back through the ops that keep its parameters.
+bool reaches_quantizer(const ir::Value& value) {
+  for (ir::Values pending{&value}; !pending.empty();) {
+    const ir::Value* next = pending.back();
+    pending.pop_back();
+    for (const auto [node, index] : next->uses()) {
+      if (qdq::is_quantize(*node)) return true;
+      const qdq::OpSpec* row = qdq::find_spec(*node);
+      if (row && row->keeps_params() && index == 0 && node->output()) pending.push_back(node->output());
+    }
+  }
+  return false;
+}
 
 bool gives_floats_from_integers(const ir::Node* node) {
   const qdq::OpSpec* row = node ? qdq::find_spec(*node) : nullptr;
@@ -107,8 +122,11 @@ ir::Outcome separate_float_pool(const ir::Node& pool) {
 }
 
 ir::Outcome separate_float_weight(const ir::Node& layer) {
-  const bool matches = (layer.is("Conv") || layer.is("ConvTranspose") || layer.is("Gemm")) && layer.constant_input(1);
-  if (!matches || !qdq::dequantize_of(layer.input(0))) return ir::no_match;
+  const bool matches = (layer.is("Conv") || layer.is("ConvTranspose") || layer.is("Gemm")) && (layer.constant_input(1) || qdq::is_folded_weight(layer.input(1)));
+  if (!matches || !reaches_quantizer(*layer.output())) return ir::no_match;
+  const ir::Value* source = layer.input(0);
+  while (only_moves(source->producer())) source = source->producer()->input(0);
+  if (!qdq::dequantize_of(source)) return ir::no_match;
   return sum_before(layer);
 }
 
