@@ -68,14 +68,16 @@ struct QuantizeReport {
   /// False if a part is under QuantizeOptions::min_sqnr or, without that, under 10 dB; or if the score lost too much.
   bool acceptable = true;
 
-  /// The products (Conv, ConvTranspose, Gemm, MatMul, Einsum, recurrent ops) and the embedding tables whose weights were quantized.
+  /// The products (Conv, ConvTranspose, Gemm, MatMul, Einsum, recurrent ops) and the embedding tables whose weights
+  /// were quantized.
   std::size_t quantized_products = 0;
   std::size_t quantized_tables = 0;
   /// The share, from 0 to 1, of all multiply-adds that ran on integers in qfuse's executor. Empty without data,
   /// and with 16-bit activations, which that executor only emulates.
   std::optional<double> integer_share;
   /// The float model's time over the quantized one's, as predicted for the target on one thread of a CPU with
-  /// RunOptions::isa. Empty in the same cases, for weights alone or of 4 bits, and for another target than ONNX Runtime.
+  /// RunOptions::isa. Empty in the same cases, for weights alone or of 4 bits, and for another target than ONNX
+  /// Runtime.
   std::optional<double> speedup;
 
   std::vector<RelaxedNode> relaxed_nodes;

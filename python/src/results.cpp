@@ -74,9 +74,10 @@ nb::object as_object(const QuantizeReport& report) {
       "acceptable"_a = report.acceptable, "samples"_a = report.samples, "measured_samples"_a = report.measured_samples,
       "float_bytes"_a = report.float_bytes, "quantized_bytes"_a = report.quantized_bytes, "opset"_a = report.opset,
       "outputs"_a = items(report.outputs), "drop"_a = report.drop, "quantized_products"_a = report.quantized_products,
-      "quantized_tables"_a = report.quantized_tables, "integer_share"_a = report.integer_share, "speedup"_a = report.speedup,
-      "relaxed_nodes"_a = items(report.relaxed_nodes), "float_nodes"_a = items(report.float_nodes),
-      "integer_ports"_a = items(report.integer_ports), "warnings"_a = items(report.warnings));
+      "quantized_tables"_a = report.quantized_tables, "integer_share"_a = report.integer_share,
+      "speedup"_a = report.speedup, "relaxed_nodes"_a = items(report.relaxed_nodes),
+      "float_nodes"_a = items(report.float_nodes), "integer_ports"_a = items(report.integer_ports),
+      "warnings"_a = items(report.warnings));
 }
 
 nb::object as_object(const CandidateReport& page) {

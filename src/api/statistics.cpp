@@ -97,7 +97,7 @@ struct Observer::State {
       slots[output->name()].value = value->name();
     }
     shown.set_graph_outputs(shown.graph(), outputs);
-ir::rewrite(shown, {qdq::fold_weight});
+    ir::rewrite(shown, {qdq::fold_weight});
     return ModelAccess::wrap(std::move(shown), ModelAccess::name(original) + ", observed");
   }
 

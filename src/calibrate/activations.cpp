@@ -9,6 +9,10 @@
 namespace qfuse::calibrate {
 namespace {
 
+/// Sixteen bits can spare one for values greater than any that were seen. Of eight, about half a bit goes where such
+/// values are likely.
+constexpr float kWideHeadroom = 2, kSparseHeadroom = 1.5;
+
 Range range_of_constant(const Tensor& constant) {
   if (constant.size() == 0) return {};
   const auto [min, max] = std::ranges::minmax(constant.values<float>());
@@ -42,16 +46,15 @@ Range automatic_range(const ir::Value& value, bool near_output, const Observatio
   return range;
 }
 
-/// Sixteen bits can spare one for values greater than any that were seen.
-Range roomy_range(const ir::Value& value, const Statistics& statistics) {
-  constexpr float kHeadroom = 2;
+/// With room for values greater than any that were seen.
+Range roomy_range(const ir::Value& value, const Statistics& statistics, float headroom) {
   Range limits = qdq::relevant_range(value);
   if (const auto bounds = value.producer() ? ir::clamp_bounds(*value.producer()) : std::nullopt)
     limits = {std::max(limits.min, bounds->min), std::min(limits.max, bounds->max)};
   const Range seen = statistics.bounds();
   constexpr float kLargest = std::numeric_limits<float>::max();
-  return {std::max({seen.min * kHeadroom, limits.min, -kLargest}),
-          std::min({seen.max * kHeadroom, limits.max, kLargest})};
+  return {std::max({seen.min * headroom, limits.min, -kLargest}),
+          std::min({seen.max * headroom, limits.max, kLargest})};
 }
 
 /// For a constant whose values are all zero or of one magnitude: a step that divides it by a power of two.
@@ -99,8 +102,11 @@ qdq::ActivationPlan plan_activations(const ir::Graph& graph, const qdq::Placemen
   const auto calibrated_range = [&](const ir::Value& value, Scheme scheme) {
     const Statistics& statistics = observations.statistics.at(value.name());
     if (options.select_range) return options.select_range(statistics, scheme);
-    if (!is_8_bit(scheme.type)) return roomy_range(value, statistics);
-    return automatic_range(value, near_outputs.contains(&value), observations, scheme);
+    if (!is_8_bit(scheme.type)) return roomy_range(value, statistics, kWideHeadroom);
+    const Range range = automatic_range(value, near_outputs.contains(&value), observations, scheme);
+    if (!options.expects_more || !value.producer()) return range;
+    const Range roomy = roomy_range(value, statistics, kSparseHeadroom);
+    return Range{std::min(range.min, roomy.min), std::max(range.max, roomy.max)};
   };
   const auto params_of = [&](const qdq::ParamGroup& group) {
     if (group.existing || group.required) return group.existing.value_or(group.required.value_or(QuantParams{}));

@@ -26,6 +26,8 @@ struct ActivationOptions {
   std::function<Range(const Statistics&, Scheme)> select_range;
   std::map<std::string, Range> given;  // by the user
   float least_span = 0;
+  /// The samples hold little of what the model looks for, so their greatest values are no guide to other data's.
+  bool expects_more = false;
 };
 
 QuantParams activation_params(Range range, Scheme scheme, bool reduce_range);

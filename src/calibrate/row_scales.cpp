@@ -1,9 +1,9 @@
 #include "calibrate/row_scales.h"
 
+#include <numeric>
 #include "core/pair_rule.h"
 #include "core/strided.h"
 #include "qdq/other_weights.h"
-#include <numeric>
 
 namespace qfuse::calibrate {
 namespace {
@@ -41,11 +41,13 @@ qdq::QuantizedConstant encode_rows(const Tensor& tensor, RowUse use) {
 qdq::QuantizedConstant encode_along_best_axis(const Tensor& tensor, ElementType type) {
   const std::span<const float> values = tensor.values<float>();
   const auto peak_of = [&](std::int64_t begin, std::int64_t end) {
-    return std::transform_reduce(values.begin() + begin, values.begin() + end, 0.0F, std::ranges::max, [](float value) { return std::abs(value); });
+    return std::transform_reduce(values.begin() + begin, values.begin() + end, 0.0F, std::ranges::max,
+                                 [](float value) { return std::abs(value); });
   };
   // The noise goes with the mean square of the scales.
   const auto noise_of = [](const std::vector<float>& peaks) {
-    return std::accumulate(peaks.begin(), peaks.end(), 0.0, [](double sum, double peak) { return sum + peak * peak; }) / static_cast<double>(peaks.size());
+    return std::accumulate(peaks.begin(), peaks.end(), 0.0, [](double sum, double peak) { return sum + peak * peak; }) /
+           static_cast<double>(peaks.size());
   };
   QuantParams params{type, {peak_of(0, std::ssize(values))}};
   for (std::int64_t axis = 0; axis < std::ssize(tensor.shape()); ++axis) {

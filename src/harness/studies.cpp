@@ -5,9 +5,9 @@
 #include "ir/half_precision.h"
 #include "ir/tidy.h"
 #include "prepare/copies.h"
+#include "qdq/channel_regions.h"
 #include "qdq/import.h"
 #include "runtime/fold_constants.h"
-#include "qdq/channel_regions.h"
 
 namespace qfuse::harness {
 namespace {
@@ -51,7 +51,7 @@ ir::Model as_float_ops(ir::Model model) {
   prepare::tidy_with_types(model);
   ir::rewrite(model, {qdq::unfuse, qdq::unfuse_movement});
   qdq::merge_quantizers(model);
-qdq::drop_padded_channels(model);
+  qdq::drop_padded_channels(model);
   return model;
 }
 

@@ -10,8 +10,8 @@
 #include "qdq/dynamic.h"
 #include "qdq/embeddings.h"
 #include "qdq/matrix_product.h"
-#include "qdq/other_weights.h"
 #include "qdq/op_table.h"
+#include "qdq/other_weights.h"
 
 namespace qfuse::pipeline {
 namespace {
@@ -33,6 +33,24 @@ bool fits(const qdq::LayerPlan& plan, const qdq::Layer& layer, formats::WeightFo
   return format.block_size == 0 && params.type == format.type;
 }
 
+/// The branches of a merged decoder have the same layers. One that no sample reached takes the fit of its twin, so that
+/// the weight is still stored once.
+void share_fits(const std::vector<qdq::Layer>& layers, qdq::WeightPlan& weights) {
+  const auto key_of = [](const qdq::Layer& layer) {
+    return std::tuple(layer.node->input(1), layer.bias ? layer.bias->node->input(layer.bias->index) : nullptr,
+                      layer.node->op(), layer.layout.axis);
+  };
+  std::map<decltype(key_of(layers[0])), const qdq::LayerPlan*> fitted;
+  for (const qdq::Layer& layer : layers) {
+    if (const auto plan = weights.find(layer.name()); plan != weights.end())
+      fitted.emplace(key_of(layer), &plan->second);
+  }
+  for (const qdq::Layer& layer : layers) {
+    const auto twin = fitted.find(key_of(layer));
+    if (twin != fitted.end() && layer.treatment != Treatment::integer) weights.try_emplace(layer.name(), *twin->second);
+  }
+}
+
 /// What undoes the equalization of a layer's input channels. Empty if there was none.
 std::vector<float> column_factors(const Recipe& recipe, const std::string& layer) {
   const auto input =
@@ -50,7 +68,8 @@ Assembly::Assembly(const FloatModel& source, const Settings& settings, const Rec
       recipe_(recipe),
       context_(kernels::find_isa(settings.run.isa), settings.run.threads) {
   const qdq::Placement placement = settings.place(model.graph(), recipe.choices);
-  for (const auto& [node, reason] : placement.float_nodes) float_nodes.push_back({node->display_name(), node->op(), reason});
+  for (const auto& [node, reason] : placement.float_nodes)
+    float_nodes.push_back({node->display_name(), node->op(), reason});
   record_float_nodes(model, placement);
   layers_ = placement.layers;
   quantized_layers = layers_.size();
@@ -105,9 +124,12 @@ void Assembly::insert_other_weights(bool may_halve) {
     const std::string name = node->display_name();
     const qdq::NodeChoice choice = qdq::choice_for(recipe_.choices, name);
     const bool is_halved = choice.treatment == Treatment::excluded && choice.halved && may_halve;
-    const bool is_narrowed = choice.treatment != Treatment::integer && choice.treatment != Treatment::excluded && !has_role(*node, qdq::Role::layer);
+    const bool is_narrowed = choice.treatment != Treatment::integer && choice.treatment != Treatment::excluded &&
+                             !has_role(*node, qdq::Role::layer);
     if (is_narrowed && node->is("LSTM") && qdq::is_dynamic(choice.treatment) && !qdq::dynamic_lstm_obstacle(*node)) {
-      const auto rows = [&](std::size_t index) { return calibrate::encode_rows(*node->constant_input(index), calibrate::RowUse::paired); };
+      const auto rows = [&](std::size_t index) {
+        return calibrate::encode_rows(*node->constant_input(index), calibrate::RowUse::paired);
+      };
       qdq::make_dynamic_lstm(model, *node, rows(1), rows(2));
       reasons[name] = std::nullopt;
       ++quantized_layers;
@@ -116,7 +138,9 @@ void Assembly::insert_other_weights(bool may_halve) {
     const std::vector<ir::Use> weights = is_halved || is_narrowed ? qdq::weights_of(*node) : std::vector<ir::Use>{};
     if (weights.empty()) continue;
     for (const ir::Use& use : weights) {
-      inserter.insert_folded(use, calibrate::encode_along_best_axis(*node->constant_input(use.index), is_halved ? ElementType::int16 : ElementType::int8));
+      inserter.insert_folded(use,
+                             calibrate::encode_along_best_axis(*node->constant_input(use.index),
+                                                               is_halved ? ElementType::int16 : ElementType::int8));
     }
     reasons[name] = choice.reason;
     if (is_narrowed) ++(node->is("Gather") ? quantized_tables : quantized_layers);
@@ -124,13 +148,15 @@ void Assembly::insert_other_weights(bool may_halve) {
   for (FloatNode& node : float_nodes) {
     if (const auto found = reasons.find(node.name); found != reasons.end()) node.reason = found->second.value_or("");
   }
-  std::erase_if(float_nodes, [&](const FloatNode& node) { return reasons.contains(node.name) && !reasons.at(node.name); });
+  std::erase_if(float_nodes,
+                [&](const FloatNode& node) { return reasons.contains(node.name) && !reasons.at(node.name); });
 }
 
 void Assembly::insert_weights(qdq::WeightPlan& weights) {
   qdq::WeightInserter inserter(model);
   for (const auto& [name, plan] : heads_) weights.insert_or_assign(name, plan);
   const std::vector<qdq::Layer> layers = std::exchange(layers_, {});
+  share_fits(layers, weights);
   for (const qdq::Layer& layer : layers) {
     const std::string name = layer.name(), op = layer.node->op();
     const formats::WeightFormat format = settings_.weight_format(layer, recipe_.choices);
@@ -140,9 +166,7 @@ void Assembly::insert_weights(qdq::WeightPlan& weights) {
       if (settings_.progress) settings_.progress("Rounding weights", &layer - layers.data() + 1, layers.size());
     }
     release_pages(layer.weight());
-    // Whoever asks for weights alone wants them small in memory too, where a matrix stays packed.
-    const bool folded = layer.treatment == Treatment::relaxed && settings_.folds_weights() && (settings_.mode != Mode::weights || !layer.is_matrix());
-    if (!inserter.insert(layer, plan->second, folded))
+    if (!inserter.insert(layer, plan->second, settings_.folds(layer)))
       float_nodes.push_back({name, op, "it has no dynamic form, so only its weights are quantized"});
   }
   model.compact();

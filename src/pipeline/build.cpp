@@ -55,8 +55,8 @@ Model built_model(const FloatModel& source, const Settings& settings, Outcome& o
   report.quantized_tables = assembly.quantized_tables;
 
   ir::Model& built = assembly.model;
-  if (settings.chooses_by_time()) settings.runtime().use_quick_forms(built);
-fix_shapes(built, source, settings, outcome);
+  if (outcome.recipe.quick_forms && settings.chooses_by_time()) settings.runtime().use_quick_forms(built);
+  fix_shapes(built, source, settings, outcome);
   if (settings.integer_io) {
     for (const auto& [name, is_input, params] : qdq::expose_integer_ports(built))
       report.integer_ports.push_back({name, is_input, params.type, params.scale(), params.zero_point()});

@@ -13,6 +13,7 @@ bool adds_nodes(const std::vector<calibrate::ScaledValue>& values) {
 
 void Equalization::apply(const Draft& draft, Recipe& recipe) {
   if (settings_.effort == Effort::fast) return;
+  const bool is_timed = speed_.timing().has_value();
   if (draft.equalizer) {
     survey_.measure_sensitivity(draft.placement, &*draft.equalizer);
     recipe.equalization = draft.equalizer->choose(
@@ -20,11 +21,12 @@ void Equalization::apply(const Draft& draft, Recipe& recipe) {
         {.format_of = [&](const qdq::Layer& layer) { return settings_.weight_format(layer, recipe.choices); },
          .comfortable = policy::damage_at(comfortable_db(source_, settings_)),
          .tolerable = policy::damage_at(settings_.bar_db() + policy::kTolerableDb),
-         .may_add_nodes = !getenv("NOEQ") && //DBG
-         !settings_.integer_io && !settings_.runtime().rounds_every_op()});
+         .may_add_nodes = !settings_.integer_io && !settings_.runtime().rounds_every_op(),
+         // Relaxing gains more for the same time.
+         .may_split_integers = !is_timed});
     if (recipe.equalization.empty()) return;
-    if (settings_.chooses_by_time()) take_idle_regions(recipe);
-    if (adds_nodes(recipe.equalization)) plain_ = source_.model.clone();
+    if (is_timed) take_idle_regions(recipe);
+    if (is_timed && adds_nodes(recipe.equalization)) plain_ = source_.model.clone();
   }
   rescale(recipe);
   // The new nodes may have made a region too slow.
@@ -33,8 +35,8 @@ void Equalization::apply(const Draft& draft, Recipe& recipe) {
 }
 
 bool Equalization::drop_idle_regions(Recipe& recipe) {
-  if (!plain_ || !settings_.chooses_by_time()) return false;
-  Recipe reduced{recipe.equalization, recipe.choices};
+  if (!plain_) return false;
+  Recipe reduced = recipe.without_numbers();
   if (!adds_nodes(take_idle_regions(reduced))) return false;
   for (const std::string& name : source_.equalizers) reduced.choices.erase(name);
   recipe = std::move(reduced);
@@ -60,7 +62,8 @@ std::vector<calibrate::ScaledValue> Equalization::take_idle_regions(Recipe& reci
   for (const calibrate::ScaledValue& value : recipe.equalization) {
     if (rounded.contains(value.name)) needed.insert(value.region);
   }
-  const auto idle = std::ranges::stable_partition(recipe.equalization, [&](const calibrate::ScaledValue& value) { return needed.contains(value.region); });
+  const auto idle = std::ranges::stable_partition(
+      recipe.equalization, [&](const calibrate::ScaledValue& value) { return needed.contains(value.region); });
   std::vector<calibrate::ScaledValue> taken(idle.begin(), idle.end());
   recipe.equalization.erase(idle.begin(), idle.end());
   return taken;

@@ -28,7 +28,7 @@ class Equalization {
   const Settings& settings_;
   Survey& survey_;
   SpeedModel& speed_;
-  std::optional<ir::Model> plain_;  // before any equalization, if that added nodes
+  std::optional<ir::Model> plain_;  // before any equalization, if that added nodes whose time counts
   calibrate::Rescaled rescaled_;
 };
 

@@ -8,6 +8,7 @@
 #include "ir/listed_axes.h"
 #include "ir/names.h"
 #include "ir/patterns.h"
+#include "ir/queries.h"
 #include "ir/tidy.h"
 #include "pipeline/left_in_float.h"
 #include "prepare/copies.h"
@@ -16,7 +17,6 @@
 #include "qdq/import.h"
 #include "qdq/op_table.h"
 #include "runtime/fold_constants.h"
-#include "ir/queries.h"
 
 namespace qfuse::pipeline {
 
@@ -27,7 +27,9 @@ FloatModel::FloatModel(const Model& source, const Settings& settings)
                 : ModelAccess::ir(source).clone()),
       half_type(ir::stored_half_type(model)) {
   const bool every_op = settings.runtime().rounds_every_op();
-  const auto may_be_chosen = [&](const ir::Node& node) { return every_op || qdq::find_spec(node) || ir::is_any_of(node, {"LSTM", "GRU", "RNN", "Einsum"}); };
+  const auto may_be_chosen = [&](const ir::Node& node) {
+    return every_op || qdq::find_spec(node) || ir::is_any_of(node, {"LSTM", "GRU", "RNN", "Einsum"});
+  };
   if (model.opset() > io::newest_opset())
     fail_unsupported("it has opset {}, and qfuse quantizes those up to {}", model.opset(), io::newest_opset());
   io::drop_stack_traces(model);
@@ -60,7 +62,7 @@ calibrate::Rescaled apply_equalization(FloatModel& source, Recipe& recipe) {
   for (const std::string& name : rescaled.new_nodes)
     recipe.choices[name] = {Treatment::excluded, {}, kEqualizerReason, true};
   source.equalizers = {rescaled.new_nodes.begin(), rescaled.new_nodes.end()};
-return rescaled;
+  return rescaled;
 }
 
 std::int64_t target_opset(const ir::Model& model, const Settings& settings) {

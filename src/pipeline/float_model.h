@@ -21,7 +21,7 @@ struct FloatModel {
   ir::Model model;
   std::optional<ElementType> half_type;  // in which the source stored its constants
   bool has_attention = false;
-std::set<std::string> equalizers;  // the nodes that equalization has added
+  std::set<std::string> equalizers;  // the nodes that equalization has added
   std::vector<TableName> tables;
   std::map<std::string, Shape> input_shapes;      // that the options ask for
   std::map<std::string, std::string> source_ops;  // by the name of a node, before tidying merged any

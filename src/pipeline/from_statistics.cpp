@@ -70,6 +70,7 @@ Outcome recipe_from(const FloatModel& source, const Contents& contents, const Se
   warn_of_statistics(contents, outcome.report.warnings);
   Recipe& recipe = outcome.recipe;
   recipe.choices = initial_choices(source, settings);
+  recipe.quick_forms = settings.chooses_by_time();
   const qdq::Placement placement = place_observed(graph, contents, settings, recipe.choices);
   recipe.activations =
       calibrate::plan_activations(graph, placement, {contents.tensors},

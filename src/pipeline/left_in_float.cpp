@@ -1,7 +1,7 @@
 #include "pipeline/left_in_float.h"
 
-#include "io/onnx_file.h"
 #include <unordered_set>
+#include "io/onnx_file.h"
 
 namespace qfuse::pipeline {
 namespace {
@@ -15,10 +15,11 @@ void record_float_nodes(ir::Model& model, const qdq::Placement& placement) {
   for (const qdq::Layer& layer : placement.layers) layers.insert(layer.node);
   io::Metadata entries;
   for (const auto& [node, reason] : placement.float_nodes) {
-    const bool is_own = reason == kRelaxedReason || reason == kFloatWeightsReason || reason == kFasterReason || reason == kEqualizerReason;
+    const bool is_own = reason == kRelaxedReason || reason == kFloatWeightsReason || reason == kFasterReason ||
+                        reason == kEqualizerReason;
     if (is_own && !layers.contains(node)) entries.emplace(key_of(*node), reason);
   }
-io::add_metadata(model, std::move(entries));
+  io::add_metadata(model, std::move(entries));
 }
 
 qdq::Choices recorded_choices(const ir::Model& model) {

@@ -14,6 +14,8 @@
 namespace qfuse::pipeline {
 namespace {
 
+constexpr char kUnseenReason[] = "no sample reached it";
+
 /// In a selector only * and ? are special.
 std::string as_regex(const std::string& pattern) {
   return "(?s)" + absl::StrReplaceAll(RE2::QuoteMeta(pattern), {{"\\*", ".*"}, {"\\?", "."}});
@@ -74,24 +76,44 @@ qdq::NodeChoice choice_of_mode(const qdq::Layer& layer, Mode mode) {
   return {qdq::has_one_row(layer.input()) ? Treatment::dynamic : Treatment::per_token};
 }
 
+/// The weights of layers that no sample reached can be neither fitted nor judged, so the smallest get 16 bits, as far
+/// as the model may grow.
+void halve_unseen(std::vector<qdq::Layer> layers, const Settings& settings, qdq::Choices& choices) {
+  const auto size_of = [](const qdq::Layer& layer) { return static_cast<double>(layer.weight().size()); };
+  double room = 0;
+  for (const qdq::Layer& layer : layers) room += settings.growth() * size_of(layer);
+  std::ranges::stable_sort(layers, {}, size_of);
+  for (const qdq::Layer& layer : layers) {
+    const qdq::NodeChoice choice = qdq::choice_for(choices, layer.name());
+    if (choice.reason != kUnseenReason || choice.treatment != Treatment::relaxed || layer.shares_weight() ||
+        settings.has_narrow_weights() || size_of(layer) > room)
+      continue;
+    room -= size_of(layer);
+    choices[layer.name()] = {.treatment = Treatment::excluded, .reason = kUnseenReason, .pinned = true, .halved = true};
+  }
+}
+
 qdq::Choices choices_of_mode(const FloatModel& source, const Settings& settings) {
   qdq::Choices choices;
   std::vector<const ir::Node*> with_weights;
   if (settings.folds_weights()) with_weights = qdq::nodes_with_other_weights(source.model.graph());
   for (const ir::Node* node : with_weights) {
-    const bool may_be_dynamic = node->is("LSTM") && settings.allows_dynamic() && !qdq::dynamic_lstm_obstacle(*node) && qdq::has_one_sequence(*node);
-    choices[node->display_name()] = {may_be_dynamic ? Treatment::dynamic : Treatment::relaxed, {}, "only its weights are quantized"};
+    const bool may_be_dynamic = node->is("LSTM") && settings.allows_dynamic() && !qdq::dynamic_lstm_obstacle(*node) &&
+                                qdq::has_one_sequence(*node);
+    choices[node->display_name()] = {
+        may_be_dynamic ? Treatment::dynamic : Treatment::relaxed, {}, "only its weights are quantized"};
   }
   for (const qdq::Layer& layer : qdq::find_layers(source.model.graph())) {
     with_weights.push_back(layer.node);
-if (settings.mode != Mode::calibrated) choices[layer.name()] = choice_of_mode(layer, settings.mode);
+    if (settings.mode != Mode::calibrated) choices[layer.name()] = choice_of_mode(layer, settings.mode);
     // A narrow format has too few bits for the table that it also is.
     if (settings.has_narrow_weights() && source.is_tied_head(layer)) choices[layer.name()].weights = formats::kWidened;
   }
   if (settings.runtime().rounds_every_op()) return choices;
   for (const auto& [node, reason] : qdq::fragile_nodes(source.model.graph(), with_weights))
-    choices[node->display_name()] = {.treatment = Treatment::excluded, .reason = reason, .halved = settings.folds_weights()};
-return choices;
+    choices[node->display_name()] = {
+        .treatment = Treatment::excluded, .reason = reason, .halved = settings.folds_weights()};
+  return choices;
 }
 
 }  // namespace
@@ -122,7 +144,7 @@ qdq::Choices initial_choices(const FloatModel& source, const Settings& settings)
       if (!rule.treatment) continue;
       choice.treatment = rule.treatment.value_or(choice.treatment);
       choice.halved = false;
-choice.reason = text("it is {} by request", name_of(choice.treatment));
+      choice.reason = text("it is {} by request", name_of(choice.treatment));
     }
   }
   check_choices(source.model.graph(), choices, settings);
@@ -143,9 +165,10 @@ void choose_without_data(const ir::Graph& graph, FunctionRef<bool(const ir::Node
     qdq::NodeChoice& choice = choices[node.display_name()];
     if (choice.treatment != Treatment::integer) return;
     choice.treatment = of_layers.contains(&node) ? of_layers.at(&node) : Treatment::relaxed;
-    choice.reason = "no sample reached it";
+    choice.reason = kUnseenReason;
     choice.pinned = true;
   });
+  if (settings.folds_weights()) halve_unseen(qdq::find_layers(graph), settings, choices);
 }
 
 void check_choices(const ir::Graph& graph, const qdq::Choices& choices, const Settings& settings) {

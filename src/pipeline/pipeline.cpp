@@ -2,10 +2,10 @@
 
 #include "calibrate/equalize/norms.h"
 #include "io/model_access.h"
-#include "pipeline/node_rules.h"
-#include "pipeline/steps.h"
 #include "pipeline/equalization.h"
+#include "pipeline/node_rules.h"
 #include "pipeline/speed.h"
+#include "pipeline/steps.h"
 
 namespace qfuse::pipeline {
 namespace {
@@ -40,7 +40,7 @@ Outcome decide(FloatModel& source, const Settings& settings, DataSource& data) {
       if (!equalization.drop_idle_regions(guarded.trial.recipe) && !relaxed) break;
     }
     return summarize(trials, std::move(guarded), draft.warnings);
-});
+  });
 }
 
 }  // namespace

@@ -117,7 +117,7 @@ Json nodes_json(const pipeline::Recipe& recipe) {
     if (choice.weights) node["weights"] = name_of(*choice.weights);
     if (choice.activations) node["activations"] = name_of(*choice.activations);
     if (choice.halved) node["halved"] = true;
-if (!choice.reason.empty()) node["reason"] = choice.reason;
+    if (!choice.reason.empty()) node["reason"] = choice.reason;
   }
   return nodes;
 }
@@ -125,9 +125,12 @@ if (!choice.reason.empty()) node["reason"] = choice.reason;
 qdq::NodeChoice read_node(const Json& object, const std::string& name) {
   const Fields fields(object, text("node \"{}\"", name), {"treatment", "weights", "activations", "halved", "reason"});
   const Treatment treatment = fields.choice<Treatment>("treatment", options::treatments()).value_or(Treatment::integer);
-  return {treatment, fields.choice("weights", weight_types()),
+  return {treatment,
+          fields.choice("weights", weight_types()),
           fields.optional<std::string>("reason").value_or(treatment == Treatment::integer ? "" : "the plan says so"),
-          false, fields.choice("activations", activation_types()), fields.optional<bool>("halved").value_or(false)};
+          false,
+          fields.choice("activations", activation_types()),
+          fields.optional<bool>("halved").value_or(false)};
 }
 
 Json activations_json(const Contents& plan) {
@@ -233,9 +236,11 @@ qdq::LayerPlan read_weight(const Json& object, const std::string& name) {
 }
 
 Contents read_plan(const Json& document, const std::string& name) {
-  const Fields top(document, "", {"version", "model", "settings", "nodes", "activations", "equalization", "weights"});
+  const Fields top(document, "",
+                   {"version", "model", "settings", "nodes", "activations", "equalization", "weights", "quick_forms"});
   top.expect_version(kPlanVersion);
   Contents plan{name, top.required<std::string>("model"), read_settings(top.object("settings"))};
+  plan.recipe.quick_forms = top.optional<bool>("quick_forms").value_or(false);
   for (const auto& item : top.object("nodes").items())
     plan.recipe.choices[item.key()] = read_node(item.value(), item.key());
   for (const auto& item : top.object("activations").items()) read_activation(item.value(), item.key(), plan);
@@ -264,6 +269,7 @@ void Plan::save(const std::filesystem::path& path) const {
             {"activations", activations_json(*contents_)},
             {"equalization", Json::array()},
             {"weights", Json::object()}};
+  if (recipe.quick_forms) json["quick_forms"] = true;
   for (const calibrate::ScaledValue& value : recipe.equalization) json["equalization"].push_back(scaled_json(value));
   for (const auto& [name, plan] : recipe.weights) json["weights"][name] = weight_json(plan);
   std::string content;

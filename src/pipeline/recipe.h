@@ -13,6 +13,10 @@ struct Recipe {
   qdq::ActivationPlan activations;
   qdq::WeightPlan weights;                    // a layer that it lacks is rounded to nearest
   std::map<std::string, Shape> input_shapes;  // those that the data had, where the target needs them
+  bool quick_forms = false;                   // the file gets TargetSpec::use_quick_forms
+
+  /// For a new trial, which chooses ranges and fits weights again.
+  Recipe without_numbers() const { return {equalization, choices, {}, {}, input_shapes, quick_forms}; }
 };
 
 struct Outcome {

@@ -30,6 +30,10 @@ struct Settings : QuantizeOptions {
 
   /// Whether the weights of nodes that compute in float are stored in a form that becomes float on loading.
   bool folds_weights() const { return runtime().folds_weights && format != Format::fake_quant; }
+  /// Whoever asks for weights alone wants them small in memory too, where a matrix can stay packed.
+  bool folds(const qdq::Layer& layer) const {
+    return layer.treatment == Treatment::relaxed && folds_weights() && (mode != Mode::weights || !layer.is_matrix());
+  }
   /// Whether the target's timings may take nodes off the integers, and give the others its quickest forms.
   bool chooses_by_time() const { return runtime().timing && mode == Mode::calibrated && allows_dynamic(); }
   /// Whether any weight may be narrow or have blocks, or any activation 16 bits.

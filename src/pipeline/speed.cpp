@@ -9,7 +9,8 @@ namespace {
 
 double time_as_given(const targets::Timing& timing, const FloatModel& source) {
   double time = timing.run;
-  for (const auto& [node, each] : timing.nodes) time += source.equalizers.contains(node->display_name()) ? 0 : each.given;
+  for (const auto& [node, each] : timing.nodes)
+    time += source.equalizers.contains(node->display_name()) ? 0 : each.given;
   return time;
 }
 
@@ -20,7 +21,9 @@ void add_timing(targets::Timing& sum, const targets::Timing& timing, double weig
   for (std::size_t i = 0; i < timing.nodes.size(); ++i) {
     const auto& [node, time] = timing.nodes[i];
     const targets::NodeTime old = sum.nodes[i].second;
-    sum.nodes[i] = {node, {old.floats + weight * time.floats, old.integers + weight * time.integers, old.dynamic + weight * time.dynamic, old.given + weight * time.given}};
+    sum.nodes[i] = {node,
+                    {old.floats + weight * time.floats, old.integers + weight * time.integers,
+                     old.dynamic + weight * time.dynamic, old.given + weight * time.given}};
   }
   sum.crossings.resize(timing.crossings.size());
   for (std::size_t i = 0; i < timing.crossings.size(); ++i) {
@@ -36,20 +39,23 @@ targets::Timing with_doubt(targets::Timing timing) {
     time.integers *= policy::kDoubtOfIntegers;
     time.dynamic *= policy::kDoubtOfIntegers;
   }
-  for (auto& [value, time] : timing.crossings) time = {time.to_integers * policy::kDoubtOfIntegers, time.to_floats * policy::kDoubtOfIntegers};
+  for (auto& [value, time] : timing.crossings)
+    time = {time.to_integers * policy::kDoubtOfIntegers, time.to_floats * policy::kDoubtOfIntegers};
   return timing;
 }
 
 }  // namespace
 
-SpeedModel::SpeedModel(const FloatModel& source, const Settings& settings, const Survey& survey) : source_(source), settings_(settings) {
+SpeedModel::SpeedModel(const FloatModel& source, const Settings& settings, const Survey& survey)
+    : source_(source), settings_(settings) {
   const bool is_for_size = settings.mode == Mode::weights || settings.has_narrow_weights();
   if (settings.runtime().timing && !is_for_size && is_8_bit(settings.activation_type())) extents_ = survey.extents();
 }
 
 void SpeedModel::add_values(const std::map<std::string, std::string>& origins) {
   for (const auto& [name, origin] : origins) {
-    if (const auto found = extents_.find(origin); found != extents_.end()) extents_[name] = targets::Extent(found->second);
+    if (const auto found = extents_.find(origin); found != extents_.end())
+      extents_[name] = targets::Extent(found->second);
   }
 }
 
@@ -72,6 +78,7 @@ std::optional<targets::Timing> SpeedModel::timing() const {
     if (unit == 0) unit = time / static_cast<double>(isas.size());
     add_timing(mean, timing, unit / time);
   }
+  if (time_as_given(mean, source_) < policy::kLeastTimedNanoseconds) return std::nullopt;
   return with_doubt(std::move(mean));
 }
 
@@ -79,14 +86,12 @@ bool SpeedModel::relax_slower_regions(qdq::Choices& choices) const {
   const std::optional<targets::Timing> mean = timing();
   if (!mean) return false;
   bool relaxed = false;
-  const auto relax = [&](const targets::Timing& timing, double allowed_time) {
-    const qdq::Placement placement = settings_.place(source_.model.graph(), choices);
-    const TimedPlacement timed{placement, choices, timing};
-    if (timed.time() <= allowed_time) return;
-    const std::vector<Region> regions = timed.slower_regions();
-    double saved = 0;
-    for (const Region& region : regions) saved -= region.time;
-    if (saved < std::max(policy::kLeastSavedNanoseconds, policy::kLeastSavedShare * timed.time())) return;
+  qdq::Placement placement = settings_.place(source_.model.graph(), choices);
+  // Takes the regions if they add less than that share to the time.
+  const auto take = [&](const TimedPlacement& timed, const std::vector<Region>& regions, double most) {
+    double added = 0;
+    for (const Region& region : regions) added += region.time;
+    if (regions.empty() || added >= most * timed.time()) return;
     for (const Region& region : regions) {
       for (const ir::Node* node : region.nodes) {
         qdq::NodeChoice& choice = choices[node->display_name()];
@@ -94,13 +99,17 @@ bool SpeedModel::relax_slower_regions(qdq::Choices& choices) const {
         choice.reason = kFasterReason;
       }
     }
+    placement = settings_.place(source_.model.graph(), choices);
     relaxed = true;
   };
-  relax(*mean, 0);
+  const TimedPlacement on_average{placement, choices, *mean};
+  take(on_average, on_average.slower_regions(), -policy::kLeastSavedShare);
   for (const std::string_view isa : settings_.runtime().timed_isas) {
     const targets::Timing timing = with_doubt(timing_on(isa));
-    relax(timing, time_as_given(timing, source_));
+    const TimedPlacement timed{placement, choices, timing};
+    if (timed.time() > time_as_given(timing, source_)) take(timed, timed.slower_regions(), 0);
   }
+  take(on_average, on_average.all_regions(), policy::kLeastSavedShare);
   return relaxed;
 }
 

@@ -21,7 +21,7 @@ class SpeedModel {
   std::optional<targets::Timing> timing() const;
 
   /// Relaxes the regions that are slower on integers, and more if the model would still be slower than float on some
-  /// kind of CPU. Returns whether there were any.
+  /// kind of CPU. If what is left gains next to nothing, it goes too. Returns whether any node was relaxed.
   bool relax_slower_regions(qdq::Choices& choices) const;
 
   /// The float model's time over the quantized one's, on a CPU like the one that the job runs on.

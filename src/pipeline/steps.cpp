@@ -21,7 +21,7 @@ Draft::Draft(const FloatModel& source, const Settings& settings, std::span<const
 }
 
 Recipe first_recipe(const FloatModel& source, const Settings& settings, const Draft& draft, const Survey& survey) {
-  Recipe recipe{.choices = draft.choices};
+  Recipe recipe{.choices = draft.choices, .quick_forms = settings.chooses_by_time()};
   for (const auto& [name, shapes] : survey.input_shapes()) {
     if (!settings.runtime().static_shapes || source.input_shapes.contains(name)) continue;
     if (shapes.size() > 1) {

@@ -7,11 +7,11 @@
 #include "data/audit.h"
 #include "data/samples.h"
 #include "ir/extract.h"
+#include "ir/queries.h"
 #include "pipeline/samples/batch_cutter.h"
 #include "pipeline/samples/scenes.h"
 #include "pipeline/samples/unpadder.h"
 #include "prepare/copies.h"
-#include "ir/queries.h"
 
 namespace qfuse::pipeline {
 namespace {
@@ -47,13 +47,14 @@ Survey::Survey(const FloatModel& source, const Settings& settings, calibrate::Sp
     : source_(source),
       settings_(settings),
       reference_(prepare::without_ml_head(source.model)),
-decisions_(metrics::decisions_of(reference_.graph())),
+      decisions_(metrics::decisions_of(reference_.graph())),
       parts_(metrics::parts_of(reference_.graph(), decisions_)),
       samples_(spool, policy::kKeptSamples[static_cast<std::size_t>(settings.effort)]),
       total_powers_(parts_.size()) {
   judged_ = ir::value_names(reference_.graph().outputs());
   if (judged_ != ir::value_names(source.model.graph().outputs())) {
-    if (!settings.labels.empty()) fail_unsupported("labels need the model's own scores, and qfuse cannot run the ops of ai.onnx.ml");
+    if (!settings.labels.empty())
+      fail_unsupported("labels need the model's own scores, and qfuse cannot run the ops of ai.onnx.ml");
     warnings_.emplace_back("qfuse cannot run the ops of ai.onnx.ml, so the error is that of what goes into them.");
   }
   std::set<std::string> known(judged_.begin(), judged_.end());
@@ -153,8 +154,8 @@ void Survey::read_samples(DataSource& data, const ir::Model& model, Recorder& re
     last_resort = std::move(visit);
   };
   const Note note = [&](const std::string& sentence) {
- if (std::ranges::count(warnings_, sentence) == 0) warnings_.push_back(sentence);
- };
+    if (std::ranges::count(warnings_, sentence) == 0) warnings_.push_back(sentence);
+  };
   samples_read_ = data::for_each_sample(data, "Calibrating", settings_.progress, [&](const Sample& sample) {
     const std::vector<Tensor> inputs =
         data::fit_sample(model.graph(), data::without_surplus(model.graph(), sample, note));
@@ -288,7 +289,8 @@ targets::Extents Survey::extents() const {
   ir::Values values = model.graph().inputs();
   ir::for_each_node(model.graph(), [&](const ir::Node& node) {
     std::ranges::copy(node.outputs(), std::back_inserter(values));
-    for (const auto& [name, subgraph] : node.subgraphs()) std::ranges::copy(subgraph->inputs(), std::back_inserter(values));
+    for (const auto& [name, subgraph] : node.subgraphs())
+      std::ranges::copy(subgraph->inputs(), std::back_inserter(values));
   });
   std::erase_if(values, [](const ir::Value* value) { return !value || bits_of(value->type.element) == 0; });
 
@@ -304,7 +306,8 @@ targets::Extents Survey::extents() const {
     targets::Extent& extent = extents[values[index]->name()];
     extent = {to_vector<std::int64_t>(shape), extent.count + 1};
   });
-  for (const StoredSample* sample : spread_of(samples_.given(StoredSample::Role::fitted), 1)) executor.run(get_all(sample->inputs));
+  for (const StoredSample* sample : spread_of(samples_.given(StoredSample::Role::fitted), 1))
+    executor.run(get_all(sample->inputs));
   return extents;
 }
 

@@ -73,7 +73,7 @@ class Survey {
   const FloatModel& source_;
   const Settings& settings_;
   ir::Model reference_;
-std::vector<metrics::Decision> decisions_;
+  std::vector<metrics::Decision> decisions_;
   std::vector<metrics::Part> parts_;
   std::vector<std::string> judged_;
   SampleStore samples_;

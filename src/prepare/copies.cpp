@@ -1,15 +1,15 @@
 #include "prepare/copies.h"
 
+#include <algorithm>
+#include <unordered_set>
 #include "io/functions.h"
 #include "io/onnx_file.h"
+#include "ir/extract.h"
 #include "ir/queries.h"
+#include "qdq/op_table.h"
 #include "runtime/fold_constants.h"
 #include "runtime/ops/random.h"
 #include "runtime/registry.h"
-#include "ir/extract.h"
-#include "qdq/op_table.h"
-#include <unordered_set>
-#include <algorithm>
 
 namespace qfuse::prepare {
 

@@ -25,8 +25,9 @@ const Tensor* stored_numbers(const ir::Value* value) {
 
 bool keeps_channels_apart(const ir::Node& node) {
   if (is_quantize(node) || is_dequantize(node)) return tensor_params(&node).has_value();
-  return node.outputs().size() == 1 && ir::is_any_of(node, {"Relu", "Clip", "LeakyRelu", "Sigmoid", "Tanh", "HardSigmoid", "HardSwish", "MaxPool",
-                                                           "AveragePool", "GlobalAveragePool"});
+  return node.outputs().size() == 1 &&
+         ir::is_any_of(node, {"Relu", "Clip", "LeakyRelu", "Sigmoid", "Tanh", "HardSigmoid", "HardSwish", "MaxPool",
+                              "AveragePool", "GlobalAveragePool"});
 }
 
 class RegionFinder {
@@ -103,13 +104,16 @@ Tensor with_length(const Tensor& tensor, std::size_t axis, std::int64_t length) 
   const std::int64_t bytes = static_cast<std::int64_t>(tensor.byte_size()) / runs / before;
   std::fill_n(result.bytes(), result.byte_size(), std::byte{});
   for (std::int64_t run = 0; run < runs; ++run)
-    std::copy_n(tensor.bytes() + run * before * bytes, std::min(before, length) * bytes, result.bytes() + run * length * bytes);
+    std::copy_n(tensor.bytes() + run * before * bytes, std::min(before, length) * bytes,
+                result.bytes() + run * length * bytes);
   return result;
 }
 
 const ir::Value* resized(ir::Model& model, const ir::Use& use, std::size_t axis, std::int64_t channels) {
   const ir::Value& old = *use.node->input(use.index);
-  const auto add = [&](const ir::Value* like, Tensor tensor) { return model.add_constant(like->name(), std::move(tensor)); };
+  const auto add = [&](const ir::Value* like, Tensor tensor) {
+    return model.add_constant(like->name(), std::move(tensor));
+  };
   if (old.constant()) return add(&old, with_length(*old.constant(), axis, channels));
 
   ir::NodeSpec spec = old.producer()->spec();
@@ -133,7 +137,8 @@ const ir::Value* resized(ir::Model& model, const ir::Use& use, std::size_t axis,
 bool is_depthwise(const ir::Node& node) {
   const Tensor* weight = node.is("Conv") ? stored_numbers(node.input(1)) : nullptr;
   const std::int64_t groups = node.integer("group", 1);
-  return weight && weight->rank() > 2 && weight->size() > 0 && groups > 1 && weight->shape()[0] == groups && weight->shape()[1] == 1;
+  return weight && weight->rank() > 2 && weight->size() > 0 && groups > 1 && weight->shape()[0] == groups &&
+         weight->shape()[1] == 1;
 }
 
 std::vector<ChannelRegion> find_channel_regions(const ir::Graph& graph) {
@@ -149,7 +154,8 @@ std::vector<ChannelRegion> find_channel_regions(const ir::Graph& graph) {
 }
 
 void resize_channels(ir::Model& model, const ChannelRegion& region, std::int64_t channels) {
-  for (const auto& [use, axis] : region.constants) model.set_input(*use.node, use.index, resized(model, use, axis, channels));
+  for (const auto& [use, axis] : region.constants)
+    model.set_input(*use.node, use.index, resized(model, use, axis, channels));
   for (const ir::Node* conv : region.depthwise) {
     ir::Attributes attributes = conv->spec().attributes;
     attributes["group"] = channels;
@@ -170,7 +176,8 @@ void drop_padded_channels(ir::Model& model) {
       const Tensor& tensor = *stored_numbers(use.node->input(use.index));
       const std::vector<float> numbers = to_vector<float>(tensor);
       for_each_channel_run(tensor.shape(), axis, [&](std::int64_t channel, std::int64_t begin, std::int64_t end) {
-        if (std::any_of(numbers.begin() + begin, numbers.begin() + end, std::identity())) used = std::max(used, channel + 1);
+        if (std::any_of(numbers.begin() + begin, numbers.begin() + end, std::identity()))
+          used = std::max(used, channel + 1);
       });
     }
     if (used < region.channels) resize_channels(model, region, used);

@@ -13,7 +13,7 @@ struct NodeChoice {
   std::string reason;                      // for the report, if it is left in float
   bool pinned = false;                     // the guard must leave it
   std::optional<ElementType> activations;  // in place of the job's type
-  bool halved = false;  // excluded, but its weights are stored in 16 bits
+  bool halved = false;                     // excluded, but its weights are stored in 16 bits
 };
 
 /// By Node::display_name(), which ir::name_nodes() has made unique.

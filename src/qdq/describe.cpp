@@ -6,10 +6,10 @@
 #include "core/element_type.h"
 #include "ir/op_facts.h"
 #include "ir/op_traits.h"
+#include "qdq/folded_weights.h"
 #include "qdq/fusion.h"
 #include "qdq/op_table.h"
 #include "qdq/quantizer_nodes.h"
-#include "qdq/folded_weights.h"
 
 namespace qfuse::qdq {
 namespace {
@@ -99,7 +99,7 @@ std::vector<std::string> forms_in(const ir::Graph& graph) {
   ir::for_each_node(graph, [&](const ir::Node& node) {
     converts |= is_quantize(node) || is_dequantize(node);
     has_tables |= reads_quantized_table(node);
-if (is_folded_weight(node.output())) forms.emplace("weight-only");
+    if (is_folded_weight(node.output())) forms.emplace("weight-only");
     if (const ir::OpTraits* layer = integer_layer(node)) forms.emplace(layer->integer_form);
     if (node.op().starts_with("QLinear")) forms.emplace("qoperator");
     if (node.is("DynamicQuantizeLinear") || (is_quantize(node) && is_per_token(&node))) forms.emplace("dynamic");

@@ -12,7 +12,8 @@ namespace {
 /// The axis along which the Mul after the Cast scales its integers. Empty if the two are no stored weight.
 std::optional<std::int64_t> scaled_axis(const ir::Node& cast) {
   const Tensor* integers = cast.is("Cast") ? cast.constant_input(0) : nullptr;
-  if (!integers || integers->rank() < 2 || (integers->type() != ElementType::int8 && integers->type() != ElementType::int16))
+  if (!integers || integers->rank() < 2 ||
+      (integers->type() != ElementType::int8 && integers->type() != ElementType::int16))
     return std::nullopt;
   const ir::Node* scaling = cast.output() ? cast.output()->sole_consumer() : nullptr;
   const Tensor* scales = scaling && scaling->is("Mul") ? ir::float_constant(*scaling, 1) : nullptr;
@@ -31,9 +32,11 @@ ir::Outcome fold_weight(const ir::Node& dequantize) {
   const ir::Value *integers = dequantize.input(0), *scales = dequantize.input(1);
   Shape shape(integers->constant()->rank(), 1);
   if (scales->constant()->size() > 1)
-    shape[resolve_axis(dequantize.integer("axis", 1), shape.size())] = static_cast<std::int64_t>(scales->constant()->size());
+    shape[resolve_axis(dequantize.integer("axis", 1), shape.size())] =
+        static_cast<std::int64_t>(scales->constant()->size());
   ir::Patch patch;
-  const ir::NodeSpec cast{.op = "Cast", .inputs = {integers}, .attributes = {{"to", static_cast<std::int64_t>(ElementType::float32)}}};
+  const ir::NodeSpec cast{
+      .op = "Cast", .inputs = {integers}, .attributes = {{"to", static_cast<std::int64_t>(ElementType::float32)}}};
   patch.add({.op = "Mul",
              .inputs = {patch.compute(integers->name() + "_cast", cast, dequantize.output()->type),
                         patch.constant(scales->name(), scales->constant()->reshaped(shape))},
@@ -49,7 +52,8 @@ ir::Outcome unfold_weight(const ir::Node& cast) {
   const auto count = static_cast<std::int64_t>(scales.size());
   ir::Patch patch;
   patch.add({.op = "DequantizeLinear",
-             .inputs = {cast.input(0), patch.constant(scaling.input(1)->name(), scales.reshaped(count > 1 ? Shape{count} : Shape{}))},
+             .inputs = {cast.input(0),
+                        patch.constant(scaling.input(1)->name(), scales.reshaped(count > 1 ? Shape{count} : Shape{}))},
              .outputs = scaling.outputs(),
              .attributes = {{"axis", *axis}, {kFolds, std::int64_t{1}}}});
   return patch;

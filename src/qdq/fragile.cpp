@@ -77,7 +77,8 @@ std::vector<FloatNode> fragile_nodes(const ir::Graph& graph, std::span<const ir:
   for (const ir::Value* constant : constants_in(graph)) {
     const auto size = static_cast<double>(constant->constant()->size());
     weights += size;
-    if (std::ranges::any_of(constant->uses(), [&](const ir::Use& use) { return before_choices.contains(use.node); })) choosing += size;
+    if (std::ranges::any_of(constant->uses(), [&](const ir::Use& use) { return before_choices.contains(use.node); }))
+      choosing += size;
   }
   std::vector<FloatNode> fragile;
   for (const ir::Node* node : with_weights) {
@@ -87,7 +88,7 @@ std::vector<FloatNode> fragile_nodes(const ir::Graph& graph, std::span<const ir:
       fragile.push_back({node, "its scores choose what is computed next"});
     }
   }
-return fragile;
+  return fragile;
 }
 
 }  // namespace qfuse::qdq

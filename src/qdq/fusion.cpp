@@ -5,10 +5,10 @@
 #include "core/shape.h"
 #include "ir/op_facts.h"
 #include "ir/queries.h"
+#include "qdq/folded_weights.h"
 #include "qdq/op_table.h"
 #include "qdq/operand_order.h"
 #include "qdq/quantizer_nodes.h"
-#include "qdq/folded_weights.h"
 
 namespace qfuse::qdq {
 namespace {
@@ -132,7 +132,7 @@ ir::Outcome fuse_arithmetic(const ir::Node& node, const OpSpec& row, std::span<c
 ir::Outcome fuse_group(const ir::Node& node) {
   const OpSpec* row = dequantize_of(node.input(0)) ? find_spec(node) : nullptr;
   if (!row || row->role == Role::clamp) return ir::no_match;
-if (folds(dequantize_of(node.input(1)))) return ir::Declined{"its weight becomes float on loading"};
+  if (folds(dequantize_of(node.input(1)))) return ir::Declined{"its weight becomes float on loading"};
   if (const char* obstacle = row->obstacle_for(node)) return ir::Declined{obstacle};
 
   std::vector<Operand> inputs;

@@ -46,7 +46,8 @@ std::vector<const ir::Node*> nodes_with_other_weights(const ir::Graph& graph) {
 
   std::size_t gathered = 0, all = 0;
   for (const ir::Node* node : nodes) {
-    if (node->is("Gather") && small_tables.insert(node->input(0)).second) gathered += node->constant_input(0)->byte_size();
+    if (node->is("Gather") && small_tables.insert(node->input(0)).second)
+      gathered += node->constant_input(0)->byte_size();
   }
   for (const ir::Value* constant : constants_in(graph)) all += constant->constant()->byte_size();
   if (gathered * kNotablePart < all) std::erase_if(nodes, [](const ir::Node* node) { return node->is("Gather"); });

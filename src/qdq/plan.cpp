@@ -4,11 +4,11 @@
 #include "core/identical.h"
 #include "qdq/blocked.h"
 #include "qdq/dynamic.h"
+#include "qdq/folded_weights.h"
 #include "qdq/import.h"
 #include "qdq/op_table.h"
 #include "qdq/quantizer_nodes.h"
 #include "qdq/restate.h"
-#include "qdq/folded_weights.h"
 
 namespace qfuse::qdq {
 namespace {
@@ -131,8 +131,9 @@ bool WeightInserter::insert(const Layer& layer, const LayerPlan& plan, bool fold
     insert_blocked(model_, *layer.node, *blocks);
   } else {
     const auto& weight = std::get<QuantizedConstant>(plan.weight);
-    folded &= weight.params.type == ElementType::int8 && std::ranges::count(weight.params.zero_points, 0) == std::ssize(weight.params.zero_points);
-model_.set_input(*layer.node, 1, shared_constant(*layer.node->input(1), weight, *layer.node, folded));
+    folded &= weight.params.type == ElementType::int8 &&
+              std::ranges::count(weight.params.zero_points, 0) == std::ssize(weight.params.zero_points);
+    model_.set_input(*layer.node, 1, shared_constant(*layer.node->input(1), weight, *layer.node, folded));
   }
   const Granularity granularity =
       layer.treatment == Treatment::per_token ? Granularity::per_token : Granularity::per_tensor;
@@ -161,7 +162,7 @@ void WeightInserter::insert_bias(const Layer& layer, const LayerPlan& plan) {
 /// Layers that share a float constant share the integers too, where they come out the same.
 const ir::Value* WeightInserter::shared_constant(const ir::Value& original, const QuantizedConstant& constant,
                                                  const ir::Node& reader, bool folded) {
- auto& versions = versions_[&original];
+  auto& versions = versions_[&original];
   auto found = std::ranges::find_if(versions, [&](const auto& version) { return same(version.first, constant); });
   if (found == versions.end()) {
     ir::NodeSpec spec =
@@ -178,7 +179,7 @@ const ir::Value* WeightInserter::shared_constant(const ir::Value& original, cons
       model_.make_constant(*spec.inputs[index], operands[index]);
   }
   if (folded) spec.attributes[kFolds] = std::int64_t{1};
-spec.outputs = {model_.add_value(original.name() + "_dequantized", original.type)};
+  spec.outputs = {model_.add_value(original.name() + "_dequantized", original.type)};
   return model_.insert_before(reader, std::move(spec)).output();
 }
 

@@ -44,8 +44,8 @@ class WeightInserter {
 
  private:
   void insert_bias(const Layer& layer, const LayerPlan& plan);
-  const ir::Value* shared_constant(const ir::Value& original, const QuantizedConstant& constant,
-const ir::Node& reader, bool folded = false);
+  const ir::Value* shared_constant(const ir::Value& original, const QuantizedConstant& constant, const ir::Node& reader,
+                                   bool folded = false);
 
   ir::Model& model_;
   std::unordered_map<const ir::Value*, std::vector<std::pair<QuantizedConstant, ir::NodeSpec>>> versions_;

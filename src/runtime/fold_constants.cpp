@@ -5,9 +5,9 @@
 #include "core/memory.h"
 #include "ir/queries.h"
 #include "ir/tidy.h"
+#include "qdq/folded_weights.h"
 #include "qdq/quantizer_nodes.h"
 #include "runtime/registry.h"
-#include "qdq/folded_weights.h"
 
 namespace qfuse::runtime {
 

@@ -3,6 +3,7 @@
 #include "core/convert.h"
 #include "core/element_type.h"
 #include "ir/op_facts.h"
+#include "qdq/folded_weights.h"
 #include "qdq/fusion.h"
 #include "qdq/quantizer_nodes.h"
 #include "runtime/fold_constants.h"
@@ -10,7 +11,6 @@
 #include "runtime/layer_steps.h"
 #include "runtime/registry.h"
 #include "runtime/transformer_steps.h"
-#include "qdq/folded_weights.h"
 
 namespace qfuse::runtime {
 namespace {
@@ -110,7 +110,7 @@ ir::Outcome fuse_clamp_into_conv(const ir::Node& clamp) {
 }
 
 void lower(ir::Model& model) {
-ir::rewrite(model, {qdq::fold_weight, fold_constants});
+  ir::rewrite(model, {qdq::fold_weight, fold_constants});
   ir::rewrite(model, {qdq::drop_redundant_clamp, move_clamp_behind_quantize, qdq::cancel_requantize});
   ir::rewrite(model, {fuse_decomposed_norm, fuse_decomposed_activation, widen_weight});
   ir::rewrite(model, {qdq::fuse_group, fuse_private_group});

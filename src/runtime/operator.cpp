@@ -1,6 +1,7 @@
 #include "runtime/operator.h"
 
 #include "core/element_type.h"
+#include "qdq/folded_weights.h"
 
 namespace qfuse::runtime {
 
@@ -36,7 +37,7 @@ bool Setup::are_constant(std::initializer_list<std::size_t> inputs) const {
 
 void Setup::expect_all_read() const {
   for (const auto& [name, value] : node_.spec().attributes) {
-    if (!read_.contains(name)) fail_unsupported("the attribute {} is not supported", name);
+    if (!read_.contains(name) && name != qdq::kFolds) fail_unsupported("the attribute {} is not supported", name);
   }
 }
 

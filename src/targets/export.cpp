@@ -1,11 +1,11 @@
 #include "qdq/export.h"
 #include "ir/half_precision.h"
 #include "qdq/blocked.h"
+#include "qdq/folded_weights.h"
 #include "qdq/fusion.h"
 #include "qdq/stored_once.h"
 #include "targets/onnxruntime/workarounds.h"
 #include "targets/target.h"
-#include "qdq/folded_weights.h"
 
 namespace qfuse::targets {
 namespace {
@@ -22,7 +22,7 @@ void export_model(ir::Model& model, const TargetSpec& target, Format format, std
   namespace ort = onnxruntime;
   constexpr std::int64_t kFirstOpsetWithIntegerMaxPool = 12;
   ir::rewrite(model, {qdq::fold_weight});
-ort::keep_channels_first(model, target.static_shapes);
+  ort::keep_channels_first(model, target.static_shapes);
   if (format == Format::qoperator) {
     ir::rewrite(model, {opset < kFirstOpsetWithIntegerMaxPool ? fuse_except_max_pool : qdq::fuse_group});
     ir::rewrite(model, {qdq::pack_weight});

@@ -25,7 +25,8 @@ enum class Rounded {
   every_op,  // an accelerator has no floats; its nodes may mix 8-bit and 16-bit activations
 };
 
-/// What more precision costs in time, roughly, where `timing` does not decide. The defaults were measured in ONNX Runtime.
+/// What more precision costs in time, roughly, where `timing` does not decide. The defaults were measured in ONNX
+/// Runtime.
 struct Costs {
   /// By Treatment: what it adds to a layer, as a share of that layer's time on integers.
   std::array<double, 5> added_time{0, 0.01, 0.15, 1.5, 3};

@@ -34,7 +34,8 @@ def assert_refused(job, words, *messages, status=2):
 def test_the_example_keeps_its_accuracy(tmp_path):
     model, quantized = EXAMPLE / "model.onnx", tmp_path / "int8.onnx"
     summary = report(model, "--data", EXAMPLE / "calib.npz", "-o", quantized)
-    assert (summary["integer_share"], summary["float_nodes"], summary["warnings"]) == (1, [], [])
+    assert (summary["relaxed_nodes"], summary["warnings"]) == ([], [])
+    assert summary["integer_share"] > 0.95 and summary["speedup"] > 1
     assert summary["quantized_bytes"] == pytest.approx(quantized.stat().st_size, rel=0.005)
     assert summary["float_bytes"] == pytest.approx(model.stat().st_size, rel=0.005)
 

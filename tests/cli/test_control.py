@@ -35,7 +35,7 @@ def weights_of(path):
     found = {}
     for node in (node for node in graph.node if node.op_type in ("Conv", "Gemm")):
         names = producers[node.input[1]].input if node.input[1] in producers else [node.input[1]]
-        values = constants[names[0]]
+        values = constants[producers[names[0]].input[0] if names[0] in producers else names[0]]  # behind a Cast
         found[node.name] = (values.dtype.name, values, constants[names[1]].size if len(names) > 1 else 0)
     return found
 

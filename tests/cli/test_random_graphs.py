@@ -69,12 +69,15 @@ def steps_between(first, second):
     return np.abs(first.astype(int) - second).max()
 
 
-def without_node_names(path):
-    """The main job names the nodes that lack one, so a second pass names those that the first has added."""
-    model = onnx.load(path)
-    for node in model.graph.node:
-        node.ClearField("name")
-    return model
+def without_names(path):
+    """Each node with what it reads. A second job names nodes, and writes folded weights anew."""
+    graph = onnx.load(path).graph
+    sources = {t.name: (t.data_type, list(t.dims), t.raw_data) for t in graph.initializer}
+    nodes = []
+    for node in graph.node:
+        nodes.append((node.op_type, list(node.attribute), [sources.get(name, name) for name in node.input]))
+        sources |= {name: (len(nodes), index) for index, name in enumerate(node.output)}
+    return nodes, [(output, sources.get(output.name)) for output in graph.output]
 
 
 def test_tidying_keeps_the_float_results(case):
@@ -116,7 +119,7 @@ def test_quantizing_twice_changes_nothing(case):
     first = case.paths["qdq"]
     assert case.job.quantize("--threads", 2, name="repeated").read_bytes() == first.read_bytes()
     report(first, "--data", case.job.data, "-o", case.job.folder / "again", "--threads", 1)
-    assert without_node_names(case.job.folder / "again") == without_node_names(first)
+    assert without_names(case.job.folder / "again") == without_names(first)
 
 
 def test_a_second_job_quantizes_what_the_guard_left_only_if_asked_to(tmp_path):

@@ -123,7 +123,8 @@ std::string error_lines(const QuantizeOutcome& outcome) {
 
 std::string speed_line(const QuantizeReport& report) {
   if (!report.integer_share) return "";
-  const std::string expected = report.speedup ? fmt::format("expect {:.1f} times float's in ONNX Runtime; ", *report.speedup) : "";
+  const std::string expected =
+      report.speedup ? fmt::format("expect {:.1f} times float's in ONNX Runtime; ", *report.speedup) : "";
   return fmt::format("Speed: {}{:.1f}% of the multiply-adds run on integers\n", expected, 100 * *report.integer_share);
 }
 

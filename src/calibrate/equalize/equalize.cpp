@@ -33,7 +33,8 @@ void choose_regions(std::map<std::size_t, Region>& regions, const Balance& folde
   double damage = 0;
   for (auto& [first, region] : regions) {
     if (region.folded < kFoldedShare * region.untouched) region.chosen = &folded;
-    if (region.new_nodes > 0 && region.with_nodes < kWithNodesShare * region.folded) order.push_back(&region);
+    const bool is_allowed = region.new_nodes > 0 && (options.may_split_integers || !region.splits_integers);
+    if (is_allowed && region.with_nodes < kWithNodesShare * region.folded) order.push_back(&region);
     damage += region.chosen ? region.folded : region.untouched;
   }
   const auto gain = [](const Region* region) { return region->folded - region->with_nodes; };
@@ -108,7 +109,7 @@ std::vector<ScaledValue> Equalizer::choose(const std::map<std::string, Sensitivi
     const Balance* chosen = regions[sets.find(mapped.factors[0])].chosen;
     if (!chosen || (chosen == &folded && !is_free(mapped))) continue;
     ScaledValue scaled = describe(mapped, {}, shifts_of(evidence, mapped));
-scaled.region = sets.find(mapped.factors[0]);
+    scaled.region = sets.find(mapped.factors[0]);
     for (const std::size_t factor : mapped.factors)
       scaled.scales.push_back(static_cast<float>(chosen->factors[factor]));
     if (scaled.shifts.empty() && std::ranges::all_of(scaled.scales, [](float scale) { return scale == 1; })) continue;

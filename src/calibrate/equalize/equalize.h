@@ -29,6 +29,7 @@ class Equalizer {
     double comfortable;
     double tolerable;
     bool may_add_nodes = true;
+    bool may_split_integers = true;
   };
 
   std::vector<ScaledValue> choose(const std::map<std::string, Sensitivity>& sensitivities,

@@ -162,7 +162,7 @@ class Rescaler {
     }
     const ir::Value* equalized = model_.add_value(value.name() + "_equalized", value.type);
     result_.values.insert(equalized->name());
-result_.origins[equalized->name()] = value.name();
+    result_.origins[equalized->name()] = value.name();
     for (const auto [node, index] : absorbers) model_.set_input(*node, index, equalized);
     if (!scaled.native) {
       std::vector<float> reciprocals = scaled.scales;
@@ -173,7 +173,7 @@ result_.origins[equalized->name()] = value.name();
     const ir::Value* unshifted =
         scaled.shifts.empty() ? &value : model_.add_value(value.name() + "_centred", value.type);
     if (unshifted != &value) result_.origins[unshifted->name()] = value.name();
-add_node("Mul", *equalized, *unshifted, scaled, scaled.scales);
+    add_node("Mul", *equalized, *unshifted, scaled, scaled.scales);
     if (!scaled.shifts.empty()) add_node("Add", *unshifted, value, scaled, scaled.shifts);
   }
 

@@ -1,8 +1,8 @@
 // Carries out an equalization. Its description needs nothing but the model, so a plan can store it.
 #pragma once
 
-#include <set>
 #include <map>
+#include <set>
 
 #include "ir/ir.h"
 
@@ -17,13 +17,13 @@ struct ScaledValue {
   bool native = true;         // see MappedValue
   bool needs_new_node = false;
   std::set<std::string> absorbers;  // names of nodes
-std::size_t region = 0;  // those of one region are equalized together or not at all
+  std::size_t region = 0;           // those of one region are equalized together or not at all
 };
 
 struct Rescaled {
   std::set<std::string> values;  // changed or new
   std::vector<std::string> new_nodes;
-std::map<std::string, std::string> origins;  // of each new value, the one that it is a form of
+  std::map<std::string, std::string> origins;  // of each new value, the one that it is a form of
 };
 
 /// Where a value needs a new node, its true form keeps its name. Throws InputError if the description does not fit.

@@ -41,6 +41,11 @@ bool CostModel::is_on_integers(const qdq::Layer& layer) const {
   return layer.treatment < Treatment::relaxed && !stays_float(layer);
 }
 
+/// From 8 bits to 16 where the target folds weights, and else to 32.
+double CostModel::excluding_bytes(const qdq::Layer& layer) const {
+  return (evidence_.settings.folds_weights() ? 1 : 3) * weights_in(layer);
+}
+
 Knob CostModel::treatments(const qdq::Layer* layer) const {
   const auto count = static_cast<double>(evidence_.placement.layers.size());
   Knob knob;
@@ -52,11 +57,13 @@ Knob CostModel::treatments(const qdq::Layer* layer) const {
   const std::size_t current = level_of(layer->treatment);
   const double share = time_share(*layer, count) * (stays_float(*layer) ? times_.float_layer : 1);
   for (std::size_t level = 0; level < std::size(times_.added_time); ++level) {
-    const bool floats = level == level_of(Treatment::excluded);
-    const double added_bytes = evidence_.settings.folds_weights() ? 1 : 3;  // 16 bits, or 32
-const double size = floats ? added_bytes * weights_in(*layer) / total_bytes_ : 0;
-    knob.costs.push_back({level <= current ? 0 : share * (times_.added_time[level] - times_.added_time[current]) + size,
-                          level >= level_of(Treatment::relaxed) && is_on_integers(*layer) ? layers_in(*layer) : 0});
+    const std::size_t timed =
+        std::min(level, evidence_.settings.folds_weights() ? level_of(Treatment::relaxed) : level);
+    const double time = timed <= current ? 0 : share * (times_.added_time[timed] - times_.added_time[current]);
+    const double bytes = level == level_of(Treatment::excluded) ? excluding_bytes(*layer) : 0;
+    knob.costs.push_back({time + bytes / total_bytes_,
+                          level >= level_of(Treatment::relaxed) && is_on_integers(*layer) ? layers_in(*layer) : 0,
+                          bytes});
   }
   return knob;
 }
@@ -81,7 +88,9 @@ Cost CostModel::budget(bool cheap_only) const {
     const qdq::NodeChoice choice = evidence_.choice_of(*layer.node);
     if (choice.weights && !choice.pinned) spent += widening_bytes(evidence_.settings.weights, layer);
   }
-  const double bytes = std::max((total_bytes_ - spent) * evidence_.settings.growth() - spent, 0.0);
+  double bytes = std::max((total_bytes_ - spent) * evidence_.settings.growth() - spent, 0.0);
+  const auto is_narrow = [&](const qdq::Layer& layer) { return evidence_.is_narrow(layer); };
+  if (!cheap_only && std::ranges::none_of(evidence_.placement.layers, is_narrow)) bytes = INFINITY;
   if (cheap_only) return {INFINITY, 0, bytes};
   return {INFINITY, std::max(on_integers - std::ceil(evidence_.settings.min_integer * count - kSlack), 0.0) + kSlack,
           bytes};

@@ -26,6 +26,7 @@ class CostModel {
  private:
   double work_of(const qdq::Layer& layer) const;
   double time_share(const qdq::Layer& layer, double count) const;
+  double excluding_bytes(const qdq::Layer& layer) const;
   bool stays_float(const qdq::Layer& layer) const;
   bool is_on_integers(const qdq::Layer& layer) const;
 

@@ -44,7 +44,9 @@ bool estimate_must_hold(const Trials& trials, double measured_margin) {
 }
 
 /// Fast effort is one pass, unless a bar was asked for.
-bool may_climb(const Settings& settings) { return settings.effort != Effort::fast || settings.min_sqnr || settings.max_drop; }
+bool may_climb(const Settings& settings) {
+  return settings.effort != Effort::fast || settings.min_sqnr || settings.max_drop;
+}
 
 /// Gives the nodes at least this treatment, but for those that a rule has set.
 Remedies remedy_for_all(const std::vector<const ir::Node*>& nodes, const Recipe& recipe, Treatment least, bool halved) {
@@ -58,7 +60,8 @@ Remedies remedy_for_all(const std::vector<const ir::Node*>& nodes, const Recipe&
 }
 
 std::vector<const ir::Node*> other_weights_of(const Trials& trials) {
-  return trials.settings.folds_weights() ? qdq::nodes_with_other_weights(trials.source.model.graph()) : std::vector<const ir::Node*>{};
+  return trials.settings.folds_weights() ? qdq::nodes_with_other_weights(trials.source.model.graph())
+                                         : std::vector<const ir::Node*>{};
 }
 
 /// The layers and, if they are to be `excluded`, the readers of tables.
@@ -77,7 +80,8 @@ std::vector<const ir::Node*> layers_of(const FloatModel& source, bool excluded) 
 /// Only the user's own limits keep a job from its last resorts.
 bool is_free_to_relax(const Trials& trials) {
   const Settings& settings = trials.settings;
-  return may_climb(settings) && !settings.has_narrow_weights() && settings.min_integer == 0 && !settings.runtime().rounds_every_op();
+  return may_climb(settings) && !settings.has_narrow_weights() && settings.min_integer == 0 &&
+         !settings.runtime().rounds_every_op();
 }
 
 /// Measures `start`, and then takes as few remedies as hold the bar.
@@ -86,19 +90,24 @@ Guarded climb(const Trials& trials, const Recipe& start, std::vector<RelaxedNode
   Guarded result{.relaxed_nodes = std::move(relaxed)};
   Trial& first = result.trial = trials.run(start);
   const bool estimates = estimate_must_hold(trials, margin_of(first.verdict, settings));
-  if (margin_of(first.verdict, settings) >= 0 && !estimates) return result;
-  if (!may_climb(settings)) return result;
+  std::optional<targets::Timing> timing = trials.speed.timing();
+  double reserve =
+      timing && trials.fit && !settings.min_sqnr && !trials.source.has_attention ? policy::kTolerableDb : 0;
+  if ((margin_of(first.verdict, settings) >= reserve && !estimates) || !may_climb(settings)) return result;
 
   const qdq::Placement placement = settings.place(trials.source.model.graph(), start.choices);
   if (!trials.fit) trials.survey.measure_sensitivity(placement);
   const Remedies remedies = find_remedies({settings, placement, first.recipe, trials.survey.observations(),
-                                           first.weight_noise, trials.source.has_attention, trials.speed.timing()},
+                                           first.weight_noise, trials.source.has_attention, std::move(timing)},
                                           false);
-  const auto margin_after = [&](std::size_t steps, const Verdict& verdict) {
+  const auto margin_after = [&](std::size_t steps, const Verdict& verdict, double kept) {
     const double estimated = estimated_db(remedies, steps) + policy::kAbsorbedDb - settings.bar_db();
-    return estimates ? std::min(margin_of(verdict, settings), estimated) : margin_of(verdict, settings);
+    return std::min(margin_of(verdict, settings) - kept, estimates ? estimated : INFINITY);
   };
-  const double margin = margin_after(0, first.verdict);
+  const double extra_time = overhead_for(remedies, -margin_after(0, first.verdict, reserve)) -
+                            overhead_for(remedies, -margin_after(0, first.verdict, 0));
+  if (!(extra_time <= policy::kMostTimeForMargin)) reserve = 0;
+  const double margin = margin_after(0, first.verdict, reserve);
   if (margin >= 0) return result;
 
   result.unguarded = first.verdict;
@@ -106,7 +115,7 @@ Guarded climb(const Trials& trials, const Recipe& start, std::vector<RelaxedNode
   tried.emplace(0, std::move(first));
   const int most_trials = settings.effort == Effort::best ? policy::kThoroughTrials : policy::kTrials;
   const std::size_t count = search_remedies(remedies, margin, most_trials, [&](std::size_t steps) {
-    return margin_after(steps, (tried[steps] = trials.run(with_remedies(start, remedies, steps))).verdict);
+    return margin_after(steps, (tried[steps] = trials.run(with_remedies(start, remedies, steps))).verdict, reserve);
   });
   result.trial = std::move(tried.at(count));
   list_relaxed(remedies, count, result.trial.verdict.margin_db - result.unguarded.margin_db, result.relaxed_nodes);
@@ -117,7 +126,9 @@ Guarded climb(const Trials& trials, const Recipe& start, std::vector<RelaxedNode
 
 Recipe Trials::with_ranges(Recipe recipe, const qdq::Placement& placement) const {
   survey.complete(placement);
-  recipe.activations = plan_activations(source.model.graph(), placement, survey.observations(), activation_options);
+  calibrate::ActivationOptions options = activation_options;
+  options.expects_more = survey.samples().has_sparse_results();
+  recipe.activations = plan_activations(source.model.graph(), placement, survey.observations(), options);
   return recipe;
 }
 
@@ -140,7 +151,16 @@ Trial Trials::run(const Recipe& recipe) const {
   }
   assembly.insert_weights(trial.recipe.weights);
   trial.verdict = judge(assembly.model);
-  if (getenv("DBG")) { int r=0,x=0,d=0; for (auto& [n,c] : recipe.choices) { r+=c.treatment==Treatment::relaxed; x+=c.treatment==Treatment::excluded && !c.pinned; d+=c.treatment==Treatment::per_token;} fprintf(stderr,"DBG t%d r%d x%d e%zu i%.2f m%.1f s%.2f\n",d,r,x,source.equalizers.size(),trial.verdict.integer_share,trial.verdict.margin_db,speed.speedup(recipe.choices).value_or(0)); } //DBG
+  if (getenv("DBG")) {
+    int r = 0, x = 0, d = 0;
+    for (auto& [n, c] : recipe.choices) {
+      r += c.treatment == Treatment::relaxed;
+      x += c.treatment == Treatment::excluded && !c.pinned;
+      d += c.treatment == Treatment::per_token;
+    }
+    fprintf(stderr, "DBG t%d r%d x%d e%zu i%.2f m%.1f s%.2f\n", d, r, x, source.equalizers.size(),
+            trial.verdict.integer_share, trial.verdict.margin_db, speed.speedup(recipe.choices).value_or(0));
+  }  // DBG
   return trial;
 }
 
@@ -163,8 +183,7 @@ void guard_other_weights(const Trials& trials, Guarded& guarded) {
 }
 
 void guard(const Trials& trials, Guarded& guarded) {
-  const Recipe& earlier = guarded.trial.recipe;
-  Recipe start{.equalization = earlier.equalization, .choices = earlier.choices, .input_shapes = earlier.input_shapes};
+  Recipe start = guarded.trial.recipe.without_numbers();
   std::vector<RelaxedNode> relaxed = guarded.relaxed_nodes;
   if (trials.fit && guarded.trial.verdict.parts.empty()) start = with_cheap_remedies(trials, std::move(start), relaxed);
   Verdict unguarded = guarded.unguarded;
@@ -172,7 +191,9 @@ void guard(const Trials& trials, Guarded& guarded) {
   if (unguarded.parts.empty()) unguarded = guarded.unguarded.parts.empty() ? guarded.trial.verdict : guarded.unguarded;
 
   // Gradients miss some errors, such as those that tip a choice or that drift in a stream. So last resorts remain.
-  const std::pair<Treatment, bool> resorts[] = {{Treatment::relaxed, false}, {Treatment::excluded, trials.settings.folds_weights()}, {Treatment::excluded, false}};
+  const std::pair<Treatment, bool> resorts[] = {{Treatment::relaxed, false},
+                                                {Treatment::excluded, trials.settings.folds_weights()},
+                                                {Treatment::excluded, false}};
   for (const auto& [least, halved] : resorts) {
     const double margin = margin_of(guarded.trial.verdict, trials.settings);
     if (margin >= 0 || !is_free_to_relax(trials)) break;

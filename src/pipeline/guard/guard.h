@@ -22,7 +22,7 @@ struct Trials {
   const calibrate::ActivationOptions& activation_options;
   const calibrate::Fit* fit;  // null where weights are rounded to nearest
   const Judge& judge;
-const SpeedModel& speed;
+  const SpeedModel& speed;
 
   /// The recipe with its activations' parameters.
   Recipe with_ranges(Recipe recipe, const qdq::Placement& placement) const;

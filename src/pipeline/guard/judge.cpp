@@ -1,6 +1,5 @@
 #include "pipeline/guard/judge.h"
 
-
 #include "core/identical.h"
 #include "io/model_access.h"
 #include "metrics/output_errors.h"
@@ -73,14 +72,12 @@ struct Judge::Measurement {
     }
     otherwise_decided += other.otherwise_decided;
     work = {work.integer + other.work.integer, work.floating + other.work.floating};
-    
   }
 
   std::vector<OutputError> outputs;
   std::vector<Part> parts;
   std::size_t otherwise_decided = 0;
   runtime::Work work;
-  
 };
 
 Judge::Judge(const FloatModel& source, const Survey& survey, calibrate::Spool& spool, const Settings& settings)
@@ -239,11 +236,11 @@ Verdict Judge::operator()(const ir::Model& candidate) const {
     if (!part.condition.empty()) verdict.parts.push_back(part);
   }
   verdict.otherwise_decided = given.otherwise_decided;
-  
+
   verdict.integer_share = integer_share_of(given.work);
   if (const auto counted = cases.empty() ? std::nullopt : as_in_target(candidate, settings_.runtime())) {
     runtime::Executor counter = executor_for(*counted);
-counter.run(get_all(cases[0].inputs));
+    counter.run(get_all(cases[0].inputs));
     verdict.integer_share = integer_share_of(counter.resources().work);
   }
   if (settings_.max_drop)

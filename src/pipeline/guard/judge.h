@@ -15,7 +15,6 @@ struct Verdict {
   std::size_t otherwise_decided = 0;  // samples on which the model's own decisions are not the imposed ones
   std::optional<double> drop;
   double integer_share = 0;
-  
 };
 
 class Judge {
@@ -28,7 +27,6 @@ class Judge {
 
   std::size_t samples() const { return held_out_.size() + fitted_.size(); }
   std::size_t held_out_samples() const { return held_out_.size(); }
-  
 
  private:
   struct Case {
@@ -57,7 +55,7 @@ class Judge {
   metrics::PaddingFinder padding_;
   std::vector<Case> held_out_, fitted_;
   std::map<Condition, std::vector<Case>> variants_;
-  
+
   double float_score_ = 0;
 };
 

@@ -53,7 +53,8 @@ void Network::push_flow() {
       if (path.empty()) return;
       levels_[node] = 0;
       path.pop_back();
-    } else if (const std::size_t index = leaving_[node][tried[node]]; edges_[index].room > 0 && levels_[edges_[index].to] == levels_[node] + 1) {
+    } else if (const std::size_t index = leaving_[node][tried[node]];
+               edges_[index].room > 0 && levels_[edges_[index].to] == levels_[node] + 1) {
       path.push_back(index);
     } else {
       ++tried[node];

@@ -11,8 +11,8 @@ class Network {
   static constexpr std::size_t kSource = 0, kSink = 1;
 
   std::size_t add_node();
-  /// `cost` is paid if `from` goes with the source and `to` with the sink. An infinite one forbids that, and some way to
-  /// part them must be left.
+  /// `cost` is paid if `from` goes with the source and `to` with the sink. An infinite one forbids that, and some way
+  /// to part them must be left.
   void add_edge(std::size_t from, std::size_t to, double cost);
 
   /// For each node, whether it goes with the source. In a tie it does not.

@@ -24,7 +24,8 @@ inline constexpr double kSpareDb = 1;
 /// The bar of centred logits is lower by this much. Most of them are of classes that are out of the question, so a
 /// classifier that keeps 14 dB there loses about a point.
 inline constexpr double kCentringDb = 6;
-/// Weights that belong to no layer must by themselves stay this far above the bar, which leaves the layers half the noise.
+/// Weights that belong to no layer must by themselves stay this far above the bar, which leaves the layers half the
+/// noise.
 inline constexpr double kOtherWeightsDb = 3;
 /// Up to this far above the bar, accuracy is worth a little time or size.
 inline constexpr double kComfortDb = 14;
@@ -44,6 +45,8 @@ inline constexpr double kLeastErrorLeft = 0.5, kMostErrorLeft = 0.9;
 
 /// The weakest tenth of the samples may keep this much less than the bar. Samples of one kind spread about that far.
 inline constexpr double kWeakestDb = 10;
+/// Results are sparse if they count as fewer equal samples than this, and as less than one in this many.
+inline constexpr double kFewTellingSamples = 8;
 /// A speaker who comes three times as near, and one who is far away from a microphone with little gain.
 inline constexpr double kLouderDb = 10, kQuieterDb = 30;
 /// What grows with the length, such as a sum over time, shows at this multiple.
@@ -70,9 +73,14 @@ inline constexpr double kDbPerTime = 10, kDbPerSize = 4;
 
 /// Predicted times on integers count this many times.
 inline constexpr double kDoubtOfIntegers = 1.1;
-/// Nodes go to float for speed only if that saves more than a call of the runtime takes, and this share of a run. What
-/// is less is lost in the noise, and other runtimes gain from a file that is all on integers.
-inline constexpr double kLeastSavedNanoseconds = 3000, kLeastSavedShare = 0.02;
+/// A shorter run is mostly the calls of the runtime and its kernels. No choice makes it notably faster there, and other
+/// runtimes gain from a file that is all on integers.
+inline constexpr double kLeastTimedNanoseconds = 20000;
+/// Less than this share of a run is lost in the error of the prediction.
+inline constexpr double kLeastSavedShare = 0.03;
+/// Where timings tell the price, a model that barely holds the default bar goes on to `kTolerableDb` above it, if that
+/// adds at most this share to its time.
+inline constexpr double kMostTimeForMargin = 0.15;
 
 // The search
 

@@ -42,14 +42,31 @@ class Cutter {
 
   double time() const {
     double total = fixed_time_;
-    for (std::size_t unit = 0; unit < units_.size(); ++unit) total += on_integers_[unit] ? units_[unit].integers : units_[unit].floats;
+    for (std::size_t unit = 0; unit < units_.size(); ++unit)
+      total += on_integers_[unit] ? units_[unit].integers : units_[unit].floats;
     for (const Border& border : borders_) total += time_of(border, on_integers_);
     return total;
   }
 
-  /// Moves to float what pays if a unit of damage is worth `price` in time, and returns that in its connected parts.
-  std::vector<Region> cut(double price) {
-    const std::vector<bool> before = std::exchange(on_integers_, best_sides(price));
+  /// Moves to float what pays if a unit of damage is worth `price` in time.
+  std::vector<Region> cut(double price) { return move_to(best_sides(price)); }
+
+  std::vector<Region> move_all() {
+    std::vector<bool> sides(units_.size());
+    std::transform(units_.begin(), units_.end(), sides.begin(), [](const Unit& unit) { return unit.is_pinned; });
+    return move_to(std::move(sides));
+  }
+
+  double damage_left() const {
+    double damage = 0;
+    for (const auto& [each, units] : stakes_) damage += any_of(units, on_integers_) ? each : 0;
+    return damage;
+  }
+
+ private:
+  /// Returns what has moved, in its connected parts.
+  std::vector<Region> move_to(std::vector<bool> sides) {
+    const std::vector<bool> before = std::exchange(on_integers_, std::move(sides));
     DisjointSets parts;
     parts.add(units_.size());
     // Whatever one cost depends on is one part, so that the costs of the parts add up.
@@ -83,13 +100,6 @@ class Cutter {
     return result;
   }
 
-  double damage_left() const {
-    double damage = 0;
-    for (const auto& [each, units] : stakes_) damage += any_of(units, on_integers_) ? each : 0;
-    return damage;
-  }
-
- private:
   static bool any_of(const std::vector<std::size_t>& units, const std::vector<bool>& sides, bool side = true) {
     return std::ranges::any_of(units, [&](std::size_t unit) { return sides[unit] == side; });
   }
@@ -114,13 +124,16 @@ class Cutter {
     }
     for (const auto& [node, time] : timed.timing.nodes) {
       const qdq::NodeChoice choice = qdq::choice_for(timed.choices, node->display_name());
-      const bool is_layer = has_role(*node, qdq::Role::layer), is_dynamic = qdq::is_dynamic(choice.treatment) && time.dynamic > 0;
+      const bool is_layer = has_role(*node, qdq::Role::layer),
+                 is_dynamic = qdq::is_dynamic(choice.treatment) && time.dynamic > 0;
       if (!timed.placement.integer_nodes.contains(node) && !(is_layer && is_dynamic)) {
         fixed_time_ += is_dynamic ? time.dynamic : time.floats;
         continue;
       }
       const bool follows = has_role(*node, qdq::Role::clamp) && node->input(0)->sole_consumer();
-      std::size_t index = unit_of(biased.contains(node) ? biased.at(node) : follows ? node->input(0)->producer() : nullptr);
+      std::size_t index = unit_of(biased.contains(node) ? biased.at(node)
+                                  : follows             ? node->input(0)->producer()
+                                                        : nullptr);
       if (index == 0) {
         index = units_.size();
         units_.push_back({.is_layer = is_layer, .is_dynamic = is_dynamic});
@@ -142,7 +155,8 @@ class Cutter {
         const std::size_t reader = side_of(node);
         if (reader == border.producer || node->is("Shape")) continue;
         border.readers.push_back(reader);
-        if (reader > 0 && border.producer > 0 && !units_[reader].is_layer) units_[reader].suppliers.push_back(border.producer);
+        if (reader > 0 && border.producer > 0 && !units_[reader].is_layer)
+          units_[reader].suppliers.push_back(border.producer);
       }
       if (!border.readers.empty()) borders_.push_back(std::move(border));
     }
@@ -197,6 +211,8 @@ double TimedPlacement::time() const { return Cutter(*this).time(); }
 
 std::vector<Region> TimedPlacement::slower_regions() const { return Cutter(*this).cut(0); }
 
+std::vector<Region> TimedPlacement::all_regions() const { return Cutter(*this).move_all(); }
+
 std::vector<Region> TimedPlacement::regions_by_gain(std::span<const Stake> stakes) const {
   // At first, all the damage is worth this share of the time. A higher price only ever adds to what a lower one moved.
   constexpr double kLeastShare = 0.01, kRise = 1.25;
@@ -206,7 +222,8 @@ std::vector<Region> TimedPlacement::regions_by_gain(std::span<const Stake> stake
   double price = kLeastShare * cutter.time() / cutter.damage_left();
   for (int turn = 0; turn < kCuts && cutter.damage_left() > 0; ++turn, price *= kRise) {
     std::vector<Region> moved = cutter.cut(price);
-    std::ranges::stable_sort(moved, {}, [&](const Region& region) { return region.gain > 0 ? region.time / region.gain : 0; });
+    std::ranges::stable_sort(moved, {},
+                             [&](const Region& region) { return region.gain > 0 ? region.time / region.gain : 0; });
     std::ranges::move(moved, std::back_inserter(regions));
   }
   return regions;

@@ -34,6 +34,9 @@ struct TimedPlacement {
   /// The regions that are faster in float.
   std::vector<Region> slower_regions() const;
 
+  /// All that is on integers, and may leave them.
+  std::vector<Region> all_regions() const;
+
   /// All regions, from those that gain most for their time. Each presumes the ones before it.
   std::vector<Region> regions_by_gain(std::span<const Stake> stakes) const;
 };

@@ -5,10 +5,10 @@
 #include "core/element_type.h"
 #include "core/strided.h"
 #include "pipeline/guard/costs.h"
+#include "pipeline/guard/regions.h"
 #include "pipeline/left_in_float.h"
 #include "qdq/dynamic.h"
 #include "qdq/op_table.h"
-#include "pipeline/guard/regions.h"
 
 namespace qfuse::pipeline {
 namespace {
@@ -34,7 +34,8 @@ class RemedyFinder {
       if (qdq::is_dynamic(layer.treatment) && dynamic_inputs.insert(&layer.input()).second) add_dynamic_input(layer);
       add_weight(layer);
     }
-    for (const Upgrade& step : evidence_.timing ? upgrades_with_regions(*evidence_.timing) : order_upgrades(knobs_, sources_, costs_.budget(cheap_only_))) {
+    for (const Upgrade& step : evidence_.timing ? upgrades_with_regions(*evidence_.timing)
+                                                : order_upgrades(knobs_, sources_, costs_.budget(cheap_only_))) {
       Remedy& remedy = result_.steps.emplace_back(Remedy{{}, step.gain, step.cost.overhead, step.cost.bytes});
       for (const auto [knob, level] : step.settings) {
         Remedy::Change& change = remedy.changes.emplace_back(subjects_[knob]);
@@ -63,7 +64,7 @@ class RemedyFinder {
       Upgrade& step = regions.emplace_back(Upgrade{{}, region.gain, {std::max(region.time, 0.0) / time}});
       for (const ir::Node* node : region.nodes) step.settings.push_back(setting(*node, Treatment::relaxed));
     }
-    
+
     return merge_upgrades(order_upgrades(knobs_, by_steps, costs_.budget(false)), std::move(regions));
   }
 
@@ -80,8 +81,11 @@ class RemedyFinder {
     const auto [entry, is_new] = knob_of_.try_emplace(&node, knobs_.size());
     if (is_new) {
       knobs_.push_back(costs_.treatments(layer_of(&node)));
-      subjects_.push_back({.node = node.display_name(), .op = node.op(), .treatment = Treatment::integer, .halved = evidence_.settings.folds_weights()});
-node_of_[entry->second] = &node;
+      subjects_.push_back({.node = node.display_name(),
+                           .op = node.op(),
+                           .treatment = Treatment::integer,
+                           .halved = evidence_.settings.folds_weights()});
+      node_of_[entry->second] = &node;
     }
     return {entry->second, level_of(layers_.contains(&node) ? treatment : Treatment::relaxed)};
   }
@@ -89,7 +93,11 @@ node_of_[entry->second] = &node;
   void add_source(double damage, const std::vector<const ir::Node*>& nodes, Treatment treatment) {
     if (!(damage > 0) || !std::isfinite(damage)) return;
     result_.damage += damage;
-    if (nodes.empty() || (cheap_only_ && treatment >= Treatment::relaxed) || any_pinned(nodes)) return;
+    if (nodes.empty() || any_pinned(nodes)) return;
+    // More bits for a weight that becomes float on loading cost no time.
+    const bool is_free = treatment == Treatment::excluded && evidence_.settings.folds(*layers_.at(nodes[0])) &&
+                         evidence_.settings.mode != Mode::weights;
+    if (cheap_only_ && treatment >= Treatment::relaxed && !is_free) return;
     ErrorSource source{damage};
     for (const ir::Node* node : nodes) source.removed_by.push_back(setting(*node, treatment));
     sources_.push_back(std::move(source));
@@ -229,7 +237,7 @@ node_of_[entry->second] = &node;
   std::vector<Knob> knobs_;
   std::vector<Remedy::Change> subjects_;  // what each knob changes; a treatment stands for any
   std::unordered_map<const ir::Node*, std::size_t> knob_of_;
-std::unordered_map<std::size_t, const ir::Node*> node_of_;
+  std::unordered_map<std::size_t, const ir::Node*> node_of_;
   std::unordered_map<const ir::Node*, std::size_t> widening_knob_of_;
   std::unordered_map<const ir::Node*, const ir::Node*> biased_;  // the layer whose bias a node adds
   std::vector<ErrorSource> sources_;
@@ -245,7 +253,7 @@ void Remedy::apply(qdq::Choices& choices) const {
     if (change.activations) choice.activations = change.activations;
     if (!change.treatment) continue;
     if (*change.treatment == Treatment::excluded) choice.halved = change.halved;
-choice.treatment = std::max(choice.treatment, *change.treatment);
+    choice.treatment = std::max(choice.treatment, *change.treatment);
     choice.reason = choice.treatment == Treatment::excluded ? kFloatWeightsReason : kRelaxedReason;
   }
 }

@@ -16,7 +16,7 @@ struct Remedy {
     std::optional<Treatment> treatment;
     std::optional<ElementType> weights;
     std::optional<ElementType> activations;
-bool halved = false;  // if it is excluded
+    bool halved = false;  // if it is excluded
   };
 
   std::vector<Change> changes;
@@ -39,7 +39,7 @@ struct Evidence {
   const calibrate::Observations& observations;
   const WeightNoise& weight_noise;  // what it lacks is estimated
   bool has_attention;
-std::optional<targets::Timing> timing;  // with it, nodes go to float in whole regions
+  std::optional<targets::Timing> timing;  // with it, nodes go to float in whole regions
 
   qdq::NodeChoice choice_of(const ir::Node& node) const { return qdq::choice_for(recipe.choices, node.display_name()); }
   formats::WeightFormat format_of(const qdq::Layer& layer) const {

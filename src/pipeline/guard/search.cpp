@@ -23,6 +23,16 @@ double estimated_db(const Remedies& remedies, std::size_t count) {
   return estimated_gains(remedies)[count] - 10 * std::log10(remedies.damage);
 }
 
+double overhead_for(const Remedies& remedies, double gain_db) {
+  const std::vector<double> gains = estimated_gains(remedies);
+  double overhead = 0;
+  for (std::size_t count = 0; gains[count] < gain_db; ++count) {
+    if (count == remedies.steps.size()) return INFINITY;
+    overhead += remedies.steps[count].overhead;
+  }
+  return overhead;
+}
+
 std::size_t count_worthwhile(const Remedies& remedies, double comfortable_db, double most_time) {
   using namespace policy;
   const std::vector<double> gains = estimated_gains(remedies);

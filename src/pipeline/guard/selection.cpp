@@ -140,7 +140,8 @@ std::vector<Upgrade> merge_upgrades(std::vector<Upgrade> first, std::vector<Upgr
   std::vector<Upgrade> steps;
   std::map<std::size_t, std::size_t> levels;  // by knob
   for (auto left = first.begin(), right = second.begin(); left != first.end() || right != second.end();) {
-    const bool takes_left = right == second.end() || (left != first.end() && left->gain * right->cost.overhead > right->gain * left->cost.overhead);
+    const bool takes_left = right == second.end() || (left != first.end() && left->gain * right->cost.overhead >
+                                                                                 right->gain * left->cost.overhead);
     Upgrade& step = takes_left ? *left++ : *right++;
     std::erase_if(step.settings, [&](const Setting& setting) { return levels[setting.knob] >= setting.level; });
     for (const auto [knob, level] : step.settings) levels[knob] = level;

@@ -84,6 +84,22 @@ std::vector<calibrate::Spooled> SampleStore::inputs_for(StoredSample::Role role)
   return inputs;
 }
 
+bool SampleStore::has_sparse_results() const {
+  const Samples all = where([](const StoredSample& sample) {
+    return sample.condition == Condition::given && sample.role != StoredSample::Role::copy;
+  });
+  const double few = std::min(policy::kFewTellingSamples, static_cast<double>(all.size()) / policy::kFewTellingSamples);
+  for (std::size_t part = 0; !all.empty() && part < all[0]->powers.size(); ++part) {
+    double sum = 0, squares = 0;
+    for (const StoredSample* sample : all) {
+      sum += sample->powers[part];
+      squares += sample->powers[part] * sample->powers[part];
+    }
+    if (sum * sum < few * squares) return true;  // Kish's effective number
+  }
+  return false;
+}
+
 std::vector<double> SampleStore::mean_powers(Condition condition) const {
   const Samples chosen = where([&](const StoredSample& sample) { return sample.condition == condition; });
   std::vector<double> means(samples_.front().powers.size());

@@ -67,6 +67,8 @@ class SampleStore {
   /// For gradients: an even spread, and those in which a part is strongest, as where a detector finds something.
   Samples most_informative(std::size_t count) const;
 
+  /// Whether a few samples hold nearly all the power of some part, as where a detector finds something in few pictures.
+  bool has_sparse_results() const;
   /// The mean of each part over the samples of one condition.
   std::vector<double> mean_powers(Condition condition) const;
 

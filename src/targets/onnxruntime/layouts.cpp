@@ -23,7 +23,8 @@ bool is_image_pool(const ir::Node& node) {
 Layouts::Layouts(const TimedGraph& timed, std::int64_t block) : extents_(timed.extents), block_(block) {
   const auto is_known = [&](const ir::Value* value) { return !value || value->constant() || folded_.contains(value); };
   ir::for_each_node(timed.graph, [&](const ir::Node& node) {
-    const bool is_constant = node.subgraphs().empty() && !ir::draws_random_numbers(node) && std::ranges::all_of(node.inputs(), is_known);
+    const bool is_constant =
+        node.subgraphs().empty() && !ir::draws_random_numbers(node) && std::ranges::all_of(node.inputs(), is_known);
     if (is_constant || (node.is("Shape") && ir::static_shape(*node.input(0)))) {
       folded_.insert(node.outputs().begin(), node.outputs().end());
       return;
@@ -78,19 +79,24 @@ bool Layouts::keeps_blocks(const ir::Node& node) const {
   if (shape.size() != 4) return false;
   if (is_image_pool(node)) return shape[1] % block_ == 0;
   const ir::Value* input = node.input(0);
-  if (ir::is_any_of(node, {"Relu", "Sigmoid", "Tanh", "HardSigmoid", "HardSwish", "BatchNormalization", "Resize"})) return is_blocked(input);
-  if (ir::is_any_of(node, {"Clip", "LeakyRelu"})) return is_blocked(input) && input->produced_by("Conv");  // as a part of it
+  if (ir::is_any_of(node, {"Relu", "Sigmoid", "Tanh", "HardSigmoid", "HardSwish", "BatchNormalization", "Resize"}))
+    return is_blocked(input);
+  if (ir::is_any_of(node, {"Clip", "LeakyRelu"}))
+    return is_blocked(input) && input->produced_by("Conv");  // as a part of it
   if (node.is("Mul") && node.constant_input(1)) return is_blocked(input) && node.constant_input(1)->size() > 1;
   const auto fits = [&](const ir::Value* operand) {
     if (!is_blocked(operand)) return false;
-    return node.is("Concat") ? node.integer("axis", 0) == 1 && shape_of(operand)[1] % block_ == 0 : shape_of(operand) == shape;
+    return node.is("Concat") ? node.integer("axis", 0) == 1 && shape_of(operand)[1] % block_ == 0
+                             : shape_of(operand) == shape;
   };
   return ir::is_any_of(node, {"Add", "Sum", "Mul", "Concat"}) && std::ranges::all_of(node.inputs(), fits);
 }
 
 bool Layouts::keeps_channels_last(const ir::Node& node) const {
   if (node.is("Conv") || is_image_pool(node)) return true;
-  const bool minds = has_trait(node, ir::kReshapes | ir::kTransposes) || ir::is_any_of(node, {"ConvTranspose", "MatMul", "Gather", "Shape", "DepthToSpace", "SpaceToDepth"});
+  const bool minds =
+      has_trait(node, ir::kReshapes | ir::kTransposes) ||
+      ir::is_any_of(node, {"ConvTranspose", "MatMul", "Gather", "Shape", "DepthToSpace", "SpaceToDepth"});
   return !minds && std::ranges::any_of(node.inputs(), [&](const ir::Value* input) { return is_channels_last(input); });
 }
 

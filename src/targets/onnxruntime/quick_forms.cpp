@@ -6,6 +6,7 @@
 #include "ir/known_shapes.h"
 #include "ir/rewrite.h"
 #include "qdq/folded_weights.h"
+#include "qdq/op_table.h"
 #include "qdq/quantizer_nodes.h"
 #include "qdq/restate.h"
 
@@ -13,13 +14,17 @@ namespace qfuse::targets::onnxruntime {
 namespace {
 
 ir::NodeSpec conversion_with(const char* op, const ir::Value* from, const QuantParams& params, ir::Patch& patch) {
-  return {op, {from, patch.constant("gate_scale", scale_tensor(params)), patch.constant("gate_zero_point", zero_point_tensor(params))}};
+  return {op,
+          {from, patch.constant("gate_scale", scale_tensor(params)),
+           patch.constant("gate_zero_point", zero_point_tensor(params))}};
 }
 
 /// Empty unless the node stands between a DQ and a Q of uint8.
 std::optional<QuantParams> unsigned_input_of(const ir::Node& node) {
-  const auto input = qdq::activation_params(qdq::dequantize_of(node.input(0))), output = qdq::activation_params(qdq::quantize_of(node.output()));
-  return input && output && input->type == ElementType::uint8 && output->type == ElementType::uint8 ? input : std::nullopt;
+  const auto input = qdq::activation_params(qdq::dequantize_of(node.input(0))),
+             output = qdq::activation_params(qdq::quantize_of(node.output()));
+  return input && output && input->type == ElementType::uint8 && output->type == ElementType::uint8 ? input
+                                                                                                    : std::nullopt;
 }
 
 /// alpha * x + beta, where the factor is a part of the scale with which the node's input is read.
@@ -29,8 +34,9 @@ ir::NodeSpec slope_of(const ir::Node& node, QuantParams input, float alpha, floa
     return patch.compute("gate", conversion_with("DequantizeLinear", integers, params, patch), {ElementType::float32});
   };
   return {.op = "Add",
-          .inputs = {real(node.input(0)->producer()->input(0), input),
-                     real(patch.constant("gate_offset", scalar_tensor(std::uint8_t{1})), {ElementType::uint8, {beta}, {0}})}};
+          .inputs = {
+              real(node.input(0)->producer()->input(0), input),
+              real(patch.constant("gate_offset", scalar_tensor(std::uint8_t{1})), {ElementType::uint8, {beta}, {0}})}};
 }
 
 ir::Outcome hard_sigmoid_as_add(const ir::Node& node) {
@@ -62,12 +68,25 @@ ir::Outcome hard_swish_as_add_and_mul(const ir::Node& node) {
 /// Each reader of a DQ gets its own copy, which hides that the Sigmoid and the Mul have one input.
 ir::Outcome join_silu_input(const ir::Node& sigmoid) {
   const ir::Value* input = sigmoid.input(0);
-  const ir::Node* gating = sigmoid.is("Sigmoid") && qdq::dequantize_of(input) ? sigmoid.output()->sole_consumer() : nullptr;
+  const ir::Node* gating =
+      sigmoid.is("Sigmoid") && qdq::dequantize_of(input) ? sigmoid.output()->sole_consumer() : nullptr;
   if (!gating || !gating->is("Mul") || std::ranges::count(gating->inputs(), input) == 0) return ir::no_match;
   ir::Patch patch;
   const ir::Value* joined = patch.compute(input->name(), {.op = "Sum", .inputs = {input}}, input->type);
   patch.set_input(sigmoid, 0, joined);
   patch.set_input(*gating, gating->input(0) == input ? 0 : 1, joined);
+  return patch;
+}
+
+/// ONNX Runtime would move the Q before the MaxPool, which then gets its slowest kernel.
+ir::Outcome keep_max_pool_in_float(const ir::Node& quantize) {
+  const ir::Node* source = qdq::is_quantize(quantize) ? quantize.input(0)->producer() : nullptr;
+  while (source && !source->is("MaxPool") && has_role(*source, qdq::Role::movement))
+    source = source->input(0)->producer();
+  if (!source || !source->is("MaxPool") || qdq::dequantize_of(source->input(0))) return ir::no_match;
+  const ir::Value* input = quantize.input(0);
+  ir::Patch patch;
+  patch.set_input(quantize, 0, patch.compute(input->name(), {.op = "Sum", .inputs = {input}}, input->type));
   return patch;
 }
 
@@ -79,7 +98,8 @@ ir::Outcome repeat_depthwise_input(const ir::Node& conv) {
   ir::Patch patch;
   ir::NodeSpec spec = conv.spec();
   const ir::Value& input = *conv.input(0);
-  const ir::NodeSpec gather{.op = "Gather", .inputs = {&input, patch.constant(input.name() + "_sources", vector_tensor(sources))},
+  const ir::NodeSpec gather{.op = "Gather",
+                            .inputs = {&input, patch.constant(input.name() + "_sources", vector_tensor(sources))},
                             .attributes = {{"axis", std::int64_t{1}}}};
   spec.inputs[0] = patch.compute(input.name() + "_repeated", gather, {ElementType::float32});
   if (const auto params = qdq::activation_params(qdq::dequantize_of(&input)))
@@ -103,8 +123,10 @@ std::int64_t depth_multiplier(const ir::Node& node) {
   const ir::Node* dequantize = qdq::dequantize_of(node.input(1));
   const Tensor* weight = dequantize ? dequantize->constant_input(0) : node.constant_input(1);
   const std::int64_t groups = node.integer("group", 1);
-  const bool has_one = weight && weight->rank() == 4 && weight->shape()[1] == 1 && groups > 1 && weight->shape()[0] % groups == 0;
-  return has_one && weight->shape()[0] > 0 && weight->shape()[0] % kDepthwiseChannels == 0 ? weight->shape()[0] / groups : 1;
+  const bool has_one =
+      weight && weight->rank() == 4 && weight->shape()[1] == 1 && groups > 1 && weight->shape()[0] % groups == 0;
+  return has_one && weight->shape()[0] > 0 && weight->shape()[0] % kDepthwiseChannels == 0 ? weight->shape()[0] / groups
+                                                                                           : 1;
 }
 
 void use_quick_forms(ir::Model& model) {
@@ -116,7 +138,8 @@ void use_quick_forms(ir::Model& model) {
     if (padded_channels(region) > region.channels && std::ranges::any_of(region.depthwise, is_on_integers))
       qdq::resize_channels(model, region, padded_channels(region));
   }
-  ir::rewrite(model, {hard_sigmoid_as_add, hard_swish_as_add_and_mul, join_silu_input, repeat_depthwise_input});
+  ir::rewrite(model, {hard_sigmoid_as_add, hard_swish_as_add_and_mul, join_silu_input, keep_max_pool_in_float,
+                      repeat_depthwise_input});
 }
 
 }  // namespace qfuse::targets::onnxruntime

@@ -17,6 +17,7 @@ std::int64_t depth_multiplier(const ir::Node& node);
 
 /// - HardSigmoid becomes a QLinearAdd whose result saturates, and HardSwish that and a QLinearMul.
 /// - A SiLU in float after a DQ gets an input that lets it become one op.
+/// - A MaxPool in float before a Q stays float.
 /// - A Conv with a depth multiplier becomes a Gather that repeats the channels, and a depthwise Conv.
 /// - Channel regions are padded.
 ///

@@ -1,9 +1,9 @@
 #include "targets/onnxruntime/target.h"
 
 #include "qdq/blocked.h"
-#include "targets/onnxruntime/workarounds.h"
 #include "targets/onnxruntime/quick_forms.h"
 #include "targets/onnxruntime/timing.h"
+#include "targets/onnxruntime/workarounds.h"
 
 namespace qfuse::targets::onnxruntime {
 namespace {
@@ -28,7 +28,11 @@ const TargetSpec kSpec{.target = Target::onnxruntime,
                        .integer_ops = true,
                        .integer_conv_transpose = false,
 
-                       .folds_weights = true, .timing = timing_of, .timed_isas = kTimedIsas, .use_quick_forms = use_quick_forms, .forms = kForms,
+                       .folds_weights = true,
+                       .timing = timing_of,
+                       .timed_isas = kTimedIsas,
+                       .use_quick_forms = use_quick_forms,
+                       .forms = kForms,
                        .speed_workarounds = kSpeedWorkarounds,
                        .audit = check};
 

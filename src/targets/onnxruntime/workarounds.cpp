@@ -6,11 +6,11 @@
 #include "core/strided.h"
 #include "ir/known_shapes.h"
 #include "ir/listed_axes.h"
+#include "qdq/folded_weights.h"
 #include "qdq/matrix_product.h"
 #include "qdq/op_table.h"
 #include "qdq/quantizer_nodes.h"
 #include "qdq/restate.h"
-#include "qdq/folded_weights.h"
 
 namespace qfuse::targets::onnxruntime {
 namespace {
@@ -122,7 +122,8 @@ ir::Outcome separate_float_pool(const ir::Node& pool) {
 }
 
 ir::Outcome separate_float_weight(const ir::Node& layer) {
-  const bool matches = (layer.is("Conv") || layer.is("ConvTranspose") || layer.is("Gemm")) && (layer.constant_input(1) || qdq::is_folded_weight(layer.input(1)));
+  const bool matches = (layer.is("Conv") || layer.is("ConvTranspose") || layer.is("Gemm")) &&
+                       (layer.constant_input(1) || qdq::is_folded_weight(layer.input(1)));
   if (!matches || !reaches_quantizer(*layer.output())) return ir::no_match;
   const ir::Value* source = layer.input(0);
   while (only_moves(source->producer())) source = source->producer()->input(0);
