@@ -176,3 +176,15 @@ def test_a_waveform_has_no_top_1(tmp_path):
     job = Job(tmp_path, build(FILTERS, "uv"))
     job.quantize()
     assert job.report["outputs"][0]["top1_agreement"] is None
+
+
+def test_ranges_leave_room_where_few_samples_show_what_the_model_looks_for(tmp_path):
+    graph = """g (float[8,16] x, float[16,16] u, float[16,16] v) => (float[8,16] y) {
+      c = Abs(x)  a = MatMul(c, u)  y = MatMul(a, v) }"""
+    pictures = np.random.default_rng(2).uniform(0.5, 1, (64, 8, 16)).astype(np.float32)
+    job = Job(
+        tmp_path, build(graph, "uv"), {"x": pictures * np.where(np.arange(64) % 22, 0.01, 1).astype("f")[:, None, None]}
+    )
+    path = job.quantize("--min-integer", 1, "--min-sqnr", -20)
+    job.samples = {"x": 1.4 * pictures}
+    assert job.quality(path) > 28
