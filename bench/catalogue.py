@@ -13,12 +13,19 @@ class Source(NamedTuple):
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
     tokenizer: str = ""  # the repository of tokenizer.json, where the model's own has none
+    times_engines: bool = True
 
 
 MODELS = {
     "resnet18": Source("timm/resnet18.a1_in1k", "photos", "timm", has_attention=False),
     "resnet50": Source("microsoft/resnet-50", "photos", "ResNetForImageClassification", has_attention=False),
     "efficientnet-lite0": Source("timm/efficientnet_lite0.ra_in1k", "photos", "timm", has_attention=False),
+    "efficientnet-b0": Source(
+        "timm/efficientnet_b0.ra_in1k", "photos", "timm", has_attention=False, times_engines=False
+    ),
+    "mobilenetv3": Source(
+        "timm/mobilenetv3_small_100.lamb_in1k", "photos", "timm", has_attention=False, times_engines=False
+    ),
     "minilm": Source("Xenova/all-MiniLM-L6-v2", "sentences", "onnx"),
     "distilbert-sst2": Source(
         "distilbert/distilbert-base-uncased-finetuned-sst-2-english",

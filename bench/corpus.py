@@ -85,10 +85,12 @@ class Corpus:
             data = [] if variant == "no-data" else ["--data", self.source(name, "calib.npz")]
             options = [*VARIANTS[variant].split(), "--threads", max(self.args.threads)]
             try:
-                output_of(PROGRAM, self.source(name), *data, "-o", path, *options)
+                report = output_of(PROGRAM, self.source(name), *data, "-o", path, *options, "--json")
             except subprocess.CalledProcessError as error:
                 if error.returncode != MISSED_THE_BAR:
                     raise
+                report = error.stdout
+            path.with_suffix(".json").write_text(report)
         return path
 
     def nncf(self, name: str) -> Path:

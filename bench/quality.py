@@ -1,5 +1,6 @@
 """The tables about quantized files, and about the job that makes them."""
 
+import json
 import os
 import subprocess
 import tempfile
@@ -57,10 +58,11 @@ def print_openvino(corpus: Corpus) -> None:
 
 
 def print_speed_ups(corpus: Corpus) -> None:
-    print_heading("Speed-up over float in ONNX Runtime", ["Model", "Speed-up"])
+    print_heading("Speed-up over float in ONNX Runtime", ["Model", "Speed-up", "As the job states it"])
     for name in corpus.chosen(name for name, source in MODELS.items() if source.reads != "text"):
         before, after = corpus.judge(name, [corpus.ours(name)], "--time", corpus.args.rounds)
-        print_row([name, f"{before['ms'] / after['ms']:.1f}"])
+        stated = json.loads(corpus.ours(name).with_suffix(".json").read_text())["speedup"]
+        print_row([name, f"{before['ms'] / after['ms']:.2f}", f"{stated:.2f}"])
 
 
 def cost_of(*command: object) -> str:

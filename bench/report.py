@@ -92,7 +92,10 @@ def print_times(case: str, rows: dict[str, Times]) -> None:
 
 
 def print_models(corpus: Corpus, isas: list[str]) -> None:
-    parts, names = corpus.args.parts, corpus.chosen(name for name in MODELS if MODELS[name].reads != "text")
+    parts, names = (
+        corpus.args.parts,
+        corpus.chosen(name for name, source in MODELS.items() if source.reads != "text" and source.times_engines),
+    )
     decoders = corpus.chosen([DECODER]) if "int4" in parts else []
     ratios = [f"Speed over {peer}" for peer in PEERS.values()]
     print_heading("Models, ms per sample", ["Case", "Model", "qfuse", *PEERS.values(), *ratios])

@@ -11,8 +11,8 @@ PADS = "pads = [1, 1, 1, 1]"
 
 
 def bottleneck(folder, channels, gate="g = Relu(d)", side=32):
-    graph = f"""g (float[1,64,{side},{side}] x, float[{channels},64,1,1] u, float[{channels},1,3,3] v, float[{channels}] b,
-      float[64,{channels},1,1] w) => (float[1,64,{side},{side}] y) {{
+    graph = f"""g (float[1,64,{side},{side}] x, float[{channels},64,1,1] u, float[{channels},1,3,3] v,
+      float[{channels}] b, float[64,{channels},1,1] w) => (float[1,64,{side},{side}] y) {{
       e = Conv(x, u, b)  r = Relu(e)  d = Conv <group = {channels}, {PADS}> (r, v, b)  {gate}  y = Conv(g, w) }}"""
     return Job(folder, build(graph, "uvbw"))
 

@@ -151,16 +151,6 @@ Trial Trials::run(const Recipe& recipe) const {
   }
   assembly.insert_weights(trial.recipe.weights);
   trial.verdict = judge(assembly.model);
-  if (getenv("DBG")) {
-    int r = 0, x = 0, d = 0;
-    for (auto& [n, c] : recipe.choices) {
-      r += c.treatment == Treatment::relaxed;
-      x += c.treatment == Treatment::excluded && !c.pinned;
-      d += c.treatment == Treatment::per_token;
-    }
-    fprintf(stderr, "DBG t%d r%d x%d e%zu i%.2f m%.1f s%.2f\n", d, r, x, source.equalizers.size(),
-            trial.verdict.integer_share, trial.verdict.margin_db, speed.speedup(recipe.choices).value_or(0));
-  }  // DBG
   return trial;
 }
 
