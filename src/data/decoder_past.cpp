@@ -101,6 +101,8 @@ class Past {
       if (!growth || !axis) continue;
       lengths[input] = *axis;
       growths.push_back(growth->node);
+      if (const auto size = ir::head_size_of(*growth->node); size && growth->axis)
+        head_sizes.emplace(input->type.shape->back().symbol, *size);
     }
     if (lengths.size() == graph.inputs().size()) lengths.clear();  // nothing would be left to compute from
     for (const ir::Value* input : graph.inputs()) {
@@ -112,6 +114,7 @@ class Past {
   bool covers(const ir::Value* input) const { return lengths.contains(input) || input == merge_switch; }
 
   std::map<const ir::Value*, std::size_t> lengths;  // the inputs, each with the axis that grows
+  std::map<std::string, std::int64_t> head_sizes;   // by the symbol of a last axis
   const ir::Value* merge_switch = nullptr;
   bool switch_with_past = true;  // the value that picks the branch which reads the past
 
@@ -152,6 +155,7 @@ std::map<std::string, std::int64_t> known_sizes(const ir::Graph& graph, const Sa
     }
   }
   sizes.emplace("", 1);
+  sizes.insert(past.head_sizes.begin(), past.head_sizes.end());
   return sizes;
 }
 

@@ -5,6 +5,8 @@
 #include "io/onnx_file.h"
 #include "io/proto.h"
 #include "ir/op_traits.h"
+#include "ir/patterns.h"
+#include "ir/queries.h"
 
 namespace qfuse::io {
 namespace {
@@ -82,11 +84,38 @@ void add_types_of_scales(ir::Model& model) {
   });
 }
 
+/// The same holds for its transformer ops. A norm or a rotation keeps its input's type, and attention gives tokens.
+bool add_types_of_transformer_ops(ir::Model& model) {
+  bool added = false;
+  ElementType element = ElementType::undefined;  // of the latest floats
+  ir::for_each_node(model.graph(), [&](const ir::Node& node) {
+    for (const ir::Value* input : node.inputs())
+      element = input && is_floating(input->type.element) ? input->type.element : element;
+    const bool is_skip_norm = node.is("SkipSimplifiedLayerNormalization", ir::kMicrosoft);
+    const bool keeps_type =
+        is_skip_norm || node.is("SimplifiedLayerNormalization") || node.is("RotaryEmbedding", ir::kMicrosoft);
+    const bool gives_tokens = ir::is_fused_attention(node) || node.is("EmbedLayerNormalization", ir::kMicrosoft);
+    if (!(keeps_type || gives_tokens) || !node.input(0)) return;
+    const ir::ValueType type{element, gives_tokens ? std::vector<ir::Dim>(3) : node.input(0)->type.shape};
+    for (const ir::Value* output : {node.output(), is_skip_norm ? node.output(3) : nullptr}) {
+      if (!output) continue;
+      ir::ValueType& known = model.edit(*output).type;
+      added |= (known.element == ElementType::undefined && element != known.element) || (!known.shape && type.shape);
+      if (known.element == ElementType::undefined) known.element = element;
+      if (!known.shape) known.shape = type.shape;
+    }
+  });
+  return added;
+}
+
 }  // namespace
 
 void infer_types(ir::Model& model) {
   add_types_of_scales(model);
   run_inference(model);
+  // A round gets past one such op on each path, unless its input's type plays no part.
+  constexpr int kMostRounds = 4;
+  for (int round = 0; round < kMostRounds && add_types_of_transformer_ops(model); ++round) run_inference(model);
   if (add_stated_ranks(model)) run_inference(model);
 }
 

@@ -3,7 +3,9 @@
 #include <numbers>
 
 #include "core/convert.h"
+#include "core/element_type.h"
 #include "core/shape.h"
+#include "ir/op_facts.h"
 #include "ir/queries.h"
 
 namespace qfuse::ir {
@@ -15,7 +17,7 @@ class Expansion {
   explicit Expansion(const Node& node) : node_(node) {
     // After another fused op an activation's type is unknown, but a weight's is not.
     for (const Value* input : node.inputs()) {
-      if (input && input->type.element != ElementType::undefined) type_ = input->type.element;
+      if (input && is_floating(input->type.element)) type_ = input->type.element;
     }
   }
 
@@ -26,6 +28,23 @@ class Expansion {
     return patch_.compute(node_.output()->name() + "_" + op,
                           {op, std::move(inputs), {}, std::move(attributes), "", name}, {type_});
   }
+
+  /// For a result that is no activation.
+  const Value* integers(const std::string& op, Values inputs, ElementType type, Attributes attributes = {}) {
+    return patch_.compute(node_.output()->name() + "_" + op, {op, std::move(inputs), {}, std::move(attributes)},
+                          {type});
+  }
+
+  const Value* constant(const std::string& name, Tensor tensor) { return patch_.constant(name, std::move(tensor)); }
+
+  /// The op that does the node's own work, and so keeps its name.
+  const Value* main_op(NodeSpec spec) {
+    spec.name = node_.name();
+    spec.extras = node_.spec().extras;
+    return patch_.compute(node_.output()->name() + "_" + spec.op, spec, {type_, node_.output()->type.shape});
+  }
+
+  void keep_name_for_main_op() { named_ = true; }
 
   const Value* number(float value) { return patch_.constant("constant", converted(scalar_tensor(value), type_)); }
 
@@ -137,6 +156,78 @@ Outcome skip_layer_normalization(Expansion& out) {
                            {{"epsilon", node.attribute("epsilon", 1e-12F)}}));
 }
 
+Outcome skip_simplified_normalization(Expansion& out) {
+  const Node& node = out.node();
+  if (is_used(node.output(1)) || is_used(node.output(2))) return Declined{"its training outputs are in use"};
+  out.keep_name_for_main_op();
+  const Value* sum = out.plus_input(out.plus_input(node.input(0), 3), 1);
+  out.give(sum, 3);
+  return out.finish(out.main_op({"SimplifiedLayerNormalization",
+                                 {sum, node.input(2)},
+                                 {},
+                                 {{"axis", std::int64_t{-1}}, {"epsilon", node.attribute("epsilon", 1e-12F)}}}));
+}
+
+Outcome embed_layer_normalization(Expansion& out) {
+  enum : std::size_t { kTokens, kSegments, kWords, kPlaces, kSegmentRows, kGain, kBias, kMask, kPositions };
+  const Node& node = out.node();
+  if (!node.input(kWords) || !node.input(kPlaces) || !node.input(kGain)) fail_input("a table or the gain is missing");
+  out.keep_name_for_main_op();
+  const auto list = [&](std::int64_t number) { return out.constant("index", vector_tensor(Shape{number})); };
+  const auto length_of_axis = [&](std::int64_t axis) {
+    return out.integers("Shape", {node.input(kTokens)}, ElementType::int64, {{"start", axis}, {"end", axis + 1}});
+  };
+  const Value* places = node.input(kPositions)
+                            ? out.op("Gather", {node.input(kPlaces), node.input(kPositions)})
+                            : out.op("Slice", {node.input(kPlaces), list(0), length_of_axis(1), list(0)});
+  const Value* sum = out.op("Add", {out.op("Gather", {node.input(kWords), node.input(kTokens)}), places});
+  if (node.input(kSegments) && node.input(kSegmentRows))
+    sum = out.op("Add", {sum, out.op("Gather", {node.input(kSegmentRows), node.input(kSegments)})});
+  out.give(sum, 2);
+  if (node.output(1) && node.input(kMask)) {
+    out.give(
+        out.integers("ReduceSum", {node.input(kMask), list(1)}, ElementType::int32, {{"keepdims", std::int64_t{0}}}),
+        1);
+  } else if (node.output(1)) {
+    out.give(out.integers("ConstantOfShape", {length_of_axis(0)}, ElementType::int32,
+                          {{"value", vector_tensor(std::vector{0})}}),
+             1);
+  }
+  return out.finish(out.main_op({"LayerNormalization",
+                                 {sum, node.input(kGain), node.input(kBias)},
+                                 {},
+                                 {{"epsilon", node.attribute("epsilon", 1e-12F)}}}));
+}
+
+Outcome packed_attention(Expansion& out) {
+  enum : std::size_t { kInput, kWeight, kBias, kMask, kPast, kScoreBias };
+  const Node& node = out.node();
+  const Tensor* weight = stored_tensor(*node.input(kWeight));
+  if (!weight || weight->rank() != 2) return Declined{"its weight is no constant matrix"};
+  if (node.input(kPast) || is_used(node.output(1)) || node.integer("do_rotary", 0) != 0)
+    return Declined{"it has a past, or rotates"};
+  const Shape widths = node.attribute("qkv_hidden_sizes", Shape(3, weight->shape()[1] / 3));
+  if (widths.size() != 3) fail_input("qkv_hidden_sizes: expected 3 numbers, found {}", widths.size());
+
+  out.keep_name_for_main_op();
+  NodeSpec core{.op = "MultiHeadAttention", .attributes = node.spec().attributes, .domain = kMicrosoft};
+  std::erase_if(core.attributes, [](const auto& attribute) {
+    return attribute.first != "num_heads" && attribute.first != "scale" && attribute.first != "unidirectional" &&
+           attribute.first != "mask_filter_value";
+  });
+  const auto list = [&](std::int64_t number) { return out.constant("index", vector_tensor(Shape{number})); };
+  for (std::int64_t first = 0; const std::int64_t width : widths) {
+    const auto columns = [&](std::size_t index) {
+      return out.op("Slice", {node.input(index), list(first), list(first + width), list(-1)});
+    };
+    const Value* product = out.op("MatMul", {node.input(kInput), columns(kWeight)});
+    core.inputs.push_back(node.input(kBias) ? out.op("Add", {product, columns(kBias)}) : product);
+    first += width;
+  }
+  core.inputs.insert(core.inputs.end(), {nullptr, node.input(kMask), node.input(kScoreBias)});
+  return out.finish(out.main_op(std::move(core)));
+}
+
 struct FusedOp {
   std::string_view op;
   std::size_t required_inputs;
@@ -155,16 +246,19 @@ constexpr FusedOp kFusedOps[] = {
     {"SkipLayerNormalization", 3, skip_layer_normalization, 17},
 };
 
-const FusedOp* find_fused_op(const Node& node) {
-  const auto* found =
-      std::ranges::find_if(kFusedOps, [&](const FusedOp& fused) { return node.is(fused.op, kMicrosoft); });
-  return found == std::end(kFusedOps) ? nullptr : found;
+constexpr FusedOp kOpenedOps[] = {
+    {"Attention", 2, packed_attention},
+    {"EmbedLayerNormalization", 1, embed_layer_normalization, 17},
+    {"SkipSimplifiedLayerNormalization", 3, skip_simplified_normalization},
+};
+
+const FusedOp* find_fused_op(std::span<const FusedOp> ops, const Node& node) {
+  const auto found = std::ranges::find_if(ops, [&](const FusedOp& fused) { return node.is(fused.op, kMicrosoft); });
+  return found == ops.end() ? nullptr : &*found;
 }
 
-}  // namespace
-
-Outcome expand_fused_op(const Node& node) {
-  const FusedOp* fused = find_fused_op(node);
+Outcome expand_any_of(std::span<const FusedOp> ops, const Node& node) {
+  const FusedOp* fused = find_fused_op(ops, node);
   if (!fused) return no_match;
   for (std::size_t index = 0; index < fused->required_inputs; ++index) {
     if (!node.input(index)) fail_input("input {} is missing", index);
@@ -174,12 +268,22 @@ Outcome expand_fused_op(const Node& node) {
   return fused->expand(expansion);
 }
 
-std::int64_t opset_for_fused_ops(const Graph& graph) {
+std::int64_t opset_for_any_of(std::span<const FusedOp> ops, const Graph& graph) {
   std::int64_t opset = 0;
   for_each_node(graph, [&](const Node& node) {
-    if (const FusedOp* fused = find_fused_op(node)) opset = std::max(opset, fused->opset);
+    if (const FusedOp* fused = find_fused_op(ops, node)) opset = std::max(opset, fused->opset);
   });
   return opset;
 }
+
+}  // namespace
+
+Outcome expand_fused_op(const Node& node) { return expand_any_of(kFusedOps, node); }
+
+Outcome open_fused_op(const Node& node) { return expand_any_of(kOpenedOps, node); }
+
+std::int64_t opset_for_fused_ops(const Graph& graph) { return opset_for_any_of(kFusedOps, graph); }
+
+std::int64_t opset_for_opening(const Graph& graph) { return opset_for_any_of(kOpenedOps, graph); }
 
 }  // namespace qfuse::ir

@@ -11,4 +11,15 @@ Outcome expand_fused_op(const Node& node);
 /// The opset that the expansions of the graph's fused ops need.
 std::int64_t opset_for_fused_ops(const Graph& graph);
 
+/// For the ops that hide weights or a norm's scale: what can be quantized or equalized comes out, and the rest stays
+/// fused.
+///
+/// - EmbedLayerNormalization -> Gathers, and a LayerNormalization of their sum.
+/// - Attention without a past -> three layers, and a MultiHeadAttention.
+/// - SkipSimplifiedLayerNormalization -> Add, and SimplifiedLayerNormalization.
+Outcome open_fused_op(const Node& node);
+
+/// The opset that open_fused_op() needs for the graph. 0 if it has nothing to do.
+std::int64_t opset_for_opening(const Graph& graph);
+
 }  // namespace qfuse::ir

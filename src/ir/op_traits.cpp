@@ -48,6 +48,7 @@ std::vector<OpTraits> make_traits() {
       {"InstanceNormalization", "", kCentres, {a, weights, weights}},
       {"LayerNormalization",    "", kCentres | kNormalizesRows, {a, weights, float_bias}},
       {"RMSNormalization",      "", kNormalizesRows},
+      {"SimplifiedLayerNormalization", "", kNormalizesRows},  // ONNX Runtime's name for it
 
       {"Conv",          "", 0, {a, b, float_bias}},
       {"ConvTranspose", "", 0, {a, b, float_bias}},

@@ -47,8 +47,14 @@ struct AttentionMatch {
 /// `last` is the second MatMul.
 std::optional<AttentionMatch> match_attention(const Node& last);
 
-/// Whether any node is an Attention, or a MatMul of a Softmax, whatever masks and casts lie between. match_attention()
-/// takes only the forms that can be fused.
+/// One of ONNX Runtime's own attention ops.
+bool is_fused_attention(const Node& node);
+
+/// For such an op, where the shape of its queries shows it.
+std::optional<std::int64_t> head_size_of(const Node& attention);
+
+/// Whether any node is an attention op, or a MatMul of a Softmax, whatever masks and casts lie between.
+/// match_attention() takes only the forms that can be fused.
 bool has_attention(const Graph& graph);
 
 /// An attention op that appends to the past keys or values itself.

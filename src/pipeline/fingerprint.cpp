@@ -81,9 +81,15 @@ std::string fingerprint_of(const ir::Model& model) {
   return hash_of_weights(model.graph()) + hash_of_structure(model.graph());
 }
 
-bool are_of_one_model(std::string_view left, std::string_view right) {
+std::string as_in_first_release(std::string_view fingerprint) {
   constexpr std::size_t kFirstHash = 16;
-  return left == right || left == right.substr(0, kFirstHash) || right == left.substr(0, kFirstHash);
+  return std::string(fingerprint.substr(0, kFirstHash));
+}
+
+bool is_of_first_release(std::string_view fingerprint) { return fingerprint == as_in_first_release(fingerprint); }
+
+bool are_of_one_model(std::string_view left, std::string_view right) {
+  return left == right || left == as_in_first_release(right) || right == as_in_first_release(left);
 }
 
 }  // namespace qfuse::pipeline

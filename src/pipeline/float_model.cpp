@@ -33,6 +33,7 @@ FloatModel::FloatModel(const Model& source, const Settings& settings)
   if (model.opset() > io::newest_opset())
     fail_unsupported("it has opset {}, and qfuse quantizes those up to {}", model.opset(), io::newest_opset());
   io::drop_stack_traces(model);
+  if (settings.opens_fused_ops) prepare::open_fused_ops(model);
   input_shapes = prepare::checked_shapes(model.graph(), settings.input_shapes);
   ir::name_nodes(model, may_be_chosen);
   ir::for_each_node(model.graph(), [&](const ir::Node& node) { source_ops.emplace(node.display_name(), node.op()); });

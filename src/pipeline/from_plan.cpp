@@ -44,6 +44,7 @@ QuantizeResult quantize_from_plan(const Model& model, Settings settings, const P
   for (const auto& [name, choice] : plan.recipe.choices) {
     if (choice.weights) settings.nodes.push_back({{NodeSelector::By::name, name}, {}, choice.weights});
   }
+  settings.opens_fused_ops = !is_of_first_release(plan.fingerprint);
   FloatModel source = prepared(model, settings);
   Outcome outcome{plan.recipe};
   try {

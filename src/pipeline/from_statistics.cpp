@@ -80,11 +80,12 @@ Outcome recipe_from(const FloatModel& source, const Contents& contents, const Se
 
 }  // namespace
 
-QuantizeResult quantize_from_statistics(const Model& model, const Settings& settings, const Contents& statistics) {
+QuantizeResult quantize_from_statistics(const Model& model, Settings settings, const Contents& statistics) {
   if (!are_of_one_model(statistics.fingerprint, fingerprint_of(ModelAccess::ir(model))))
     fail_input("{}: they are statistics of another model than {}", statistics.name, ModelAccess::name(model));
   if (statistics.samples == 0 && !statistics.parts.empty())
     fail_input("{}: expected at least one sample, found none", statistics.name);
+  settings.opens_fused_ops = !is_of_first_release(statistics.fingerprint);
   const FloatModel source = prepared(model, settings);
   return build(source, settings, on_model(model, [&] { return recipe_from(source, statistics, settings); }));
 }

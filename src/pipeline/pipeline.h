@@ -11,7 +11,7 @@ QuantizeResult quantize_with_data(const Model& model, const Settings& settings, 
 
 QuantizeResult quantize_without_data(const Model& model, const Settings& settings);
 
-QuantizeResult quantize_from_statistics(const Model& model, const Settings& settings,
+QuantizeResult quantize_from_statistics(const Model& model, Settings settings,
                                         const StatisticsAccess::Contents& statistics);
 
 QuantizeResult quantize_from_plan(const Model& model, Settings settings, const PlanAccess::Contents& plan);

@@ -10,6 +10,9 @@ namespace qfuse::pipeline {
 struct Settings : QuantizeOptions {
   Settings(const QuantizeOptions& options, bool has_data);
 
+  /// False for a plan or statistics that know a model only with its fused ops closed.
+  bool opens_fused_ops = true;
+
   const targets::TargetSpec& runtime() const { return targets::spec_of(target); }
   ElementType activation_type() const { return activations.value_or(runtime().activation_types[0]); }
   qdq::Placement place(const ir::Graph& graph, const qdq::Choices& choices = {}) const;

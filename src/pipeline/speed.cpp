@@ -89,9 +89,7 @@ bool SpeedModel::relax_slower_regions(qdq::Choices& choices) const {
   qdq::Placement placement = settings_.place(source_.model.graph(), choices);
   // Takes the regions if they add less than that share to the time.
   const auto take = [&](const TimedPlacement& timed, const std::vector<Region>& regions, double most) {
-    double added = 0;
-    for (const Region& region : regions) added += region.time;
-    if (regions.empty() || added >= most * timed.time()) return;
+    if (regions.empty() || time_added_by(regions) >= most * timed.time()) return;
     for (const Region& region : regions) {
       for (const ir::Node* node : region.nodes) {
         qdq::NodeChoice& choice = choices[node->display_name()];

@@ -5,7 +5,9 @@
 #include "io/functions.h"
 #include "io/onnx_file.h"
 #include "ir/extract.h"
+#include "ir/fused_ops.h"
 #include "ir/queries.h"
+#include "prepare/attention_bodies.h"
 #include "qdq/op_table.h"
 #include "runtime/fold_constants.h"
 #include "runtime/ops/random.h"
@@ -19,8 +21,18 @@ void tidy_with_types(ir::Model& model) {
   runtime::tidy(model);
 }
 
+void open_fused_ops(ir::Model& model) {
+  const std::int64_t opset = ir::opset_for_opening(model.graph());
+  if (opset == 0) return;
+  if (model.opset() < opset) model = io::raise_opset(model, opset);
+  ir::rewrite(model, {ir::open_fused_op});
+  io::infer_types(model);
+}
+
 ir::Model executable(const ir::Model& model) {
   ir::Model copy = model.clone();
+  open_fused_ops(copy);
+  write_out_attention(copy);
   io::expand_functions(copy, [](const ir::Node& node) { return runtime::find_op(node) != nullptr; });
   return copy;
 }

@@ -8,6 +8,9 @@ namespace qfuse::prepare {
 /// Tidies, with type inference in between: folded constants reveal more ranks, which let more rules apply.
 void tidy_with_types(ir::Model& model);
 
+/// Applies ir::open_fused_op(), at the opset that this needs.
+void open_fused_ops(ir::Model& model);
+
 /// A copy that the executor takes: composite ops that it lacks are written out. It has all of the model's values.
 ir::Model executable(const ir::Model& model);
 

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "ir/patterns.h"
+#include "ir/queries.h"
 
 namespace qfuse::ir {
 namespace {
@@ -50,7 +51,7 @@ const Value* guarded_in(const Value& value) {
 
 bool attends(const Node& node) {
   constexpr int kLongestWay = 4;
-  if (!node.is("MatMul") || node.constant_input(1)) return node.is("Attention");
+  if (!node.is("MatMul") || node.constant_input(1)) return node.is("Attention") || is_fused_attention(node);
   const Node* before = node.input(0)->producer();
   for (int step = 0; before && !before->is("Softmax") && step < kLongestWay; ++step) {
     const Value* input = before->input(before->is("Where") ? 2 : 0);
@@ -73,6 +74,20 @@ std::optional<AttentionMatch> match_attention(const Node& last) {
   const std::int64_t axis = match.softmax->integer("axis", -1);
   if (axis != -1 && match.softmax->input(0)->rank() != axis + 1) return std::nullopt;
   return match_scores(match.softmax->input(0), match);
+}
+
+bool is_fused_attention(const Node& node) {
+  return is_any_of(node, {"Attention", "MultiHeadAttention", "GroupQueryAttention"}, kMicrosoft);
+}
+
+std::optional<std::int64_t> head_size_of(const Node& attention) {
+  if (!is_fused_attention(attention) || attention.is("Attention", kMicrosoft)) return std::nullopt;
+  const Value* query = attention.input(0);
+  const auto width = query && query->rank() == 3 ? query->type.shape->back().size : std::nullopt;
+  // Without keys of its own, it finds them and the values after the queries.
+  const std::int64_t heads =
+      attention.integer("num_heads", 0) + (attention.input(1) ? 0 : 2 * attention.integer("kv_num_heads", 0));
+  return width && heads > 0 && *width % heads == 0 ? std::optional(*width / heads) : std::nullopt;
 }
 
 bool has_attention(const Graph& graph) {

@@ -1,6 +1,7 @@
 #include "pipeline/guard/guard.h"
 
 #include "pipeline/assembly.h"
+#include "pipeline/guard/regions.h"
 #include "pipeline/guard/search.h"
 #include "qdq/other_weights.h"
 
@@ -84,29 +85,37 @@ bool is_free_to_relax(const Trials& trials) {
          !settings.runtime().rounds_every_op();
 }
 
+/// As a share of the model's time.
+double time_for_margin(const TimedPlacement& timed) {
+  return std::min(policy::kMostTimeForMargin,
+                  policy::kMostGainForMargin * time_added_by(timed.all_regions()) / timed.time());
+}
+
 /// Measures `start`, and then takes as few remedies as hold the bar.
-Guarded climb(const Trials& trials, const Recipe& start, std::vector<RelaxedNode> relaxed) {
+Guarded climb(const Trials& trials, const Recipe& start, std::vector<RelaxedNode> relaxed, bool seeks_reserve) {
   const Settings& settings = trials.settings;
   Guarded result{.relaxed_nodes = std::move(relaxed)};
   Trial& first = result.trial = trials.run(start);
   const bool estimates = estimate_must_hold(trials, margin_of(first.verdict, settings));
-  std::optional<targets::Timing> timing = trials.speed.timing();
-  double reserve =
-      timing && trials.fit && !settings.min_sqnr && !trials.source.has_attention ? policy::kTolerableDb : 0;
+  const std::optional<targets::Timing> timing = trials.speed.timing();
+  double reserve = seeks_reserve && timing && trials.fit && !settings.min_sqnr && !trials.source.has_attention
+                       ? policy::kTolerableDb
+                       : 0;
   if ((margin_of(first.verdict, settings) >= reserve && !estimates) || !may_climb(settings)) return result;
 
   const qdq::Placement placement = settings.place(trials.source.model.graph(), start.choices);
   if (!trials.fit) trials.survey.measure_sensitivity(placement);
   const Remedies remedies = find_remedies({settings, placement, first.recipe, trials.survey.observations(),
-                                           first.weight_noise, trials.source.has_attention, std::move(timing)},
+                                           first.weight_noise, trials.source.has_attention, timing},
                                           false);
   const auto margin_after = [&](std::size_t steps, const Verdict& verdict, double kept) {
     const double estimated = estimated_db(remedies, steps) + policy::kAbsorbedDb - settings.bar_db();
     return std::min(margin_of(verdict, settings) - kept, estimates ? estimated : INFINITY);
   };
-  const double extra_time = overhead_for(remedies, -margin_after(0, first.verdict, reserve)) -
+  const double extra_time = overhead_for(remedies, policy::kSpareDb - margin_after(0, first.verdict, reserve)) -
                             overhead_for(remedies, -margin_after(0, first.verdict, 0));
-  if (!(extra_time <= policy::kMostTimeForMargin)) reserve = 0;
+  const double spare_time = timing ? time_for_margin({placement, start.choices, *timing}) : 0;
+  if (!(extra_time <= spare_time)) reserve = 0;
   const double margin = margin_after(0, first.verdict, reserve);
   if (margin >= 0) return result;
 
@@ -114,9 +123,17 @@ Guarded climb(const Trials& trials, const Recipe& start, std::vector<RelaxedNode
   std::map<std::size_t, Trial> tried;
   tried.emplace(0, std::move(first));
   const int most_trials = settings.effort == Effort::best ? policy::kThoroughTrials : policy::kTrials;
-  const std::size_t count = search_remedies(remedies, margin, most_trials, [&](std::size_t steps) {
+  std::size_t count = search_remedies(remedies, margin, most_trials, [&](std::size_t steps) {
     return margin_after(steps, (tried[steps] = trials.run(with_remedies(start, remedies, steps))).verdict, reserve);
   });
+  // The reserve may have cost more than was estimated. A trial that holds the bar for much less is then the better one.
+  for (const auto& [steps, trial] : tried) {
+    if (reserve > 0 && margin_after(steps, trial.verdict, 0) >= 0 &&
+        overhead_of(remedies, count) - overhead_of(remedies, steps) > spare_time) {
+      count = steps;
+      break;
+    }
+  }
   result.trial = std::move(tried.at(count));
   list_relaxed(remedies, count, result.trial.verdict.margin_db - result.unguarded.margin_db, result.relaxed_nodes);
   return result;
@@ -177,7 +194,7 @@ void guard(const Trials& trials, Guarded& guarded) {
   std::vector<RelaxedNode> relaxed = guarded.relaxed_nodes;
   if (trials.fit && guarded.trial.verdict.parts.empty()) start = with_cheap_remedies(trials, std::move(start), relaxed);
   Verdict unguarded = guarded.unguarded;
-  guarded = climb(trials, start, relaxed);
+  guarded = climb(trials, start, relaxed, /*seeks_reserve=*/guarded.trial.verdict.parts.empty());
   if (unguarded.parts.empty()) unguarded = guarded.unguarded.parts.empty() ? guarded.trial.verdict : guarded.unguarded;
 
   // Gradients miss some errors, such as those that tip a choice or that drift in a stream. So last resorts remain.
@@ -193,7 +210,7 @@ void guard(const Trials& trials, Guarded& guarded) {
     if (all.steps[0].changes.empty()) continue;
     list_relaxed(all, 1, {}, relaxed);
     start = with_remedies(std::move(start), all, 1);
-    Guarded further = climb(trials, start, relaxed);
+    Guarded further = climb(trials, start, relaxed, /*seeks_reserve=*/false);
     // A model in float that misses the bar all the same is of no use to anyone.
     const double needed = least == Treatment::excluded ? 0 : std::min(margin + policy::kWorthwhileDb, 0.0);
     if (margin_of(further.trial.verdict, trials.settings) >= needed) guarded = std::move(further);

@@ -79,8 +79,8 @@ inline constexpr double kLeastTimedNanoseconds = 20000;
 /// Less than this share of a run is lost in the error of the prediction.
 inline constexpr double kLeastSavedShare = 0.03;
 /// Where timings tell the price, a model that barely holds the default bar goes on to `kTolerableDb` above it, if that
-/// adds at most this share to its time.
-inline constexpr double kMostTimeForMargin = 0.15;
+/// adds at most the first share to its time, and gives up at most the second of what the integers save.
+inline constexpr double kMostTimeForMargin = 0.15, kMostGainForMargin = 0.5;
 
 // The search
 

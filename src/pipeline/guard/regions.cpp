@@ -207,6 +207,12 @@ class Cutter {
 
 }  // namespace
 
+double time_added_by(std::span<const Region> regions) {
+  double time = 0;
+  for (const Region& region : regions) time += region.time;
+  return time;
+}
+
 double TimedPlacement::time() const { return Cutter(*this).time(); }
 
 std::vector<Region> TimedPlacement::slower_regions() const { return Cutter(*this).cut(0); }

@@ -23,6 +23,8 @@ struct Region {
   double gain = 0;  // of damage
 };
 
+double time_added_by(std::span<const Region> regions);
+
 struct TimedPlacement {
   const qdq::Placement& placement;
   const qdq::Choices& choices;

@@ -23,14 +23,16 @@ double estimated_db(const Remedies& remedies, std::size_t count) {
   return estimated_gains(remedies)[count] - 10 * std::log10(remedies.damage);
 }
 
+double overhead_of(const Remedies& remedies, std::size_t count) {
+  double overhead = 0;
+  for (const Remedy& step : std::span(remedies.steps).first(count)) overhead += step.overhead;
+  return overhead;
+}
+
 double overhead_for(const Remedies& remedies, double gain_db) {
   const std::vector<double> gains = estimated_gains(remedies);
-  double overhead = 0;
-  for (std::size_t count = 0; gains[count] < gain_db; ++count) {
-    if (count == remedies.steps.size()) return INFINITY;
-    overhead += remedies.steps[count].overhead;
-  }
-  return overhead;
+  const auto enough = std::ranges::lower_bound(gains, gain_db);
+  return enough == gains.end() ? INFINITY : overhead_of(remedies, enough - gains.begin());
 }
 
 std::size_t count_worthwhile(const Remedies& remedies, double comfortable_db, double most_time) {
@@ -59,9 +61,7 @@ std::size_t search_remedies(const Remedies& remedies, double margin, int most_tr
   std::size_t failing = 0, holding = gains.size();  // the answer lies above the one, and up to the other
   const auto is_wasteful = [&] {
     if (holding == gains.size() || margins[holding] < kSpareDb + kAmpleDb) return false;
-    double overhead = 0;
-    for (std::size_t step = failing; step < holding; ++step) overhead += remedies.steps[step].overhead;
-    return overhead > kNotableOverhead;
+    return overhead_of(remedies, holding) - overhead_of(remedies, failing) > kNotableOverhead;
   };
   for (int trial = 0; trial < most_trials + (is_wasteful() ? kExtraTrials : 0) && failing + 1 < holding; ++trial) {
     const double lacking = kSpareDb + kCloseEnoughDb / 2 - margins[failing];

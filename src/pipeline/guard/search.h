@@ -8,6 +8,9 @@ namespace qfuse::pipeline {
 /// The SQNR that is expected after the first `count` remedies.
 double estimated_db(const Remedies& remedies, std::size_t count);
 
+/// Of the first `count` remedies together.
+double overhead_of(const Remedies& remedies, std::size_t count);
+
 /// Of the first remedies that are expected to gain that much. Infinite if all of them gain less.
 double overhead_for(const Remedies& remedies, double gain_db);
 

@@ -202,6 +202,7 @@ constexpr OpEntry kNormalizationOps[] = {
     {"LRN", local_response_normalization},
     {"LogSoftmax", softmax<true>},
     {"RMSNormalization", row_normalization<false>},
+    {"SimplifiedLayerNormalization", row_normalization<false>},
     {"Softmax", softmax<false>},
 };
 

@@ -5,6 +5,7 @@
 
 #include "core/shape.h"
 #include "ir/op_traits.h"
+#include "ir/patterns.h"
 #include "ir/queries.h"
 #include "qdq/op_table.h"
 #include "targets/onnxruntime/layouts.h"
@@ -174,6 +175,7 @@ class Timer {
     if (ir::is_any_of(node, {"MatMul", "Gemm", "Einsum"})) return in_float(rates_.matmul, product_load(node));
     if (ir::is_any_of(node, {"LSTM", "GRU", "RNN"}))
       return in_float(rates_.matmul, recurrent_load(node)) + gates_time(node);
+    if (ir::is_fused_attention(node)) return attention_time(node);
     if (joins_conv(node) || gate_of(&node)) return 0;
     const Load pass = pass_over(node.output());
     const bool is_gate = node.output() && gate_of(node.output()->sole_consumer()) == &node;
@@ -195,6 +197,15 @@ class Timer {
             node, {"Sigmoid", "Tanh", "Erf", "Gelu", "Exp", "Log", "Elu", "Softplus", "Mish", "Sin", "Cos", "PRelu"}))
       return in_float(rates_.smooth, pass);
     return in_float(rates_.arithmetic, pass);
+  }
+
+  /// Each token meets about as many as there are, in two products, and the heads are split and joined.
+  double attention_time(const ir::Node& node) const {
+    const Shape& shape = layouts_.shape_of(node.output());
+    const double size = layouts_.size_of(node.output()), tokens = shape.size() > 1 ? static_cast<double>(shape[1]) : 1;
+    const double rows = layouts_.rows_of(node.output(), false) * static_cast<double>(node.integer("num_heads", 1));
+    return in_float(rates_.matmul, {.work = 2 * size * tokens}) +
+           rates_.costly * Load{.outputs = rows * tokens, .rows = rows} + rates_.transpose * Load{.outputs = 4 * size};
   }
 
   double gates_time(const ir::Node& recurrent) const {

@@ -1,0 +1,13 @@
+// ONNX Runtime's attention ops in standard ones, so that the executor runs them and gradients pass through them. Files
+// keep the fused ops.
+#pragma once
+
+#include "ir/ir.h"
+
+namespace qfuse::prepare {
+
+/// MultiHeadAttention, GroupQueryAttention and RotaryEmbedding from com.microsoft. Throws UnsupportedError for a node
+/// with an input or attribute that the bodies do not follow.
+void write_out_attention(ir::Model& model);
+
+}  // namespace qfuse::prepare
