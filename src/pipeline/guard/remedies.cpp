@@ -52,8 +52,10 @@ class RemedyFinder {
     std::vector<Stake> stakes;
     for (const ErrorSource& source : sources_) {
       const std::size_t level = std::ranges::max(source.removed_by, {}, &Setting::level).level;
-      if (level != level_of(Treatment::relaxed)) by_steps.push_back(source);
-      if (level > level_of(Treatment::relaxed)) continue;
+      if (level != level_of(Treatment::relaxed)) {
+        by_steps.push_back(source);
+        continue;
+      }
       Stake& stake = stakes.emplace_back(Stake{source.damage});
       for (const Setting& each : source.removed_by) stake.nodes.push_back(node_of_.at(each.knob));
     }

@@ -138,14 +138,25 @@ std::vector<Upgrade> order_upgrades(const std::vector<Knob>& knobs, const std::v
 
 std::vector<Upgrade> merge_upgrades(std::vector<Upgrade> first, std::vector<Upgrade> second) {
   std::vector<Upgrade> steps;
-  std::map<std::size_t, std::size_t> levels;  // by knob
+  std::map<std::size_t, std::size_t> levels, raisers;  // by knob: where it is, and the step that took it there
   for (auto left = first.begin(), right = second.begin(); left != first.end() || right != second.end();) {
     const bool takes_left = right == second.end() || (left != first.end() && left->gain * right->cost.overhead >
                                                                                  right->gain * left->cost.overhead);
     Upgrade& step = takes_left ? *left++ : *right++;
-    std::erase_if(step.settings, [&](const Setting& setting) { return levels[setting.knob] >= setting.level; });
-    for (const auto [knob, level] : step.settings) levels[knob] = level;
-    if (!step.settings.empty()) steps.push_back(std::move(step));
+    std::size_t latest = 0;
+    std::erase_if(step.settings, [&](const Setting& setting) {
+      latest = std::max(latest, raisers[setting.knob]);
+      return levels[setting.knob] >= setting.level;
+    });
+    for (const auto [knob, level] : step.settings) {
+      levels[knob] = level;
+      raisers[knob] = steps.size();
+    }
+    if (!step.settings.empty()) {
+      steps.push_back(std::move(step));
+    } else if (!steps.empty()) {
+      steps[latest].gain += step.gain;
+    }
   }
   return steps;
 }

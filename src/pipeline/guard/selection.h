@@ -39,7 +39,7 @@ struct Upgrade {
 std::vector<Upgrade> order_upgrades(const std::vector<Knob>& knobs, const std::vector<ErrorSource>& sources,
                                     Cost budget);
 
-/// Two such orders as one. A step that an earlier one has made needless is dropped.
+/// Two such orders, for different sources, as one. A step that an earlier one has made needless gives that its gain.
 std::vector<Upgrade> merge_upgrades(std::vector<Upgrade> first, std::vector<Upgrade> second);
 
 }  // namespace qfuse::pipeline
