@@ -238,6 +238,7 @@ void PartError::end_sample() {
   if (std::isfinite(total.noise))
     by_sample_.samples.push_back({total.signal - ended_.signal, total.noise - ended_.noise});
   by_sample_.has_few_numbers |= numbers < kFewNumbers;
+  by_sample_.are_means = rows_ >= static_cast<double>(kFewNumbers * by_sample_.samples.size()) && rows_ > 0;
   ended_ = total;
 }
 

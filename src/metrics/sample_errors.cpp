@@ -40,8 +40,8 @@ double SampleErrors::expected_db() const {
     variance += std::pow(noise / total.noise - signal / total.signal, 2);
     noises.push_back(is_absolute ? noise : noise / std::max(signal / mean_signal, 1.0));
   }
-  return 10 *
-         std::log10(total.signal / (total.noise * (1 + 2 * std::sqrt(variance)) + unseen_noise(std::move(noises))));
+  return 10 * std::log10(total.signal / (total.noise * (1 + 2 * std::sqrt(variance)) +
+                                         (are_means ? 0 : unseen_noise(std::move(noises)))));
 }
 
 double SampleErrors::weakest_db() const {
@@ -60,6 +60,7 @@ void SampleErrors::merge(const SampleErrors& other) {
   samples.insert(samples.end(), other.samples.begin(), other.samples.end());
   is_absolute &= other.is_absolute;
   has_few_numbers |= other.has_few_numbers;
+  are_means |= other.are_means;
 }
 
 }  // namespace qfuse::metrics

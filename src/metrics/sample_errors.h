@@ -26,6 +26,8 @@ struct SampleErrors {
   bool is_absolute = true;
   /// The same holds where a sample has few numbers, which are now and then all near zero by chance.
   bool has_few_numbers = false;
+  /// Each sample is a mean over many predictions, so none is far worse than the others.
+  bool are_means = false;
 };
 
 }  // namespace qfuse::metrics

@@ -23,7 +23,8 @@ void Equalization::apply(const Draft& draft, Recipe& recipe) {
          .tolerable = policy::damage_at(settings_.bar_db() + policy::kTolerableDb),
          .may_add_nodes = !settings_.integer_io && !settings_.runtime().rounds_every_op(),
          // Relaxing gains more for the same time.
-         .may_split_integers = !is_timed});
+         .may_split_integers = !is_timed,
+         .is_tied_head = [&](const qdq::Layer& layer) { return source_.is_tied_head(layer); }});
     if (recipe.equalization.empty()) return;
     if (is_timed) take_idle_regions(recipe);
     if (is_timed && adds_nodes(recipe.equalization)) plain_ = source_.model.clone();

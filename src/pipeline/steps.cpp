@@ -7,8 +7,28 @@
 
 namespace qfuse::pipeline {
 
+namespace {
+
+/// A language model has a few tokens whose activations are a thousand times the others'. No fixed range holds both,
+/// and equalizing for one would ruin the weights, so its layers start with a scale for each token.
+qdq::Choices drafted_choices(const FloatModel& source, const Settings& settings,
+                             std::span<const metrics::Part> judged) {
+  qdq::Choices choices = initial_choices(source, settings);
+  const bool predicts_tokens = std::ranges::count(judged, metrics::Part::View::divergence, &metrics::Part::view) > 0;
+  if (!predicts_tokens || !source.has_attention || settings.mode != Mode::calibrated || !settings.allows_dynamic())
+    return choices;
+  for (const qdq::Layer& layer : qdq::find_layers(source.model.graph())) {
+    const qdq::NodeChoice choice = qdq::choice_for(choices, layer.name());
+    if (layer.is_matrix() && layer.has_plain_channels() && !choice.pinned && choice.treatment == Treatment::integer)
+      choices[layer.name()].treatment = Treatment::per_token;
+  }
+  return choices;
+}
+
+}  // namespace
+
 Draft::Draft(const FloatModel& source, const Settings& settings, std::span<const metrics::Part> judged)
-    : choices(initial_choices(source, settings)),
+    : choices(drafted_choices(source, settings, judged)),
       placement(settings.place(source.model.graph(), choices)),
       activation_options(pipeline::activation_options(source.model, placement, settings, warnings)) {
   // Sixteen bits hold channels of any size.

@@ -5,6 +5,7 @@
 #include "core/element_type.h"
 #include "core/sequence.h"
 #include "data/audit.h"
+#include "data/decoder_past.h"
 #include "data/samples.h"
 #include "ir/extract.h"
 #include "ir/queries.h"
@@ -28,6 +29,16 @@ bool has_finite_value(const Tensor& tensor) {
   return std::ranges::any_of(values.values<float>(), [](float value) { return std::isfinite(value); });
 }
 
+/// A language model's keys and values are its state. What their errors do shows in its predictions.
+std::vector<metrics::Part> without_caches(std::vector<metrics::Part> parts, const ir::Model& model) {
+  const bool has_past = data::inputs_without_past(model.graph()).size() < model.graph().inputs().size();
+  if (!has_past || std::ranges::count(parts, metrics::Part::View::divergence, &metrics::Part::view) == 0) return parts;
+  std::erase_if(parts, [&](const metrics::Part& part) {
+    return part.view != metrics::Part::View::divergence && model.find_value(part.output)->rank() >= 4;
+  });
+  return parts;
+}
+
 /// The nodes that get a layer's input rounded, if others get it as it is. Otherwise empty.
 std::set<std::string> rounding_readers(const ir::Value& value, const qdq::Placement& placement,
                                        const std::unordered_set<const ir::Node*>& layers) {
@@ -48,7 +59,7 @@ Survey::Survey(const FloatModel& source, const Settings& settings, calibrate::Sp
       settings_(settings),
       reference_(prepare::without_ml_head(source.model)),
       decisions_(metrics::decisions_of(reference_.graph())),
-      parts_(metrics::parts_of(reference_.graph(), decisions_)),
+      parts_(without_caches(metrics::parts_of(reference_.graph(), decisions_), reference_)),
       samples_(spool, policy::kKeptSamples[static_cast<std::size_t>(settings.effort)]),
       total_powers_(parts_.size()) {
   judged_ = ir::value_names(reference_.graph().outputs());

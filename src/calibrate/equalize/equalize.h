@@ -30,6 +30,7 @@ class Equalizer {
     double tolerable;
     bool may_add_nodes = true;
     bool may_split_integers = true;
+    std::function<bool(const qdq::Layer&)> is_tied_head;  // which is not fitted
   };
 
   std::vector<ScaledValue> choose(const std::map<std::string, Sensitivity>& sensitivities,

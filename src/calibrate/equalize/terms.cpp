@@ -70,8 +70,10 @@ ActivationTerm activation_term(const Evidence& evidence, const MappedValue& mapp
   return term;
 }
 
-WeightTerm weight_term(const Evidence& evidence, const qdq::Layer& layer, formats::WeightFormat format,
+WeightTerm weight_term(const Evidence& evidence, const qdq::Layer& layer, const Equalizer::Options& options,
                        const MappedValue& input, const ChannelStatistics& statistics) {
+  const formats::WeightFormat format = options.format_of(layer);
+  const bool is_tied = options.is_tied_head && options.is_tied_head(layer);
   // GPTQ leaves about this much of the weights' rounding.
   constexpr double kUncompensated = 0.3;
   constexpr std::int64_t kMostRows = 48;
@@ -87,23 +89,27 @@ WeightTerm weight_term(const Evidence& evidence, const qdq::Layer& layer, format
       sensitivity == evidence.sensitivities.end() ? std::vector<double>{} : sensitivity->second.channels();
   WeightTerm term{.one_scale = !format.per_channel};
   if (std::ssize(weights) != layer.layout.channels || (inputs == 1 && format.per_channel)) return term;
-  const double noise =
-      kUncompensated * static_cast<double>(stride) / std::pow(format.limits().max - format.limits().min, 2) / 3;
+  const double noise = (is_tied ? 1 : kUncompensated) / std::pow(format.limits().max - format.limits().min, 2) / 3;
   const float* const values = layer.weight().values<float>().data();
   for (std::int64_t group = 0; group < groups; ++group) {
     WeightRows& rows = term.groups.emplace_back();
     for (std::int64_t channel = group * inputs; channel < (group + 1) * inputs; ++channel) {
       rows.factors.push_back(input.factors[channel]);
-      rows.powers.push_back(statistics.variance(channel) * static_cast<double>(taps));
+      const double offset = is_tied ? statistics.mean(channel) : 0;  // a fitted bias takes its error up
+      rows.powers.push_back((statistics.variance(channel) + offset * offset) * static_cast<double>(taps));
     }
     for (std::int64_t row = 0; row < outputs; row += stride) {
+      // The row stands for those up to the next. A tied head's are of one size, and a few hold nearly all that matters.
       const std::int64_t channel = group * outputs + row;
+      const auto first = weights.begin() + channel;
+      const double stake = !is_tied ? *first * static_cast<double>(stride)
+                                    : std::accumulate(first, first + std::min(stride, outputs - row), 0.0);
       std::vector<float> magnitudes(inputs);
       for (std::int64_t i = 0; i < inputs; ++i) {
         const float* filter = values + (group * inputs * outputs + row * output_step + i * input_step) * taps;
         for (std::int64_t tap = 0; tap < taps; ++tap) magnitudes[i] = std::max(magnitudes[i], std::abs(filter[tap]));
       }
-      rows.rows.push_back({std::move(magnitudes), weights[channel] * noise, output.factors[channel]});
+      rows.rows.push_back({std::move(magnitudes), stake * noise, output.factors[channel]});
     }
   }
   return term;
@@ -175,7 +181,7 @@ BalanceProblem balance_problem(const Evidence& evidence, const Equalizer::Option
     const MappedValue* input = map.find(&layer.input());
     const ChannelStatistics* statistics = input ? evidence.statistics_of(*input) : nullptr;
     if (statistics && input->absorbers.contains(layer.node))
-      problem.weights.push_back(weight_term(evidence, layer, options.format_of(layer), *input, *statistics));
+      problem.weights.push_back(weight_term(evidence, layer, options, *input, *statistics));
   }
   return problem;
 }

@@ -23,9 +23,9 @@ Recipe with_cheap_remedies(const Trials& trials, Recipe start, std::vector<Relax
   const Recipe recipe = trials.with_ranges(start, placement);
   const Remedies remedies = find_remedies(
       {trials.settings, placement, recipe, trials.survey.observations(), {}, trials.source.has_attention}, true);
-  const bool predicts_tokens = has_view(trials.survey, metrics::Part::View::divergence);
-  const std::size_t count = count_worthwhile(remedies, comfortable_db(trials.source, trials.settings),
-                                             predicts_tokens ? policy::kCheapTimeForTokens : policy::kCheapTime);
+
+  const std::size_t count =
+      count_worthwhile(remedies, comfortable_db(trials.source, trials.settings), policy::kCheapTime);
   list_relaxed(remedies, count, {}, relaxed);
   return with_remedies(std::move(start), remedies, count);
 }

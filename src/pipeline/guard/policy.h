@@ -63,8 +63,6 @@ inline constexpr double kAbsorbedDb = 2;
 inline constexpr double kGrowth = 0.25, kWeightOnlyGrowth = 0.07;
 /// The share of the time that remedies may add before anything is measured. They may prove needless, so it is small.
 inline constexpr double kCheapTime = 0.08;
-/// A language model's predictions gain little from scales for each token, beyond its few layers with outliers.
-inline constexpr double kCheapTimeForTokens = 0.02;
 /// Among those remedies, a percent of the time must buy 0.1 dB. A percent of the size, which has a budget of its own,
 /// need buy less.
 inline constexpr double kDbPerTime = 10, kDbPerSize = 4;
