@@ -101,7 +101,7 @@ class Past {
       if (!growth || !axis) continue;
       lengths[input] = *axis;
       growths.push_back(growth->node);
-      if (const auto size = ir::head_size_of(*growth->node); size && growth->axis)
+      if (const auto size = ir::head_size_of(*growth->node); size && growth->axis && input->type.shape)
         head_sizes.emplace(input->type.shape->back().symbol, *size);
     }
     if (lengths.size() == graph.inputs().size()) lengths.clear();  // nothing would be left to compute from

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "core/convert.h"
+#include "core/element_type.h"
 #include "core/shape.h"
 #include "core/strided.h"
 #include "ir/queries.h"

@@ -69,9 +69,10 @@ std::vector<FloatNode> fragile_nodes(const ir::Graph& graph, std::span<const ir:
   constexpr double kMostForChoices = 0.05;  // of all weights: a language model's head would cost too much
   NodeSet before_logs, before_choices;
   ir::for_each_node(graph, [&](const ir::Node& node) {
-    if (node.is("Log")) add_sources(node.input(0), before_logs, &keeps_small_values);
+    if (node.is("Log"))
+      add_sources(node.input(0), before_logs, [](const ir::Node& source) { return keeps_small_values(source); });
     if (ir::is_any_of(node, {"TopK", "ArgMax", "ArgMin"}) && steers_floats(node.output(node.is("TopK") ? 1 : 0)))
-      add_sources(node.input(0), before_choices, &shapes_scores);
+      add_sources(node.input(0), before_choices, [](const ir::Node& source) { return shapes_scores(source); });
   });
   double weights = 0, choosing = 0;
   for (const ir::Value* constant : constants_in(graph)) {

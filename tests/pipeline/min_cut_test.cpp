@@ -15,7 +15,7 @@ TEST_CASE("no way to part a network is cheaper than the cut") {
     double cost;
   };
   constexpr std::size_t kNodes = 10;
-  Random random(5);
+  testing::Random random(5);
   const auto below = [&](int count) { return static_cast<std::size_t>(random.integer(0, count - 1)); };
   for (int turn = 0; turn < 200; ++turn) {
     Network network;

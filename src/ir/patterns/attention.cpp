@@ -83,7 +83,7 @@ bool is_fused_attention(const Node& node) {
 std::optional<std::int64_t> head_size_of(const Node& attention) {
   if (!is_fused_attention(attention) || attention.is("Attention", kMicrosoft)) return std::nullopt;
   const Value* query = attention.input(0);
-  const auto width = query && query->rank() == 3 ? query->type.shape->back().size : std::nullopt;
+  const auto width = query && query->type.shape && query->rank() == 3 ? query->type.shape->back().size : std::nullopt;
   // Without keys of its own, it finds them and the values after the queries.
   const std::int64_t heads =
       attention.integer("num_heads", 0) + (attention.input(1) ? 0 : 2 * attention.integer("kv_num_heads", 0));

@@ -96,6 +96,7 @@ class Cutter {
         region.nodes.push_back(unit.nodes[0]);
     }
     std::vector<Region> result;
+    result.reserve(regions.size());
     for (auto& [first, region] : regions) result.push_back(std::move(region));
     return result;
   }

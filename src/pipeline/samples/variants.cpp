@@ -112,7 +112,7 @@ std::vector<StateLoop> find_loops(const ir::Model& model, const calibrate::Engin
 /// The only axis after the batch whose length is free. A picture has two.
 std::optional<std::size_t> length_axis_of(const ir::Value& input) {
   std::vector<std::size_t> free;
-  for (std::size_t axis = 1; axis < input.rank().value_or(0); ++axis) {
+  for (std::size_t axis = 1; input.type.shape && axis < input.type.shape->size(); ++axis) {
     if (!(*input.type.shape)[axis].size) free.push_back(axis);
   }
   return free.size() == 1 ? std::optional(free[0]) : std::nullopt;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/convert.h"
 #include "core/shape.h"
 #include "ir/known_shapes.h"
 #include "ir/rewrite.h"
