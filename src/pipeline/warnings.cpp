@@ -69,7 +69,7 @@ void warn_of_guard_cost(QuantizeReport& report, std::span<const JudgedPart> part
   if (!(worst.sqnr_db >= policy::kLeastDb)) return;
   report.warnings.push_back(
       text("The guard moved {:.0f}% of the multiply-adds to float. Before that, output {} kept {:.1f} dB. If that is "
-           "enough, --min-integer 1 gives a faster model.",
+           "enough, a lower --min-sqnr gives a faster model.",
            100 * moved, label_of(worst), worst.sqnr_db));
 }
 

@@ -53,10 +53,10 @@ QuantizeResult quantize_cnn(const QuantizeOptions& options = {}) {
 
 TEST_CASE("the library quantizes from samples of differing shapes, and reports what it measured") {
   std::size_t calibrated = 0;
-  const auto [model, report, plan] =
-      quantize_cnn({.progress = [&](std::string_view stage, std::size_t done, std::optional<std::size_t>) {
-        if (stage == "Calibrating") calibrated = done;
-      }});
+  const auto [model, report, plan] = quantize_cnn(
+      {.min_integer = 1, .progress = [&](std::string_view stage, std::size_t done, std::optional<std::size_t>) {
+         if (stage == "Calibrating") calibrated = done;
+       }});
   CHECK((calibrated == 20 && report.samples == 20 && report.measured_samples == 20 && report.held_out_samples == 5));
   CHECK((report.quantized_products == 3 && report.integer_share == 1));
   CHECK(report.float_nodes.empty());
@@ -69,9 +69,9 @@ TEST_CASE("the library quantizes from samples of differing shapes, and reports w
 
 TEST_CASE("all formats give the same bits, on every instruction set and thread count") {
   const Sample sample{{"x", Random(9).tensor({2, 3, 61, 64})}};
-  const Sample expected = Session(quantize_cnn().model, {.threads = 1, .isa = "scalar"}).run(sample);
+  const Sample expected = Session(quantize_cnn({.min_integer = 1}).model, {.threads = 1, .isa = "scalar"}).run(sample);
   for (const Format format : {Format::qdq, Format::qoperator, Format::fake_quant}) {
-    const Model model = quantize_cnn({.format = format}).model;
+    const Model model = quantize_cnn({.format = format, .min_integer = 1}).model;
     for (const kernels::Isa& isa : kernels::supported_isas()) {
       for (const int threads : {1, 3})
         CHECK(distance(Session(model, {threads, std::string(isa.name)}).run(sample), expected) == 0);
@@ -80,7 +80,7 @@ TEST_CASE("all formats give the same bits, on every instruction set and thread c
 }
 
 TEST_CASE("a model that is quantized already is left as it is") {
-  const Model once = quantize_cnn().model;
+  const Model once = quantize_cnn({.min_integer = 1}).model;
   Images data(3);
   const auto [twice, report, plan] = quantize(once, data);
   CHECK(ops_of(ModelAccess::ir(twice)) == ops_of(ModelAccess::ir(once)));
@@ -96,6 +96,14 @@ TEST_CASE("the guard relaxes until the caller's own metric holds") {
   CHECK((report.acceptable && !report.relaxed_nodes.empty()));
   CHECK((report.drop == -metric(model) && report.drop <= 0.7 * unguarded));
   CHECK_FALSE(quantize_cnn({.min_integer = 0.5, .max_drop = 0, .metric = metric}).report.acceptable);
+}
+
+TEST_CASE("the caller's metric gets a model that can be saved") {
+  const auto metric = [](const Model& model) {
+    return static_cast<double>(Model::from_bytes(model.to_bytes()).input_names().size());
+  };
+  const NodeRule relax{{NodeSelector::By::op, "Conv"}, Treatment::relaxed};
+  CHECK(quantize_cnn({.nodes = {relax}, .max_drop = 0, .metric = metric}).report.drop == 0);
 }
 
 TEST_CASE("wrong options and empty data are refused") {

@@ -5,6 +5,7 @@
 #include "metrics/output_errors.h"
 #include "metrics/task_scores.h"
 #include "prepare/copies.h"
+#include "qdq/folded_weights.h"
 #include "qdq/quantizer_nodes.h"
 
 namespace qfuse::pipeline {
@@ -38,6 +39,13 @@ std::optional<ir::Model> as_in_target(const ir::Model& model, const targets::Tar
   });
   copy.compact();
   return copy;
+}
+
+/// The caller may save it, or give it to another runtime.
+Model as_file(const ir::Model& candidate) {
+  ir::Model copy = candidate.clone();
+  ir::rewrite(copy, {qdq::fold_weight});
+  return ModelAccess::wrap(std::move(copy), "a candidate");
 }
 
 /// A figure that was measured is worse than none.
@@ -244,9 +252,7 @@ Verdict Judge::operator()(const ir::Model& candidate) const {
     verdict.integer_share = integer_share_of(counter.resources().work);
   }
   if (settings_.max_drop)
-    verdict.drop =
-        float_score_ - (settings_.metric ? settings_.metric(ModelAccess::wrap(candidate.clone(), "a candidate"))
-                                         : top1(executor, false));
+    verdict.drop = float_score_ - (settings_.metric ? settings_.metric(as_file(candidate)) : top1(executor, false));
   return verdict;
 }
 
