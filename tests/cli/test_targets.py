@@ -237,7 +237,8 @@ def refusals(path, target):
 def test_a_target_finds_no_fault_with_its_own_files(cnn, tmp_path, target):
     (tmp_path / "text").mkdir()
     for job in (cnn, Job(tmp_path / "text", decoder(), padded_tokens())):
-        findings = report("inspect", job.quantize("--target", target), "--target", target)["findings"]
+        path = job.quantize("--target", target, "--min-integer", 0.5)  # or such small layers would be faster in float
+        findings = report("inspect", path, "--target", target)["findings"]
         assert {each["fault"] for each in findings} <= {"in_float"}
         assert job.report["warnings"] == []
 

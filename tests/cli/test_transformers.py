@@ -82,8 +82,8 @@ def float_products(path):
 
 
 def test_static_mode_smooths_outliers_and_judges_by_divergence(job):
-    rough = divergence(job, job.quantize("--effort", "fast", "--min-sqnr", 0))
-    path = job.quantize()
+    rough = divergence(job, job.quantize("--effort", "fast", "--min-sqnr", 0, "--min-integer", 1))
+    path = job.quantize("--min-integer", 1)  # or such small layers would be faster in float
     (part,) = job.report["parts"]
     assert divergence(job, path) < min(rough, 0.005)
     assert part["divergence"] == pytest.approx(divergence(job, path), rel=0.5)
