@@ -106,6 +106,11 @@ def test_every_op_between_products_gives_a_file_that_runs(tmp_path):
             continue  # the executor lacks the op, or NumPy the type
         try:
             done = call(job.model, "--data", job.data, "-o", path, "--threads", 1, *options.split())
+            if not any(
+                np.size(output) for output in ort_session(job.model).run(None, {"data": job.samples["data"][0]})
+            ):
+                assert (done.returncode, "nothing can be measured" in done.stderr) == (2, True)
+                continue
             assert done.returncode in (0, 3), done.stderr
             check_and_run(path, job.samples)
             done = run_here(job, path)
