@@ -96,9 +96,10 @@ class RemedyFinder {
     if (!(damage > 0) || !std::isfinite(damage)) return;
     result_.damage += damage;
     if (nodes.empty() || any_pinned(nodes)) return;
-    // More bits for a weight that becomes float on loading cost no time.
+    // More bits for a weight that becomes float on loading cost no time. A transformer's higher aim is for its
+    // activations' sake, and would only spend size here.
     const bool is_free = treatment == Treatment::excluded && evidence_.settings.folds(*layers_.at(nodes[0])) &&
-                         evidence_.settings.mode != Mode::weights;
+                         evidence_.settings.mode != Mode::weights && !evidence_.has_attention;
     if (cheap_only_ && treatment >= Treatment::relaxed && !is_free) return;
     ErrorSource source{damage};
     for (const ir::Node* node : nodes) source.removed_by.push_back(setting(*node, treatment));
