@@ -21,6 +21,18 @@ import qfuse
 result = qfuse.quantize("model.onnx", "calib.npz", effort="fast", threads=1)
 assert result.report.outputs[0].sqnr_db > 20, result.report
 """
+FOLDER_JOB = """
+import qfuse
+result = qfuse.quantize("writer", "text.txt")
+assert result.report.task.divergence < 0.01, result.report
+"""
+MAKE_FOLDER = """
+import pathlib, sys
+sys.path.insert(0, sys.argv[1])
+import toy_folders as toy
+toy.save_folder(pathlib.Path("writer"), {"model.onnx": toy.language_model()})
+pathlib.Path("text.txt").write_text(" ".join(toy.sentences(200)))
+"""
 WITH_PEERS = """
 import {}, {}, {}
 import numpy
@@ -64,6 +76,17 @@ def check_libraries(environment: Path) -> None:
                 sys.exit(f"{binary.name} needs a library from outside the wheel and the system: {line.strip()}")
 
 
+def check_folders(environment: Path, folder: Path) -> None:
+    python = environment / "bin/python"
+    run(python, "-B", "-c", MAKE_FOLDER, ROOT / "tests/cli", cwd=folder)
+    job = [str(environment / "bin/quantize-model"), "writer", "--data=text.txt", "-o", "int8", "--quiet"]
+    if "qfuse[hub]" not in subprocess.run(job, cwd=folder, capture_output=True, text=True, check=False).stderr:
+        sys.exit("Without the extra, quantize-model does not name it.")
+    run(python, "-m", "pip", "install", "--quiet", "--no-compile", "qfuse[hub]")
+    run(*job, cwd=folder)
+    run(python, "-c", FOLDER_JOB, cwd=folder)
+
+
 def check(kind: str, folder: Path) -> None:
     environment = folder / "venv"
     python = environment / "bin/python"
@@ -87,6 +110,7 @@ def check(kind: str, folder: Path) -> None:
     run(python, "-m", "pip", "install", "--quiet", "--no-compile", "onnx", "onnxruntime")
     for order in (("qfuse", "onnx", "onnxruntime"), ("onnxruntime", "onnx", "qfuse")):
         run(python, "-c", WITH_PEERS.format(*order), cwd=folder)
+    check_folders(environment, folder)
     print(f"The {kind} install works.")
 
 

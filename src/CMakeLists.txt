@@ -58,9 +58,17 @@ qfuse_module(options qfuse::targets nlohmann_json::nlohmann_json)
 qfuse_module(pipeline qfuse::options qfuse::prepare qfuse::calibrate qfuse::metrics nlohmann_json::nlohmann_json
              re2::re2 absl::strings)
 qfuse_module(harness qfuse::prepare qfuse::metrics)
-qfuse_module(api qfuse::pipeline qfuse::harness absl::strings)
+qfuse_module(folders qfuse::pipeline nlohmann_json::nlohmann_json absl::strings)
+qfuse_module(api qfuse::folders qfuse::harness nlohmann_json::nlohmann_json absl::strings)
 add_library(qfuse::qfuse ALIAS qfuse_api)
 target_compile_definitions(qfuse_api PRIVATE QFUSE_VERSION="${PROJECT_VERSION}")
+
+# The reader's source is part of the library, so that any Python with its packages will do.
+set(reader "${PROJECT_SOURCE_DIR}/python/qfuse/_reader.py")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${reader}")
+file(READ "${reader}" reader)
+file(CONFIGURE OUTPUT generated/reader_source.inc CONTENT "R\"python(@reader@)python\"" @ONLY)
+target_include_directories(qfuse_folders PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/generated")
 
 # Front ends see the public headers, and of the inside only the table of options.
 add_library(qfuse_front_end INTERFACE)
@@ -77,7 +85,7 @@ target_compile_definitions(qfuse_targets PRIVATE "QFUSE_TARGETS=${targets}")
 
 # The first have few loops over tensors, and the others none.
 qfuse_optimize("-O2;-ftree-vectorize" qfuse_ir qfuse_io qfuse_data qfuse_qdq qfuse_pipeline qfuse_harness)
-qfuse_optimize(-O1 qfuse_prepare qfuse_targets qfuse_options qfuse_api)
+qfuse_optimize(-O1 qfuse_prepare qfuse_targets qfuse_options qfuse_folders qfuse_api)
 
 # The micro-kernels of each instruction set keep their own flags and symbols.
 file(GLOB microkernels kernels/*/*.cpp)

@@ -28,6 +28,7 @@ const char* qfuse_last_error(void);
 const char* qfuse_version(void);
 
 typedef struct qfuse_model qfuse_model;
+typedef struct qfuse_folder qfuse_folder;
 typedef struct qfuse_data qfuse_data;
 typedef struct qfuse_options qfuse_options;
 typedef struct qfuse_report qfuse_report;
@@ -103,6 +104,25 @@ const qfuse_output_error* qfuse_report_output(const qfuse_report* report, size_t
 const qfuse_float_node* qfuse_report_float_node(const qfuse_report* report, size_t index);
 const char* qfuse_report_warning(const qfuse_report* report, size_t index);
 void qfuse_report_free(qfuse_report* report);
+
+/* Folders, from a directory or "hf://OWNER/NAME". `suffix` may be NULL, and so may `data` and `report` to quantize. In
+ * a folder's report, names have their graph's file in front. Its task is NULL if it was not measured. */
+typedef struct qfuse_task_error {
+  size_t samples;
+  /* Of a generator, and of embeddings. Shares are in percent, and what does not apply is NaN. */
+  double divergence, equal_tokens;
+  double mean_cosine, kept_neighbours;
+} qfuse_task_error;
+
+qfuse_status qfuse_folder_open(const char* place, qfuse_folder** folder);
+qfuse_status qfuse_folder_save(const qfuse_folder* folder, const char* path, const char* suffix);
+void qfuse_folder_free(qfuse_folder* folder);
+qfuse_status qfuse_data_open_for_folder(const char* path, const qfuse_folder* folder, qfuse_data** data);
+qfuse_status qfuse_quantize_folder(const qfuse_folder* folder, qfuse_data* data, const qfuse_options* options,
+                                   qfuse_folder** quantized, qfuse_report** report);
+qfuse_status qfuse_compare_folders(const qfuse_folder* reference, const qfuse_folder* candidate, qfuse_data* data,
+                                   const qfuse_options* options, qfuse_report** report);
+const qfuse_task_error* qfuse_report_task(const qfuse_report* report);
 
 /* Running. The outputs are in the model's order. */
 qfuse_status qfuse_session_create(const qfuse_model* model, const qfuse_options* options, qfuse_session** session);

@@ -4,6 +4,7 @@
 #include "qfuse/compare.h"
 #include "qfuse/data.h"
 #include "qfuse/error.h"
+#include "qfuse/folder.h"
 #include "qfuse/images.h"
 #include "qfuse/inputs.h"
 #include "qfuse/inspect.h"

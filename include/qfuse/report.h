@@ -1,7 +1,7 @@
 // Comparisons as a page for people.
 #pragma once
 
-#include "qfuse/quantize.h"
+#include "qfuse/folder.h"
 
 namespace qfuse {
 
@@ -14,10 +14,18 @@ struct CandidateReport {
   std::optional<bool> passed;
   /// Shown with the comparison's own.
   std::vector<std::string> warnings;
+  /// Of the folder that the graph is the first of.
+  TaskError task;
 };
 
 /// A sentence or two on how much was lost.
 std::string verdict(const Comparison& comparison);
+
+/// The same in the task's terms, to follow a colon. Empty if it has none.
+std::string verdict(const TaskError& task);
+
+/// One for each graph. The first has the task's error and the warnings.
+std::vector<CandidateReport> reports_of(const FolderComparison& comparison);
 
 /// The products that any tool's model does not run on integers, with the reasons that inspect() gives.
 std::vector<FloatNode> float_products(const Model& model);

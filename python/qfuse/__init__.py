@@ -2,6 +2,7 @@
 
 from qfuse import _native
 from qfuse._errors import Error, InputError, QfuseWarning, UnsupportedError
+from qfuse._folder import Folder, FolderComparison, FolderReport, FolderResult
 from qfuse._jobs import Session, compare, quantize
 from qfuse._model import Model, ModelLike
 from qfuse._results import Comparison, QuantizeReport, QuantizeResult
@@ -12,6 +13,10 @@ __version__: str = _native.version()
 __all__ = [
     "Comparison",
     "Error",
+    "Folder",
+    "FolderComparison",
+    "FolderReport",
+    "FolderResult",
     "InputError",
     "Model",
     "ModelLike",

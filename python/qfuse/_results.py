@@ -192,7 +192,7 @@ class Comparison(_Shown):
 
     def save_html(self, path: PathLike) -> None:
         """Writes the full page, with charts and advice, as one file that needs no other."""
-        self._page.save(os.fspath(path))
+        _native.save_pages(os.fspath(path), [self._page])
 
     def _sentences(self) -> list[str]:
         sentences = [self.verdict]

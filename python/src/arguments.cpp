@@ -101,6 +101,10 @@ Progress progress_from(const nb::dict& given) {
       };
 }
 
+std::unique_ptr<DataSource> iterator_source(nb::handle data) {
+  return std::make_unique<IteratorSource>(data[0], nb::cast<std::optional<std::size_t>>(data[1]));
+}
+
 void warn(const std::string& sentence) {
   const nb::gil_scoped_acquire gil;
   nb::module_::import_("qfuse._errors").attr("warn")(sentence);
@@ -125,9 +129,15 @@ Sample sample_from(nb::handle tensors) {
 }
 
 std::unique_ptr<DataSource> source_from(nb::handle data, const Model& model, bool fill_last_batch) {
-  if (nb::isinstance<nb::tuple>(data))
-    return std::make_unique<IteratorSource>(data[0], nb::cast<std::optional<std::size_t>>(data[1]));
+  if (nb::isinstance<nb::tuple>(data)) return iterator_source(data);
   return open_data(nb::cast<std::filesystem::path>(data), model, {.fill_last_batch = fill_last_batch, .note = warn});
+}
+
+std::unique_ptr<DataSource> source_from(nb::handle data, const Folder& folder) {
+  if (nb::isinstance<nb::tuple>(data)) return iterator_source(data);
+  const auto path = nb::cast<std::filesystem::path>(data);
+  const nb::gil_scoped_release released;
+  return open_data(path, folder, {.note = warn});
 }
 
 nb::list quantize_keywords() {

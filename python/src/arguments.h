@@ -31,6 +31,7 @@ Sample sample_from(nb::handle tensors);
 
 /// `data` is a path, or an iterator of such dicts with their number or None.
 std::unique_ptr<DataSource> source_from(nb::handle data, const Model& model, bool fill_last_batch);
+std::unique_ptr<DataSource> source_from(nb::handle data, const Folder& folder);
 
 /// For each row of the table of options: its keyword, an example of its value, its flag and its help.
 nb::list quantize_keywords();

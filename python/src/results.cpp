@@ -44,11 +44,35 @@ nb::object item(const LayerError& layer) {
                                     "alone_sqnr_db"_a = layer.alone_sqnr_db, "damage_percent"_a = layer.damage_percent);
 }
 
+nb::object folder_class(const char* name) { return nb::module_::import_("qfuse._folder").attr(name); }
+
+nb::object item(const GeneratedTexts& texts) {
+  return folder_class("GeneratedTexts")("sample"_a = as_str(texts.sample), "prompt"_a = as_str(texts.prompt),
+                                        "reference"_a = as_str(texts.reference), "candidate"_a = as_str(texts.candidate));
+}
+
+nb::object item(const CandidateReport& page) { return as_object(page); }
+
 template <class T>
 nb::list items(const std::vector<T>& values) {
   nb::list list;
   for (const T& value : values) list.append(item(value));
   return list;
+}
+
+nb::object task_object(const TaskError& task) {
+  const nb::dict fields;
+  if (const auto& error = task.generation) {
+    fields["divergence"] = error->divergence;
+    fields["equal_tokens"] = error->equal_tokens;
+    fields["texts"] = items(error->texts);
+  }
+  if (const auto& error = task.embedding) {
+    fields["mean_cosine"] = error->mean_cosine;
+    fields["least_cosine"] = error->least_cosine;
+    fields["kept_neighbours"] = error->kept_neighbours;
+  }
+  return folder_class("TaskError")("verdict"_a = as_str(verdict(task)), "samples"_a = task.samples, **fields);
 }
 
 }  // namespace
@@ -88,6 +112,19 @@ nb::object as_object(const CandidateReport& page) {
       "candidate_top1"_a = comparison.candidate_top1, "reference_perplexity"_a = comparison.reference_perplexity,
       "candidate_perplexity"_a = comparison.candidate_perplexity, "layers"_a = items(comparison.layers),
       "warnings"_a = items(comparison.warnings), "_page"_a = nb::cast(page, nb::rv_policy::copy));
+}
+
+nb::object as_object(const FolderReport& report) {
+  const nb::dict graphs;
+  for (const GraphReport& graph : report.graphs) graphs[as_str(graph.file)] = as_object(graph.report);
+  return folder_class("FolderReport")("acceptable"_a = report.acceptable, "samples"_a = report.samples,
+                                      "task"_a = task_object(report.task), "graphs"_a = graphs,
+                                      "skipped"_a = items(report.skipped), "warnings"_a = items(report.warnings));
+}
+
+nb::object as_object(const FolderComparison& comparison) {
+  return folder_class("FolderComparison")("task"_a = task_object(comparison.task), "graphs"_a = items(reports_of(comparison)),
+                                          "warnings"_a = items(comparison.warnings));
 }
 
 }  // namespace qfuse::python

@@ -11,5 +11,7 @@ nb::object as_str(std::string_view words);
 nb::dict as_dict(const Sample& sample);
 nb::object as_object(const QuantizeReport& report);
 nb::object as_object(const CandidateReport& page);
+nb::object as_object(const FolderReport& report);
+nb::object as_object(const FolderComparison& comparison);
 
 }  // namespace qfuse::python

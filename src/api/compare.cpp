@@ -3,6 +3,7 @@
 #include <chrono>
 
 #include "api/callbacks.h"
+#include "data/decoder_past.h"
 #include "data/samples.h"
 #include "harness/studies.h"
 #include "io/model_access.h"
@@ -10,6 +11,7 @@
 #include "metrics/output_errors.h"
 #include "metrics/padding.h"
 #include "metrics/task_scores.h"
+#include "prepare/copies.h"
 
 namespace qfuse {
 namespace {
@@ -136,15 +138,21 @@ class Candidate {
 class Harness {
  public:
   Harness(const Model& reference, std::span<const Model> candidates, const CompareOptions& options)
-      : graph_(ModelAccess::ir(reference).graph()), reference_(reference, options.run) {
-    for (const Model& model : candidates) candidates_.emplace_back(reference, interpreter_, model, options);
+      : ports_(ModelAccess::ir(reference).graph()),
+        judged_(ModelAccess::wrap(prepare::without_caches(ModelAccess::ir(reference).clone()), ModelAccess::name(reference))),
+        graph_(ModelAccess::ir(judged_).graph()),
+        reference_(reference, options.run) {
+    for (const Model& model : candidates) candidates_.emplace_back(judged_, interpreter_, model, options);
   }
 
   void add(const Sample& whole, std::string name) {
-    const Sample sample =
-        data::without_surplus(graph_, whole, [&](const std::string& sentence) { surplus_ = {sentence}; });
+    Sample sample = data::without_surplus(ports_, whole, [&](const std::string& sentence) { surplus_ = {sentence}; });
+    if (sample.size() < ports_.inputs().size()) {  // the runners' copies no longer show which inputs are a past
+      sample = on_model(judged_, [&] { return data::match_inputs(ports_, sample); });
+      data::add_empty_past(ports_, sample);
+    }
     Sample outputs = reference_.run(sample);
-    Case given{sample, {std::move(name), samples_}, data::fit_sample(graph_, sample), std::move(outputs)};
+    Case given{sample, {std::move(name), samples_}, data::fit_sample(ports_, sample), std::move(outputs)};
     given.mask = padding_.mask_of(given.inputs, [&](const std::vector<Tensor>& inputs) { return outputs_for(inputs); });
     const Tensor& scores = given.outputs.at(graph_.outputs()[0]->name());
     if (samples_++ == 0) {
@@ -187,6 +195,8 @@ class Harness {
     }
   }
 
+  const ir::Graph& ports_;
+  Model judged_;  // the reference, without its caches among the outputs
   const ir::Graph& graph_;
   Runner reference_;
   harness::CandidateStudies::SharedReference interpreter_;

@@ -53,6 +53,9 @@ void hide_folders(std::span<CandidateReport> reports) {
   for (CandidateReport& report : reports) {
     names.insert(names.end(), {&report.comparison.reference.name, &report.comparison.candidate.name});
     for (SampleError& sample : report.comparison.worst_samples) names.push_back(&sample.name);
+    if (report.task.generation) {
+      for (GeneratedTexts& texts : report.task.generation->texts) names.push_back(&texts.sample);
+    }
     for (auto* warnings : {&report.warnings, &report.comparison.warnings}) {
       for (std::string& warning : *warnings) sentences.push_back(&warning);
     }
@@ -102,6 +105,38 @@ std::string verdict(const Comparison& comparison) {
   if (saturation.sqnr_db && saturation.exact_sqnr_db && *saturation.sqnr_db < *saturation.exact_sqnr_db - kNoticeableDb)
     sentences += text(" Without VNNI, ONNX Runtime would give {:.1f} dB.", *saturation.sqnr_db);
   return sentences;
+}
+
+std::vector<std::string> shortfalls(const FolderComparison& comparison, const Thresholds& thresholds) {
+  std::vector<std::string> misses;
+  Thresholds of_graphs = thresholds;
+  if (const auto& error = comparison.task.generation; error && thresholds.min_top1_agreement) {
+    of_graphs.min_top1_agreement.reset();
+    if (!(error->equal_tokens >= *thresholds.min_top1_agreement))
+      misses.push_back(text("{:.2f}% of the tokens are equal, and it needs {}%", error->equal_tokens, *thresholds.min_top1_agreement));
+  }
+  for (const Comparison& graph : comparison.graphs) std::ranges::move(shortfalls(graph, of_graphs), std::back_inserter(misses));
+  return misses;
+}
+
+std::string verdict(const TaskError& task) {
+  if (const auto& error = task.generation) {
+    return text("divergence {:.4f}, and the same first choice for {:.1f}% of {} tokens", error->divergence,
+                error->equal_tokens, error->tokens);
+  }
+  const auto& error = task.embedding;
+  if (!error) return "";
+  const std::string cosines = text("cosine {:.5f}, at least {:.5f}", error->mean_cosine, error->least_cosine);
+  if (!error->kept_neighbours) return cosines;
+  return text("{}, and {:.1f}% of the {} nearest neighbours kept", cosines, *error->kept_neighbours, error->neighbours);
+}
+
+std::vector<CandidateReport> reports_of(const FolderComparison& comparison) {
+  std::vector<CandidateReport> reports;
+  for (const Comparison& graph : comparison.graphs) reports.push_back({graph, comparison.float_nodes.at(reports.size())});
+  reports.at(0).task = comparison.task;
+  reports[0].warnings = comparison.warnings;
+  return reports;
 }
 
 std::vector<FloatNode> float_products(const Model& model) {

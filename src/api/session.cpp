@@ -18,7 +18,8 @@ std::string_view default_isa() { return kernels::find_isa("auto").name; }
 /// An executor serves one run at a time, so a run borrows one, and makes another if all are busy.
 struct Session::State {
   State(const Model& source, const RunOptions& run)
-      : model(prepare::executable(ModelAccess::ir(source))),
+      : given(source),
+        model(prepare::executable(ModelAccess::ir(source))),
         options{run.isa, run.threads},
         first(idle.emplace_back(model, options)),
         times(first.steps().size()) {}
@@ -45,6 +46,7 @@ struct Session::State {
     std::list<runtime::Executor> held_;
   };
 
+  const Model given;  // whose fused ops show which inputs are a past
   const ir::Model model;
   const runtime::ExecutorOptions options;
   std::mutex mutex;  // of `idle` and `times`
@@ -63,7 +65,7 @@ Session& Session::operator=(Session&&) noexcept = default;
 Session::~Session() = default;
 
 Sample Session::run(const Sample& inputs) {
-  const ir::Graph& graph = state_->first.graph();
+  const ir::Graph& graph = ModelAccess::ir(state_->given).graph();
   const std::vector<Tensor> fitted = data::fit_sample(graph, inputs);
   return data::name_outputs(graph, State::Loan(*state_).executor().run(fitted));
 }

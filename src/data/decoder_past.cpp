@@ -188,6 +188,17 @@ ir::Values inputs_without_past(const ir::Graph& graph) {
   return inputs;
 }
 
+ir::Values cache_outputs(const ir::Graph& graph) {
+  const auto is_integer = [](const ir::Value* input) { return !is_floating(input->type.element); };
+  const bool continues_text = std::ranges::any_of(graph.inputs(), is_integer) && !Past(graph).lengths.empty();
+  ir::Values caches;
+  // The graph of the first step has no past, so there only the exporters' name tells.
+  std::ranges::copy_if(graph.outputs(), std::back_inserter(caches), [&](const ir::Value* output) {
+    return output->rank() >= 4 && (continues_text || output->name().starts_with("present"));
+  });
+  return caches.size() < graph.outputs().size() ? caches : ir::Values{};
+}
+
 void add_empty_past(const ir::Graph& graph, Sample& sample, const Note& note) {
   if (sample.size() == graph.inputs().size()) return;
   const Past past(graph);

@@ -29,17 +29,6 @@ void walk(const fs::path& root, const fs::path& folder, Paths trail, Paths& file
   }
 }
 
-Paths files_below(const fs::path& root) {
-  Paths files;
-  try {
-    walk(root, {}, {}, files);
-  } catch (const fs::filesystem_error& error) {
-    fail_input("{} cannot be read: {}", error.path1().string(), error.code().message());
-  }
-  std::ranges::sort(files);
-  return files;
-}
-
 /// The root itself, or its test_data_set_* folders in the order of their numbers.
 Paths test_data_folders(const Paths& files) {
   std::map<std::pair<std::size_t, fs::path>, fs::path> numbered;
@@ -54,6 +43,15 @@ Paths test_data_folders(const Paths& files) {
   return folders;
 }
 
+constexpr char kNeedsFolder[] =
+    "text and audio need a tokenizer or processor, so give quantize-model or compare the model's whole folder; a single graph takes "
+    ".npz or .npy files";
+
+bool needs_folder(const fs::path& file) {
+  constexpr std::string_view kExtensions[] = {".txt", ".tsv", ".jsonl", ".wav", ".flac", ".mp3", ".ogg"};
+  return std::ranges::count(kExtensions, lower_case(file.extension().string())) > 0;
+}
+
 DataListing list_folder(const fs::path& root, const DataOptions& options) {
   Paths files = files_below(root);
   if (Paths folders = test_data_folders(files); !folders.empty())
@@ -66,6 +64,7 @@ DataListing list_folder(const fs::path& root, const DataOptions& options) {
   const auto count = [&](SampleKind kind) { return std::ranges::count(files, std::optional(kind), kind_of_file); };
   const auto pictures = count(SampleKind::pictures), arrays = count(SampleKind::arrays);
   if (pictures + arrays == 0) {
+    if (!files.empty() && std::ranges::all_of(files, needs_folder) && files[0].extension() != ".txt") fail_input("{}", kNeedsFolder);
     fail_input("expected .npz, .npy, JPEG or PNG files, or test_data_set_* folders, found none{}",
                files.empty() ? "" : text(", only files such as \"{}\"", files[0].string()));
   }
@@ -85,10 +84,22 @@ DataListing list_all(const fs::path& path, const DataOptions& options) {
   std::error_code ignored;
   if (fs::is_directory(path, ignored)) return list_folder(path, options);
   if (kind_of_file(path) == SampleKind::pictures) return {SampleKind::pictures, path.parent_path(), {path.filename()}};
+  if (needs_folder(path)) fail_input("{}", kNeedsFolder);
   return {SampleKind::stacked, path};
 }
 
 }  // namespace
+
+Paths files_below(const fs::path& root) {
+  Paths files;
+  try {
+    walk(root, {}, {}, files);
+  } catch (const fs::filesystem_error& error) {
+    fail_input("{} cannot be read: {}", error.path1().string(), error.code().message());
+  }
+  std::ranges::sort(files);
+  return files;
+}
 
 std::vector<std::size_t> choose_samples(std::size_t total, const DataOptions& options) {
   std::vector<std::size_t> chosen(std::min(total, options.samples.value_or(total)));

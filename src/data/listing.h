@@ -21,6 +21,9 @@ struct DataListing {
   std::vector<std::size_t> chosen;
 };
 
+/// Sorted, relative to the root, and without hidden ones.
+std::vector<std::filesystem::path> files_below(const std::filesystem::path& root);
+
 /// The indexes of those among `total` samples that the options choose. They are spread out, since a set is often sorted
 /// by class or time.
 std::vector<std::size_t> choose_samples(std::size_t total, const DataOptions& options);

@@ -33,6 +33,9 @@ pre { margin: 0; padding: 8px 12px; background: var(--page); border-radius: 6px;
   user-select: all }
 pre span { white-space: pre }
 .scroll { max-height: 640px; overflow: auto }
+.texts { table-layout: fixed; margin-top: 12px }
+.texts td { white-space: pre-wrap; overflow-wrap: anywhere; vertical-align: top; max-width: none }
+mark { background: #f5a62333; color: inherit }
 table { width: 100%; border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: 3px 8px; text-align: left; border-bottom: 1px solid var(--line); white-space: nowrap }
 td.name { min-width: 180px; white-space: normal }

@@ -6,6 +6,7 @@
 #include "harness/weight_error.h"
 #include "ir/op_facts.h"
 #include "metrics/deviation.h"
+#include "qdq/dynamic.h"
 #include "qdq/quantizer_nodes.h"
 
 namespace qfuse::harness {
@@ -111,8 +112,11 @@ class Matcher {
       if (node.is("Shape") || node.is("Size")) continue;
       origin.lossy |= earlier->second.lossy;
       origin.dynamic |= earlier->second.dynamic;
+      if (!origin.peaks) origin.peaks = earlier->second.peaks;
       if (!origin.weighted) origin.weighted = earlier->second.weighted;
     }
+    if (node.is("Mul") && std::ranges::count(node.inputs(), origin.peaks) > 0) origin.peaks = nullptr;
+    if (const ir::Value* peaks = node.output() ? qdq::token_peaks_of(*node.output()) : nullptr) origin.peaks = peaks;
     if (!origin.weighted && has_rounded_constants(node)) origin.weighted = &node;
     origin.lossy |= origin.dynamic || origin.weighted != nullptr;
     return origin;
@@ -257,7 +261,7 @@ class Matcher {
   }
 
   std::optional<Link> search(const ir::Value& value, const Origin& origin) {
-    if (runs_[0].candidate.at(&value).type() != ElementType::float32) return std::nullopt;
+    if (origin.peaks || runs_[0].candidate.at(&value).type() != ElementType::float32) return std::nullopt;
     const std::vector<Option> options = options_for(value, origin);
     if (options.empty()) return std::nullopt;
     Match match = best_known(options, value, origin);

@@ -7,7 +7,9 @@
 #include "ir/op_facts.h"
 #include "ir/op_traits.h"
 #include "metrics/deviation.h"
+#include "qdq/matrix_product.h"
 #include "qdq/op_table.h"
+#include "qdq/rotation.h"
 
 namespace qfuse::harness {
 namespace {
@@ -104,7 +106,12 @@ std::optional<double> weight_sqnr_db(const ir::Node& reference, const ir::Node& 
     rescaled = true;
   }
   if (!pair || pair->candidate.type() != ElementType::float32) return std::nullopt;
-  const auto& [exact, found] = *pair;
+  auto& [exact, found] = *pair;
+  const std::int64_t block = found.rank() == 2 ? qdq::rotation_behind(*rounded.input(0)) : 0;
+  if (block > 0 && qdq::is_matrix_product(rounded) && found.shape()[1 - qdq::channel_axis(rounded)] % block == 0) {
+    found = qdq::rotated_weight(found, qdq::channel_axis(rounded), block, qdq::Turn::back);
+    rescaled = true;
+  }
   return metrics::sqnr_between(rescaled ? rescaled_toward(exact, found, reference.integer("group", 1)) : exact, found);
 }
 

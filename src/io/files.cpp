@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <fstream>
 #include <random>
@@ -42,6 +43,12 @@ std::FILE* open_linkable([[maybe_unused]] const fs::path& path) {
 }
 
 }  // namespace
+
+bool lies_in(const fs::path& path, const fs::path& folder) { return std::ranges::mismatch(folder, path).in1 == folder.end(); }
+
+bool belongs_to_folder(const fs::path& path, const fs::path& folder) {
+  return lies_in(path, folder) || (std::ranges::count(folder, "snapshots") > 0 && std::ranges::count(path, "blobs") > 0);
+}
 
 InputFile::InputFile(const fs::path& path) {
   std::error_code error;
@@ -101,6 +108,21 @@ void StagedPath::commit() {
   std::error_code error;
   fs::rename(staged_, target_, error);
   if (error) fail_write(target_, error.message());
+}
+
+void StagedPath::exchange() {
+  if (renameat2(AT_FDCWD, staged_.c_str(), AT_FDCWD, target_.c_str(), RENAME_EXCHANGE) == 0) return;
+  // A network's file system has no such call, so there the name is free for a moment.
+  const StagedPath earlier(target_);
+  std::error_code error;
+  fs::rename(target_, earlier.path(), error);
+  if (error) fail_write(target_, error.message());
+  try {
+    commit();
+  } catch (...) {
+    fs::rename(earlier.path(), target_, error);
+    throw;
+  }
 }
 
 OutputFile::OutputFile(const fs::path& path, const fs::path& companion)

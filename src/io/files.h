@@ -20,6 +20,12 @@ auto at_path(const std::filesystem::path& path, Step step) {
   }
 }
 
+/// Whether the path is the folder, or below it. Both are canonical.
+bool lies_in(const std::filesystem::path& path, const std::filesystem::path& folder);
+
+/// The same, or the path is a blob in the Hugging Face cache, to which the links of a snapshot lead.
+bool belongs_to_folder(const std::filesystem::path& path, const std::filesystem::path& folder);
+
 /// Bytes read from front to back.
 class ByteStream {
  public:
@@ -67,6 +73,8 @@ class StagedPath {
   const std::filesystem::path& path() const { return staged_; }
   const std::filesystem::path& target() const { return target_; }
   void commit();
+  /// The same for a folder in place of another, which is then removed.
+  void exchange();
 
  private:
   std::filesystem::path target_;

@@ -220,18 +220,22 @@ class GuardedSchemas : public onnx::ISchemaRegistry {
   mutable std::string fault_;
 };
 
-}  // namespace
-
-void infer_shapes(onnx::ModelProto& model, const MisfitHandler& on_misfit) {
+void infer(onnx::ModelProto& model, const MisfitHandler& on_misfit, bool follows_sizes) {
   const GuardedSchemas schemas(on_misfit);
   try {
-    onnx::shape_inference::InferShapes(model, &schemas);
+    onnx::shape_inference::InferShapes(model, &schemas, onnx::ShapeInferenceOptions(false, 0, follows_sizes));
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
     // Models whose declared shapes are wrong run all the same. Types only enable rewrites, and the executor
     // checks the real ones, so what was inferred up to the conflict is enough.
   }
   if (!schemas.fault().empty()) fail_input("{}", schemas.fault());
 }
+
+}  // namespace
+
+void infer_shapes(onnx::ModelProto& model, const MisfitHandler& on_misfit) { infer(model, on_misfit, false); }
+
+void infer_computed_shapes(onnx::ModelProto& model) { infer(model, {}, true); }
 
 void check_types(onnx::ModelProto model) {
   const GuardedSchemas schemas;

@@ -14,6 +14,9 @@ using MisfitHandler = std::function<void(const onnx::InferenceContext&)>;
 /// `on_misfit` is shown each node whose inference rejects the shapes of its inputs.
 void infer_shapes(onnx::ModelProto& model, const MisfitHandler& on_misfit = {});
 
+/// The same, but it also follows sizes through the ops that compute shapes.
+void infer_computed_shapes(onnx::ModelProto& model);
+
 /// The same inference, but it throws InputError at any conflict, and at a type that an op does not take.
 void check_types(onnx::ModelProto model);
 

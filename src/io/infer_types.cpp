@@ -33,6 +33,21 @@ void widen_items(onnx::TypeProto& type) {
   }
 }
 
+void for_each_graph(onnx::GraphProto& graph, FunctionRef<void(onnx::GraphProto&)> visit) {
+  visit(graph);
+  for (auto& node : *graph.mutable_node()) {
+    for (auto& attribute : *node.mutable_attribute()) {
+      if (attribute.has_g()) for_each_graph(*attribute.mutable_g(), visit);
+    }
+  }
+}
+
+void clear_shapes(google::protobuf::RepeatedPtrField<onnx::ValueInfoProto>& infos) {
+  for (auto& info : infos) {
+    if (info.type().has_tensor_type()) info.mutable_type()->mutable_tensor_type()->clear_shape();
+  }
+}
+
 void run_inference(ir::Model& model) {
   onnx::ModelProto outline = export_outline(model);
   infer_shapes(outline);
@@ -117,6 +132,32 @@ void infer_types(ir::Model& model) {
   constexpr int kMostRounds = 4;
   for (int round = 0; round < kMostRounds && add_types_of_transformer_ops(model); ++round) run_inference(model);
   if (add_stated_ranks(model)) run_inference(model);
+}
+
+ShapesByName proven_shapes(const ir::Model& model) {
+  onnx::ModelProto outline = export_outline(model);
+  for_each_graph(*outline.mutable_graph(), [&](onnx::GraphProto& graph) {
+    clear_shapes(*graph.mutable_value_info());
+    clear_shapes(*graph.mutable_output());
+    if (&graph != &outline.graph()) clear_shapes(*graph.mutable_input());
+  });
+  std::size_t symbols = 0;
+  for (auto& input : *outline.mutable_graph()->mutable_input()) {
+    if (!input.type().tensor_type().has_shape()) continue;
+    for (auto& dim : *input.mutable_type()->mutable_tensor_type()->mutable_shape()->mutable_dim()) {
+      if (!dim.has_dim_value() || dim.dim_value() < 0) dim.set_dim_param(text("free_{}", ++symbols));
+    }
+  }
+  infer_computed_shapes(outline);
+  ShapesByName shapes;
+  for_each_graph(*outline.mutable_graph(), [&](const onnx::GraphProto& graph) {
+    for (const auto* infos : {&graph.input(), &graph.value_info(), &graph.output()}) {
+      for (const auto& info : *infos) {
+        if (auto dims = read_type(info.type()).shape) shapes.emplace(info.name(), *std::move(dims));
+      }
+    }
+  });
+  return shapes;
 }
 
 void forget_declared_shape(ir::Model& model, const ir::Value& value) {

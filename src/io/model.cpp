@@ -17,7 +17,7 @@ Model Model::from_bytes(std::span<const std::byte> bytes) {
 }
 
 std::vector<std::byte> Model::to_bytes() const {
-  return io::encode_model(contents_->older_form ? *contents_->older_form : contents_->model);
+  return io::encode_model(ModelAccess::stored(*this));
 }
 
 std::vector<std::string> Model::input_names() const { return ir::value_names(contents_->model.graph().inputs()); }
@@ -25,7 +25,7 @@ std::vector<std::string> Model::input_names() const { return ir::value_names(con
 std::vector<std::string> Model::output_names() const { return ir::value_names(contents_->model.graph().outputs()); }
 
 std::optional<std::filesystem::path> Model::save(const std::filesystem::path& path, const SaveOptions& options) const {
-  return io::save_model(contents_->older_form ? *contents_->older_form : contents_->model, path, options.external_data);
+  return io::save_model(ModelAccess::stored(*this), path, options.external_data);
 }
 
 }  // namespace qfuse

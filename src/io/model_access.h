@@ -14,6 +14,10 @@ struct Model::Contents {
 /// The library's own way into a Model.
 struct ModelAccess {
   static const ir::Model& ir(const Model& model) { return model.contents_->model; }
+  /// What its file holds.
+  static const ir::Model& stored(const Model& model) {
+    return model.contents_->older_form ? *model.contents_->older_form : model.contents_->model;
+  }
   static const std::string& name(const Model& model) { return model.contents_->name; }
   static Model wrap(ir::Model model, std::string name, std::optional<ir::Model> older_form = {}) {
     return Model(

@@ -30,6 +30,9 @@ ir::Model parse_model(const std::string& text);
 std::optional<std::filesystem::path> save_model(const ir::Model& model, const std::filesystem::path& path,
                                                 bool external_data = false);
 
+/// With the weights at `data_path`, in the same folder. They come first, and are taken back if the model cannot follow.
+void save_with_data(const ir::Model& model, const std::filesystem::path& path, const std::filesystem::path& data_path);
+
 /// The bytes of a single file. Throws UnsupportedError if protobuf's 2 GB would not hold them.
 std::vector<std::byte> encode_model(const ir::Model& model);
 
@@ -39,8 +42,21 @@ std::uint64_t saved_size(const ir::Model& model);
 /// Fills in the types and shapes that ONNX's inference can find.
 void infer_types(ir::Model& model);
 
+using ShapesByName = std::unordered_map<std::string, std::vector<ir::Dim>>;
+
+/// What follows from the ops and the inputs' fixed sizes alone. Files often give one symbol to sizes that may differ,
+/// so here each free size of an input has its own, and equal symbols are equal sizes.
+ShapesByName proven_shapes(const ir::Model& model);
+
 /// Declares float32 items for the sequences and optionals inside the model that were declared with 16-bit floats.
 void widen_declarations(ir::Model& model);
+
+/// Float16 scales came to QuantizeLinear with this opset.
+inline constexpr std::int64_t kFirstHalfScaleOpset = 19;
+
+/// Makes a model that was widened compute in float16 again, scales included, at kFirstHalfScaleOpset or later. The nodes
+/// that give the values named in `wide` stay float32, between Casts.
+void narrow_to_half(ir::Model& model, const std::set<std::string>& wide);
 
 /// Both throw UnsupportedError if a node has no equivalent in that opset. The executor cannot run a model that
 /// was lowered below kOldestWorkingOpset until it is raised again.

@@ -148,21 +148,6 @@ std::string encode_with_external_data(const ir::Model& model, OutputFile& data, 
   return export_model(model, store).SerializeAsString();
 }
 
-/// The data comes first, and is taken back if the model cannot follow.
-void save_with_data(const ir::Model& model, const fs::path& path, const fs::path& data_path) {
-  OutputFile file(path), data(data_path, path);
-  file.write(encode_with_external_data(model, data, data_path.filename().string()));
-  file.sync();
-  data.commit();
-  try {
-    file.commit();
-  } catch (...) {
-    std::error_code ignored;
-    fs::remove(data_path, ignored);
-    throw;
-  }
-}
-
 /// Saves it once more, with the data's usual name, if that is free by now. A rename would leave a moment in which the
 /// model lacks its data, and onnx refuses a file with two links.
 fs::path with_usual_name(const ir::Model& model, const fs::path& path, const fs::path& data_path) {
@@ -179,6 +164,20 @@ fs::path with_usual_name(const ir::Model& model, const fs::path& path, const fs:
 }
 
 }  // namespace
+
+void save_with_data(const ir::Model& model, const fs::path& path, const fs::path& data_path) {
+  OutputFile file(path), data(data_path, path);
+  file.write(encode_with_external_data(model, data, data_path.filename().string()));
+  file.sync();
+  data.commit();
+  try {
+    file.commit();
+  } catch (...) {
+    std::error_code ignored;
+    fs::remove(data_path, ignored);
+    throw;
+  }
+}
 
 std::uint64_t saved_size(const ir::Model& model) {
   std::uint64_t large_constants = 0;

@@ -29,10 +29,6 @@ std::uint64_t parse_count(const onnx::StringStringEntryProto& entry) {
 
 bool has_part(const fs::path& path, const char* part) { return std::ranges::count(path, fs::path(part)) > 0; }
 
-bool lies_in(const fs::path& file, const fs::path& folder) {
-  return std::ranges::mismatch(folder, file).in1 == folder.end();
-}
-
 /// A symbolic link may lead to where the model's own does, or from a Hugging Face snapshot to the cache's blobs.
 fs::path external_file(const fs::path& model_file, const fs::path& location) {
   if (model_file.empty()) fail_input("it is external data, which only a model's file can have");
@@ -43,8 +39,7 @@ fs::path external_file(const fs::path& model_file, const fs::path& location) {
   const fs::path target = fs::canonical(path, error);
   if (error) return path;  // opening it tells why
   const fs::path folder = fs::canonical(fs::absolute(model_file, error).parent_path(), error);
-  const bool inside =
-      !error && (lies_in(target, folder) || (has_part(folder, "snapshots") && has_part(target, "blobs")));
+  const bool inside = !error && belongs_to_folder(target, folder);
   if (!inside && (!lies_in(target, fs::canonical(model_file, error).parent_path()) || error)) {
     fail_input("its external data must lie in the model's folder, but \"{}\" is a link to {}", location.string(),
                target.string());

@@ -39,6 +39,16 @@ std::optional<ElementType> stored_half_type(const Model& model) {
   return std::nullopt;
 }
 
+std::set<std::string> float32_results(const Model& model) {
+  std::set<std::string> names;
+  for (const Node* node : all_nodes(model.graph())) {
+    for (const Value* output : node->outputs()) {
+      if (output && output->type.element == ElementType::float32) names.insert(output->name());
+    }
+  }
+  return names;
+}
+
 void widen_to_float32(Model& model) {
   const Graph& graph = model.graph();
   const std::vector<const Node*> nodes = all_nodes(model.graph());

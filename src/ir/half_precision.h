@@ -1,6 +1,8 @@
 // A float16 or bfloat16 model is quantized as a float32 one, since that is what runtimes fuse.
 #pragma once
 
+#include <set>
+
 #include "ir/ir.h"
 
 namespace qfuse::ir {
@@ -11,6 +13,9 @@ void widen_to_float32(Model& model);
 
 /// The 16-bit type in which the model stores constants, if it does.
 std::optional<ElementType> stored_half_type(const Model& model);
+
+/// The names of the values that its nodes compute in float32, as a mixed model does where float16 would overflow.
+std::set<std::string> float32_results(const Model& model);
 
 /// Stores each large float32 constant in `type` behind a Cast, where that loses nothing, so that what was not
 /// quantized does not double in size.

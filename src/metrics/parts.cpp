@@ -56,6 +56,12 @@ struct Origin {
 Origin origin_of(const ir::Value* value) {
   Origin origin;
   while (const ir::Node* node = value ? value->producer() : nullptr) {
+    if (node->is("If") && !node->subgraphs().empty()) {  // a merged decoder's branches end alike
+      const ir::Values& results = node->subgraphs()[0].second->outputs();
+      const auto index = static_cast<std::size_t>(std::ranges::find(node->outputs(), value) - node->outputs().begin());
+      value = index < results.size() ? results[index] : nullptr;
+      continue;
+    }
     const Tensor* weight = node->constant_input(1);
     if (const auto layout = weight ? ir::weight_layout(*node, weight->shape()) : std::nullopt)
       return {node, layout->channels, origin.linear};
@@ -176,6 +182,14 @@ std::vector<Part> parts_of(const ir::Graph& graph, std::span<const Decision> dec
   return parts;
 }
 
+double divergence_db(double nats) {
+  return std::isnan(nats) ? -INFINITY : 10 * std::log10(kUnitDivergence / std::max(nats, 0.0));
+}
+
+bool predicts_tokens(const ir::Graph& graph) {
+  return std::ranges::count(parts_of(graph, {}), View::divergence, &Part::view) > 0;
+}
+
 bool may_hold_class_scores(const ir::Value& output, std::int64_t row_length) {
   for (const ir::Value* value = &output; value && value->producer();) {
     const ir::Node& node = *value->producer();
@@ -247,8 +261,7 @@ std::optional<double> PartError::divergence() const {
 }
 
 double PartError::sqnr_db() const {
-  if (rows_ == 0) return error_.sqnr_db();
-  return std::isnan(divergence_) ? -INFINITY : 10 * std::log10(kUnitDivergence * rows_ / std::max(divergence_, 0.0));
+  return rows_ == 0 ? error_.sqnr_db() : divergence_db(divergence_ / rows_);
 }
 
 }  // namespace qfuse::metrics

@@ -24,6 +24,12 @@ struct Part {
 /// An integer output is judged by the floats that decide it, and so is each of `decisions`.
 std::vector<Part> parts_of(const ir::Graph& graph, std::span<const Decision> decisions);
 
+/// The SQNR that a language model's mean divergence counts as.
+double divergence_db(double nats);
+
+/// Whether an output holds a language model's logits.
+bool predicts_tokens(const ir::Graph& graph);
+
 /// False where the graph shows that rows of this length are something else, such as a waveform or an embedding.
 bool may_hold_class_scores(const ir::Value& output, std::int64_t row_length);
 

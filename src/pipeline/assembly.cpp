@@ -7,6 +7,7 @@
 #include "core/memory.h"
 #include "ir/queries.h"
 #include "pipeline/left_in_float.h"
+#include "pipeline/precedent.h"
 #include "qdq/dynamic.h"
 #include "qdq/embeddings.h"
 #include "qdq/matrix_product.h"
@@ -36,28 +37,28 @@ bool fits(const qdq::LayerPlan& plan, const qdq::Layer& layer, formats::WeightFo
 /// The branches of a merged decoder have the same layers. One that no sample reached takes the fit of its twin, so that
 /// the weight is still stored once.
 void share_fits(const std::vector<qdq::Layer>& layers, qdq::WeightPlan& weights) {
-  const auto key_of = [](const qdq::Layer& layer) {
-    return std::tuple(layer.node->input(1), layer.bias ? layer.bias->node->input(layer.bias->index) : nullptr,
-                      layer.node->op(), layer.layout.axis);
-  };
-  std::map<decltype(key_of(layers[0])), const qdq::LayerPlan*> fitted;
+  const auto in_one_graph = [&](const qdq::Layer& layer) { return &layer.node->graph() == &layers[0].node->graph(); };
+  if (std::ranges::all_of(layers, in_one_graph)) return;
+  std::unordered_map<std::size_t, const qdq::LayerPlan*> fitted;
   for (const qdq::Layer& layer : layers) {
     if (const auto plan = weights.find(layer.name()); plan != weights.end())
-      fitted.emplace(key_of(layer), &plan->second);
+      fitted.emplace(content_of(layer), &plan->second);
   }
   for (const qdq::Layer& layer : layers) {
-    const auto twin = fitted.find(key_of(layer));
-    if (twin != fitted.end() && layer.treatment != Treatment::integer) weights.try_emplace(layer.name(), *twin->second);
+    if (fitted.empty() || layer.treatment == Treatment::integer || weights.contains(layer.name())) continue;
+    if (const auto twin = fitted.find(content_of(layer)); twin != fitted.end())
+      weights.emplace(layer.name(), *twin->second);
   }
 }
 
-/// What undoes the equalization of a layer's input channels. Empty if there was none.
-std::vector<float> column_factors(const Recipe& recipe, const std::string& layer) {
+/// What undoes the equalization and the rotation of a layer's input channels.
+qdq::Restoration restoration_of(const Recipe& recipe, const std::string& layer) {
   const auto input =
       std::ranges::find_if(recipe.equalization, [&](const auto& value) { return value.absorbers.contains(layer); });
   std::vector<float> factors = input == recipe.equalization.end() ? std::vector<float>{} : input->scales;
   for (float& factor : factors) factor = 1 / factor;
-  return factors;
+  const auto rotation = recipe.rotations.find(layer);
+  return {rotation == recipe.rotations.end() ? 0 : rotation->second, std::move(factors)};
 }
 
 }  // namespace
@@ -93,7 +94,7 @@ void Assembly::insert_table(const TableName& name) {
   ++quantized_tables;
 
   const Tensor matrix = qdq::Table{value}.matrix();
-  const auto head = std::ranges::find(layers_, name.head, &qdq::Layer::name);
+  const auto head = name.heads.empty() ? layers_.end() : std::ranges::find(layers_, name.heads[0], &qdq::Layer::name);
   const formats::WeightFormat format =
       head != layers_.end() ? settings_.weight_format(*head, recipe_.choices) : formats::WeightFormat{};
   const bool same_rows = head != layers_.end() && std::ranges::count(recipe_.equalization, head->output().name(),
@@ -101,9 +102,9 @@ void Assembly::insert_table(const TableName& name) {
   const std::int64_t block_size = settings_.block_size.value_or(formats::BlockFormat{}.block_size);
   if (same_rows && format.type == ElementType::int8 && format.block_size == 0 && format.per_channel &&
       !format.seven_bits) {
-    const qdq::LayerPlan& plan = heads_[name.head] = calibrate::round_to_nearest(context_, *head, format);
+    const qdq::LayerPlan& plan = heads_[head->name()] = calibrate::round_to_nearest(context_, *head, format);
     const qdq::QuantizedConstant rows = qdq::rows_of_head(*head->node, std::get<qdq::QuantizedConstant>(plan.weight));
-    qdq::insert_table(model, *value, rows, column_factors(recipe_, name.head), settings_.runtime().gathers_integers);
+    qdq::insert_table(model, *value, rows, restoration_of(recipe_, head->name()), settings_.runtime().gathers_integers);
   } else if (settings_.has_narrow_weights() && settings_.format == Format::qoperator &&
              qdq::takes_blocks(*value, block_size)) {
     qdq::insert_table(model, *value,

@@ -1,11 +1,14 @@
+#include "data/decoder_past.h"
 #include "io/model_access.h"
 #include "io/onnx_file.h"
+#include "ir/half_precision.h"
 #include "ir/names.h"
 #include "pipeline/assembly.h"
 #include "pipeline/fingerprint.h"
 #include "pipeline/plan_access.h"
 #include "pipeline/steps.h"
 #include "pipeline/warnings.h"
+#include "prepare/shape_arithmetic.h"
 #include "prepare/static_shapes.h"
 #include "qdq/export.h"
 #include "targets/target.h"
@@ -57,13 +60,18 @@ Model built_model(const FloatModel& source, const Settings& settings, Outcome& o
 
   ir::Model& built = assembly.model;
   if (outcome.recipe.quick_forms && settings.chooses_by_time()) settings.runtime().use_quick_forms(built);
+  if (outcome.recipe.quick_forms && !data::cache_outputs(built.graph()).empty()) prepare::simplify_shape_arithmetic(built);
   fix_shapes(built, source, settings, outcome);
   if (settings.integer_io) {
     for (const auto& [name, is_input, params] : qdq::expose_integer_ports(built))
       report.integer_ports.push_back({name, is_input, params.type, params.scale(), params.zero_point()});
   }
+  const bool stays_half = settings.runtime().computes_in_half && source.half_type == ElementType::float16 &&
+                          settings.max_opset.value_or(io::kFirstHalfScaleOpset) >= io::kFirstHalfScaleOpset;
+  export_model(built, settings.runtime(), settings.format, target_opset(built, settings),
+               stays_half ? std::nullopt : source.half_type);
+  if (stays_half) io::narrow_to_half(built, ir::float32_results(ModelAccess::ir(source.original)));
   const std::int64_t opset = target_opset(built, settings);
-  export_model(built, settings.runtime(), settings.format, opset, source.half_type);
   std::optional<ir::Model> older_form;
   if (opset < built.opset()) older_form = io::lower_opset(built, opset);
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "pipeline/token_equalization.h"
+
 namespace qfuse::pipeline {
 namespace {
 
@@ -11,8 +13,9 @@ bool adds_nodes(const std::vector<calibrate::ScaledValue>& values) {
 
 }  // namespace
 
-void Equalization::apply(const Draft& draft, Recipe& recipe) {
+void Equalization::apply(const Draft& draft, Recipe& recipe, Precedent& precedent) {
   if (settings_.effort == Effort::fast) return;
+  if (starts_per_token(source_, settings_)) return note_changes(equalize_tokens(source_, settings_, survey_, recipe, precedent));
   const bool is_timed = speed_.timing().has_value();
   if (draft.equalizer) {
     survey_.measure_sensitivity(draft.placement, &*draft.equalizer);
@@ -70,8 +73,10 @@ std::vector<calibrate::ScaledValue> Equalization::take_idle_regions(Recipe& reci
   return taken;
 }
 
-void Equalization::rescale(Recipe& recipe) {
-  rescaled_ = apply_equalization(source_, recipe);
+void Equalization::rescale(Recipe& recipe) { note_changes(apply_equalization(source_, recipe)); }
+
+void Equalization::note_changes(calibrate::Rescaled changes) {
+  rescaled_ = std::move(changes);
   survey_.forget(rescaled_.values);
   speed_.add_values(rescaled_.origins);
 }

@@ -1,6 +1,7 @@
 // Equalizes the float model's channels, and takes that back where a region ends up in float.
 #pragma once
 
+#include "pipeline/precedent.h"
 #include "pipeline/speed.h"
 #include "pipeline/steps.h"
 
@@ -13,7 +14,7 @@ class Equalization {
 
   /// Rescales the channels of the model, and measures the sensitivities of the result. The draft's placement and
   /// equalizer are spent afterwards.
-  void apply(const Draft& draft, Recipe& recipe);
+  void apply(const Draft& draft, Recipe& recipe, Precedent& precedent);
 
   /// A region that is no longer rounded anywhere needs no equalization, and its new nodes only cost time. Returns
   /// whether there were such nodes; the recipe's numbers then no longer fit the model.
@@ -23,6 +24,7 @@ class Equalization {
   /// Takes the idle regions out of the recipe, and returns them.
   std::vector<calibrate::ScaledValue> take_idle_regions(Recipe& recipe) const;
   void rescale(Recipe& recipe);
+  void note_changes(calibrate::Rescaled changes);
 
   FloatModel& source_;
   const Settings& settings_;

@@ -19,6 +19,17 @@
 #include "runtime/fold_constants.h"
 
 namespace qfuse::pipeline {
+namespace {
+
+calibrate::Rescaled with_float_nodes(calibrate::Rescaled changes, FloatModel& source, Recipe& recipe) {
+  for (const std::string& name : changes.new_nodes) {
+    recipe.choices[name] = {Treatment::excluded, {}, kEqualizerReason, true};
+    source.equalizers.insert(name);
+  }
+  return changes;
+}
+
+}  // namespace
 
 FloatModel::FloatModel(const Model& source, const Settings& settings)
     : original(source),
@@ -50,8 +61,10 @@ FloatModel::FloatModel(const Model& source, const Settings& settings)
   if (target_opset(model, settings) < model.opset()) io::lower_opset(model, target_opset(model, settings));
   has_attention = ir::has_attention(model.graph());
   if (every_op) return;  // a table is then a constant like any other
-  for (const qdq::Table& table : qdq::find_tables(model.graph()))
-    tables.push_back({table.value->name(), table.heads.empty() ? "" : table.heads[0]->display_name()});
+  for (const qdq::Table& table : qdq::find_tables(model.graph())) {
+    TableName& name = tables.emplace_back(TableName{table.value->name()});
+    std::ranges::transform(table.heads, std::back_inserter(name.heads), &ir::Node::display_name);
+  }
 }
 
 FloatModel prepared(const Model& model, const Settings& settings) {
@@ -59,11 +72,12 @@ FloatModel prepared(const Model& model, const Settings& settings) {
 }
 
 calibrate::Rescaled apply_equalization(FloatModel& source, Recipe& recipe) {
-  calibrate::Rescaled rescaled = calibrate::rescale(source.model, recipe.equalization);
-  for (const std::string& name : rescaled.new_nodes)
-    recipe.choices[name] = {Treatment::excluded, {}, kEqualizerReason, true};
-  source.equalizers = {rescaled.new_nodes.begin(), rescaled.new_nodes.end()};
-  return rescaled;
+  source.equalizers.clear();
+  return with_float_nodes(calibrate::rescale(source.model, recipe.equalization), source, recipe);
+}
+
+calibrate::Rescaled apply_rotations(FloatModel& source, Recipe& recipe) {
+  return with_float_nodes(calibrate::rotate(source.model, recipe.rotations), source, recipe);
 }
 
 std::int64_t target_opset(const ir::Model& model, const Settings& settings) {

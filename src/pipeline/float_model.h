@@ -6,7 +6,7 @@ namespace qfuse::pipeline {
 
 struct TableName {
   std::string value;
-  std::string head;  // the layer whose weight is the same matrix; empty if there is none
+  std::vector<std::string> heads;  // the layers whose weight is the same matrix
 };
 
 /// The model that is to be quantized: tidied, in float32, and with unique node names.
@@ -14,7 +14,8 @@ struct FloatModel {
   FloatModel(const Model& source, const Settings& settings);
 
   bool is_tied_head(const qdq::Layer& layer) const {
-    return std::ranges::count(tables, layer.name(), &TableName::head) > 0;
+    return std::ranges::any_of(tables,
+                               [&](const TableName& table) { return std::ranges::count(table.heads, layer.name()) > 0; });
   }
 
   Model original;  // as the user gave it
@@ -32,6 +33,9 @@ FloatModel prepared(const Model& model, const Settings& settings);
 
 /// Rescales the channels as the recipe says, and keeps the new nodes in float.
 calibrate::Rescaled apply_equalization(FloatModel& source, Recipe& recipe);
+
+/// The same for its rotations, which come second.
+calibrate::Rescaled apply_rotations(FloatModel& source, Recipe& recipe);
 
 /// The opset that the result will have.
 std::int64_t target_opset(const ir::Model& model, const Settings& settings);

@@ -49,6 +49,7 @@ QuantizeResult quantize_from_plan(const Model& model, Settings settings, const P
   Outcome outcome{plan.recipe};
   try {
     apply_equalization(source, outcome.recipe);
+    apply_rotations(source, outcome.recipe);
     check_choices(source.model.graph(), outcome.recipe.choices, settings);
     complete_activations(source, plan, outcome.recipe);
   } catch (...) {

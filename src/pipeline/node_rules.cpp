@@ -5,6 +5,7 @@
 
 #include "core/suggest.h"
 #include "ir/names.h"
+#include "ir/queries.h"
 #include "pipeline/left_in_float.h"
 #include "qdq/dynamic.h"
 #include "qdq/fragile.h"
@@ -19,6 +20,15 @@ constexpr char kUnseenReason[] = "no sample reached it";
 /// In a selector only * and ? are special.
 std::string as_regex(const std::string& pattern) {
   return "(?s)" + absl::StrReplaceAll(RE2::QuoteMeta(pattern), {{"\\*", ".*"}, {"\\?", "."}});
+}
+
+/// The result takes a node's name and op.
+auto matcher_for(const NodeSelector& selector) {
+  using By = NodeSelector::By;
+  auto pattern = selector.by == By::pattern ? std::make_unique<RE2>(as_regex(selector.text), RE2::Latin1) : nullptr;
+  return [&selector, pattern = std::move(pattern)](const std::string& name, const std::string& op) {
+    return pattern ? RE2::FullMatch(name, *pattern) : selector.text == (selector.by == By::op ? op : name);
+  };
 }
 
 [[noreturn]] void fail_selector(const FloatModel& source, const NodeSelector& selector) {
@@ -46,13 +56,10 @@ class NodeIndex {
     std::vector<const ir::Node*> picked;
     auto [entry, end] = selector.by == NodeSelector::By::name ? nodes_.equal_range(selector.text)
                                                               : std::pair(nodes_.begin(), nodes_.end());
-    std::optional<RE2> pattern;
-    if (selector.by == NodeSelector::By::pattern) pattern.emplace(as_regex(selector.text), RE2::Latin1);
+    const auto picks = matcher_for(selector);
     for (; entry != end; ++entry) {
       const auto& [name, node] = *entry;
-      if (pattern && !RE2::FullMatch(name, *pattern)) continue;
-      if (selector.by == NodeSelector::By::op && selector.text != source_op(name, *node)) continue;
-      picked.push_back(node);
+      if (picks(name, source_op(name, *node))) picked.push_back(node);
     }
     if (picked.empty() && !selector.may_pick_none) fail_selector(source_, selector);
     return picked;
@@ -117,6 +124,11 @@ qdq::Choices choices_of_mode(const FloatModel& source, const Settings& settings)
 }
 
 }  // namespace
+
+bool picks_a_node(const ir::Graph& graph, const NodeSelector& selector) {
+  const auto picks = matcher_for(selector);
+  return !ir::nodes_where(graph, [&](const ir::Node& node) { return picks(node.display_name(), node.op()); }).empty();
+}
 
 qdq::Choices initial_choices(const FloatModel& source, const Settings& settings) {
   qdq::Choices choices = choices_of_mode(source, settings);

@@ -5,6 +5,8 @@
 
 namespace qfuse::pipeline {
 
+bool picks_a_node(const ir::Graph& graph, const NodeSelector& selector);
+
 /// Throws InputError for a rule that picks no node, or asks what a node cannot do.
 qdq::Choices initial_choices(const FloatModel& source, const Settings& settings);
 

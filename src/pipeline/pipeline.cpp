@@ -6,12 +6,13 @@
 #include "pipeline/node_rules.h"
 #include "pipeline/speed.h"
 #include "pipeline/steps.h"
+#include "pipeline/token_equalization.h"
 
 namespace qfuse::pipeline {
 namespace {
 
 /// Place, survey, equalize, fit, guard.
-Outcome decide(FloatModel& source, const Settings& settings, DataSource& data) {
+Outcome decide(FloatModel& source, const Settings& settings, DataSource& data, Precedent* precedent) {
   constexpr std::size_t kSpoolMemory = std::size_t{96} << 20;
   calibrate::Spool spool(kSpoolMemory);
   Survey survey(source, settings, spool);
@@ -26,7 +27,8 @@ Outcome decide(FloatModel& source, const Settings& settings, DataSource& data) {
     guard_other_weights(trials, guarded);
     speed.relax_slower_regions(guarded.trial.recipe.choices);
     Equalization equalization(source, settings, survey, speed);
-    equalization.apply(draft, guarded.trial.recipe);
+    Precedent own;
+    equalization.apply(draft, guarded.trial.recipe, own);
 
     std::unique_ptr<calibrate::Fit> fit;
     for (int round = 1;; ++round) {
@@ -39,16 +41,37 @@ Outcome decide(FloatModel& source, const Settings& settings, DataSource& data) {
       const bool relaxed = speed.relax_slower_regions(guarded.trial.recipe.choices);
       if (!equalization.drop_idle_regions(guarded.trial.recipe) && !relaxed) break;
     }
+    if (precedent) {
+      precedent->inputs.merge(own.inputs);
+      note_layers(source.model.graph(), guarded.trial.recipe, [&](const ir::Node& node) { return !survey.missed(node); }, *precedent);
+      const auto is_fitted = [&](const StoredSample& sample) {
+        return fit && sample.condition == Condition::given && sample.role != StoredSample::Role::held_out;
+      };
+      for (const StoredSample* sample : survey.samples().where(is_fitted)) precedent->fitted_samples.insert(sample->index);
+    }
     return summarize(trials, std::move(guarded), draft.warnings);
   });
 }
 
 }  // namespace
 
-QuantizeResult quantize_with_data(const Model& model, const Settings& settings, DataSource& data) {
+QuantizeResult quantize_with_data(const Model& model, const Settings& settings, DataSource& data, Precedent* precedent) {
   FloatModel source = prepared(model, settings);
-  Outcome outcome = decide(source, settings, data);
+  Outcome outcome = decide(source, settings, data, precedent);
   return build(source, settings, std::move(outcome));
+}
+
+std::optional<QuantizeResult> quantize_like(const Model& model, const Settings& settings, const Precedent& precedent) {
+  if (precedent.layers.empty()) return std::nullopt;
+  FloatModel source = prepared(model, settings);
+  Recipe recipe{.quick_forms = settings.chooses_by_time()};
+  const bool follows = on_model(model, [&] {
+    recipe.choices = drafted_choices(source, settings);
+    equalize_tokens_like(precedent, source, settings, recipe);
+    return follow_layers(source.model.graph(), precedent, recipe) &&
+           settings.place(source.model.graph(), recipe.choices).groups.empty();
+  });
+  return follows ? std::optional(build(source, settings, {std::move(recipe)})) : std::nullopt;
 }
 
 QuantizeResult quantize_without_data(const Model& model, const Settings& settings) {

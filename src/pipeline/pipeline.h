@@ -1,13 +1,18 @@
-// The main job's four entrances. Each comes to a recipe, from which the model is then built in one way.
+// The main job's entrances. Each comes to a recipe, from which the model is then built in one way.
 // The settings have been checked.
 #pragma once
 
 #include "pipeline/plan_access.h"
+#include "pipeline/precedent.h"
 #include "pipeline/statistics_access.h"
 
 namespace qfuse::pipeline {
 
-QuantizeResult quantize_with_data(const Model& model, const Settings& settings, DataSource& data);
+/// What it decides is added to `precedent`, if there is one.
+QuantizeResult quantize_with_data(const Model& model, const Settings& settings, DataSource& data, Precedent* precedent = nullptr);
+
+/// Empty unless the precedent has decided every layer, and none of them needs a range.
+std::optional<QuantizeResult> quantize_like(const Model& model, const Settings& settings, const Precedent& precedent);
 
 QuantizeResult quantize_without_data(const Model& model, const Settings& settings);
 

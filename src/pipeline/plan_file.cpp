@@ -237,10 +237,15 @@ qdq::LayerPlan read_weight(const Json& object, const std::string& name) {
 
 Contents read_plan(const Json& document, const std::string& name) {
   const Fields top(document, "",
-                   {"version", "model", "settings", "nodes", "activations", "equalization", "weights", "quick_forms"});
+                   {"version", "model", "settings", "nodes", "activations", "equalization", "weights", "quick_forms", "rotations"});
   top.expect_version(kPlanVersion);
   Contents plan{name, top.required<std::string>("model"), read_settings(top.object("settings"))};
   plan.recipe.quick_forms = top.optional<bool>("quick_forms").value_or(false);
+  const Json rotations = top.find("rotations") ? top.object("rotations") : Json::object();
+  for (const auto& item : rotations.items()) {
+    if (!item.value().is_number_integer()) top.fail_value("rotations", "whole numbers");
+    plan.recipe.rotations[item.key()] = item.value().get<std::int64_t>();
+  }
   for (const auto& item : top.object("nodes").items())
     plan.recipe.choices[item.key()] = read_node(item.value(), item.key());
   for (const auto& item : top.object("activations").items()) read_activation(item.value(), item.key(), plan);
@@ -270,6 +275,7 @@ void Plan::save(const std::filesystem::path& path) const {
             {"equalization", Json::array()},
             {"weights", Json::object()}};
   if (recipe.quick_forms) json["quick_forms"] = true;
+  if (!recipe.rotations.empty()) json["rotations"] = recipe.rotations;
   for (const calibrate::ScaledValue& value : recipe.equalization) json["equalization"].push_back(scaled_json(value));
   for (const auto& [name, plan] : recipe.weights) json["weights"][name] = weight_json(plan);
   std::string content;

@@ -1,7 +1,7 @@
 // All that a job decides. With the float model, it gives the quantized one.
 #pragma once
 
-#include "calibrate/equalize/rescale.h"
+#include "calibrate/equalize/rotate.h"
 #include "pipeline/settings.h"
 #include "qdq/plan.h"
 
@@ -14,9 +14,10 @@ struct Recipe {
   qdq::WeightPlan weights;                    // a layer that it lacks is rounded to nearest
   std::map<std::string, Shape> input_shapes;  // those that the data had, where the target needs them
   bool quick_forms = false;                   // the file gets TargetSpec::use_quick_forms
+  calibrate::Rotations rotations;             // they follow the equalization
 
   /// For a new trial, which chooses ranges and fits weights again.
-  Recipe without_numbers() const { return {equalization, choices, {}, {}, input_shapes, quick_forms}; }
+  Recipe without_numbers() const { return {equalization, choices, {}, {}, input_shapes, quick_forms, rotations}; }
 };
 
 struct Outcome {

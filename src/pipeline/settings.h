@@ -12,6 +12,8 @@ struct Settings : QuantizeOptions {
 
   /// False for a plan or statistics that know a model only with its fused ops closed.
   bool opens_fused_ops = true;
+  /// The model is an encoder whose results a decoder generates from.
+  bool feeds_generator = false;
 
   const targets::TargetSpec& runtime() const { return targets::spec_of(target); }
   ElementType activation_type() const { return activations.value_or(runtime().activation_types[0]); }

@@ -7,16 +7,14 @@
 
 namespace qfuse::pipeline {
 
-namespace {
+bool starts_per_token(const FloatModel& source, const Settings& settings) {
+  return source.has_attention && settings.allows_dynamic() &&
+         (settings.feeds_generator || metrics::predicts_tokens(source.model.graph()));
+}
 
-/// A language model has a few tokens whose activations are a thousand times the others'. No fixed range holds both,
-/// and equalizing for one would ruin the weights, so its layers start with a scale for each token.
-qdq::Choices drafted_choices(const FloatModel& source, const Settings& settings,
-                             std::span<const metrics::Part> judged) {
+qdq::Choices drafted_choices(const FloatModel& source, const Settings& settings) {
   qdq::Choices choices = initial_choices(source, settings);
-  const bool predicts_tokens = std::ranges::count(judged, metrics::Part::View::divergence, &metrics::Part::view) > 0;
-  if (!predicts_tokens || !source.has_attention || settings.mode != Mode::calibrated || !settings.allows_dynamic())
-    return choices;
+  if (!starts_per_token(source, settings)) return choices;
   for (const qdq::Layer& layer : qdq::find_layers(source.model.graph())) {
     const qdq::NodeChoice choice = qdq::choice_for(choices, layer.name());
     if (layer.is_matrix() && layer.has_plain_channels() && !choice.pinned && choice.treatment == Treatment::integer)
@@ -25,14 +23,12 @@ qdq::Choices drafted_choices(const FloatModel& source, const Settings& settings,
   return choices;
 }
 
-}  // namespace
-
 Draft::Draft(const FloatModel& source, const Settings& settings, std::span<const metrics::Part> judged)
-    : choices(drafted_choices(source, settings, judged)),
+    : choices(drafted_choices(source, settings)),
       placement(settings.place(source.model.graph(), choices)),
       activation_options(pipeline::activation_options(source.model, placement, settings, warnings)) {
   // Sixteen bits hold channels of any size.
-  if (settings.effort == Effort::fast || !is_8_bit(settings.activation_type())) return;
+  if (settings.effort == Effort::fast || !is_8_bit(settings.activation_type()) || starts_per_token(source, settings)) return;
   // What is judged, and what the user gave a range, must keep its values.
   std::set<std::string> kept;
   for (const metrics::Part& part : judged) kept.insert(part.values.begin(), part.values.end());

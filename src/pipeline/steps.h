@@ -5,6 +5,12 @@
 
 namespace qfuse::pipeline {
 
+/// A generative model has a few tokens whose activations are a thousand times the others'. No fixed range holds both,
+/// so its layers start with a scale for each token.
+bool starts_per_token(const FloatModel& source, const Settings& settings);
+
+qdq::Choices drafted_choices(const FloatModel& source, const Settings& settings);
+
 /// What follows from the graph and the options alone. The equalizer refers to the placement, so it stays where it is.
 struct Draft {
   Draft(const FloatModel& source, const Settings& settings, std::span<const metrics::Part> judged);

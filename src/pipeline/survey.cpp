@@ -1,11 +1,9 @@
 #include "pipeline/survey.h"
 
-#include "calibrate/gradient/backward.h"
 #include "core/convert.h"
 #include "core/element_type.h"
 #include "core/sequence.h"
 #include "data/audit.h"
-#include "data/decoder_past.h"
 #include "data/samples.h"
 #include "ir/extract.h"
 #include "ir/queries.h"
@@ -29,16 +27,6 @@ bool has_finite_value(const Tensor& tensor) {
   return std::ranges::any_of(values.values<float>(), [](float value) { return std::isfinite(value); });
 }
 
-/// A language model's keys and values are its state. What their errors do shows in its predictions.
-std::vector<metrics::Part> without_caches(std::vector<metrics::Part> parts, const ir::Model& model) {
-  const bool has_past = data::inputs_without_past(model.graph()).size() < model.graph().inputs().size();
-  if (!has_past || std::ranges::count(parts, metrics::Part::View::divergence, &metrics::Part::view) == 0) return parts;
-  std::erase_if(parts, [&](const metrics::Part& part) {
-    return part.view != metrics::Part::View::divergence && model.find_value(part.output)->rank() >= 4;
-  });
-  return parts;
-}
-
 /// The nodes that get a layer's input rounded, if others get it as it is. Otherwise empty.
 std::set<std::string> rounding_readers(const ir::Value& value, const qdq::Placement& placement,
                                        const std::unordered_set<const ir::Node*>& layers) {
@@ -57,13 +45,13 @@ std::set<std::string> rounding_readers(const ir::Value& value, const qdq::Placem
 Survey::Survey(const FloatModel& source, const Settings& settings, calibrate::Spool& spool)
     : source_(source),
       settings_(settings),
-      reference_(prepare::without_ml_head(source.model)),
+      reference_(prepare::without_caches(prepare::without_ml_head(source.model))),
       decisions_(metrics::decisions_of(reference_.graph())),
-      parts_(without_caches(metrics::parts_of(reference_.graph(), decisions_), reference_)),
+      parts_(metrics::parts_of(reference_.graph(), decisions_)),
       samples_(spool, policy::kKeptSamples[static_cast<std::size_t>(settings.effort)]),
       total_powers_(parts_.size()) {
   judged_ = ir::value_names(reference_.graph().outputs());
-  if (judged_ != ir::value_names(source.model.graph().outputs())) {
+  if (judged_ != ir::value_names(prepare::without_caches(source.model.clone()).graph().outputs())) {
     if (!settings.labels.empty())
       fail_unsupported("labels need the model's own scores, and qfuse cannot run the ops of ai.onnx.ml");
     warnings_.emplace_back("qfuse cannot run the ops of ai.onnx.ml, so the error is that of what goes into them.");
@@ -140,16 +128,19 @@ void Survey::read(DataSource& data, const qdq::Placement& placement, std::vector
 void Survey::read_samples(DataSource& data, const ir::Model& model, Recorder& recorder) {
   BatchCutter cutter(model, engine(), policy::kWantedPieces);
   Unpadder unpadded(model, engine());
-  data::DataAudit audit(model.graph());
+  const ir::Graph& ports = source_.model.graph();  // only with its caches does it show which inputs are the past
+  data::DataAudit audit(ports);
   Scenes scenes;
   std::optional<Visit> last_resort;
   bool is_measurable = false;
+  std::size_t index = 0;
   const auto run = [&](std::vector<Tensor> inputs) {
     // Where every op is rounded, the ranges must hold the padding's values too.
     if (!settings_.runtime().rounds_every_op()) inputs = unpadded(std::move(inputs));
     scene_ = scenes.of(inputs);
     Visit visit = recorder.run(std::move(inputs));
     visit.scene = scene_.index;
+    visit.index = index;
     const std::vector<Tensor>& outputs = recorder.outputs();
     ++runs_;
     std::ranges::transform(total_powers_, visit.powers, total_powers_.begin(), std::plus());
@@ -169,10 +160,11 @@ void Survey::read_samples(DataSource& data, const ir::Model& model, Recorder& re
   };
   samples_read_ = data::for_each_sample(data, "Calibrating", settings_.progress, [&](const Sample& sample) {
     const std::vector<Tensor> inputs =
-        data::fit_sample(model.graph(), data::without_surplus(model.graph(), sample, note));
+        data::fit_sample(ports, data::without_surplus(ports, sample, note));
     audit.add(inputs, data.name());
     note_shapes(inputs);
     cutter.for_each_piece(inputs, run);
+    ++index;
   });
   if (labels_taken_ != settings_.labels.size())
     fail_input("expected {} labels, one for each row of the first output, found {}", labels_taken_,
@@ -271,7 +263,10 @@ void Survey::measure_sensitivity(const qdq::Placement& placement, const calibrat
   }
   for (const qdq::ParamGroup& group : placement.groups)
     watch(*group.measured, equalizer ? equalizer->trailing_axes_of(*group.measured) : std::nullopt);
+  watch_gradients(std::move(watches));
+}
 
+void Survey::watch_gradients(std::vector<calibrate::GradientWatch> watches) {
   std::uint64_t probes = 0;
   std::vector<double> powers;  // that the sample's errors are compared with
   std::vector<calibrate::Seed> seeds;

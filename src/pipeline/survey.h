@@ -3,6 +3,7 @@
 
 #include "calibrate/activations.h"
 #include "calibrate/equalize/equalize.h"
+#include "calibrate/gradient/backward.h"
 #include "calibrate/scene.h"
 #include "calibrate/watcher.h"
 #include "metrics/parts.h"
@@ -29,6 +30,9 @@ class Survey {
   /// Measures the sensitivity of the placement's tensors, in place of any earlier result. With an equalizer, that is by
   /// channel wherever it may rescale them.
   void measure_sensitivity(const qdq::Placement& placement, const calibrate::Equalizer* equalizer = nullptr);
+
+  /// Runs the most informative samples backwards.
+  void watch_gradients(std::vector<calibrate::GradientWatch> watches);
 
   /// Drops the statistics of values that have changed.
   void forget(const std::set<std::string>& names);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <unordered_set>
+
+#include "data/decoder_past.h"
 #include "io/functions.h"
 #include "io/onnx_file.h"
 #include "ir/extract.h"
@@ -46,6 +48,14 @@ ir::Model repeatable(const ir::Model& model) {
     copy.set_attributes(node, std::move(attributes));
   });
   return copy;
+}
+
+ir::Model without_caches(ir::Model model) {
+  const ir::Values caches = data::cache_outputs(model.graph());
+  ir::Values outputs = model.graph().outputs();
+  std::erase_if(outputs, [&](const ir::Value* output) { return std::ranges::count(caches, output) > 0; });
+  model.set_graph_outputs(model.graph(), outputs);
+  return model;
 }
 
 ir::Model without_ml_head(const ir::Model& model) {

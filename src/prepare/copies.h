@@ -18,6 +18,9 @@ ir::Model executable(const ir::Model& model);
 /// model. Otherwise a measurement would take the model's own noise for error.
 ir::Model repeatable(const ir::Model& model);
 
+/// Takes data::cache_outputs() off the graph's outputs.
+ir::Model without_caches(ir::Model model);
+
 /// A copy that ends where ops of ai.onnx.ml take over, as a scikit-learn classifier after an encoder does: what they
 /// read are its outputs. If a layer comes after them, nothing is cut off.
 ir::Model without_ml_head(const ir::Model& model);

@@ -16,15 +16,6 @@ constexpr std::int64_t kFirstOpsetWithAxesInput = 18;
 
 constexpr std::uint8_t kCentredZero = 128, kHighestLevel = 255;
 
-/// The level of zero. It is fixed, since one that was taken from the values would make each row depend on the others.
-std::uint8_t zero_point_for(const ir::Value& input) {
-  constexpr std::uint8_t kAfterActivation = 32;  // Gelu and SiLU dip just under zero
-  const ir::Node* producer = input.producer();
-  if (!producer) return kCentredZero;
-  if (const std::optional<Range> bounds = ir::clamp_bounds(*producer); bounds && bounds->min >= 0) return 0;
-  return ir::match_activation(*producer) ? kAfterActivation : kCentredZero;
-}
-
 bool same_operand(const ir::Value* left, const ir::Value* right) {
   if (left == right) return true;
   const Tensor *a = left ? left->constant() : nullptr, *b = right ? right->constant() : nullptr;
@@ -160,7 +151,7 @@ ir::Patch per_token_layer(const ir::Node& layer, const QuantParams& params, std:
   ir::Patch patch;
   InputSteps steps(layer, patch);
   const ir::Value *input = left_operand(layer, patch), *weight = layer.input(1);
-  const std::uint8_t zero_point = zero_point_for(*input);
+  const std::uint8_t zero_point = token_zero_point(*input);
   const ir::Value* peaks = steps.row_peaks(input, zero_point, opset);
   input = steps.rounded(steps.compute("_normalized", {"Div", {input, peaks}}), zero_point);
   if (channel_axis(layer) == 0) {
@@ -177,6 +168,20 @@ ir::Patch per_token_layer(const ir::Node& layer, const QuantParams& params, std:
 }
 
 }  // namespace
+
+std::uint8_t token_zero_point(const ir::Value& input) {
+  constexpr std::uint8_t kAfterActivation = 32;  // Gelu and SiLU dip just under zero
+  const ir::Node* producer = input.producer();
+  if (!producer) return kCentredZero;
+  if (const std::optional<Range> bounds = ir::clamp_bounds(*producer); bounds && bounds->min >= 0) return 0;
+  return ir::match_activation(*producer) ? kAfterActivation : kCentredZero;
+}
+
+const ir::Value* token_peaks_of(const ir::Value& rows) {
+  const ir::Node* division = quantize_of(&rows) ? rows.produced_by("Div") : nullptr;
+  const ir::Node* bound = division ? division->input(1)->produced_by("Max") : nullptr;
+  return bound && bound->input(0)->produced_by("ReduceMax") ? division->input(1) : nullptr;
+}
 
 ir::Outcome dynamic_layer(const ir::Node& layer, Granularity granularity, std::int64_t opset) {
   const ir::Node* dequantize = is_matrix_product(layer) ? dequantize_of(layer.input(1)) : nullptr;

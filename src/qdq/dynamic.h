@@ -17,6 +17,13 @@ enum class Granularity { per_tensor, per_token };
 /// Products that read one input share its quantization, in whatever order they are rewritten.
 ir::Outcome dynamic_layer(const ir::Node& layer, Granularity granularity, std::int64_t opset);
 
+/// The level of zero in an input with a scale for each token. It is fixed, since one that was taken from the values
+/// would make each row depend on the others.
+std::uint8_t token_zero_point(const ir::Value& input);
+
+/// If the value is the rows that a layer with a scale for each token rounds, the peaks that they were divided by.
+const ir::Value* token_peaks_of(const ir::Value& rows);
+
 /// Applies dynamic_layer(), and says whether it matched. The layer stays in its graph's list until
 /// Model::compact(), and its output keeps its identity.
 bool make_dynamic(ir::Model& model, const ir::Node& layer, Granularity granularity);

@@ -6,6 +6,7 @@
 #include "ir/op_facts.h"
 #include "qdq/blocked.h"
 #include "qdq/matrix_product.h"
+#include "qdq/rotation.h"
 #include "qdq/stored_once.h"
 
 namespace qfuse::qdq {
@@ -64,22 +65,24 @@ bool is_head_of(const ir::Node& layer, const Tensor& table) {
   return weight && (channel_axis(layer) == 0 ? are_identical(*weight, table) : is_transpose_of(*weight, table));
 }
 
-const ir::Value* add_factors(ir::Model& model, const ir::Value& table, std::span<const float> factors) {
-  if (factors.empty()) return nullptr;
-  ensure(std::ssize(factors) == table.constant()->shape().back(), "each column has a factor");
-  return model.add_constant(table.name() + "_factors", vector_tensor(std::vector(factors.begin(), factors.end())));
-}
-
-/// Adds `rows` times the factors, if there are any, as the producer of `output`.
-void finish_rows(ir::NodeSpec rows, const ir::Value* factors, const ir::Value* output, ir::Patch& patch) {
-  if (factors) rows = {.op = "Mul", .inputs = {patch.compute(output->name() + "_smooth", rows, output->type), factors}};
+/// Adds `rows`, and what restores them, as the producer of `output`.
+void finish_rows(ir::NodeSpec rows, const Restoration& restoration, const ir::Value* output, ir::Patch& patch) {
+  if (restoration.rotation > 0) {
+    const ir::Value* rotated = patch.compute(output->name() + "_rotated", rows, output->type);
+    rows = rotation_of(*rotated, restoration.rotation, Turn::back, patch);
+  }
+  if (!restoration.column_factors.empty()) {
+    rows = {.op = "Mul",
+            .inputs = {patch.compute(output->name() + "_smooth", rows, output->type),
+                       patch.constant(output->name() + "_factors", vector_tensor(restoration.column_factors))}};
+  }
   rows.outputs = {output};
   patch.add(std::move(rows));
 }
 
 /// Cast and Mul, since DQ has no scale per row of a tensor with several leading axes.
 ir::Patch read_rows(const ir::Node& reader, const ir::Value* integers, const ir::Value* scales,
-                    const ir::Value* factors) {
+                    const Restoration& restoration) {
   ir::Patch patch;
   const ir::Value& output = *reader.output();
   ir::NodeSpec select = reader.spec();
@@ -92,7 +95,7 @@ ir::Patch read_rows(const ir::Node& reader, const ir::Value* integers, const ir:
       output.name() + "_unscaled",
       {.op = "Cast", .inputs = {rows}, .attributes = {{"to", static_cast<std::int64_t>(ElementType::float32)}}},
       output.type);
-  finish_rows({.op = "Mul", .inputs = {unscaled, row_scales}}, factors, &output, patch);
+  finish_rows({.op = "Mul", .inputs = {unscaled, row_scales}}, restoration, &output, patch);
   return patch;
 }
 
@@ -139,7 +142,7 @@ QuantizedConstant rows_of_head(const ir::Node& head, const QuantizedConstant& we
 }
 
 void insert_table(ir::Model& model, const ir::Value& table, const QuantizedConstant& rows,
-                  std::span<const float> column_factors, bool gather_integers) {
+                  const Restoration& restoration, bool gather_integers) {
   const Shape shape = table.constant()->shape();
   const std::size_t axis = row_axis(shape);
   ensure(rows.params.type == ElementType::int8 &&
@@ -149,8 +152,7 @@ void insert_table(ir::Model& model, const ir::Value& table, const QuantizedConst
       vector_tensor(rows.params.per_tensor() ? std::vector(shape[axis], rows.params.scale()) : rows.params.scales);
   Shape column = shape;
   column.back() = 1;
-  const ir::Value *integers = model.add_constant(table.name() + "_quantized", rows.integers.reshaped(shape)),
-                  *factors = add_factors(model, table, column_factors);
+  const ir::Value *integers = model.add_constant(table.name() + "_quantized", rows.integers.reshaped(shape));
   auto row_readers = readers(table, Reading::rows), whole_readers = readers(table, Reading::whole);
   if (!gather_integers) std::ranges::copy(std::exchange(row_readers, {}), std::back_inserter(whole_readers));
 
@@ -160,13 +162,13 @@ void insert_table(ir::Model& model, const ir::Value& table, const QuantizedConst
     finish_rows({.op = "DequantizeLinear",
                  .inputs = {integers, patch.constant(table.name() + "_scale", scales)},
                  .attributes = {{"axis", static_cast<std::int64_t>(axis)}}},
-                factors, real, patch);
+                restoration, real, patch);
     patch.set_input(*reader, std::ranges::find(reader->inputs(), &table) - reader->inputs().begin(), real);
     std::move(patch).apply(model, *reader);
   }
   if (row_readers.empty()) return;
   const ir::Value* row_scales = model.add_constant(table.name() + "_scale", scales.reshaped(column));
-  for (const ir::Node* reader : row_readers) read_rows(*reader, integers, row_scales, factors).apply(model, *reader);
+  for (const ir::Node* reader : row_readers) read_rows(*reader, integers, row_scales, restoration).apply(model, *reader);
 }
 
 bool takes_blocks(const ir::Value& table, std::int64_t block_size) {
@@ -176,8 +178,7 @@ bool takes_blocks(const ir::Value& table, std::int64_t block_size) {
                              [](const ir::Use& use) { return use.node->is("Gather") || is_matrix_product(*use.node); });
 }
 
-void insert_table(ir::Model& model, const ir::Value& table, const formats::BlockedWeight& rows,
-                  std::span<const float> column_factors) {
+void insert_table(ir::Model& model, const ir::Value& table, const formats::BlockedWeight& rows) {
   const formats::BlockFormat& format = rows.format();
   ensure(takes_blocks(table, format.block_size) && table.constant()->shape() == Shape{rows.channels(), rows.depth()},
          "the blocks are the table's");
@@ -186,17 +187,16 @@ void insert_table(ir::Model& model, const ir::Value& table, const formats::Block
                   *scales = model.add_constant(table.name() + "_scales", rows.scales()),
                   *zero_points = rows.zero_points()
                                      ? model.add_constant(table.name() + "_zero_points", *rows.zero_points())
-                                     : nullptr,
-                  *factors = add_factors(model, table, column_factors);
+                                     : nullptr;
   for (const ir::Node* gather : readers(table, Reading::rows)) {
     ir::Patch patch;
-    finish_rows({.op = "GatherBlockQuantized",
+    patch.add({.op = "GatherBlockQuantized",
                  .inputs = {codes, gather->input(1), scales, zero_points},
+                 .outputs = {gather->output()},
                  .attributes = {{"bits", std::int64_t{format.bits}}, {"block_size", format.block_size}},
                  .domain = ir::kMicrosoft,
                  .name = gather->name(),
-                 .extras = gather->spec().extras},
-                factors, gather->output(), patch);
+                 .extras = gather->spec().extras});
     std::move(patch).apply(model, *gather);
   }
 }

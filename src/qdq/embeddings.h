@@ -27,18 +27,22 @@ std::vector<Table> find_tables(const ir::Graph& graph, std::size_t smallest = kS
 /// A head's weight with a scale per output channel, as its table's [rows, width].
 QuantizedConstant rows_of_head(const ir::Node& head, const QuantizedConstant& weight);
 
+/// What turns the rows of an equalized head back into the table's.
+struct Restoration {
+  std::int64_t rotation = 0;  // the size of the blocks, if they are rotated
+  std::vector<float> column_factors;
+};
+
 /// Makes the table's readers, other than layers, take their rows from symmetric int8 `rows` and scale them after.
-/// `column_factors`, if given, multiply every row. They undo the smoothing of a head whose integers serve as `rows`.
 /// Without `gather_integers`, they all read a DQ of the whole table.
 void insert_table(ir::Model& model, const ir::Value& table, const QuantizedConstant& rows,
-                  std::span<const float> column_factors = {}, bool gather_integers = true);
+                  const Restoration& restoration = {}, bool gather_integers = true);
 
 /// Whether the table is a matrix of whole blocks that only Gather and layers read.
 bool takes_blocks(const ir::Value& table, std::int64_t block_size);
 
 /// The same through ONNX Runtime's GatherBlockQuantized, for a table that takes_blocks().
-void insert_table(ir::Model& model, const ir::Value& table, const formats::BlockedWeight& rows,
-                  std::span<const float> column_factors = {});
+void insert_table(ir::Model& model, const ir::Value& table, const formats::BlockedWeight& rows);
 
 /// GatherBlockQuantized -> Gather and a blocked DQ, for a model that has kFirstBlockedOpset. Exact, but Gather takes
 /// no 4-bit type, so such a table doubles in size.

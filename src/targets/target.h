@@ -58,6 +58,8 @@ struct TargetSpec {
   bool gathers_integers = true;
   /// It folds a Cast and a Mul of constants as it loads a model, but no DQ.
   bool folds_weights = false;
+  /// A float16 model keeps that type, in its scales too. Elsewhere only float32 is fused.
+  bool computes_in_half = false;
   /// The narrowest range of an activation.
   float least_span = 0;
   qdq::Layout layout;

@@ -218,4 +218,35 @@ TEST_CASE("the C functions do what the C++ ones do") {
   qfuse_model_free(model);
 }
 
+TEST_CASE("the C functions quantize, save and compare a folder") {
+  const ScratchFolder scratch;
+  const std::string source = scratch / "source", result = scratch / "result", samples = scratch / "data.npz";
+  std::filesystem::create_directory(source);
+  ModelAccess::wrap(parse_graph("g (float[N,32] x, float[32,64] w) => (float[N,64] sentence_embedding) { sentence_embedding = MatMul(x, w) }", {"w"}), "embedder")
+      .save(source + "/model.onnx");
+  const auto sink = create_data(samples);
+  for (Rows rows; const std::optional<Sample> sample = rows.next();) sink->append(*sample);
+  sink->commit();
+
+  qfuse_folder *folder = nullptr, *quantized = nullptr;
+  qfuse_data *first = nullptr, *second = nullptr;
+  qfuse_report *job = nullptr, *comparison = nullptr;
+  CHECK(qfuse_folder_open(result.c_str(), &folder) == QFUSE_BAD_INPUT);
+  REQUIRE(qfuse_folder_open(source.c_str(), &folder) == QFUSE_OK);
+  for (qfuse_data** data : {&first, &second}) REQUIRE(qfuse_data_open_for_folder(samples.c_str(), folder, data) == QFUSE_OK);
+  REQUIRE(qfuse_quantize_folder(folder, first, nullptr, &quantized, &job) == QFUSE_OK);
+  REQUIRE(qfuse_folder_save(quantized, result.c_str(), "_int8") == QFUSE_OK);
+  CHECK(Folder::open(result).graph_files() == std::vector<std::string>{"model_int8.onnx"});
+  REQUIRE(qfuse_compare_folders(folder, quantized, second, nullptr, &comparison) == QFUSE_OK);
+  for (const qfuse_report* report : {job, comparison}) {
+    CHECK(std::string(qfuse_report_output(report, 0)->name) == "model.onnx: sentence_embedding");
+    CHECK(qfuse_report_task(report)->mean_cosine > 0.999);
+    CHECK(qfuse_report_task(report)->mean_cosine < 1 - 1e-6);
+    CHECK(std::isnan(qfuse_report_task(report)->divergence));
+  }
+  for (qfuse_report* report : {job, comparison}) qfuse_report_free(report);
+  for (qfuse_data* data : {first, second}) qfuse_data_free(data);
+  for (qfuse_folder* each : {folder, quantized}) qfuse_folder_free(each);
+}
+
 }  // namespace qfuse

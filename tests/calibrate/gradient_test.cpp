@@ -50,7 +50,8 @@ TEST_CASE("gradients agree with finite differences of the whole model") {
       "picks)",
       "p = Pad <mode = \"reflect\"> (x, pads) y = Slice(p, one, three, one)",
       "r = Resize(x, , scales) y = AveragePool <kernel_shape = [3,3], pads = [1,1,1,1]> (r)",
-      "r = Relu(x) y = MaxPool <kernel_shape = [2,2], strides = [2,2]> (r)", "y = ReduceMax(x, three)");
+      "r = Relu(x) y = MaxPool <kernel_shape = [2,2], strides = [2,2]> (r)", "y = ReduceMax(x, three)",
+      "k = CastLike(two, x) y = Mul(x, k)");
   CAPTURE(body);
   const ir::Model model = model_of(body);
   const Tensor input = Random(1).tensor({2, 4, 7, 6}), direction = Random(2).tensor(input.shape());

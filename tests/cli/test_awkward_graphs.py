@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from harness import FLOAT_PRODUCTS, FORMATS, Job, build, ops_in, ops_in_ort, random_samples, run_ort, sqnr_db
+from harness import FLOAT_PRODUCTS, FORMATS, Job, build, ops_in, ops_in_ort, random_samples, report, run_ort, sqnr_db
 from onnx import TensorProto
 
 BRANCHES = """g (float[4,8] x, bool flag, float[8,8] v, float[8,8] w) => (float[4,8] y) {
@@ -89,6 +89,32 @@ def test_a_float16_model_keeps_its_interface_and_does_not_grow(tmp_path):
     result = onnx.load(path).graph
     assert {port.type.tensor_type.elem_type for port in [*result.input, *result.output]} == {TensorProto.FLOAT16}
     assert path.stat().st_size < job.model.stat().st_size
+
+
+def test_a_float16_model_stays_float16_for_tensorrt_but_where_it_was_float32(tmp_path):
+    random = np.random.default_rng(0)
+    graph = """g (float16[1,8,6,6] x, float16[8,8,3,3] w, float16[8] b, float16[24,16] m) => (float16[1,8,24,16] y)
+        <float[4] scales = {1, 1, 4, 4}, float many = {1e5}> {
+        c = Conv <pads = [1,1,1,1]> (x, w, b)  r = Resize(c, , scales)
+        wide = Cast <to = 1> (r)  huge = Mul(wide, many)  squares = Mul(huge, huge)  mean = ReduceMean(squares)
+        root = Sqrt(mean)  normed = Div(huge, root)  n = Cast <to = 10> (normed)
+        shape = Shape(n)  zeros = ConstantOfShape <value = float16[1] {0}> (shape)  is_low = Less(n, zeros)
+        kept = Where(is_low, zeros, n)  y = MatMul(kept, m) }"""
+    shapes = {"w": (8, 8, 3, 3), "b": (8,), "m": (24, 16)}
+    constants = {name: (random.normal(size=shape) / 8).astype("f2") for name, shape in shapes.items()}
+    job = Job(tmp_path, build(graph, constants=constants), {"x": random.normal(size=(16, 1, 8, 6, 6)).astype("f2")})
+    path = job.quantize("--target", "tensorrt")
+    result = onnx.shape_inference.infer_shapes(onnx.load(path)).graph
+    types = {each.name: each.type.tensor_type.elem_type for each in [*result.value_info, *result.input, *result.output]}
+    types |= {each.name: each.data_type for each in result.initializer}
+    scales = [types[node.input[1]] for node in result.node if node.op_type.endswith("izeLinear")]
+    assert scales == [TensorProto.FLOAT16] * 6
+    assert (types["squares"], types["c"], types["kept"]) == (TensorProto.FLOAT, *[TensorProto.FLOAT16] * 2)
+    expected = run_ort(job.model, job.samples)
+    assert sqnr_db(expected, run_ort(path, job.samples, optimize=False)) > 30
+    assert sqnr_db(expected, job.run(path)) > 30
+    assert job.report["warnings"] == []
+    assert report("inspect", path, "--target", "tensorrt")["findings"] == []
 
 
 @pytest.mark.parametrize(

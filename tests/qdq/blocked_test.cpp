@@ -167,7 +167,7 @@ TEST_CASE("a smoothed head's integers serve as its table, and are stored once") 
   QuantizedConstant weight = calibrate::encode_rows(tables[0].matrix(), calibrate::RowUse::paired);
   for (float& scale : weight.params.scales) scale *= 2;
   if (op == "MatMul") weight.integers = transposed(weight.integers, {1, 0});
-  insert_table(model, *tables[0].value, rows_of_head(product, weight), std::vector(48, 0.5F));
+  insert_table(model, *tables[0].value, rows_of_head(product, weight), {.column_factors = std::vector(48, 0.5F)});
   for (float& scale : weight.params.scales) scale /= 2;
   ir::Patch patch;
   const ir::NodeSpec dequantize{

@@ -83,6 +83,7 @@ struct Entry {
 };
 
 constexpr Entry kMainJob{"", Command::quantize, add_main_job, R"(
+  quantize-model whisper-tiny/ --data recordings/ -o whisper-int8/
   quantize-model model.onnx --data calib.npz -o int8.onnx
   quantize-model resnet.onnx --data photos --preprocess imagenet -o int8.onnx
 
@@ -93,6 +94,7 @@ Other commands, each with its own --help:
 )"};
 
 constexpr Entry kCommands[] = {{"compare", Command::compare, add_compare, R"(
+  quantize-model compare smollm2/ smollm2-int8/ --data held-out.txt
   quantize-model compare model.onnx int8.onnx --data test.npz
   quantize-model compare resnet.onnx int8.onnx --data photos \
       --preprocess imagenet --labels labels.csv

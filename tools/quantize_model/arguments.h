@@ -6,6 +6,8 @@ namespace qfuse::cli {
 
 enum class Command { quantize, calibrate, compare, run, bench, convert, inspect };
 
+enum class ExitStatus { done = 0, our_fault = 1, bad_input = 2, below_bar = 3, unsupported = 4 };
+
 struct QuantizeArguments {
   QuantizeOptions options;
   std::filesystem::path config;
@@ -33,6 +35,7 @@ struct Arguments {
   QuantizeArguments quantize;
   CompareArguments compare;
   SaveOptions save;
+  std::string suffix;
   RunOptions run;
   Shard shard;
   std::optional<Target> target;  // of convert and inspect; the other commands have theirs in `quantize`

@@ -5,10 +5,10 @@
 
 namespace qfuse::cli {
 
-enum class ExitStatus { done = 0, our_fault = 1, bad_input = 2, below_bar = 3, unsupported = 4 };
-
 ExitStatus quantize_command(const Arguments& arguments);
 ExitStatus compare_command(const Arguments& arguments);
+ExitStatus quantize_folder_command(const Arguments& arguments);
+ExitStatus compare_folders_command(const Arguments& arguments);
 RunOutcome calibrate_command(const Arguments& arguments);
 RunOutcome run_command(Arguments arguments);
 BenchOutcome bench_command(const Arguments& arguments);

@@ -61,7 +61,7 @@ void add_printing(CLI::App& app, Arguments& arguments) {
 }
 
 void add_model_output(CLI::App& app, Arguments& arguments) {
-  add_option(app, "-o,--output", arguments.output, "FILE", "Where to write the quantized model")->required();
+  add_option(app, "-o,--output", arguments.output, "PATH", "Where to write the quantized model")->required();
   app.add_flag("--external-data", arguments.save.external_data, "Put the weights in a second file")->group("Advanced");
 }
 

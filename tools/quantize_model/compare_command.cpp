@@ -1,5 +1,4 @@
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include "commands.h"
 #include "common_options.h"
@@ -29,28 +28,12 @@ void add_thresholds(CLI::App& app, Thresholds& thresholds) {
 }
 
 void write_page(const CompareArguments& arguments, const std::vector<Model>& models, const CompareOutcome& outcome) {
-  const Thresholds& bar = arguments.thresholds;
-  const bool has_bar = bar.min_sqnr_db || bar.min_top1_agreement || bar.max_drop || bar.forbid_saturation;
   std::vector<CandidateReport> reports;
   for (std::size_t i = 0; i < models.size(); ++i) {
     const auto& [comparison, misses] = outcome.candidates[i];
-    CandidateReport& report = reports.emplace_back(CandidateReport{comparison, float_products(models[i])});
-    if (!has_bar) continue;
-    report.passed = misses.empty();
-    report.verdict =
-        (misses.empty() ? "Passed. " : fmt::format("Failed: {}. ", fmt::join(misses, "; "))) + verdict(comparison);
+    note_bar(reports.emplace_back(CandidateReport{comparison, float_products(models[i])}), arguments.thresholds, misses);
   }
   write_html(arguments.html, reports);
-}
-
-ExitStatus report_problems(const CompareOutcome& outcome) {
-  ExitStatus status = ExitStatus::done;
-  for (const auto& [comparison, misses] : outcome.candidates) {
-    for (const std::string& warning : comparison.warnings) print_warning(comparison.candidate.name + ": " + warning);
-    for (const std::string& miss : misses) std::cerr << "failed: " << comparison.candidate.name << ": " << miss << '\n';
-    if (!misses.empty()) status = ExitStatus::below_bar;
-  }
-  return status;
 }
 
 }  // namespace
@@ -59,7 +42,7 @@ void add_compare(CLI::App& app, Arguments& arguments) {
   constexpr double kMostSamples = 1e9;
   CompareArguments& own = arguments.compare;
   app.description("Says how much a quantized model has lost, in which layers, and what to do about it.");
-  add_model(app, "FLOAT", arguments.model, "The reference");
+  add_model(app, "FLOAT", arguments.model, "The reference: a file, a folder, or hf://OWNER/NAME");
   add_option(app, "QUANTIZED", own.candidates, "...", "One or more models to judge, from any tool")->required();
   add_common(app, arguments);
   add_labels(app, arguments);
@@ -69,6 +52,7 @@ void add_compare(CLI::App& app, Arguments& arguments) {
       ->check(within(0, kMostSamples));
   add_option(app, "--damage-samples", own.damage_samples, "N", "Of those, how many to trace to the outputs")
       ->check(within(1, kMostSamples));
+  add_option(app, "--suffix", arguments.suffix, "TEXT", "For folders: what the quantized graphs' names add")->group("Advanced");
   add_thresholds(app, own.thresholds);
 }
 
@@ -91,7 +75,11 @@ ExitStatus compare_command(const Arguments& arguments) {
     outcome.candidates.push_back({comparison, shortfalls(comparison, own.thresholds)});
   print(outcome, arguments);
   if (!own.html.empty()) write_page(own, candidates, outcome);
-  return report_problems(outcome);
+  ExitStatus status = ExitStatus::done;
+  for (const auto& [comparison, misses] : outcome.candidates) {
+    if (report_problems(comparison.candidate.name, comparison.warnings, misses)) status = ExitStatus::below_bar;
+  }
+  return status;
 }
 
 }  // namespace qfuse::cli

@@ -65,7 +65,13 @@ Json saturation_json(const Saturation& saturation) {
           {"exact_sqnr_db", decibels_or_null(saturation.exact_sqnr_db)}};
 }
 
-Json candidate_json(const Judgement& judgement) {
+}  // namespace
+
+Json reference_json(const Comparison& comparison) {
+  return model_json(comparison.reference, comparison.reference_top1, comparison.reference_perplexity);
+}
+
+Json judgement_json(const Judgement& judgement) {
   const Comparison& found = judgement.comparison;
   Json json = model_json(found.candidate, found.candidate_top1, found.candidate_perplexity);
   json.update(Json{{"verdict", verdict(found)},
@@ -84,15 +90,13 @@ Json candidate_json(const Judgement& judgement) {
   return json;
 }
 
-}  // namespace
-
 std::string as_json(const CompareOutcome& outcome) {
   const Comparison& first = outcome.candidates.at(0).comparison;
   return document({{"samples", first.samples},
                    {"isa", first.isa},
                    {"threads", first.threads},
-                   {"reference", model_json(first.reference, first.reference_top1, first.reference_perplexity)},
-                   {"candidates", array_of(outcome.candidates, candidate_json)}});
+                   {"reference", reference_json(first)},
+                   {"candidates", array_of(outcome.candidates, judgement_json)}});
 }
 
 }  // namespace qfuse::cli

@@ -55,7 +55,7 @@ std::vector<CLI::Option*> add_picture_options(CLI::App& app, ImageOptions& image
 void add_data(CLI::App& app, Arguments& arguments) {
   DataOptions& options = arguments.data_options;
   CLI::Option* data =
-      add_option(app, "--data", arguments.data, "PATH", ".npz or .npy, or a folder of those or of pictures")
+      add_option(app, "--data", arguments.data, "PATH", ".npz, .npy or pictures; for a folder also text or audio")
           ->required(arguments.command != Command::quantize)
           ->group(kData);
   const auto store_count = [&options](const std::string& word) { options.samples = parse_count(word); };

@@ -1,6 +1,7 @@
 #include "job_steps.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <set>
@@ -45,6 +46,25 @@ std::unique_ptr<DataSource> open_samples(const Arguments& arguments, const Model
   return open_data(arguments.data, model, data_options(arguments));
 }
 
+std::unique_ptr<DataSource> open_samples(const Arguments& arguments, const Folder& folder) {
+  return open_data(arguments.data, folder, data_options(arguments));
+}
+
+Folder open_folder(const Arguments& arguments, const fs::path& place) {
+  return Folder::open(place, arguments.quiet ? Note{} : print_note);
+}
+
+QuantizeOptions job_options(const Arguments& arguments) {
+  const QuantizeArguments& own = arguments.quantize;
+  QuantizeOptions options = own.options;
+  options.nodes.clear();
+  if (!own.config.empty()) read_config(own.config, options);
+  options.nodes.insert(options.nodes.end(), own.options.nodes.begin(), own.options.nodes.end());
+  options.run = arguments.run;
+  options.progress = progress_for(arguments);
+  return options;
+}
+
 std::vector<std::int64_t> labels_for(const Arguments& arguments, const Model& model) {
   return labels_of(arguments.data, model, data_options(arguments));
 }
@@ -64,6 +84,37 @@ void check_output(const Arguments& arguments, const fs::path& path, std::vector<
   if (access(folder.c_str(), W_OK) != 0) {
     throw InputError(fmt::format("{}: cannot be written: {}", path.string(), std::generic_category().message(errno)));
   }
+}
+
+void check_output_beside_folders(const Arguments& arguments, const fs::path& path, std::vector<fs::path> taken) {
+  check_output(arguments, path, taken);
+  taken.insert(taken.end(), {arguments.model, arguments.data});
+  std::error_code error;
+  const bool is_page = path.extension() == ".html" || path.extension() == ".htm";
+  for (fs::path place = fs::absolute(path, error).parent_path(); place.has_relative_path(); place = place.parent_path()) {
+    const auto is_here = [&](const fs::path& folder) { return !folder.empty() && fs::equivalent(place, folder, error); };
+    if (is_here(arguments.output) || (!is_page && fs::exists(path, error) && std::ranges::any_of(taken, is_here)))
+      throw InputError(fmt::format("{}: the page would replace an input, or lie in another output", path.string()));
+  }
+}
+
+ExitStatus finish_job(const Arguments& arguments, const std::vector<std::string>& warnings, bool acceptable) {
+  for (const std::string& warning : warnings) print_warning(warning);
+  if (acceptable) return ExitStatus::done;
+  std::cerr << fmt::format("failed: {} was written, but misses the quality bar\n", printable(arguments.output.string()));
+  return ExitStatus::below_bar;
+}
+
+void note_bar(CandidateReport& report, const Thresholds& bar, const std::vector<std::string>& misses) {
+  if (!bar.min_sqnr_db && !bar.min_top1_agreement && !bar.max_drop && !bar.forbid_saturation) return;
+  report.passed = misses.empty();
+  report.verdict = (misses.empty() ? "Passed. " : fmt::format("Failed: {}. ", fmt::join(misses, "; "))) + verdict(report.comparison);
+}
+
+bool report_problems(const std::string& candidate, const std::vector<std::string>& warnings, const std::vector<std::string>& misses) {
+  for (const std::string& warning : warnings) print_warning(fmt::format("{}: {}", candidate, warning));
+  for (const std::string& miss : misses) std::cerr << printable(fmt::format("failed: {}: {}\n", candidate, miss));
+  return !misses.empty();
 }
 
 }  // namespace qfuse::cli

@@ -3,7 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "qfuse/qfuse.h"
+#include "results.h"
 
 namespace qfuse::cli {
 
@@ -15,6 +15,10 @@ std::string document(const Json& fields);
 Json decibels(double value);
 Json or_null(std::optional<double> value);
 Json output_json(const OutputError& output);
+
+Json job_json(const QuantizeOutcome& outcome);
+Json reference_json(const Comparison& comparison);
+Json judgement_json(const Judgement& judgement);
 
 template <class Item, class Convert>
 Json array_of(const std::vector<Item>& items, Convert convert) {

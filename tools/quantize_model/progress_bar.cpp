@@ -23,7 +23,7 @@ class Bar {
     if (is_new) {
       stage_ = stage;
       bar_ =
-          std::make_unique<indicators::ProgressBar>(option::BarWidth{30}, option::PrefixText{std::string(stage) + " "},
+          std::make_unique<indicators::ProgressBar>(option::BarWidth{30}, option::PrefixText{printable(stage) + " "},
                                                     option::ShowRemainingTime{true}, option::Stream{std::cerr});
       std::cerr << "\r\033[K";
     }

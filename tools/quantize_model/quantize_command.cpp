@@ -1,5 +1,3 @@
-#include <fmt/format.h>
-
 #include "commands.h"
 #include "job_steps.h"
 
@@ -28,13 +26,7 @@ Statistics merged_statistics(const std::vector<std::filesystem::path>& paths) {
 QuantizeResult run_job(const Arguments& arguments, const Model& model, const std::vector<std::int64_t>& labels) {
   const QuantizeArguments& own = arguments.quantize;
   if (!own.plan.empty()) return apply_plan(model, Plan::load(own.plan), own.options.format);
-  QuantizeOptions options = own.options;
-  // The command line wins over the file.
-  options.nodes.clear();
-  if (!own.config.empty()) read_config(own.config, options);
-  options.nodes.insert(options.nodes.end(), own.options.nodes.begin(), own.options.nodes.end());
-  options.run = arguments.run;
-  options.progress = progress_for(arguments);
+  QuantizeOptions options = job_options(arguments);
   if (!own.statistics.empty()) return quantize(model, merged_statistics(own.statistics), options);
   if (arguments.data.empty()) return quantize(model, options);
   if (!options.max_drop && !arguments.data_options.labels.empty() && own.html.empty())
@@ -52,8 +44,7 @@ void write_page(const Arguments& arguments, const Model& model, const QuantizeRe
   page.comparison.candidate.name = arguments.output.string();
   if (!result.report.acceptable || arguments.quantize.options.min_sqnr || arguments.quantize.options.max_drop)
     page.passed = result.report.acceptable;
-  page.warnings.emplace_back(
-      "These samples also served to calibrate. Run compare on others for a figure that you can rely on.");
+  page.warnings.emplace_back(kCalibratedOnThese);
   write_html(arguments.quantize.html, {&page, 1});
 }
 
@@ -73,11 +64,7 @@ ExitStatus quantize_command(const Arguments& arguments) {
   const std::optional<std::string> data_path = result.model.save(arguments.output, arguments.save);
   print(QuantizeOutcome{arguments.output.string(), result.report, data_path, arguments.model.string(), own.verbose},
         arguments);
-  for (const std::string& warning : result.report.warnings) print_warning(warning);
-  if (result.report.acceptable) return ExitStatus::done;
-  std::cerr << fmt::format("failed: {} was written, but misses the quality bar\n",
-                           printable(arguments.output.string()));
-  return ExitStatus::below_bar;
+  return finish_job(arguments, result.report.warnings, result.report.acceptable);
 }
 
 }  // namespace qfuse::cli

@@ -22,8 +22,9 @@ void add_quantize(CLI::App& app, Arguments& arguments) {
   QuantizeArguments& own = arguments.quantize;
   app.description(
       "Quantizes a float ONNX model, and reports what that cost. Of several choices, the first is the default.");
-  add_model(app, "MODEL", arguments.model, "The float model");
+  add_model(app, "MODEL", arguments.model, "The float model: a file, a folder, or hf://OWNER/NAME");
   add_model_output(app, arguments);
+  add_option(app, "--suffix", arguments.suffix, "TEXT", "For a folder: added to each graph's name")->group("Advanced");
   add_common(app, arguments);
   app.add_flag("--verbose", own.verbose, "Also list every output, and the nodes that stay float");
   add_option(app, "--stats", own.statistics, "FILE...", "What calibrate saved, in place of --data")

@@ -90,7 +90,7 @@ std::string lines_for(const OutputError& output, const QuantizeOutcome& outcome)
   return lines;
 }
 
-/// The first output is usually what the model is for, and a decoder has dozens of others.
+/// The first output is usually what the model is for, and there may be dozens.
 std::string chosen_output_lines(const QuantizeOutcome& outcome) {
   const QuantizeReport& report = outcome.report;
   const std::string worst = report.parts.empty() ? "" : std::ranges::min(report.parts, {}, margin_of).output;
@@ -172,15 +172,21 @@ Json port_json(const IntegerPort& port) {
 
 }  // namespace
 
+std::string size_change(const QuantizeReport& report) {
+  return fmt::format("{} -> {} ({:.2f} of float)", size_text(report.float_bytes), size_text(report.quantized_bytes),
+                     static_cast<double>(report.quantized_bytes) / static_cast<double>(report.float_bytes));
+}
+
+std::string detail_lines(const QuantizeOutcome& outcome) {
+  return speed_line(outcome.report) + (outcome.shares_weights ? "" : error_lines(outcome)) + work_lines(outcome);
+}
+
 std::string as_text(const QuantizeOutcome& outcome) {
   const QuantizeReport& report = outcome.report;
   std::string text =
       fmt::format("Wrote {}{} (opset {}){}\n", outcome.path, outcome.data_path ? " and " + *outcome.data_path : "",
                   report.opset, report.samples > 0 ? ", calibrated on " + counted(report.samples, "sample") : "");
-  text += fmt::format("Size: {} -> {} ({:.2f} of float)\n", size_text(report.float_bytes),
-                      size_text(report.quantized_bytes),
-                      static_cast<double>(report.quantized_bytes) / static_cast<double>(report.float_bytes));
-  text += speed_line(report) + error_lines(outcome) + work_lines(outcome);
+  text += fmt::format("Size: {}\n", size_change(report)) + detail_lines(outcome);
   for (const IntegerPort& port : report.integer_ports) {
     text += fmt::format("{} {:?}: {}, scale {}, zero point {}\n", port.is_input ? "Input" : "Output", port.name,
                         name_of(port.type), port.scale, port.zero_point);
@@ -188,9 +194,11 @@ std::string as_text(const QuantizeOutcome& outcome) {
   return text + advice_line(outcome);
 }
 
-std::string as_json(const QuantizeOutcome& outcome) {
+std::string as_json(const QuantizeOutcome& outcome) { return document(job_json(outcome)); }
+
+Json job_json(const QuantizeOutcome& outcome) {
   const QuantizeReport& report = outcome.report;
-  return document({{"path", outcome.path},
+  return {{"path", outcome.path},
                    {"data_path", outcome.data_path ? Json(*outcome.data_path) : Json()},
                    {"opset", report.opset},
                    {"samples", report.samples},
@@ -209,7 +217,7 @@ std::string as_json(const QuantizeOutcome& outcome) {
                    {"relaxed_nodes", array_of(report.relaxed_nodes, relaxed_json)},
                    {"float_nodes", array_of(report.float_nodes, float_node_json)},
                    {"integer_ports", array_of(report.integer_ports, port_json)},
-                   {"warnings", report.warnings}});
+                   {"warnings", report.warnings}};
 }
 
 }  // namespace qfuse::cli

@@ -11,6 +11,7 @@ struct QuantizeOutcome {
   std::optional<std::string> data_path;  // of external data
   std::string float_path;
   bool verbose = false;
+  bool shares_weights = false;  // with another graph of its folder, which was measured in its place
 };
 
 struct Judgement {
@@ -21,6 +22,24 @@ struct Judgement {
 /// At least one candidate.
 struct CompareOutcome {
   std::vector<Judgement> candidates;
+};
+
+struct FolderOutcome {
+  std::string path;
+  FolderReport report;
+  std::string float_path;
+  std::string suffix;
+  bool verbose = false;
+};
+
+struct FolderJudgement {
+  FolderComparison comparison;
+  std::vector<std::string> shortfalls;
+};
+
+/// At least one candidate.
+struct CompareFoldersOutcome {
+  std::vector<FolderJudgement> candidates;
 };
 
 /// Of run and calibrate.
@@ -49,8 +68,14 @@ struct BenchOutcome {
   std::vector<NodeTime> profile;  // each node's least time; empty unless asked for
 };
 
+/// Parts of a graph's summary, which a folder's has too.
+std::string size_change(const QuantizeReport& report);
+std::string detail_lines(const QuantizeOutcome& outcome);
+
 std::string as_text(const QuantizeOutcome& outcome);
 std::string as_text(const CompareOutcome& outcome);
+std::string as_text(const FolderOutcome& outcome);
+std::string as_text(const CompareFoldersOutcome& outcome);
 std::string as_text(const RunOutcome& outcome);
 std::string as_text(const BenchOutcome& outcome);
 std::string as_text(const InspectOutcome& outcome);
@@ -58,6 +83,8 @@ std::string as_text(const AuditOutcome& outcome);
 
 std::string as_json(const QuantizeOutcome& outcome);
 std::string as_json(const CompareOutcome& outcome);
+std::string as_json(const FolderOutcome& outcome);
+std::string as_json(const CompareFoldersOutcome& outcome);
 std::string as_json(const RunOutcome& outcome);
 std::string as_json(const BenchOutcome& outcome);
 std::string as_json(const InspectOutcome& outcome);

@@ -13,6 +13,21 @@ struct qfuse_model {
   std::vector<std::string> outputs = model.output_names();
 };
 
+struct qfuse_folder {
+  qfuse::Folder folder;
+};
+
+/// The views point into `report`, so it is never copied.
+struct qfuse_report {
+  explicit qfuse_report(qfuse::QuantizeReport source, const qfuse::TaskError& error = {});
+  qfuse_report(const qfuse_report&) = delete;
+
+  qfuse::QuantizeReport report;
+  std::vector<qfuse_output_error> outputs;
+  std::vector<qfuse_float_node> float_nodes;
+  qfuse_task_error task;
+};
+
 struct qfuse_data {
   std::unique_ptr<qfuse::DataSource> source;
 };

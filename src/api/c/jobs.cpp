@@ -7,21 +7,6 @@ using namespace qfuse;
 using namespace qfuse::c;
 
 // NOLINTBEGIN(readability-identifier-naming): C's names
-/// The views point into `report`, so it is never copied.
-struct qfuse_report {
-  explicit qfuse_report(QuantizeReport source) : report(std::move(source)) {
-    for (const OutputError& each : report.outputs)
-      outputs.push_back({each.name.c_str(), each.sqnr_db, each.cosine, each.top1_agreement.value_or(NAN)});
-    for (const FloatNode& each : report.float_nodes)
-      float_nodes.push_back({each.name.c_str(), each.op.c_str(), each.reason.c_str()});
-  }
-  qfuse_report(const qfuse_report&) = delete;
-
-  QuantizeReport report;
-  std::vector<qfuse_output_error> outputs;
-  std::vector<qfuse_float_node> float_nodes;
-};
-
 struct qfuse_session {
   Session session;
   std::vector<std::string> outputs;
@@ -45,6 +30,16 @@ struct qfuse_observer {
   Observer observer;
 };
 // NOLINTEND(readability-identifier-naming)
+
+qfuse_report::qfuse_report(QuantizeReport source, const TaskError& error)
+    : report(std::move(source)), task{error.samples, NAN, NAN, NAN, NAN} {
+  for (const OutputError& each : report.outputs)
+    outputs.push_back({each.name.c_str(), each.sqnr_db, each.cosine, each.top1_agreement.value_or(NAN)});
+  for (const FloatNode& each : report.float_nodes)
+    float_nodes.push_back({each.name.c_str(), each.op.c_str(), each.reason.c_str()});
+  if (error.generation) task = {error.samples, error.generation->divergence, error.generation->equal_tokens, NAN, NAN};
+  if (error.embedding) task = {error.samples, NAN, NAN, error.embedding->mean_cosine, error.embedding->kept_neighbours.value_or(NAN)};
+}
 
 namespace {
 

@@ -41,7 +41,9 @@ struct ChannelMap {
 
 ScaledValue describe(const MappedValue& mapped, std::vector<float> scales, std::vector<float> shifts = {});
 
-/// The `kept` values, like graph outputs, are not scaled.
-ChannelMap map_channels(const ir::Graph& graph, const qdq::Placement& placement, const std::set<std::string>& kept);
+/// The `kept` values, like graph outputs, are not scaled. Nor are the layers that share a weight, which would then be
+/// stored twice, unless the caller gives them `equal_factors`.
+ChannelMap map_channels(const ir::Graph& graph, const qdq::Placement& placement, const std::set<std::string>& kept,
+                        bool equal_factors = false);
 
 }  // namespace qfuse::calibrate

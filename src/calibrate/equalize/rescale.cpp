@@ -3,8 +3,9 @@
 #include <unordered_set>
 
 #include "core/convert.h"
+#include "core/memory.h"
 #include "core/shape.h"
-
+#include "ir/queries.h"
 #include "qdq/layer.h"
 
 namespace qfuse::calibrate {
@@ -110,7 +111,7 @@ class Rescaler {
         weights[i] *= factor;
       }
     });
-    replace_constant(*layer.node, 1, std::move(weight));
+    replace_constant(*layer.node, 1, stored_like(layer.weight(), std::move(weight)));
     if (!layer.bias && (!input || input->shifts.empty()) && (!output || output->shifts.empty())) return;
     if (!layer.can_have_bias()) fail_input("{} has no bias to take up a shift", layer.node->label());
     for (std::size_t channel = 0; channel < bias.size(); ++channel)
@@ -143,14 +144,28 @@ class Rescaler {
     }
   }
 
+  /// A merged decoder reads the encoder's results in its first step only, and the others must not pay for them.
+  static const ir::Node* first_reader_in_subgraph(const ir::Value& from, const ir::Value& to) {
+    if (to.uses().empty() || to.is_graph_output()) return nullptr;
+    const ir::Graph& graph = to.uses()[0].node->graph();
+    const auto is_inside = [&](const ir::Use& use) { return &use.node->graph() == &graph; };
+    if (ir::is_defined_in(from, graph) || !std::ranges::all_of(to.uses(), is_inside)) return nullptr;
+    return &*std::ranges::find_if(graph.nodes(),
+                                  [&](const ir::Node& node) { return std::ranges::count(node.inputs(), &to) > 0; });
+  }
+
   /// Appends `to = op(from, numbers)`, with the numbers along the channels.
   void add_node(const char* op, const ir::Value& from, const ir::Value& to, const ScaledValue& scaled,
                 const std::vector<float>& numbers) {
     Shape shape(scaled.trailing_axes + 1, 1);
     shape[0] = std::ssize(numbers);
     const ir::Value* constant = model_.add_constant(scaled.name + "_equalizer", Tensor::of(shape, numbers));
-    model_.insert_after_definition(from,
-                                   {.op = op, .inputs = {&from, constant}, .outputs = {&to}, .name = constant->name()});
+    const ir::NodeSpec spec{.op = op, .inputs = {&from, constant}, .outputs = {&to}, .name = constant->name()};
+    if (const ir::Node* reader = scaled.native ? nullptr : first_reader_in_subgraph(from, to)) {
+      model_.insert_before(*reader, spec);
+    } else {
+      model_.insert_after_definition(from, spec);
+    }
     result_.new_nodes.push_back(constant->name());
   }
 

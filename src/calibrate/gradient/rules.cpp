@@ -20,7 +20,8 @@ GradientRule rule_for(const ir::Node& node) {
   if (is_any_of(node, {"MatMul", "Gemm"})) return {pull_matrix_product, !has_weight};
   if (is_any_of(node, {"Add", "Sub", "Sum"})) return {pull_sum, false};
   if (node.is("Mul")) return {pull_mul, !has_weight && !node.constant_input(0)};
-  if (has_trait(node, ir::kCopies | ir::kCasts | ir::kReshapes) || node.is("Dropout")) return {pull_reshape, false};
+  if (has_trait(node, ir::kCopies | ir::kCasts | ir::kReshapes) || is_any_of(node, {"CastLike", "Dropout"}))
+    return {pull_reshape, false};
   if (node.is("Transpose")) return {pull_transpose, false};
   if (node.is("Resize")) return {pull_resize, false};
   if (has_trait(node, ir::kSelects | ir::kRepeats | ir::kMerges | ir::kPads)) return {pull_selection, false};

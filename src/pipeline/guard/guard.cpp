@@ -20,6 +20,8 @@ Recipe with_remedies(Recipe recipe, const Remedies& remedies, std::size_t count)
 /// Those that are worth their small cost before anything is measured.
 Recipe with_cheap_remedies(const Trials& trials, Recipe start, std::vector<RelaxedNode>& relaxed) {
   const qdq::Placement placement = trials.settings.place(trials.source.model.graph(), start.choices);
+  // They lead to a scale for each token, which a generative model has from the start.
+  if (trials.survey.observations().sensitivities.empty()) return start;
   const Recipe recipe = trials.with_ranges(start, placement);
   const Remedies remedies = find_remedies(
       {trials.settings, placement, recipe, trials.survey.observations(), {}, trials.source.has_attention}, true);
@@ -104,7 +106,7 @@ Guarded climb(const Trials& trials, const Recipe& start, std::vector<RelaxedNode
   if ((margin_of(first.verdict, settings) >= reserve && !estimates) || !may_climb(settings)) return result;
 
   const qdq::Placement placement = settings.place(trials.source.model.graph(), start.choices);
-  if (!trials.fit) trials.survey.measure_sensitivity(placement);
+  if (!trials.fit || trials.survey.observations().sensitivities.empty()) trials.survey.measure_sensitivity(placement);
   const Remedies remedies = find_remedies({settings, placement, first.recipe, trials.survey.observations(),
                                            first.weight_noise, trials.source.has_attention, timing},
                                           false);
@@ -137,6 +139,28 @@ Guarded climb(const Trials& trials, const Recipe& start, std::vector<RelaxedNode
   result.trial = std::move(tried.at(count));
   list_relaxed(remedies, count, result.trial.verdict.margin_db - result.unguarded.margin_db, result.relaxed_nodes);
   return result;
+}
+
+/// An encoder's error is added to its decoder's, and it runs once for many steps. So above the bar it still takes the
+/// remedies that buy much for their time, if a trial bears them out.
+void add_reserve_for_decoder(const Trials& trials, Guarded& guarded) {
+  const double lacking = policy::kEncoderReserveDb - guarded.trial.verdict.margin_db;
+  if (!(lacking > policy::kWorthwhileDb && std::isfinite(lacking))) return;
+  const Recipe& recipe = guarded.trial.recipe;
+  const qdq::Placement placement = trials.settings.place(trials.source.model.graph(), recipe.choices);
+  if (trials.survey.observations().sensitivities.empty()) trials.survey.measure_sensitivity(placement);
+  const Remedies remedies = find_remedies({trials.settings, placement, recipe, trials.survey.observations(),
+                                           guarded.trial.weight_noise, trials.source.has_attention, trials.speed.timing()},
+                                          false);
+  // The estimate may be off either way.
+  const double aim = std::max(estimated_db(remedies, 0) + lacking, trials.settings.bar_db() + policy::kEncoderReserveDb);
+  const std::size_t count = count_worthwhile(remedies, aim, policy::kMostTimeForMargin);
+  if (count == 0) return;
+  Trial trial = trials.run(with_remedies(recipe.without_numbers(), remedies, count));
+  const double gain = trial.verdict.margin_db - guarded.trial.verdict.margin_db;
+  if (!(gain >= policy::kWorthwhileDb)) return;
+  list_relaxed(remedies, count, gain, guarded.relaxed_nodes);
+  guarded.trial = std::move(trial);
 }
 
 }  // namespace
@@ -192,9 +216,10 @@ void guard_other_weights(const Trials& trials, Guarded& guarded) {
 void guard(const Trials& trials, Guarded& guarded) {
   Recipe start = guarded.trial.recipe.without_numbers();
   std::vector<RelaxedNode> relaxed = guarded.relaxed_nodes;
-  if (trials.fit && guarded.trial.verdict.parts.empty()) start = with_cheap_remedies(trials, std::move(start), relaxed);
+  const bool is_first_round = guarded.trial.verdict.parts.empty();
+  if (trials.fit && is_first_round) start = with_cheap_remedies(trials, std::move(start), relaxed);
   Verdict unguarded = guarded.unguarded;
-  guarded = climb(trials, start, relaxed, /*seeks_reserve=*/guarded.trial.verdict.parts.empty());
+  guarded = climb(trials, start, relaxed, /*seeks_reserve=*/is_first_round);
   if (unguarded.parts.empty()) unguarded = guarded.unguarded.parts.empty() ? guarded.trial.verdict : guarded.unguarded;
 
   // Gradients miss some errors, such as those that tip a choice or that drift in a stream. So last resorts remain.
@@ -215,6 +240,7 @@ void guard(const Trials& trials, Guarded& guarded) {
     const double needed = least == Treatment::excluded ? 0 : std::min(margin + policy::kWorthwhileDb, 0.0);
     if (margin_of(further.trial.verdict, trials.settings) >= needed) guarded = std::move(further);
   }
+  if (is_first_round && trials.settings.feeds_generator && trials.fit && is_free_to_relax(trials)) add_reserve_for_decoder(trials, guarded);
   guarded.unguarded = std::move(unguarded);
 }
 

@@ -32,6 +32,11 @@ inline constexpr double kComfortDb = 14;
 /// The same for a transformer. Its error can be 15 dB greater on text that it is unsure of than on what it was trained
 /// on, which is what people calibrate with.
 inline constexpr double kComfortWithAttentionDb = 35;
+/// The same for the new nodes of a generative model, each of which slows every step. It stands for a divergence of 0.0004,
+/// a quarter of what people accept as lossless in llama.cpp's Q8_0.
+inline constexpr double kComfortOfTokensDb = 20;
+/// An encoder that a decoder generates from aims this far above the bar, which leaves the decoder nine tenths of it.
+inline constexpr double kEncoderReserveDb = 10;
 /// From this far above the bar, equalizing puts no node between integer ones. It has only an estimate, and so
 /// takes more than the spare.
 inline constexpr double kTolerableDb = 4;
@@ -66,6 +71,9 @@ inline constexpr double kCheapTime = 0.08;
 /// Among those remedies, a percent of the time must buy 0.1 dB. A percent of the size, which has a budget of its own,
 /// need buy less.
 inline constexpr double kDbPerTime = 10, kDbPerSize = 4;
+
+/// What a Mul, and a rotation, before every layer of a generative model would add to its time.
+inline constexpr double kScalingTime = 0.05, kRotationTime = 0.2;
 
 // Speed
 

@@ -39,6 +39,7 @@ void SampleStore::offer(const Visit& visit) {
   StoredSample& sample = samples_.emplace_back(stored(visit));
   sample.place = place;
   sample.scene = visit.scene;
+  sample.index = visit.index;
 }
 
 void SampleStore::assign_roles(bool holds_out) {

@@ -27,6 +27,7 @@ struct StoredSample {
   Role role = Role::fitted;
   std::size_t place = 0;  // in the data, of itself or of what it was made from
   std::size_t scene = 0;
+  std::size_t index = 0;  // of the data's sample that it is a piece of
 };
 
 /// A sample while the float model has just run it.
@@ -36,6 +37,7 @@ struct Visit {
   std::vector<double> powers;
   std::vector<std::int64_t> labels;
   std::size_t scene = 0;
+  std::size_t index = 0;
 };
 
 /// Keeps an even spread of a stream of unknown length.

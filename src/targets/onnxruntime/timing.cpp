@@ -125,7 +125,9 @@ class Timer {
     const double left = layouts_.size_of(node.input(0)), right = layouts_.size_of(node.input(1)),
                  outputs = layouts_.size_of(node.output());
     const Shape& shape = layouts_.shape_of(node.input(0));
-    const double work = node.is("MatMul") && !shape.empty() ? outputs * static_cast<double>(shape.back())
+    const Tensor* weight = node.constant_input(1);
+    const Shape depth = weight && weight->rank() == 2 ? Shape{weight->shape()[0]} : shape;
+    const double work = node.is("MatMul") && !depth.empty() ? outputs * static_cast<double>(depth.back())
                                                             : std::sqrt(left * right * outputs);
     return {work, outputs, right, left};
   }

@@ -32,6 +32,7 @@ const TargetSpec kSpec{.target = Target::tensorrt,
                        .weight_types = kSignedBytes,
                        .symmetric = true,
                        .gathers_integers = false,
+                       .computes_in_half = true,
                        .layout = {.runtime = "TensorRT", .only_layer_inputs = true, .rounds_skip_input = true},
                        .forms = kForms,
                        .audit = check};

@@ -1,0 +1,38 @@
+// What a job decided for its weights, by their contents. The branches of a merged decoder, and the graphs of a folder,
+// hold the same weights under other names. Those that follow a precedent need no data, and come to the same integers.
+#pragma once
+
+#include "pipeline/recipe.h"
+
+namespace qfuse::pipeline {
+
+/// A hash of a layer's weight and bias.
+std::size_t content_of(const qdq::Layer& layer);
+
+struct Precedent {
+  /// What is done to an input that has a scale for each token.
+  struct Input {
+    std::vector<float> scales;  // empty for none
+    bool is_worth_a_node = false;
+    bool is_rotated = false;
+  };
+
+  struct Layer {
+    qdq::NodeChoice choice;
+    std::optional<qdq::LayerPlan> plan;
+  };
+
+  std::unordered_map<std::size_t, Input> inputs;  // by each reader's contents before equalization
+  std::unordered_map<std::size_t, Layer> layers;  // by their contents after it
+  std::set<std::size_t> fitted_samples;           // their indexes in the data
+};
+
+/// Notes the layers of an equalized model for which `was_seen` holds.
+void note_layers(const ir::Graph& graph, const Recipe& recipe, FunctionRef<bool(const ir::Node&)> was_seen,
+                 Precedent& precedent);
+
+/// Gives the layers what their twins have, unless a rule has set something else. False if one has no twin, or needs
+/// ranges.
+bool follow_layers(const ir::Graph& graph, const Precedent& precedent, Recipe& recipe);
+
+}  // namespace qfuse::pipeline
