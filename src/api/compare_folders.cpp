@@ -63,7 +63,7 @@ std::vector<FolderComparison> compare(const Folder& reference, std::span<const F
     FolderComparison& result = results.emplace_back(FolderComparison{name, FolderAccess::contents(candidate).name});
     for (const GraphRole* role : compared_graphs(layout, corpus)) {
       const Model expected = reference.graph(role->file), found = graph_for(*role);
-      result.graphs.push_back(compare(expected, found, *corpus.open(*role, expected), options));
+      result.graphs.push_back(compare(expected, found, *corpus.open(*role, expected, folders::Corpus::Feeding::openings), options));
       result.float_nodes.push_back(float_products(found));
     }
     result.task = judge.measure(graph_for, samples);

@@ -22,6 +22,8 @@ inline constexpr std::size_t kStepsOfText = 2;
 inline constexpr std::size_t kMeasuredSteps = 8;
 /// A job measures a generator on about this many tokens, which gives the divergence to within a tenth.
 inline constexpr std::size_t kMeasuredTokens = 1024;
+/// To trace the damage, compare runs a decoder once for each layer, so it takes only that many tokens of each text.
+inline constexpr std::size_t kStudiedTokens = 48;
 /// The texts that compare shows, and the tokens of a prompt and of its continuation.
 inline constexpr std::size_t kShownTexts = 4, kShownTokens = 32;
 /// As in a first page of search results.

@@ -58,7 +58,8 @@ Tokens tokens_without_padding(const Sample& row) {
 class Corpus::Source : public DataSource {
  public:
   Source(const Corpus& corpus, const GraphRole& role, Model model, Feeding feeding, std::vector<std::size_t>* places)
-      : corpus_(corpus), role_(role), model_(std::move(model)), places_(places) {
+      : corpus_(corpus), role_(role), model_(std::move(model)), places_(places),
+        most_tokens_(feeding == Feeding::openings ? amounts::kStudiedTokens : SIZE_MAX) {
     const bool takes_steps = role.is_decoder && role.continues && (feeding == Feeding::steps || !role.starts);
     if (takes_steps) generator_.emplace(corpus.float_generator());
     for (std::size_t index = 0; index < corpus.size(); ++index) {
@@ -100,13 +101,14 @@ class Corpus::Source : public DataSource {
 
   std::span<const std::int64_t> read_by_decoder(std::size_t index) const {
     const std::span<const std::int64_t> tokens = corpus_.tokens(index);
-    return corpus_.layout_.encoder && tokens.size() > 1 ? tokens.first(tokens.size() - 1) : tokens;
+    return tokens.first(std::min(most_tokens_, tokens.size() - (corpus_.layout_.encoder && tokens.size() > 1 ? 1 : 0)));
   }
 
   const Corpus& corpus_;
   const GraphRole& role_;
   Model model_;
   std::vector<std::size_t>* places_;
+  std::size_t most_tokens_;
   std::optional<Generator> generator_;
   std::vector<Run> runs_;
   std::size_t done_ = 0;

@@ -29,6 +29,7 @@ class Corpus {
   enum class Feeding {
     whole,  // a decoder takes each text at once, which gives its layers what the steps would
     steps,  // and with a real past too, if it takes one
+    openings,  // only the first tokens of each
   };
 
   /// The corpus must outlive it. `places` gets the index of each sample that it gives.

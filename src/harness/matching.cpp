@@ -5,6 +5,7 @@
 
 #include "harness/weight_error.h"
 #include "ir/op_facts.h"
+#include "ir/queries.h"
 #include "metrics/deviation.h"
 #include "qdq/dynamic.h"
 #include "qdq/quantizer_nodes.h"
@@ -56,6 +57,10 @@ class Matcher {
       runs_.push_back({reference.run(inputs), candidate.interpreter().start(inputs)});
     for (std::size_t i = 0; i < candidate.graph().inputs().size(); ++i)
       links_[candidate.graph().inputs()[i]] = {reference.graph().inputs()[i]};
+    for (const ir::Node& node : candidate.graph().nodes()) {
+      if (const ir::Value* peaks = node.output() ? qdq::token_peaks_of(*node.output()) : nullptr)
+        add_steps_to(*peaks, *node.input(0));
+    }
   }
 
   Links match() && {
@@ -74,6 +79,16 @@ class Matcher {
     Trace reference;
     Trace candidate;
   };
+
+  /// A row's peak is no tensor of the reference's, although it may be as even as a mask of its size.
+  void add_steps_to(const ir::Value& value, const ir::Value& rows) {
+    if (&value == &rows || !value.producer() || !ir::is_any_of(*value.producer(), {"Max", "ReduceMax", "ReduceMin", "Mul", "Abs"}) ||
+        !peak_steps_.insert(&value).second)
+      return;
+    for (const ir::Value* input : value.producer()->inputs()) {
+      if (input) add_steps_to(*input, rows);
+    }
+  }
 
   void settle(const ir::Value& value, const Origin& origin) {
     const Quantizer* quantizer = candidate_.quantizer_ending_in(value.producer());
@@ -261,7 +276,7 @@ class Matcher {
   }
 
   std::optional<Link> search(const ir::Value& value, const Origin& origin) {
-    if (origin.peaks || runs_[0].candidate.at(&value).type() != ElementType::float32) return std::nullopt;
+    if (origin.peaks || peak_steps_.contains(&value) || runs_[0].candidate.at(&value).type() != ElementType::float32) return std::nullopt;
     const std::vector<Option> options = options_for(value, origin);
     if (options.empty()) return std::nullopt;
     Match match = best_known(options, value, origin);
@@ -282,6 +297,7 @@ class Matcher {
   std::vector<Run> runs_;
   Links links_;
   std::unordered_map<const ir::Value*, Origin> unmatched_;
+  std::unordered_set<const ir::Value*> peak_steps_;
 };
 
 }  // namespace
