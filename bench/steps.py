@@ -26,7 +26,9 @@ class Folder:
         options.intra_op_num_threads = 1
         has_encoder = (path / "encoder_model.onnx").exists()
         self.encoder = ort.InferenceSession(path / "encoder_model.onnx", options) if has_encoder else None
-        self.decoder = ort.InferenceSession(path / ("decoder_model_merged.onnx" if has_encoder else "model.onnx"), options)
+        self.decoder = ort.InferenceSession(
+            path / ("decoder_model_merged.onnx" if has_encoder else "model.onnx"), options
+        )
         self.seconds: dict[str, list[float]] = defaultdict(list)
 
     def timed(self, part: str, session: Any, feed: Feed) -> Feed:
@@ -44,7 +46,9 @@ class Folder:
         if self.encoder:
             ones, first = np.ones((1, SOURCE_TOKENS), np.int64), self.encoder.get_inputs()[0]
             source = {"input_ids": ones, "attention_mask": ones}
-            source.setdefault(first.name, np.zeros([size if isinstance(size, int) else 1 for size in first.shape], np.float32))
+            source.setdefault(
+                first.name, np.zeros([size if isinstance(size, int) else 1 for size in first.shape], np.float32)
+            )
             states = self.timed("encoder", self.encoder, source)["last_hidden_state"]
             feed |= {"encoder_hidden_states": states, "encoder_attention_mask": ones}
         length = 1 if self.encoder else PROMPT
@@ -55,7 +59,12 @@ class Folder:
 def tokens(seen: int, count: int) -> Feed:
     places = np.arange(seen, seen + count)[None]
     mask = np.ones((1, seen + count), np.int64)
-    return {"input_ids": places + 100, "position_ids": places, "attention_mask": mask, "use_cache_branch": np.array([seen > 0])}
+    return {
+        "input_ids": places + 100,
+        "position_ids": places,
+        "attention_mask": mask,
+        "use_cache_branch": np.array([seen > 0]),
+    }
 
 
 def main(paths: list[str]) -> None:

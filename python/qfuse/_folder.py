@@ -43,7 +43,9 @@ class Folder:
 
 
 def is_folder(source: object) -> bool:
-    return isinstance(source, Folder) or (isinstance(source, str | os.PathLike) and _native.is_folder(os.fspath(source)))
+    return isinstance(source, Folder) or (
+        isinstance(source, str | os.PathLike) and _native.is_folder(os.fspath(source))
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,6 @@ from qfuse._model import Model, ModelLike, PathLike
 from qfuse._results import Comparison, QuantizeResult
 from qfuse._statistics import Engine, Progress, Statistics, calibrate
 
-
 _MISSED = "the quantized model misses the quality bar; see the report"
 
 
@@ -77,9 +76,25 @@ def _quantize_folder(folder: Folder, data: _data.Data | None, options: dict[str,
 
 
 @overload
-def compare(reference: Folder, candidate: Folder | PathLike, data: _data.Data, *, labels: Any = None, threads: int | None = None, progress: Progress | None = None) -> FolderComparison: ...
+def compare(
+    reference: Folder,
+    candidate: Folder | PathLike,
+    data: _data.Data,
+    *,
+    labels: Any = None,
+    threads: int | None = None,
+    progress: Progress | None = None,
+) -> FolderComparison: ...
 @overload
-def compare(reference: ModelLike, candidate: ModelLike, data: _data.Data, *, labels: Any = None, threads: int | None = None, progress: Progress | None = None) -> Comparison: ...
+def compare(
+    reference: ModelLike,
+    candidate: ModelLike,
+    data: _data.Data,
+    *,
+    labels: Any = None,
+    threads: int | None = None,
+    progress: Progress | None = None,
+) -> Comparison: ...
 def compare(
     reference: ModelLike | Folder,
     candidate: ModelLike | Folder,

@@ -123,7 +123,11 @@ def text_fields(path: Path, rows: list[tuple[int, dict[Any, str]]], channel: Cha
     cells = {key: [row[key].strip() for _, row in rows if row.get(key, "").strip()] for key in keys}
     words = [key for key in keys if not all(map(is_number, cells[key]))]
     # Some languages have no spaces, and no label is written in them for long.
-    sentences = [key for key in words if 2 * sum(" " in c or (len(c) > 5 and not c.isascii()) for c in cells[key]) >= len(cells[key])]
+    sentences = [
+        key
+        for key in words
+        if 2 * sum(" " in c or (len(c) > 5 and not c.isascii()) for c in cells[key]) >= len(cells[key])
+    ]
     longest = sorted(sentences or words, key=lambda key: -sum(map(len, cells[key])))[: 2 if sentences else 1]
     kept = [key for key in keys if key in longest]
     if kept and len(kept) < len(keys):
@@ -134,7 +138,11 @@ def text_fields(path: Path, rows: list[tuple[int, dict[Any, str]]], channel: Cha
 def read_table(path: Path, content: str, channel: Channel) -> list[Record]:
     is_csv = path.suffix.lower() == ".csv"
     csv.field_size_limit(sys.maxsize)
-    table = csv.reader(io.StringIO(content), "excel" if is_csv else "excel-tab", quoting=csv.QUOTE_MINIMAL if is_csv else csv.QUOTE_NONE)
+    table = csv.reader(
+        io.StringIO(content),
+        "excel" if is_csv else "excel-tab",
+        quoting=csv.QUOTE_MINIMAL if is_csv else csv.QUOTE_NONE,
+    )
     rows = [(table.line_num, row) for row in table if any(map(str.strip, row))]
     width = max((len(row) for _, row in rows), default=0)
     names = [f"column {index + 1}" for index in range(width)]
@@ -167,7 +175,9 @@ def read_json_lines(path: Path, content: str, channel: Channel) -> list[Record]:
         if messages := as_chat(value):
             chats.append(Record(f"{path}:{number}", [], messages))
             continue
-        fields = value.items() if isinstance(value, dict) else enumerate(value if isinstance(value, list) else [value], 1)
+        fields = (
+            value.items() if isinstance(value, dict) else enumerate(value if isinstance(value, list) else [value], 1)
+        )
         texts = {json.dumps(key, ensure_ascii=False): text for key, text in fields if isinstance(text, str)}
         if not texts:
             raise BadInput(f"{path}:{number}: expected a text, a pair of texts or a chat")
@@ -211,7 +221,11 @@ def running_text(records: list[Record], tokenizer: Any, request: Request) -> Sam
     blocks = []
     for name, parts in spread(passages, request.most):
         rows = tokenizer(
-            "".join(parts), add_special_tokens=not has_template, truncation=True, max_length=request.length or request.block, return_overflowing_tokens=True
+            "".join(parts),
+            add_special_tokens=not has_template,
+            truncation=True,
+            max_length=request.length or request.block,
+            return_overflowing_tokens=True,
         )["input_ids"]
         blocks += [(f"{name}, block {number}", row) for number, row in enumerate(rows, 1)]
     longest = max(len(row) for _, row in blocks)
@@ -316,7 +330,9 @@ def list_data(data: Path, request: Request, channel: Channel) -> tuple[str, list
     by_kind = {kind: [path for path in files if path.suffix.lower() in KINDS[kind]] for kind in wanted}
     kind = max(wanted, key=lambda kind: len(by_kind[kind]))
     if not by_kind[kind]:
-        raise BadInput(f"{data}: the model takes {kind}, so expected {', '.join(sorted(KINDS[kind]))} files, found none")
+        raise BadInput(
+            f"{data}: the model takes {kind}, so expected {', '.join(sorted(KINDS[kind]))} files, found none"
+        )
     if strays := [path for path in files if path.suffix.lower() not in KINDS[kind]]:
         more = f" and {len(strays) - 1} more" if strays[1:] else ""
         channel.send(note=f'{data}: the model takes {kind}, which leaves out "{strays[0].relative_to(data)}"{more}.')

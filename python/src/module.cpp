@@ -132,23 +132,31 @@ nb::object compare_job(const Model& reference, const Model& candidate, nb::handl
 
 void bind_folder(nb::module_& module) {
   nb::class_<Folder>(module, "Folder")
-      .def_static("open", [](const Path& place) { return Folder::open(place); }, WithoutGil())
+      .def_static(
+          "open", [](const Path& place) { return Folder::open(place); }, WithoutGil())
       .def("graph_files", &Folder::graph_files)
       .def("graph", &Folder::graph, WithoutGil())
-      .def("save", [](const Folder& folder, const Path& path, const std::string& suffix, bool external) { folder.save(path, {{external}, suffix}); }, WithoutGil());
+      .def(
+          "save",
+          [](const Folder& folder, const Path& path, const std::string& suffix, bool external) {
+            folder.save(path, {{external}, suffix});
+          },
+          WithoutGil());
   module.def("is_folder", is_folder);
   module.def("set_default_python", set_default_python);
   module.def("quantize_folder", [](const Folder& folder, const nb::list& data, const nb::dict& given) {
     const QuantizeOptions options = quantize_options(given);
     const auto source = data.size() > 0 ? source_from(data[0], folder) : nullptr;
-    const FolderResult result = without_gil([&] { return source ? quantize(folder, *source, options) : quantize(folder, options); });
+    const FolderResult result =
+        without_gil([&] { return source ? quantize(folder, *source, options) : quantize(folder, options); });
     return nb::make_tuple(Folder(result.folder), as_object(result.report));
   });
-  module.def("compare_folders", [](const Folder& reference, const Folder& candidate, nb::handle data, const nb::dict& given) {
-    const FolderCompareOptions options{compare_options(given)};
-    const auto source = source_from(data, reference);
-    return as_object(without_gil([&] { return compare(reference, {&candidate, 1}, *source, options).at(0); }));
-  });
+  module.def(
+      "compare_folders", [](const Folder& reference, const Folder& candidate, nb::handle data, const nb::dict& given) {
+        const FolderCompareOptions options{compare_options(given)};
+        const auto source = source_from(data, reference);
+        return as_object(without_gil([&] { return compare(reference, {&candidate, 1}, *source, options).at(0); }));
+      });
 }
 
 void bind(nb::module_& module) {
@@ -160,7 +168,9 @@ void bind(nb::module_& module) {
   bind_data_file(module);
   bind_folder(module);
   const nb::class_<CandidateReport> page(module, "Page");
-  module.def("save_pages", [](const Path& path, const std::vector<CandidateReport>& pages) { write_html(path, pages); }, WithoutGil());
+  module.def(
+      "save_pages", [](const Path& path, const std::vector<CandidateReport>& pages) { write_html(path, pages); },
+      WithoutGil());
   module.def("quantize", quantize_job);
   module.def("quantize_keywords", quantize_keywords);
   module.def("compare", compare_job);

@@ -48,7 +48,8 @@ nb::object folder_class(const char* name) { return nb::module_::import_("qfuse._
 
 nb::object item(const GeneratedTexts& texts) {
   return folder_class("GeneratedTexts")("sample"_a = as_str(texts.sample), "prompt"_a = as_str(texts.prompt),
-                                        "reference"_a = as_str(texts.reference), "candidate"_a = as_str(texts.candidate));
+                                        "reference"_a = as_str(texts.reference),
+                                        "candidate"_a = as_str(texts.candidate));
 }
 
 nb::object item(const CandidateReport& page) { return as_object(page); }
@@ -123,7 +124,8 @@ nb::object as_object(const FolderReport& report) {
 }
 
 nb::object as_object(const FolderComparison& comparison) {
-  return folder_class("FolderComparison")("task"_a = task_object(comparison.task), "graphs"_a = items(reports_of(comparison)),
+  return folder_class("FolderComparison")("task"_a = task_object(comparison.task),
+                                          "graphs"_a = items(reports_of(comparison)),
                                           "warnings"_a = items(comparison.warnings));
 }
 

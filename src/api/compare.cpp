@@ -139,7 +139,8 @@ class Harness {
  public:
   Harness(const Model& reference, std::span<const Model> candidates, const CompareOptions& options)
       : ports_(ModelAccess::ir(reference).graph()),
-        judged_(ModelAccess::wrap(prepare::without_caches(ModelAccess::ir(reference).clone()), ModelAccess::name(reference))),
+        judged_(ModelAccess::wrap(prepare::without_caches(ModelAccess::ir(reference).clone()),
+                                  ModelAccess::name(reference))),
         graph_(ModelAccess::ir(judged_).graph()),
         reference_(reference, options.run) {
     for (const Model& model : candidates) candidates_.emplace_back(judged_, interpreter_, model, options);

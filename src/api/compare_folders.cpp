@@ -11,8 +11,10 @@ namespace fs = std::filesystem;
 using folders::GraphRole;
 
 /// The candidate's file that stands for the reference's: of the same name, or else the only one that adds to it.
-std::string counterpart(const Folder& reference, const Folder& candidate, const fs::path& file, const std::string& suffix) {
-  const std::string wanted = folders::with_suffix(file, suffix).string(), stem = fs::path(file).replace_extension().string();
+std::string counterpart(const Folder& reference, const Folder& candidate, const fs::path& file,
+                        const std::string& suffix) {
+  const std::string wanted = folders::with_suffix(file, suffix).string(),
+                    stem = fs::path(file).replace_extension().string();
   if (folders::has_file(candidate, wanted)) return wanted;
   // decoder_model_merged_quantized.onnx is for decoder_model_merged.onnx, and not for decoder_model.onnx.
   std::vector<std::string> found = candidate.graph_files();
@@ -21,7 +23,8 @@ std::string counterpart(const Folder& reference, const Folder& candidate, const 
       const std::string other_stem = fs::path(other.file).replace_extension().string();
       return !other.is_quantized && other_stem.size() > stem.size() && name.starts_with(other_stem);
     };
-    return !suffix.empty() || !name.starts_with(stem) || std::ranges::any_of(folders::layout_of(reference).graphs(), fits_better);
+    return !suffix.empty() || !name.starts_with(stem) ||
+           std::ranges::any_of(folders::layout_of(reference).graphs(), fits_better);
   });
   if (found.size() == 1) return found[0];
   fail_input("{}: expected a graph \"{}\". If its name has a suffix, give that with --suffix",
@@ -63,7 +66,8 @@ std::vector<FolderComparison> compare(const Folder& reference, std::span<const F
     FolderComparison& result = results.emplace_back(FolderComparison{name, FolderAccess::contents(candidate).name});
     for (const GraphRole* role : compared_graphs(layout, corpus)) {
       const Model expected = reference.graph(role->file), found = graph_for(*role);
-      result.graphs.push_back(compare(expected, found, *corpus.open(*role, expected, folders::Corpus::Feeding::openings), options));
+      result.graphs.push_back(
+          compare(expected, found, *corpus.open(*role, expected, folders::Corpus::Feeding::openings), options));
       result.float_nodes.push_back(float_products(found));
     }
     result.task = judge.measure(graph_for, samples);

@@ -113,9 +113,11 @@ std::vector<std::string> shortfalls(const FolderComparison& comparison, const Th
   if (const auto& error = comparison.task.generation; error && thresholds.min_top1_agreement) {
     of_graphs.min_top1_agreement.reset();
     if (!(error->equal_tokens >= *thresholds.min_top1_agreement))
-      misses.push_back(text("{:.2f}% of the tokens are equal, and it needs {}%", error->equal_tokens, *thresholds.min_top1_agreement));
+      misses.push_back(text("{:.2f}% of the tokens are equal, and it needs {}%", error->equal_tokens,
+                            *thresholds.min_top1_agreement));
   }
-  for (const Comparison& graph : comparison.graphs) std::ranges::move(shortfalls(graph, of_graphs), std::back_inserter(misses));
+  for (const Comparison& graph : comparison.graphs)
+    std::ranges::move(shortfalls(graph, of_graphs), std::back_inserter(misses));
   return misses;
 }
 
@@ -133,7 +135,8 @@ std::string verdict(const TaskError& task) {
 
 std::vector<CandidateReport> reports_of(const FolderComparison& comparison) {
   std::vector<CandidateReport> reports;
-  for (const Comparison& graph : comparison.graphs) reports.push_back({graph, comparison.float_nodes.at(reports.size())});
+  for (const Comparison& graph : comparison.graphs)
+    reports.push_back({graph, comparison.float_nodes.at(reports.size())});
   reports.at(0).task = comparison.task;
   reports[0].warnings = comparison.warnings;
   return reports;

@@ -44,7 +44,8 @@ Paths test_data_folders(const Paths& files) {
 }
 
 constexpr char kNeedsFolder[] =
-    "text and audio need a tokenizer or processor, so give quantize-model or compare the model's whole folder; a single graph takes "
+    "text and audio need a tokenizer or processor, so give quantize-model or compare the model's whole folder; a "
+    "single graph takes "
     ".npz or .npy files";
 
 bool needs_folder(const fs::path& file) {
@@ -64,7 +65,8 @@ DataListing list_folder(const fs::path& root, const DataOptions& options) {
   const auto count = [&](SampleKind kind) { return std::ranges::count(files, std::optional(kind), kind_of_file); };
   const auto pictures = count(SampleKind::pictures), arrays = count(SampleKind::arrays);
   if (pictures + arrays == 0) {
-    if (!files.empty() && std::ranges::all_of(files, needs_folder) && files[0].extension() != ".txt") fail_input("{}", kNeedsFolder);
+    if (!files.empty() && std::ranges::all_of(files, needs_folder) && files[0].extension() != ".txt")
+      fail_input("{}", kNeedsFolder);
     fail_input("expected .npz, .npy, JPEG or PNG files, or test_data_set_* folders, found none{}",
                files.empty() ? "" : text(", only files such as \"{}\"", files[0].string()));
   }
@@ -84,7 +86,7 @@ DataListing list_all(const fs::path& path, const DataOptions& options) {
   std::error_code ignored;
   if (fs::is_directory(path, ignored)) return list_folder(path, options);
   if (kind_of_file(path) == SampleKind::pictures) return {SampleKind::pictures, path.parent_path(), {path.filename()}};
-  if (needs_folder(path)) fail_input("{}", kNeedsFolder);
+  if (needs_folder(path) && fs::exists(path, ignored)) fail_input("{}", kNeedsFolder);
   return {SampleKind::stacked, path};
 }
 

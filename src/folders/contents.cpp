@@ -30,7 +30,8 @@ FolderAccess::Contents downloaded(const std::string& place, const Note& note) {
                                  : contents.name;
   // Optimum finds the task by itself only on the hub.
   fail_input(
-      "it holds no float ONNX file. Export one first: pip install \"optimum-onnx[onnxruntime]\" && optimum-cli export onnx "
+      "it holds no float ONNX file. Export one first: pip install \"optimum-onnx[onnxruntime]\" && optimum-cli export "
+      "onnx "
       "-m '{}'{} FOLDER",
       absl::StrReplaceAll(source, {{"'", "'\\''"}}), source == contents.name ? " --task TASK" : "");
 }

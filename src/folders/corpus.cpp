@@ -15,7 +15,8 @@ constexpr std::size_t kSpoolMemory = std::size_t{32} << 20;
 
 /// With the graph's names, and with a batch axis. What only other graphs take stays as it is.
 Sample with_batch_axis(const ir::Graph& graph, Sample sample) {
-  if (sample.size() == 1 && (sample.contains("") || sample.contains("arr_0"))) sample = data::match_inputs(graph, sample);
+  if (sample.size() == 1 && (sample.contains("") || sample.contains("arr_0")))
+    sample = data::match_inputs(graph, sample);
   for (const ir::Value* input : graph.inputs()) {
     const auto found = sample.find(input->name());
     if (found == sample.end()) continue;
@@ -35,7 +36,8 @@ std::vector<Sample> rows_of(Sample sample) {
   for (const auto& [name, tensor] : sample) {
     if (tensor.shape()[0] != std::ssize(rows))
       fail_input("\"{}\": expected {} rows, found {}", name, rows.size(), tensor.shape()[0]);
-    for (std::size_t row = 0; row < rows.size(); ++row) rows[row][name] = copy_row(tensor, static_cast<std::int64_t>(row));
+    for (std::size_t row = 0; row < rows.size(); ++row)
+      rows[row][name] = copy_row(tensor, static_cast<std::int64_t>(row));
   }
   return rows;
 }
@@ -58,15 +60,20 @@ Tokens tokens_without_padding(const Sample& row) {
 class Corpus::Source : public DataSource {
  public:
   Source(const Corpus& corpus, const GraphRole& role, Model model, Feeding feeding, std::vector<std::size_t>* places)
-      : corpus_(corpus), role_(role), model_(std::move(model)), places_(places),
+      : corpus_(corpus),
+        role_(role),
+        model_(std::move(model)),
+        places_(places),
         most_tokens_(feeding == Feeding::openings ? amounts::kStudiedTokens : SIZE_MAX) {
     const bool takes_steps = role.is_decoder && role.continues && (feeding == Feeding::steps || !role.starts);
     if (takes_steps) generator_.emplace(corpus.float_generator());
     for (std::size_t index = 0; index < corpus.size(); ++index) {
       if (!role.is_decoder || role.starts) runs_.push_back({index, 0});
       const std::size_t length = read_by_decoder(index).size();
-      for (std::size_t step = 0; takes_steps && length > 1 && step < std::min(amounts::kStepsOfText, length - 1); ++step)
-        runs_.push_back({index, 1 + spread_place(index, step, std::min(amounts::kStepsOfText, length - 1), length - 1)});
+      for (std::size_t step = 0; takes_steps && length > 1 && step < std::min(amounts::kStepsOfText, length - 1);
+           ++step)
+        runs_.push_back(
+            {index, 1 + spread_place(index, step, std::min(amounts::kStepsOfText, length - 1), length - 1)});
     }
   }
 
@@ -114,7 +121,8 @@ class Corpus::Source : public DataSource {
   std::size_t done_ = 0;
 };
 
-Corpus::Corpus(const Folder& folder, const Layout& layout, DataSource& data, const RunOptions& run, const Progress& progress)
+Corpus::Corpus(const Folder& folder, const Layout& layout, DataSource& data, const RunOptions& run,
+               const Progress& progress)
     : folder_(folder), layout_(layout), run_(run), spool_(kSpoolMemory) {
   const Model entry = folder.graph(layout.entry().file);
   std::optional<Generator> generator;
@@ -122,7 +130,8 @@ Corpus::Corpus(const Folder& folder, const Layout& layout, DataSource& data, con
   std::optional<GenerationRules> rules;
   if (layout.encoder) {
     rules.emplace(folder);
-    if (!rules->start) fail_input("{}: its configuration has no decoder_start_token_id", FolderAccess::contents(folder).name);
+    if (!rules->start)
+      fail_input("{}: its configuration has no decoder_start_token_id", FolderAccess::contents(folder).name);
     prompt = {*rules->start};
     generator.emplace(float_generator());
   }
@@ -145,12 +154,14 @@ Corpus::Corpus(const Folder& folder, const Layout& layout, DataSource& data, con
 Corpus::Corpus(const Folder& folder, const Layout& layout, const RunOptions& run, const Progress& progress)
     : folder_(folder), layout_(layout), run_(run), spool_(kSpoolMemory) {
   Generator generator = float_generator();
-  for (Tokens& tokens : write_texts(generator, GenerationRules(folder), amounts::kBlocks, amounts::kOwnTextTokens, progress))
+  for (Tokens& tokens :
+       write_texts(generator, GenerationRules(folder), amounts::kBlocks, amounts::kOwnTextTokens, progress))
     entries_.push_back({.name = text("the model's own text {}", entries_.size() + 1), .tokens = std::move(tokens)});
 }
 
 std::optional<std::string> Corpus::missing_input(const GraphRole& role) const {
-  if (role.is_decoder && layout_.whole && (role.starts || layout_.later) && role.reads_encoder == (layout_.encoder != nullptr))
+  if (role.is_decoder && layout_.whole && (role.starts || layout_.later) &&
+      role.reads_encoder == (layout_.encoder != nullptr))
     return std::nullopt;
   if (role.is_decoder) return kEncoderStates;
   for (const std::string& name : role.needs) {

@@ -27,8 +27,8 @@ class Corpus {
   std::optional<std::string> missing_input(const GraphRole& role) const;
 
   enum class Feeding {
-    whole,  // a decoder takes each text at once, which gives its layers what the steps would
-    steps,  // and with a real past too, if it takes one
+    whole,     // a decoder takes each text at once, which gives its layers what the steps would
+    steps,     // and with a real past too, if it takes one
     openings,  // only the first tokens of each
   };
 

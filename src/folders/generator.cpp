@@ -39,8 +39,8 @@ GenerationRules::GenerationRules(const Folder& folder) {
   // The later ones win. A model of two parts keeps its decoder's settings one level down.
   const Json model = read_config(folder, "config.json");
   Json config = Json::object();
-  for (const Json& part : {read_config(folder, "genai_config.json").value("model", Json()), model.value("decoder", Json()),
-                           model, read_config(folder, "generation_config.json")}) {
+  for (const Json& part : {read_config(folder, "genai_config.json").value("model", Json()),
+                           model.value("decoder", Json()), model, read_config(folder, "generation_config.json")}) {
     for (const auto& item : part.items()) {
       if (!item.value().is_null()) config[item.key()] = item.value();
     }
@@ -66,7 +66,8 @@ GenerationRules::GenerationRules(const Folder& folder) {
 Generator::Generator(const Layout& layout, GraphFor graph_for, const RunOptions& options) : has_cache_(layout.later) {
   if (layout.encoder) encoder_ = std::make_unique<Runner>(graph_for(*layout.encoder), options);
   first_ = std::make_unique<Runner>(graph_for(*layout.first), options);
-  if (layout.later && layout.later != layout.first) later_ = std::make_unique<Runner>(graph_for(*layout.later), options);
+  if (layout.later && layout.later != layout.first)
+    later_ = std::make_unique<Runner>(graph_for(*layout.later), options);
 }
 
 Sample Generator::encode(const Sample& inputs) {
@@ -75,7 +76,8 @@ Sample Generator::encode(const Sample& inputs) {
   if (states.rank() != 3) fail_input("expected \"{}\" to have 3 axes, found {}", kHiddenStates, states.rank());
   const Shape positions{states.shape()[0], states.shape()[1]};
   const auto mask = inputs.find(kMask);
-  if (mask != inputs.end() && mask->second.shape() == positions) return {{kEncoderStates, states}, {kEncoderMask, mask->second}};
+  if (mask != inputs.end() && mask->second.shape() == positions)
+    return {{kEncoderStates, states}, {kEncoderMask, mask->second}};
   return {{kEncoderStates, states}, {kEncoderMask, Tensor::of(positions, Tokens(element_count(positions), 1))}};
 }
 
@@ -140,15 +142,16 @@ Tokens Generator::generate(Sample encoded, Tokens prompt, std::size_t most, cons
   return tokens;
 }
 
-std::vector<Tokens> write_texts(Generator& generator, const GenerationRules& rules, std::size_t count, std::size_t length,
-                                const Progress& progress) {
+std::vector<Tokens> write_texts(Generator& generator, const GenerationRules& rules, std::size_t count,
+                                std::size_t length, const Progress& progress) {
   generator.start({});
   const auto words = static_cast<std::uint64_t>(generator.step(token_row(Tokens{0})).shape()[2]);
   // From its usual beginning a tuned model writes chats, and from any other token, text of all kinds.
   Tensor latest(ElementType::int64, {static_cast<std::int64_t>(count), 1});
   const std::span<std::int64_t> tokens = latest.values<std::int64_t>();
   for (std::size_t row = 0; row < count; ++row)
-    tokens[row] = row % 3 == 0 && rules.beginning ? *rules.beginning : static_cast<std::int64_t>(scrambled(0, row) % words);
+    tokens[row] =
+        row % 3 == 0 && rules.beginning ? *rules.beginning : static_cast<std::int64_t>(scrambled(0, row) % words);
   std::vector<Tokens> texts(count);
   generator.start({});
   length = std::min(length, rules.longest);

@@ -17,8 +17,8 @@ Tensor token_row(std::span<const std::int64_t> tokens);
 struct GenerationRules {
   explicit GenerationRules(const Folder& folder);
 
-  std::optional<std::int64_t> start;            // the first token of a decoder that follows an encoder
-  std::optional<std::int64_t> beginning;        // of a text
+  std::optional<std::int64_t> start;           // the first token of a decoder that follows an encoder
+  std::optional<std::int64_t> beginning;       // of a text
   std::map<std::size_t, std::int64_t> forced;  // by position, as Whisper's task is
   std::set<std::int64_t> ends;
   std::size_t longest = SIZE_MAX;  // the positions that the model has
@@ -57,7 +57,7 @@ class Generator {
 };
 
 /// Texts of one length that a language model draws from its own predictions, the same on every run.
-std::vector<Tokens> write_texts(Generator& generator, const GenerationRules& rules, std::size_t count, std::size_t length,
-                                const Progress& progress);
+std::vector<Tokens> write_texts(Generator& generator, const GenerationRules& rules, std::size_t count,
+                                std::size_t length, const Progress& progress);
 
 }  // namespace qfuse::folders

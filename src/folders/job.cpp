@@ -38,7 +38,8 @@ std::vector<QuantizeOptions> options_by_graph(const Folder& folder, std::span<co
     std::erase_if(all[i].input_shapes, [&](const auto& shape) { return is_absent(shape.first); });
   }
   const auto expect_picked = [&](const NodeSelector& selector) {
-    if (!selector.may_pick_none && !picked.contains(selector.text)) fail_input("\"{}\" picks no node in any graph", selector.text);
+    if (!selector.may_pick_none && !picked.contains(selector.text))
+      fail_input("\"{}\" picks no node in any graph", selector.text);
   };
   const auto expect_present = [&](const std::string& name) {
     if (!present.contains(name)) fail_input("no graph has a tensor named \"{}\"", name);
@@ -70,9 +71,8 @@ class FolderJob {
     }
     if (roles_.empty()) fail_input("{}: all its graphs are quantized already", result_.name);
     // Those that take a whole text lead, since each of their runs shows the most.
-    std::ranges::stable_sort(roles_, {}, [](const GraphRole* role) {
-      return std::tuple(role->is_decoder, !role->starts, role->continues);
-    });
+    std::ranges::stable_sort(
+        roles_, {}, [](const GraphRole* role) { return std::tuple(role->is_decoder, !role->starts, role->continues); });
     by_graph_ = io::at_path(result_.name, [&] { return options_by_graph(folder, roles_, options); });
   }
 
@@ -105,7 +105,8 @@ class FolderJob {
     GraphReport graph{role.file};
     std::optional<QuantizeResult> result;
     if (missing) {
-      report_.warnings.push_back(text("{}: the data has no \"{}\", so it is quantized without data.", role.file, *missing));
+      report_.warnings.push_back(
+          text("{}: the data has no \"{}\", so it is quantized without data.", role.file, *missing));
       on_model(model, [&] { options::check(settings, false); });
     }
     if (!corpus || missing) result = quantize_without_data(model, settings);
@@ -113,12 +114,14 @@ class FolderJob {
     if (!result) result = lead(role, model, settings, *corpus);
     graph.report = std::move(result->report);
     report_.acceptable &= graph.report.acceptable;
-    for (const std::string& warning : graph.report.warnings) report_.warnings.push_back(text("{}: {}", role.file, warning));
+    for (const std::string& warning : graph.report.warnings)
+      report_.warnings.push_back(text("{}: {}", role.file, warning));
     result_.quantized.insert_or_assign(role.file, result->model);
     report_.graphs.push_back(std::move(graph));
   }
 
-  QuantizeResult lead(const GraphRole& role, const Model& model, const pipeline::Settings& settings, const Corpus& corpus) {
+  QuantizeResult lead(const GraphRole& role, const Model& model, const pipeline::Settings& settings,
+                      const Corpus& corpus) {
     const bool needs_ranges = settings.mode == Mode::calibrated && !settings.allows_dynamic();
     std::vector<std::size_t> places;
     const auto data = corpus.open(role, model, needs_ranges ? Corpus::Feeding::steps : Corpus::Feeding::whole, &places);
@@ -144,10 +147,10 @@ class FolderJob {
     const double bar_db = pipeline::Settings(options_, true).bar_db();
     report_.acceptable &= db >= options_.min_sqnr.value_or(pipeline::policy::kLeastDb);
     if (db >= bar_db) return;
-    report_.warnings.push_back(
-        text("The predictions diverge by {:.4f}, which counts as {:.1f} dB, under {} dB. Check the model's texts before "
-             "you use it.",
-             divergence, db, bar_db));
+    report_.warnings.push_back(text(
+        "The predictions diverge by {:.4f}, which counts as {:.1f} dB, under {} dB. Check the model's texts before "
+        "you use it.",
+        divergence, db, bar_db));
   }
 
   const Folder& folder_;

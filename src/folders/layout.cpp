@@ -43,7 +43,9 @@ GraphRole role_of(const std::string& file, const Model& model, bool is_causal_mo
   const bool holds_encoder_past = std::ranges::any_of(
       inputs, [](const std::string& name) { return is_past(name) && name.find(".encoder.") != std::string::npos; });
   role.reads_encoder = takes(kEncoderStates) || holds_encoder_past;
-  const auto can_be_fed = [](const std::string& name) { return name == kTokens || name == kEncoderStates || name == kEncoderMask; };
+  const auto can_be_fed = [](const std::string& name) {
+    return name == kTokens || name == kEncoderStates || name == kEncoderMask;
+  };
   role.is_decoder = takes(kTokens) && role.gives(kLogits) && std::ranges::all_of(role.needs, can_be_fed) &&
                     (role.continues || role.reads_encoder || is_causal_model || !data::cache_outputs(graph).empty());
   role.starts = !holds_encoder_past || takes("use_cache_branch");
@@ -54,10 +56,10 @@ GraphRole role_of(const std::string& file, const Model& model, bool is_causal_mo
 
 Layout::Layout(const Folder& folder) {
   const bool is_causal_model = is_causal(read_config(folder, "config.json"));
-  for (const std::string& file : folder.graph_files()) graphs_.push_back(role_of(file, folder.graph(file), is_causal_model));
-  std::ranges::stable_sort(graphs_, {}, [](const GraphRole& role) {
-    return std::tuple(role.is_quantized, role.is_half, role.file.size());
-  });
+  for (const std::string& file : folder.graph_files())
+    graphs_.push_back(role_of(file, folder.graph(file), is_causal_model));
+  std::ranges::stable_sort(
+      graphs_, {}, [](const GraphRole& role) { return std::tuple(role.is_quantized, role.is_half, role.file.size()); });
   const auto find = [&](auto is_wanted) -> const GraphRole* {
     const auto found = std::ranges::find_if(graphs_, [&](const GraphRole& role) {
       return role.is_quantized == graphs_[0].is_quantized && is_wanted(role);
@@ -65,7 +67,8 @@ Layout::Layout(const Folder& folder) {
     return found == graphs_.end() ? nullptr : &*found;
   };
   const GraphRole *plain = find([](const GraphRole& role) { return role.is_decoder && !role.continues; }),
-                  *merged = find([](const GraphRole& role) { return role.is_decoder && role.starts && role.continues; });
+                  *merged =
+                      find([](const GraphRole& role) { return role.is_decoder && role.starts && role.continues; });
   const GraphRole* starter = plain ? plain : merged;
   if (!starter) return;
   if (starter->reads_encoder) {

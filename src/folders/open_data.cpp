@@ -53,7 +53,8 @@ class ReadSamples : public DataSource {
 Json fixed_length(const Model& model) {
   for (const char* name : {kTokens, "input_values"}) {
     const ir::Value* input = ModelAccess::ir(model).find_value(name);
-    const std::vector<ir::Dim> dims = input ? input->type.shape.value_or(std::vector<ir::Dim>{}) : std::vector<ir::Dim>{};
+    const std::vector<ir::Dim> dims =
+        input ? input->type.shape.value_or(std::vector<ir::Dim>{}) : std::vector<ir::Dim>{};
     if (const std::optional<std::int64_t> length = dims.size() == 2 ? dims[1].size : std::nullopt) return *length;
   }
   return nullptr;
@@ -68,12 +69,16 @@ std::unique_ptr<DataSource> open_data(const fs::path& path, const Folder& folder
   const Model entry = folder.graph(layout.entry().file);
   if (!io::at_path(path, [&] { return needs_reader(path, folder, options); })) return open_data(path, entry, options);
   const bool runs_on = layout.whole && !layout.encoder;
-  const std::size_t usual = runs_on ? amounts::kBlocks : layout.encoder ? amounts::kGeneratedSamples : amounts::kSamples;
+  const std::size_t usual = runs_on          ? amounts::kBlocks
+                            : layout.encoder ? amounts::kGeneratedSamples
+                                             : amounts::kSamples;
   const Json request{{"most", options.samples.value_or(usual)},
                      {"is_asked_for", options.samples.has_value()},
                      {"block", runs_on ? std::min(amounts::kBlockTokens, GenerationRules(folder).longest) : 0},
                      {"length", fixed_length(entry)},
-                     {"pairs", layout.encoder ? "first" : embedder_of(layout) ? "apart" : "together"},
+                     {"pairs", layout.encoder        ? "first"
+                               : embedder_of(layout) ? "apart"
+                                                     : "together"},
                      {"inputs", layout.entry().needs}};
   return std::make_unique<ReadSamples>(path, FolderAccess::contents(folder).root, request, options.note);
 }

@@ -33,7 +33,8 @@ std::string find_python() {
   if (const char* chosen = std::getenv("QFUSE_PYTHON"); chosen && *chosen != '\0') return chosen;
   if (const std::scoped_lock lock(default_python_mutex); !default_python.empty()) return default_python;
   std::error_code ignored;
-  const fs::path built = fs::read_symlink("/proc/self/exe", ignored).parent_path().parent_path() / "qfuse-reader/bin/python";
+  const fs::path built =
+      fs::read_symlink("/proc/self/exe", ignored).parent_path().parent_path() / "qfuse-reader/bin/python";
   return built.is_absolute() && fs::exists(built, ignored) ? built.string() : "python3";
 }
 
@@ -52,7 +53,8 @@ Reader::Reader(const std::string& command, const std::vector<std::string>& paths
   if (!log_ || pipe2(ends, O_CLOEXEC) != 0)
     fail_input("the reader cannot be started: {}", std::generic_category().message(errno));
   answers_.reset(fdopen(ends[0], "rb"));
-  std::vector<std::string> words{find_python(), "-c", kBootstrap, kReaderSource, std::to_string(ends[1]), command, request.dump()};
+  std::vector<std::string> words{find_python(),           "-c",    kBootstrap,    kReaderSource,
+                                 std::to_string(ends[1]), command, request.dump()};
   words.insert(words.end(), paths.begin(), paths.end());
   std::vector<char*> arguments(words.size() + 1);
   std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
@@ -66,8 +68,8 @@ Reader::Reader(const std::string& command, const std::vector<std::string>& paths
   posix_spawn_file_actions_destroy(&actions);
   close(ends[1]);
   if (failure != 0) {
-    fail_unsupported("this needs Python with `{}`, and \"{}\" cannot be started: {}. QFUSE_PYTHON names another", kInstall,
-                     words[0], std::generic_category().message(failure));
+    fail_unsupported("this needs Python with `{}`, and \"{}\" cannot be started: {}. QFUSE_PYTHON names another",
+                     kInstall, words[0], std::generic_category().message(failure));
   }
 }
 
@@ -102,7 +104,8 @@ Json Reader::receive() {
 Sample Reader::receive_arrays(const Json& answer) {
   Sample sample;
   for (const Json& array : answer.at("arrays")) {
-    Tensor tensor(array.at("is_float").get<bool>() ? ElementType::float32 : ElementType::int64, array.at("shape").get<Shape>());
+    Tensor tensor(array.at("is_float").get<bool>() ? ElementType::float32 : ElementType::int64,
+                  array.at("shape").get<Shape>());
     if (std::fread(tensor.bytes(), 1, tensor.byte_size(), answers_.get()) != tensor.byte_size()) fail_ended();
     sample[array.at("name").get<std::string>()] = std::move(tensor);
   }

@@ -16,12 +16,14 @@ using folders::Json, folders::with_suffix;
 /// Of one of the folder's graphs, relative to the folder.
 std::set<fs::path> data_files_of(const FolderAccess::Contents& contents, const fs::path& graph) {
   std::set<fs::path> files;
-  for (const fs::path& file : io::at_path(contents.root / graph, [&] { return io::external_files(contents.root / graph); }))
+  for (const fs::path& file :
+       io::at_path(contents.root / graph, [&] { return io::external_files(contents.root / graph); }))
     files.insert(file.lexically_normal().lexically_relative(contents.root.lexically_normal()));
   return files;
 }
 
-/// GenAI's builder and PyTorch write model.onnx.data. Optimum writes model.onnx_data, and transformers.js reads no other.
+/// GenAI's builder and PyTorch write model.onnx.data. Optimum writes model.onnx_data, and transformers.js reads no
+/// other.
 std::string data_ending(const std::set<fs::path>& source_files) {
   return !source_files.empty() && source_files.begin()->extension() == ".data" ? ".data" : "_data";
 }

@@ -34,10 +34,12 @@ const GraphRole* embedder_of(const Layout& layout) {
   return !layout.whole && !entry.gives(kLogits) && embedding_output(entry) ? &entry : nullptr;
 }
 
-TaskError TaskJudge::measure(GraphFor candidate, std::span<const std::size_t> samples, std::size_t enough_tokens) const {
+TaskError TaskJudge::measure(GraphFor candidate, std::span<const std::size_t> samples,
+                             std::size_t enough_tokens) const {
   if (layout_.whole) return measure_generation(candidate, samples, enough_tokens);
   const GraphRole* embedder = embedder_of(layout_);
-  return embedder && !corpus_.missing_input(*embedder) ? measure_embeddings(*embedder, candidate, samples) : TaskError{};
+  return embedder && !corpus_.missing_input(*embedder) ? measure_embeddings(*embedder, candidate, samples)
+                                                       : TaskError{};
 }
 
 Generator TaskJudge::float_generator() const {
@@ -71,7 +73,8 @@ TaskError TaskJudge::measure_generation(GraphFor candidate, std::span<const std:
   return {.samples = done, .generation = error};
 }
 
-TaskError TaskJudge::measure_embeddings(const GraphRole& role, GraphFor candidate, std::span<const std::size_t> samples) const {
+TaskError TaskJudge::measure_embeddings(const GraphRole& role, GraphFor candidate,
+                                        std::span<const std::size_t> samples) const {
   Runner expected(reference_.graph(role.file), run_), found(candidate(role), run_);
   const char* output = embedding_output(role);
   const metrics::Pooling pooling = pooling_of(reference_);

@@ -25,14 +25,16 @@ class TaskJudge {
       : reference_(reference), layout_(layout), corpus_(corpus), run_(run), progress_(progress) {}
 
   /// On those samples; a generator stops after the one that passes `enough_tokens`. Neighbours are among all samples.
-  TaskError measure(GraphFor candidate, std::span<const std::size_t> samples, std::size_t enough_tokens = SIZE_MAX) const;
+  TaskError measure(GraphFor candidate, std::span<const std::size_t> samples,
+                    std::size_t enough_tokens = SIZE_MAX) const;
 
   /// For a generator.
   ShownTokens generate_shown(GraphFor candidate) const;
 
  private:
   Generator float_generator() const;
-  TaskError measure_generation(GraphFor candidate, std::span<const std::size_t> samples, std::size_t enough_tokens) const;
+  TaskError measure_generation(GraphFor candidate, std::span<const std::size_t> samples,
+                               std::size_t enough_tokens) const;
   TaskError measure_embeddings(const GraphRole& role, GraphFor candidate, std::span<const std::size_t> samples) const;
 
   const Folder& reference_;

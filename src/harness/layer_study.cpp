@@ -76,7 +76,8 @@ void warn_of_gaps(const Simulation& candidate, const Links& links, std::vector<s
   ir::for_each_node(candidate.graph(), [&](const ir::Node& node) {
     if (&node.graph() != &candidate.graph() && qdq::is_quantize(node)) ++inner;
     const Quantizer* quantizer = candidate.quantizer_ending_in(&node);
-    if (quantizer && !links.contains(&quantizer->input()) && !qdq::token_peaks_of(quantizer->input())) unmatched.insert(&quantizer->integers());
+    if (quantizer && !links.contains(&quantizer->input()) && !qdq::token_peaks_of(quantizer->input()))
+      unmatched.insert(&quantizer->integers());
   });
   if (inner > 0)
     warnings.push_back(text("quantized tensors inside subgraphs ({}) count toward the node that holds them", inner));

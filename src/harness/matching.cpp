@@ -82,7 +82,8 @@ class Matcher {
 
   /// A row's peak is no tensor of the reference's, although it may be as even as a mask of its size.
   void add_steps_to(const ir::Value& value, const ir::Value& rows) {
-    if (&value == &rows || !value.producer() || !ir::is_any_of(*value.producer(), {"Max", "ReduceMax", "ReduceMin", "Mul", "Abs"}) ||
+    if (&value == &rows || !value.producer() ||
+        !ir::is_any_of(*value.producer(), {"Max", "ReduceMax", "ReduceMin", "Mul", "Abs"}) ||
         !peak_steps_.insert(&value).second)
       return;
     for (const ir::Value* input : value.producer()->inputs()) {
@@ -207,12 +208,14 @@ class Matcher {
                                    const Origin& origin) const {
     constexpr std::size_t kMostTried = 3;
     std::optional<Match> best;
-    for (const Option& option : std::span(options).first(std::min(kMostTried, options.size()))) {
-      // An integer layer's sums are a multiple of its result, but another one for each sample.
-      if (origin.dynamic && option.reference->name() != value.name()) continue;
+    // An integer layer's sums are a multiple of its result, but another one for each sample.
+    const auto is_fit = [&](const Option& each) { return !origin.dynamic || each.reference->name() == value.name(); };
+    for (const Option& option : options | std::views::filter(is_fit) | std::views::take(kMostTried)) {
+      // What nothing has rounded is its match exactly, or else another tensor, such as the same one cut into blocks.
+      const double least_db = origin.lossy || option.named ? kSureDb : kExactDb;
       const std::vector<TensorPair> tensors = pairs(option, value);
       std::optional<ChannelMap> map = fit_channel_map(tensors);
-      if (!map || sqnr_under(*map, tensors) < kSureDb) continue;
+      if (!map || sqnr_under(*map, tensors) < least_db) continue;
       const ir::Node* node = option.reference->producer();
       if (node && has_scaled_bias(*node, *value.producer(), map->scales)) std::ranges::fill(map->shifts, 0.0F);
       Match match{option, *map, sqnr_under(*map, tensors)};
@@ -276,7 +279,8 @@ class Matcher {
   }
 
   std::optional<Link> search(const ir::Value& value, const Origin& origin) {
-    if (origin.peaks || peak_steps_.contains(&value) || runs_[0].candidate.at(&value).type() != ElementType::float32) return std::nullopt;
+    if (origin.peaks || peak_steps_.contains(&value) || runs_[0].candidate.at(&value).type() != ElementType::float32)
+      return std::nullopt;
     const std::vector<Option> options = options_for(value, origin);
     if (options.empty()) return std::nullopt;
     Match match = best_known(options, value, origin);

@@ -14,7 +14,7 @@ struct Origin {
   ir::Values sources;                  // those matched values, or the first few hundred
   const ir::Node* weighted = nullptr;  // the node that has rounded constants
   bool lossy = false;
-  bool dynamic = false;  // an activation is rounded on the way, with a scale from run time
+  bool dynamic = false;              // an activation is rounded on the way, with a scale from run time
   const ir::Value* peaks = nullptr;  // that its rows are divided by, until a Mul undoes that
 };
 

@@ -79,29 +79,37 @@ std::string verdict_section(const CandidateReport& report) {
 
 std::string task_section(const TaskError& task) {
   if (const auto& error = task.embedding) {
-    std::string html = figure("Cosine", text("{:.5f}", error->mean_cosine), text("at least {:.5f}", error->least_cosine));
+    std::string html =
+        figure("Cosine", text("{:.5f}", error->mean_cosine), text("at least {:.5f}", error->least_cosine));
     if (error->kept_neighbours)
-      html += figure("Neighbours kept", text("{:.1f}%", *error->kept_neighbours), text("of the {} nearest", error->neighbours));
-    return section("Embeddings", "Pooled, on " + samples_text(task.samples) + ".", "<div class=\"figures\">" + html + "</div>");
+      html += figure("Neighbours kept", text("{:.1f}%", *error->kept_neighbours),
+                     text("of the {} nearest", error->neighbours));
+    return section("Embeddings", "Pooled, on " + samples_text(task.samples) + ".",
+                   "<div class=\"figures\">" + html + "</div>");
   }
   if (!task.generation) return "";
-  std::string html = text(R"(<div class="figures">{}{}</div>)", figure("Divergence, nats", text("{:.4f}", task.generation->divergence)),
-                          figure("Equal tokens", text("{:.1f}%", task.generation->equal_tokens), text("of {}", task.generation->tokens)));
+  std::string html = text(
+      R"(<div class="figures">{}{}</div>)", figure("Divergence, nats", text("{:.4f}", task.generation->divergence)),
+      figure("Equal tokens", text("{:.1f}%", task.generation->equal_tokens), text("of {}", task.generation->tokens)));
   Table table({{"Prompt", "", false}, {"Float", "", false}, {"Quantized", "", false}});
   for (const auto& [sample, prompt, reference, candidate] : task.generation->texts) {
     // From the word in which they part.
     const std::string_view equal(reference.begin(), std::ranges::mismatch(reference, candidate).in1);
     const std::size_t parting = reference == candidate ? equal.size() : equal.rfind(' ') + 1;
     const auto marked = [&](std::string_view words) {
-      return Cell{escaped(words.substr(0, parting)) + (words.size() > parting ? "<mark>" + escaped(words.substr(parting)) + "</mark>" : "")};
+      return Cell{escaped(words.substr(0, parting)) +
+                  (words.size() > parting ? "<mark>" + escaped(words.substr(parting)) + "</mark>" : "")};
     };
-    table.add_row({{text("<small>{}</small><br>{}", escaped(sample), escaped(prompt))}, marked(reference), marked(candidate)});
+    table.add_row(
+        {{text("<small>{}</small><br>{}", escaped(sample), escaped(prompt))}, marked(reference), marked(candidate)});
   }
   if (!task.generation->texts.empty()) html += table.html("texts");
-  return section("Generation",
-                 text("Step by step through the cache, on the float model's tokens for {}. In the texts each model takes its own "
-                      "likeliest tokens, so after one close call they go separate ways.", samples_text(task.samples)),
-                 html);
+  return section(
+      "Generation",
+      text("Step by step through the cache, on the float model's tokens for {}. In the texts each model takes its own "
+           "likeliest tokens, so after one close call they go separate ways.",
+           samples_text(task.samples)),
+      html);
 }
 
 std::string advice_section(const Advice& advice) {
@@ -261,10 +269,11 @@ std::string render(std::span<const CandidateReport> reports) {
   for (std::size_t i = 0; i < reports.size(); ++i) {
     const Comparison& found = reports[i].comparison;
     const std::string id_prefix = text("model{}-layer", i);
-    body += text("<article id=\"model{}\">", i) + verdict_section(reports[i]) + task_section(reports[i].task) + depth_section(found, id_prefix) +
-            advice_section(found.advice) + ranges_section(found.layers) + layers_section(found.layers, id_prefix) +
-            outputs_section(found.outputs) + samples_section(found.worst_samples) +
-            times_section(found.candidate.node_times) + float_section(reports[i].float_nodes) + "</article>\n";
+    body += text("<article id=\"model{}\">", i) + verdict_section(reports[i]) + task_section(reports[i].task) +
+            depth_section(found, id_prefix) + advice_section(found.advice) + ranges_section(found.layers) +
+            layers_section(found.layers, id_prefix) + outputs_section(found.outputs) +
+            samples_section(found.worst_samples) + times_section(found.candidate.node_times) +
+            float_section(reports[i].float_nodes) + "</article>\n";
   }
   return document("qfuse: " + reports[0].comparison.reference.name, body);
 }

@@ -44,10 +44,13 @@ std::FILE* open_linkable([[maybe_unused]] const fs::path& path) {
 
 }  // namespace
 
-bool lies_in(const fs::path& path, const fs::path& folder) { return std::ranges::mismatch(folder, path).in1 == folder.end(); }
+bool lies_in(const fs::path& path, const fs::path& folder) {
+  return std::ranges::mismatch(folder, path).in1 == folder.end();
+}
 
 bool belongs_to_folder(const fs::path& path, const fs::path& folder) {
-  return lies_in(path, folder) || (std::ranges::count(folder, "snapshots") > 0 && std::ranges::count(path, "blobs") > 0);
+  return lies_in(path, folder) ||
+         (std::ranges::count(folder, "snapshots") > 0 && std::ranges::count(path, "blobs") > 0);
 }
 
 InputFile::InputFile(const fs::path& path) {

@@ -16,9 +16,7 @@ Model Model::from_bytes(std::span<const std::byte> bytes) {
   }
 }
 
-std::vector<std::byte> Model::to_bytes() const {
-  return io::encode_model(ModelAccess::stored(*this));
-}
+std::vector<std::byte> Model::to_bytes() const { return io::encode_model(ModelAccess::stored(*this)); }
 
 std::vector<std::string> Model::input_names() const { return ir::value_names(contents_->model.graph().inputs()); }
 

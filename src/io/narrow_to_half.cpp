@@ -29,7 +29,8 @@ bool has_tiny_scales(const ir::Node& quantizer) {
   return !scales || scales->size() == 0 || std::ranges::max(to_vector<float>(*scales)) < kLeast;
 }
 
-const onnx::OpSchema::FormalParameter& formal(const std::vector<onnx::OpSchema::FormalParameter>& all, std::size_t index) {
+const onnx::OpSchema::FormalParameter& formal(const std::vector<onnx::OpSchema::FormalParameter>& all,
+                                              std::size_t index) {
   return all[std::min(index, all.size() - 1)];
 }
 
@@ -48,11 +49,15 @@ class Narrower {
   }
 
  private:
-  static bool is_float(const ir::Value* value) { return value && (value->type.element == kWide || value->type.element == kHalf); }
+  static bool is_float(const ir::Value* value) {
+    return value && (value->type.element == kWide || value->type.element == kHalf);
+  }
 
   /// Null for a node that stays as it is: one with subgraphs, or with operands of which nothing is known.
   const onnx::OpSchema* schema_of(const ir::Node& node) const {
-    const auto is_unknown = [](const ir::Value* value) { return value && value->type.element == ElementType::undefined; };
+    const auto is_unknown = [](const ir::Value* value) {
+      return value && value->type.element == ElementType::undefined;
+    };
     if (!node.domain().empty() || !node.subgraphs().empty() || std::ranges::any_of(node.inputs(), is_unknown) ||
         std::ranges::any_of(node.outputs(), is_unknown))
       return nullptr;
@@ -64,21 +69,27 @@ class Narrower {
   }
 
   bool computes_in_half(const ir::Node& node) const {
-    if (!schema_of(node) || std::ranges::any_of(node.outputs(), [&](const ir::Value* each) { return must_stay_wide(each); }))
+    if (!schema_of(node) ||
+        std::ranges::any_of(node.outputs(), [&](const ir::Value* each) { return must_stay_wide(each); }))
       return false;
     if (is_quantizer(node) && has_tiny_scales(node)) return false;
     // A runtime fuses a DQ only with a reader of its own type.
     if (node.is("DequantizeLinear"))
-      return std::ranges::any_of(node.output()->uses(), [&](const ir::Use& use) { return computes_in_half(*use.node); });
+      return std::ranges::any_of(node.output()->uses(),
+                                 [&](const ir::Use& use) { return computes_in_half(*use.node); });
     if (std::ranges::any_of(node.outputs(), is_float)) return true;
-    return std::ranges::none_of(node.inputs(), [](const ir::Value* input) { return input && !input->constant() && input->type.element == kWide; });
+    return std::ranges::none_of(node.inputs(), [](const ir::Value* input) {
+      return input && !input->constant() && input->type.element == kWide;
+    });
   }
 
   const ir::Value* as_type(const ir::Value& value, ElementType type, const ir::Node& reader, bool is_scale) {
     if (value.type.element == type) return &value;
     const ir::Value*& other = others_[{&value, value.constant() ? nullptr : &reader.graph()}];
     if (other) return other;
-    if (value.constant()) return other = model_.add_constant(value.name(), type == kHalf ? halved(*value.constant(), is_scale) : converted(*value.constant(), type));
+    if (value.constant())
+      return other = model_.add_constant(value.name(), type == kHalf ? halved(*value.constant(), is_scale)
+                                                                     : converted(*value.constant(), type));
     other = model_.add_value(value.name() + "_cast", {type, value.type.shape});
     model_.insert_before(reader, {"Cast", {&value}, {other}, {{"to", static_cast<std::int64_t>(type)}}});
     return other;
@@ -87,7 +98,8 @@ class Narrower {
   void narrow_results(const ir::Node& node, const onnx::OpSchema& schema, const std::string& main_type) {
     for (std::size_t index = 0; index < node.outputs().size(); ++index) {
       const ir::Value* output = node.output(index);
-      if (!output || output->type.element != kWide || formal(schema.outputs(), index).GetTypeStr() != main_type) continue;
+      if (!output || output->type.element != kWide || formal(schema.outputs(), index).GetTypeStr() != main_type)
+        continue;
       model_.edit(*output).type.element = kHalf;
       model_.edit(*output).declaration = {};
     }
@@ -96,17 +108,22 @@ class Narrower {
     for (const char* name : {"to", "dtype"}) {
       if (schema.attributes().contains(name)) attributes[name] = static_cast<std::int64_t>(kHalf);
     }
-    if (node.is("ConstantOfShape")) attributes["value"] = halved(converted(node.attribute("value", Tensor(kWide, {1})), kWide), false);
+    if (node.is("ConstantOfShape"))
+      attributes["value"] = halved(converted(node.attribute("value", Tensor(kWide, {1})), kWide), false);
     model_.set_attributes(node, std::move(attributes));
   }
 
   void narrow(const ir::Node& node) {
     const onnx::OpSchema* schema = schema_of(node);
-    const auto first_float = [](const ir::Values& values) { return static_cast<std::size_t>(std::ranges::find_if(values, is_float) - values.begin()); };
+    const auto first_float = [](const ir::Values& values) {
+      return static_cast<std::size_t>(std::ranges::find_if(values, is_float) - values.begin());
+    };
     const std::size_t output = first_float(node.outputs()), input = first_float(node.inputs());
     const bool gives_floats = output < node.outputs().size();
-    const onnx::OpSchema::FormalParameter* main = !schema ? nullptr : gives_floats ? &formal(schema->outputs(), output)
-                                                  : input < node.inputs().size() ? &formal(schema->inputs(), input) : nullptr;
+    const onnx::OpSchema::FormalParameter* main = !schema                        ? nullptr
+                                                  : gives_floats                 ? &formal(schema->outputs(), output)
+                                                  : input < node.inputs().size() ? &formal(schema->inputs(), input)
+                                                                                 : nullptr;
     const bool in_half = main && takes_half(*main) && computes_in_half(node);
     for (std::size_t index = 0; index < node.inputs().size(); ++index) {
       const ir::Value* operand = node.input(index);

@@ -54,8 +54,8 @@ void widen_declarations(ir::Model& model);
 /// Float16 scales came to QuantizeLinear with this opset.
 inline constexpr std::int64_t kFirstHalfScaleOpset = 19;
 
-/// Makes a model that was widened compute in float16 again, scales included, at kFirstHalfScaleOpset or later. The nodes
-/// that give the values named in `wide` stay float32, between Casts.
+/// Makes a model that was widened compute in float16 again, scales included, at kFirstHalfScaleOpset or later. The
+/// nodes that give the values named in `wide` stay float32, between Casts.
 void narrow_to_half(ir::Model& model, const std::set<std::string>& wide);
 
 /// Both throw UnsupportedError if a node has no equivalent in that opset. The executor cannot run a model that

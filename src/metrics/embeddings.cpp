@@ -10,7 +10,8 @@ namespace qfuse::metrics {
 namespace {
 
 double cosine_of(const Embedding& left, const Embedding& right) {
-  if (left.size() != right.size()) fail_input("expected embeddings of one length, found {} and {}", left.size(), right.size());
+  if (left.size() != right.size())
+    fail_input("expected embeddings of one length, found {} and {}", left.size(), right.size());
   return std::transform_reduce(left.begin(), left.end(), right.begin(), 0.0);
 }
 
@@ -52,7 +53,8 @@ std::vector<Embedding> pooled(const Tensor& output, const Tensor* mask, Pooling 
   return embeddings;
 }
 
-void EmbeddingPairs::add(const std::vector<Embedding>& reference, const std::vector<Embedding>& candidate, bool are_queries) {
+void EmbeddingPairs::add(const std::vector<Embedding>& reference, const std::vector<Embedding>& candidate,
+                         bool are_queries) {
   if (reference.size() != candidate.size())
     fail_input("expected {} embeddings, as the reference gives, found {}", reference.size(), candidate.size());
   for (std::size_t i = 0; are_queries && i < reference.size(); ++i) queries_.push_back(reference_.size() + i);
@@ -67,8 +69,8 @@ EmbeddingError EmbeddingPairs::error(std::size_t neighbours) const {
     const double cosine = cosine_of(reference_[query], candidate_[query]);
     error.mean_cosine += cosine / static_cast<double>(queries_.size());
     if (std::isnan(cosine) || cosine < error.least_cosine) error.least_cosine = cosine;
-    std::ranges::set_intersection(nearest(reference_, query, error.neighbours), nearest(candidate_, query, error.neighbours),
-                                  std::back_inserter(kept));
+    std::ranges::set_intersection(nearest(reference_, query, error.neighbours),
+                                  nearest(candidate_, query, error.neighbours), std::back_inserter(kept));
   }
   if (const std::size_t all = error.neighbours * queries_.size(); all > 0)
     error.kept_neighbours = 100 * static_cast<double>(kept.size()) / static_cast<double>(all);

@@ -260,8 +260,6 @@ std::optional<double> PartError::divergence() const {
   return rows_ > 0 ? std::optional(divergence_ / rows_) : std::nullopt;
 }
 
-double PartError::sqnr_db() const {
-  return rows_ == 0 ? error_.sqnr_db() : divergence_db(divergence_ / rows_);
-}
+double PartError::sqnr_db() const { return rows_ == 0 ? error_.sqnr_db() : divergence_db(divergence_ / rows_); }
 
 }  // namespace qfuse::metrics

@@ -60,7 +60,8 @@ Model built_model(const FloatModel& source, const Settings& settings, Outcome& o
 
   ir::Model& built = assembly.model;
   if (outcome.recipe.quick_forms && settings.chooses_by_time()) settings.runtime().use_quick_forms(built);
-  if (outcome.recipe.quick_forms && !data::cache_outputs(built.graph()).empty()) prepare::simplify_shape_arithmetic(built);
+  if (outcome.recipe.quick_forms && !data::cache_outputs(built.graph()).empty())
+    prepare::simplify_shape_arithmetic(built);
   fix_shapes(built, source, settings, outcome);
   if (settings.integer_io) {
     for (const auto& [name, is_input, params] : qdq::expose_integer_ports(built))

@@ -15,7 +15,8 @@ bool adds_nodes(const std::vector<calibrate::ScaledValue>& values) {
 
 void Equalization::apply(const Draft& draft, Recipe& recipe, Precedent& precedent) {
   if (settings_.effort == Effort::fast) return;
-  if (starts_per_token(source_, settings_)) return note_changes(equalize_tokens(source_, settings_, survey_, recipe, precedent));
+  if (starts_per_token(source_, settings_))
+    return note_changes(equalize_tokens(source_, settings_, survey_, recipe, precedent));
   const bool is_timed = speed_.timing().has_value();
   if (draft.equalizer) {
     survey_.measure_sensitivity(draft.placement, &*draft.equalizer);

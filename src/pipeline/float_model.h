@@ -14,8 +14,8 @@ struct FloatModel {
   FloatModel(const Model& source, const Settings& settings);
 
   bool is_tied_head(const qdq::Layer& layer) const {
-    return std::ranges::any_of(tables,
-                               [&](const TableName& table) { return std::ranges::count(table.heads, layer.name()) > 0; });
+    return std::ranges::any_of(
+        tables, [&](const TableName& table) { return std::ranges::count(table.heads, layer.name()) > 0; });
   }
 
   Model original;  // as the user gave it

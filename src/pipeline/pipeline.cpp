@@ -43,11 +43,14 @@ Outcome decide(FloatModel& source, const Settings& settings, DataSource& data, P
     }
     if (precedent) {
       precedent->inputs.merge(own.inputs);
-      note_layers(source.model.graph(), guarded.trial.recipe, [&](const ir::Node& node) { return !survey.missed(node); }, *precedent);
+      note_layers(
+          source.model.graph(), guarded.trial.recipe, [&](const ir::Node& node) { return !survey.missed(node); },
+          *precedent);
       const auto is_fitted = [&](const StoredSample& sample) {
         return fit && sample.condition == Condition::given && sample.role != StoredSample::Role::held_out;
       };
-      for (const StoredSample* sample : survey.samples().where(is_fitted)) precedent->fitted_samples.insert(sample->index);
+      for (const StoredSample* sample : survey.samples().where(is_fitted))
+        precedent->fitted_samples.insert(sample->index);
     }
     return summarize(trials, std::move(guarded), draft.warnings);
   });
@@ -55,7 +58,8 @@ Outcome decide(FloatModel& source, const Settings& settings, DataSource& data, P
 
 }  // namespace
 
-QuantizeResult quantize_with_data(const Model& model, const Settings& settings, DataSource& data, Precedent* precedent) {
+QuantizeResult quantize_with_data(const Model& model, const Settings& settings, DataSource& data,
+                                  Precedent* precedent) {
   FloatModel source = prepared(model, settings);
   Outcome outcome = decide(source, settings, data, precedent);
   return build(source, settings, std::move(outcome));

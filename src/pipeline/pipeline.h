@@ -9,7 +9,8 @@
 namespace qfuse::pipeline {
 
 /// What it decides is added to `precedent`, if there is one.
-QuantizeResult quantize_with_data(const Model& model, const Settings& settings, DataSource& data, Precedent* precedent = nullptr);
+QuantizeResult quantize_with_data(const Model& model, const Settings& settings, DataSource& data,
+                                  Precedent* precedent = nullptr);
 
 /// Empty unless the precedent has decided every layer, and none of them needs a range.
 std::optional<QuantizeResult> quantize_like(const Model& model, const Settings& settings, const Precedent& precedent);

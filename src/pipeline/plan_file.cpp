@@ -236,8 +236,9 @@ qdq::LayerPlan read_weight(const Json& object, const std::string& name) {
 }
 
 Contents read_plan(const Json& document, const std::string& name) {
-  const Fields top(document, "",
-                   {"version", "model", "settings", "nodes", "activations", "equalization", "weights", "quick_forms", "rotations"});
+  const Fields top(
+      document, "",
+      {"version", "model", "settings", "nodes", "activations", "equalization", "weights", "quick_forms", "rotations"});
   top.expect_version(kPlanVersion);
   Contents plan{name, top.required<std::string>("model"), read_settings(top.object("settings"))};
   plan.recipe.quick_forms = top.optional<bool>("quick_forms").value_or(false);

@@ -28,7 +28,8 @@ Draft::Draft(const FloatModel& source, const Settings& settings, std::span<const
       placement(settings.place(source.model.graph(), choices)),
       activation_options(pipeline::activation_options(source.model, placement, settings, warnings)) {
   // Sixteen bits hold channels of any size.
-  if (settings.effort == Effort::fast || !is_8_bit(settings.activation_type()) || starts_per_token(source, settings)) return;
+  if (settings.effort == Effort::fast || !is_8_bit(settings.activation_type()) || starts_per_token(source, settings))
+    return;
   // What is judged, and what the user gave a range, must keep its values.
   std::set<std::string> kept;
   for (const metrics::Part& part : judged) kept.insert(part.values.begin(), part.values.end());

@@ -159,8 +159,7 @@ void Survey::read_samples(DataSource& data, const ir::Model& model, Recorder& re
     if (std::ranges::count(warnings_, sentence) == 0) warnings_.push_back(sentence);
   };
   samples_read_ = data::for_each_sample(data, "Calibrating", settings_.progress, [&](const Sample& sample) {
-    const std::vector<Tensor> inputs =
-        data::fit_sample(ports, data::without_surplus(ports, sample, note));
+    const std::vector<Tensor> inputs = data::fit_sample(ports, data::without_surplus(ports, sample, note));
     audit.add(inputs, data.name());
     note_shapes(inputs);
     cutter.for_each_piece(inputs, run);

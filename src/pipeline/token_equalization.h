@@ -1,5 +1,5 @@
-// Equalizes a generative model, whose layers have a scale for each token: their inputs' channels are scaled, and rotated
-// where that pays.
+// Equalizes a generative model, whose layers have a scale for each token: their inputs' channels are scaled, and
+// rotated where that pays.
 #pragma once
 
 #include "pipeline/precedent.h"

@@ -152,7 +152,7 @@ void insert_table(ir::Model& model, const ir::Value& table, const QuantizedConst
       vector_tensor(rows.params.per_tensor() ? std::vector(shape[axis], rows.params.scale()) : rows.params.scales);
   Shape column = shape;
   column.back() = 1;
-  const ir::Value *integers = model.add_constant(table.name() + "_quantized", rows.integers.reshaped(shape));
+  const ir::Value* integers = model.add_constant(table.name() + "_quantized", rows.integers.reshaped(shape));
   auto row_readers = readers(table, Reading::rows), whole_readers = readers(table, Reading::whole);
   if (!gather_integers) std::ranges::copy(std::exchange(row_readers, {}), std::back_inserter(whole_readers));
 
@@ -168,7 +168,8 @@ void insert_table(ir::Model& model, const ir::Value& table, const QuantizedConst
   }
   if (row_readers.empty()) return;
   const ir::Value* row_scales = model.add_constant(table.name() + "_scale", scales.reshaped(column));
-  for (const ir::Node* reader : row_readers) read_rows(*reader, integers, row_scales, restoration).apply(model, *reader);
+  for (const ir::Node* reader : row_readers)
+    read_rows(*reader, integers, row_scales, restoration).apply(model, *reader);
 }
 
 bool takes_blocks(const ir::Value& table, std::int64_t block_size) {
@@ -191,12 +192,12 @@ void insert_table(ir::Model& model, const ir::Value& table, const formats::Block
   for (const ir::Node* gather : readers(table, Reading::rows)) {
     ir::Patch patch;
     patch.add({.op = "GatherBlockQuantized",
-                 .inputs = {codes, gather->input(1), scales, zero_points},
-                 .outputs = {gather->output()},
-                 .attributes = {{"bits", std::int64_t{format.bits}}, {"block_size", format.block_size}},
-                 .domain = ir::kMicrosoft,
-                 .name = gather->name(),
-                 .extras = gather->spec().extras});
+               .inputs = {codes, gather->input(1), scales, zero_points},
+               .outputs = {gather->output()},
+               .attributes = {{"bits", std::int64_t{format.bits}}, {"block_size", format.block_size}},
+               .domain = ir::kMicrosoft,
+               .name = gather->name(),
+               .extras = gather->spec().extras});
     std::move(patch).apply(model, *gather);
   }
 }

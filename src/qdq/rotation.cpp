@@ -54,10 +54,11 @@ Tensor rotated_weight(const Tensor& weight, std::size_t channel_axis, std::int64
 
 ir::NodeSpec rotation_of(const ir::Value& value, std::int64_t block, Turn turn, ir::Patch& patch) {
   const ir::ValueType rows{ElementType::float32, std::vector<ir::Dim>{{}, {block}}};
-  const ir::Value* blocks = patch.compute(
-      value.name() + "_blocks", {"Reshape", {&value, patch.constant("rotation_blocks", vector_tensor(Shape{-1, block}))}}, rows);
-  const ir::Value* product =
-      patch.compute(value.name() + "_product", {"MatMul", {blocks, patch.constant("rotation", matrix_of(block, turn))}}, rows);
+  const ir::Value* blocks =
+      patch.compute(value.name() + "_blocks",
+                    {"Reshape", {&value, patch.constant("rotation_blocks", vector_tensor(Shape{-1, block}))}}, rows);
+  const ir::Value* product = patch.compute(
+      value.name() + "_product", {"MatMul", {blocks, patch.constant("rotation", matrix_of(block, turn))}}, rows);
   return {"Reshape", {product, patch.compute(value.name() + "_shape", {"Shape", {&value}}, {ElementType::int64})}};
 }
 

@@ -222,7 +222,11 @@ TEST_CASE("the C functions quantize, save and compare a folder") {
   const ScratchFolder scratch;
   const std::string source = scratch / "source", result = scratch / "result", samples = scratch / "data.npz";
   std::filesystem::create_directory(source);
-  ModelAccess::wrap(parse_graph("g (float[N,32] x, float[32,64] w) => (float[N,64] sentence_embedding) { sentence_embedding = MatMul(x, w) }", {"w"}), "embedder")
+  ModelAccess::wrap(
+      parse_graph(
+          "g (float[N,32] x, float[32,64] w) => (float[N,64] sentence_embedding) { sentence_embedding = MatMul(x, w) }",
+          {"w"}),
+      "embedder")
       .save(source + "/model.onnx");
   const auto sink = create_data(samples);
   for (Rows rows; const std::optional<Sample> sample = rows.next();) sink->append(*sample);
@@ -233,7 +237,8 @@ TEST_CASE("the C functions quantize, save and compare a folder") {
   qfuse_report *job = nullptr, *comparison = nullptr;
   CHECK(qfuse_folder_open(result.c_str(), &folder) == QFUSE_BAD_INPUT);
   REQUIRE(qfuse_folder_open(source.c_str(), &folder) == QFUSE_OK);
-  for (qfuse_data** data : {&first, &second}) REQUIRE(qfuse_data_open_for_folder(samples.c_str(), folder, data) == QFUSE_OK);
+  for (qfuse_data** data : {&first, &second})
+    REQUIRE(qfuse_data_open_for_folder(samples.c_str(), folder, data) == QFUSE_OK);
   REQUIRE(qfuse_quantize_folder(folder, first, nullptr, &quantized, &job) == QFUSE_OK);
   REQUIRE(qfuse_folder_save(quantized, result.c_str(), "_int8") == QFUSE_OK);
   CHECK(Folder::open(result).graph_files() == std::vector<std::string>{"model_int8.onnx"});

@@ -14,7 +14,9 @@ def chat(folder, question):
     from transformers import AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(folder)
-    text = tokenizer.apply_chat_template([{"role": "user", "content": question}], add_generation_prompt=True, tokenize=False)
+    text = tokenizer.apply_chat_template(
+        [{"role": "user", "content": question}], add_generation_prompt=True, tokenize=False
+    )
     return tokenizer, tokenizer(text, return_tensors="pt")
 
 
@@ -44,7 +46,9 @@ def seq2seq(folder, *texts):
     from transformers import AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(folder)
-    tokens = ORTModelForSeq2SeqLM.from_pretrained(folder).generate(**tokenizer(list(texts), padding=True, return_tensors="pt"), num_beams=2)
+    tokens = ORTModelForSeq2SeqLM.from_pretrained(folder).generate(
+        **tokenizer(list(texts), padding=True, return_tensors="pt"), num_beams=2
+    )
     return tokenizer.batch_decode(tokens, skip_special_tokens=True)
 
 
@@ -55,7 +59,9 @@ def speech(folder, clip):
     with wave.open(clip) as audio:
         signal = np.frombuffer(audio.readframes(audio.getnframes()), "<i2") / 32768
     processor = AutoProcessor.from_pretrained(folder)
-    tokens = ORTModelForSpeechSeq2Seq.from_pretrained(folder).generate(**processor(signal, sampling_rate=16000, return_tensors="pt"))
+    tokens = ORTModelForSpeechSeq2Seq.from_pretrained(folder).generate(
+        **processor(signal, sampling_rate=16000, return_tensors="pt")
+    )
     return processor.batch_decode(tokens, skip_special_tokens=True)
 
 

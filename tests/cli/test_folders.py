@@ -49,7 +49,9 @@ def test_a_quantized_variant_is_copied_unless_the_suffix_takes_its_name(source, 
     assert report(source, "-o", tmp_path / "plain")["skipped"] == ["onnx/model_quantized.onnx"]
     assert contents(tmp_path / "plain")["onnx/model_quantized.onnx"] == theirs
     report(source, "-o", tmp_path / "named", "--suffix", "_quantized")
-    assert contents(tmp_path / "named/onnx") == {"model_quantized.onnx": contents(tmp_path / "plain")["onnx/model.onnx"]}
+    assert contents(tmp_path / "named/onnx") == {
+        "model_quantized.onnx": contents(tmp_path / "plain")["onnx/model.onnx"]
+    }
     found = report("compare", source, tmp_path / "named", "--data", tmp_path / "data.npz")["candidates"][0]
     assert found["graphs"][0]["path"].endswith("named/onnx/model_quantized.onnx")
 
@@ -62,9 +64,13 @@ def test_external_data_and_the_configurations_that_name_it_follow_the_suffix(sou
     report(source, "-o", tmp_path / "out", "--suffix", "_q")
     after = contents(tmp_path / "out")
     assert {name for name in after if name.startswith("onnx/")} == {"onnx/model_q.onnx", "onnx/model_q.onnx" + ending}
-    assert json.loads(after["genai_config.json"]) == {"model": {"decoder": {"filename": "onnx/model_q.onnx", "size": 1.5}}}
+    assert json.loads(after["genai_config.json"]) == {
+        "model": {"decoder": {"filename": "onnx/model_q.onnx", "size": 1.5}}
+    }
     assert json.loads(after["config.json"])["transformers.js_config"]["use_external_data_format"] == {"model_q.onnx": 1}
-    assert sqnr_db(run_ort(source / "onnx/model.onnx", SAMPLES), run_ort(tmp_path / "out/onnx/model_q.onnx", SAMPLES)) > 20
+    assert (
+        sqnr_db(run_ort(source / "onnx/model.onnx", SAMPLES), run_ort(tmp_path / "out/onnx/model_q.onnx", SAMPLES)) > 20
+    )
 
 
 def test_a_snapshot_of_the_hubs_cache_becomes_real_files_and_a_link_elsewhere_stays_a_link(source, tmp_path):

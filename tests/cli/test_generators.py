@@ -7,7 +7,18 @@ import numpy as np
 import onnx
 import pytest
 from harness import call, ops_in, ort_session, report
-from toy_folders import END, WORDS, decoders, divergence, encoder, language_model, predictions, run, save_folder, sentences
+from toy_folders import (
+    END,
+    WORDS,
+    decoders,
+    divergence,
+    encoder,
+    language_model,
+    predictions,
+    run,
+    save_folder,
+    sentences,
+)
 
 TEXTS = np.random.default_rng(5).integers(END + 1, WORDS, (8, 24))
 STEPS = {"merged": ["decoder_model_merged.onnx"] * 2, "apart": ["decoder_model.onnx", "decoder_with_past_model.onnx"]}
@@ -30,13 +41,17 @@ def translator(tmp_path):
 
 
 def text_divergence(source, result):
-    return divergence(*(predictions(folder / "model.onnx", folder / "model.onnx", TEXTS) for folder in (source, result)))
+    return divergence(
+        *(predictions(folder / "model.onnx", folder / "model.onnx", TEXTS) for folder in (source, result))
+    )
 
 
 def translation_divergence(source, result, steps):
     def of(folder):
         states = run(ort_session(folder / "encoder_model.onnx"), {"input_ids": TEXTS, "attention_mask": TEXTS * 0 + 1})
-        return predictions(*(folder / name for name in steps), TEXTS, {"encoder_hidden_states": states["last_hidden_state"]})
+        return predictions(
+            *(folder / name for name in steps), TEXTS, {"encoder_hidden_states": states["last_hidden_state"]}
+        )
 
     return divergence(of(source), of(result))
 
@@ -68,12 +83,16 @@ def test_the_models_own_text_is_the_same_on_every_run(writer, tmp_path):
 
 
 def test_a_decoder_without_a_cache_is_known_by_its_configuration(tmp_path, text):
-    folder = save_folder(tmp_path / "source", {"model.onnx": language_model(False)}, config={"architectures": ["ToyForCausalLM"]})
+    folder = save_folder(
+        tmp_path / "source", {"model.onnx": language_model(False)}, config={"architectures": ["ToyForCausalLM"]}
+    )
     assert report(folder, "-o", tmp_path / "out", "--data", text)["task"]["generation"]["divergence"] < 0.01
     found = report("compare", folder, folder, "--data", text, "--samples", 1, "--layer-samples", 0)
     cached = save_folder(tmp_path / "cached", {"model.onnx": language_model()})
     other = report("compare", cached, cached, "--data", text, "--samples", 1, "--layer-samples", 0)
-    assert found["candidates"][0]["task"]["generation"]["texts"] == other["candidates"][0]["task"]["generation"]["texts"]
+    assert (
+        found["candidates"][0]["task"]["generation"]["texts"] == other["candidates"][0]["task"]["generation"]["texts"]
+    )
 
 
 def test_rotations_keep_rows_apart_and_are_stored_in_a_plan(writer, tmp_path):
@@ -107,7 +126,10 @@ def test_shape_arithmetic_shrinks_although_inputs_share_a_symbol_that_lies(tmp_p
 
 def test_a_decoders_graphs_and_branches_share_one_set_of_integers(translator, text, tmp_path):
     result = report(translator, "--data", text, "-o", tmp_path / "out", "--samples", 48)
-    assert {graph["path"] for graph in result["graphs"] if graph["shares_weights"]} == {STEPS["merged"][0], STEPS["apart"][1]}
+    assert {graph["path"] for graph in result["graphs"] if graph["shares_weights"]} == {
+        STEPS["merged"][0],
+        STEPS["apart"][1],
+    }
     first, later, merged = (large_integers(tmp_path / "out" / name) for name in [*STEPS["apart"], STEPS["merged"][0]])
     assert sorted(merged) == sorted(first)
     assert set(later) < set(first)
@@ -130,13 +152,17 @@ def test_steps_with_a_past_get_real_data_where_they_need_ranges(tmp_path, text, 
 
 def test_a_rule_applies_to_the_graphs_that_have_its_node(translator, tmp_path):
     head = report(translator, "-o", tmp_path / "out", "--exclude", "logits")["graphs"]
-    assert [graph["path"] for graph in head if "logits" in {node["name"] for node in graph["float_nodes"]}] == STEPS["apart"]
+    assert [graph["path"] for graph in head if "logits" in {node["name"] for node in graph["float_nodes"]}] == STEPS[
+        "apart"
+    ]
     assert "picks no node in any graph" in call(translator, "-o", tmp_path / "out", "--exclude", "logit").stderr
 
 
 def test_compare_shows_the_texts_that_onnx_runtime_generates(writer, text, tmp_path):
     config = json.loads((writer / "tokenizer.json").read_text())
-    config["model"]["vocab"] = {(f"<i>{name}" if token % 2 and token > END else name): token for name, token in config["model"]["vocab"].items()}
+    config["model"]["vocab"] = {
+        (f"<i>{name}" if token % 2 and token > END else name): token for name, token in config["model"]["vocab"].items()
+    }
     (writer / "tokenizer.json").write_text(json.dumps(config))
     names = list(config["model"]["vocab"])
     text.write_text(" ".join(names[token] for token in TEXTS[0]))
@@ -146,10 +172,14 @@ def test_compare_shows_the_texts_that_onnx_runtime_generates(writer, text, tmp_p
     found = json.loads(done.stdout)["candidates"][0]
     error, tokens = found["task"]["generation"], TEXTS[:1, :12]
     while tokens.shape[1] < 12 + 32 and tokens[0, -1] != END:
-        tokens = np.hstack([tokens, predictions(writer / "model.onnx", writer / "model.onnx", tokens)[:, -1:].argmax(-1)])
+        tokens = np.hstack(
+            [tokens, predictions(writer / "model.onnx", writer / "model.onnx", tokens)[:, -1:].argmax(-1)]
+        )
     assert error["texts"][0]["prompt"].split() == [names[token] for token in tokens[0, :12]]
     assert error["texts"][0]["reference"].split() == [names[token] for token in tokens[0, 12:]]
-    both = [predictions(folder / "model.onnx", folder / "model.onnx", TEXTS[:1]) for folder in (writer, tmp_path / "out")]
+    both = [
+        predictions(folder / "model.onnx", folder / "model.onnx", TEXTS[:1]) for folder in (writer, tmp_path / "out")
+    ]
     assert error["divergence"] == pytest.approx(divergence(*both), rel=0.1)
     assert error["tokens"] == 24
     assert done.returncode == (0 if error["equal_tokens"] == 100 else 3)

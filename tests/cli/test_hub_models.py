@@ -20,7 +20,9 @@ SENTENCES = [line for line in (ROOT / "docs/calibration.md").read_text().splitli
 def peer(name, *words):
     environment = os.environ | {"LD_LIBRARY_PATH": str(PEERS / "torch/lib"), "HF_HUB_DISABLE_TELEMETRY": "1"}
     environment |= {"ORT_DISABLE_TELEMETRY": "1", "ORTGENAI_DISABLE_TELEMETRY": "1"}
-    done = subprocess.run([PEERS / name / "bin/python", *words], env=environment, capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        [PEERS / name / "bin/python", *words], env=environment, capture_output=True, text=True, check=False
+    )
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -41,7 +43,9 @@ def exported(repository, by="optimum"):
 
 def results(loader, folder, *inputs):
     script = Path(__file__).with_name("load_in_peers.py")
-    return json.loads(peer("genai" if loader == "genai" else "optimum", script, loader, folder, *inputs).splitlines()[-1])
+    return json.loads(
+        peer("genai" if loader == "genai" else "optimum", script, loader, folder, *inputs).splitlines()[-1]
+    )
 
 
 def lines(tmp_path, texts):
@@ -60,7 +64,9 @@ def test_a_language_model_answers(tmp_path, exporter, has_data):
 def test_t5_translates_from_merged_and_from_separate_decoders(tmp_path):
     task = "translate English to German: "
     source = exported("google-t5/t5-small")
-    report(source, "--data", lines(tmp_path, [task + line for line in SENTENCES]), "--samples", 32, "-o", tmp_path / "out")
+    report(
+        source, "--data", lines(tmp_path, [task + line for line in SENTENCES]), "--samples", 32, "-o", tmp_path / "out"
+    )
     texts = [task + "The house is wonderful.", task + "I like to read."]
     expected = results("seq2seq", source, *texts)
     assert "Haus" in expected[0]

@@ -87,7 +87,9 @@ def test_audio_at_any_rate_gives_the_same_features(tmp_path):
     for rate, channels in ((16000, 1), (44100, 2)):
         quantized(folder, save_wave(tmp_path / "sound.wav", rate, channels), "--symmetric")
         found = report("compare", folder, tmp_path / "out", "--data", tmp_path / "sound.wav")
-        ranges.append([layer["range"]["max"] for layer in found["candidates"][0]["graphs"][0]["layers"] if layer["range"]])
+        ranges.append(
+            [layer["range"]["max"] for layer in found["candidates"][0]["graphs"][0]["layers"] if layer["range"]]
+        )
     assert ranges[0] == pytest.approx(ranges[1], rel=0.03)
 
 
@@ -103,8 +105,15 @@ def test_long_recordings_are_cut_and_transcripts_beside_them_are_noted(tmp_path)
 
 
 def test_pictures_go_through_the_processor_and_need_no_python_with_a_preset(tmp_path, monkeypatch):
-    model = build("g (float[1,3,8,8] pixel_values, float[4,3,3,3] w) => (float[1,4,6,6] y) { y = Conv(pixel_values, w) }", "w")
-    processor = {"image_processor_type": "ViTImageProcessor", "size": {"height": 8, "width": 8}, "image_mean": [0, 0, 0], "image_std": [1, 1, 1]}
+    model = build(
+        "g (float[1,3,8,8] pixel_values, float[4,3,3,3] w) => (float[1,4,6,6] y) { y = Conv(pixel_values, w) }", "w"
+    )
+    processor = {
+        "image_processor_type": "ViTImageProcessor",
+        "size": {"height": 8, "width": 8},
+        "image_mean": [0, 0, 0],
+        "image_std": [1, 1, 1],
+    }
     folder = save_folder(tmp_path / "viewer", {"model.onnx": model}, preprocessor_config=processor)
     (tmp_path / "photos").mkdir()
     for index, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (4, 20, 30, 3), np.uint8)):

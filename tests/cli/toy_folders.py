@@ -132,7 +132,9 @@ def decoder_nodes(graph, has_past, parts):
 def language_model(has_past=True):
     graph = Graph()
     outputs = decoder_nodes(graph, has_past, [""])
-    return graph.model([TOKENS, MASK, *caches("past_key_values", [""] * has_past)], outputs if has_past else outputs[:1])
+    return graph.model(
+        [TOKENS, MASK, *caches("past_key_values", [""] * has_past)], outputs if has_past else outputs[:1]
+    )
 
 
 def decoders():
@@ -141,7 +143,8 @@ def decoders():
     first, later, merged = Graph(), Graph(), Graph()
     branches = {"then_branch": Graph("later_"), "else_branch": Graph("first_")}
     bodies = {
-        key: branch.text(key, [], decoder_nodes(branch, key == "then_branch", parts)) for key, branch in branches.items()
+        key: branch.text(key, [], decoder_nodes(branch, key == "then_branch", parts))
+        for key, branch in branches.items()
     }
     outputs = decoder_nodes(first, False, parts)
     names = ", ".join(output.rpartition(" ")[2] for output in outputs)

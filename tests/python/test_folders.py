@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
-from toy_folders import WORDS, encoder, language_model, save_folder, sentences
-
 import qfuse
+from toy_folders import WORDS, encoder, language_model, save_folder, sentences
 
 
 def test_a_generator_from_a_path_to_text(tmp_path):

@@ -31,7 +31,8 @@ void write_page(const CompareArguments& arguments, const std::vector<Model>& mod
   std::vector<CandidateReport> reports;
   for (std::size_t i = 0; i < models.size(); ++i) {
     const auto& [comparison, misses] = outcome.candidates[i];
-    note_bar(reports.emplace_back(CandidateReport{comparison, float_products(models[i])}), arguments.thresholds, misses);
+    note_bar(reports.emplace_back(CandidateReport{comparison, float_products(models[i])}), arguments.thresholds,
+             misses);
   }
   write_html(arguments.html, reports);
 }
@@ -52,7 +53,8 @@ void add_compare(CLI::App& app, Arguments& arguments) {
       ->check(within(0, kMostSamples));
   add_option(app, "--damage-samples", own.damage_samples, "N", "Of those, how many to trace to the outputs")
       ->check(within(1, kMostSamples));
-  add_option(app, "--suffix", arguments.suffix, "TEXT", "For folders: what the quantized graphs' names add")->group("Advanced");
+  add_option(app, "--suffix", arguments.suffix, "TEXT", "For folders: what the quantized graphs' names add")
+      ->group("Advanced");
   add_thresholds(app, own.thresholds);
 }
 

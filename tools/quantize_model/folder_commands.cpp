@@ -27,22 +27,26 @@ void write_job_page(const Arguments& arguments, const Folder& source, const Fold
 
 ExitStatus quantize_folder_command(const Arguments& arguments) {
   const QuantizeArguments& own = arguments.quantize;
-  for (const auto& [name, is_given] :
-       {std::pair{"--plan", !own.plan.empty()}, {"--save-plan", !own.plan_output.empty()}, {"--stats", !own.statistics.empty()}}) {
+  for (const auto& [name, is_given] : {std::pair{"--plan", !own.plan.empty()},
+                                       {"--save-plan", !own.plan_output.empty()},
+                                       {"--stats", !own.statistics.empty()}}) {
     if (is_given) throw InputError(fmt::format("{}: it takes one graph's file, and not a folder", name));
   }
   const Folder source = open_folder(arguments, arguments.model);
   FolderSaveOptions save{arguments.save, arguments.suffix};
   source.check_destination(arguments.output, save);
   if (!own.html.empty()) check_output_beside_folders(arguments, own.html, {arguments.output, own.config});
-  const FolderResult result = arguments.data.empty() ? quantize(source, job_options(arguments))
-                                                     : quantize(source, *open_samples(arguments, source), job_options(arguments));
+  const FolderResult result = arguments.data.empty()
+                                  ? quantize(source, job_options(arguments))
+                                  : quantize(source, *open_samples(arguments, source), job_options(arguments));
   if (!own.html.empty()) write_job_page(arguments, source, result);
   with_orderly_interruption(progress_for(arguments), [&](const Progress& progress) {
     save.progress = progress;
     result.folder.save(arguments.output, save);
   });
-  print(FolderOutcome{arguments.output.string(), result.report, arguments.model.string(), arguments.suffix, own.verbose}, arguments);
+  print(
+      FolderOutcome{arguments.output.string(), result.report, arguments.model.string(), arguments.suffix, own.verbose},
+      arguments);
   return finish_job(arguments, result.report.warnings, result.report.acceptable);
 }
 
@@ -59,7 +63,8 @@ ExitStatus compare_folders_command(const Arguments& arguments) {
   CompareFoldersOutcome outcome;
   std::vector<CandidateReport> pages;
   ExitStatus status = ExitStatus::done;
-  for (const FolderComparison& comparison : compare(reference, candidates, *open_samples(arguments, reference), options))
+  for (const FolderComparison& comparison :
+       compare(reference, candidates, *open_samples(arguments, reference), options))
     outcome.candidates.push_back({comparison, shortfalls(comparison, own.thresholds)});
   options.progress = {};  // which clears its line
   print(outcome, arguments);

@@ -14,12 +14,16 @@ std::string written_name(const FolderOutcome& outcome, const std::string& file) 
 }
 
 QuantizeOutcome outcome_of(const FolderOutcome& outcome, const GraphReport& graph) {
-  return {.path = written_name(outcome, graph.file), .report = graph.report, .verbose = outcome.verbose, .shares_weights = graph.shares_weights};
+  return {.path = written_name(outcome, graph.file),
+          .report = graph.report,
+          .verbose = outcome.verbose,
+          .shares_weights = graph.shares_weights};
 }
 
 std::string indented(const std::string& lines) {
   std::string result;
-  for (const char letter : lines) result += (result.empty() || result.back() == '\n' ? "  " : "") + std::string(1, letter);
+  for (const char letter : lines)
+    result += (result.empty() || result.back() == '\n' ? "  " : "") + std::string(1, letter);
   return result;
 }
 
@@ -29,7 +33,10 @@ std::string task_line(const TaskError& task, std::string_view which) {
 }
 
 Json texts_json(const GeneratedTexts& texts) {
-  return {{"sample", texts.sample}, {"prompt", texts.prompt}, {"reference", texts.reference}, {"candidate", texts.candidate}};
+  return {{"sample", texts.sample},
+          {"prompt", texts.prompt},
+          {"reference", texts.reference},
+          {"candidate", texts.candidate}};
 }
 
 Json task_json(const TaskError& task) {
@@ -63,7 +70,8 @@ std::string as_text(const FolderOutcome& outcome) {
   const FolderReport& report = outcome.report;
   std::string text = "Wrote " + outcome.path;
   if (report.samples > 0)
-    text += fmt::format(", calibrated on {}{}", counted(report.samples, "sample"), report.wrote_own_text ? " that the model wrote" : "");
+    text += fmt::format(", calibrated on {}{}", counted(report.samples, "sample"),
+                        report.wrote_own_text ? " that the model wrote" : "");
   text += '\n';
   for (const GraphReport& graph : report.graphs) {
     text += fmt::format("{}: {}{}\n", written_name(outcome, graph.file), size_change(graph.report),
@@ -101,7 +109,8 @@ std::string as_json(const FolderOutcome& outcome) {
 std::string as_text(const CompareFoldersOutcome& outcome) {
   std::string text;
   for (const auto& [found, misses] : outcome.candidates) {
-    text += fmt::format("{}{} against {}:\n{}", text.empty() ? "" : "\n", found.candidate, found.reference, task_line(found.task, ""));
+    text += fmt::format("{}{} against {}:\n{}", text.empty() ? "" : "\n", found.candidate, found.reference,
+                        task_line(found.task, ""));
     for (const Comparison& graph : found.graphs) text += '\n' + as_text(CompareOutcome{{{graph, {}}}});
   }
   return text;

@@ -91,8 +91,11 @@ void check_output_beside_folders(const Arguments& arguments, const fs::path& pat
   taken.insert(taken.end(), {arguments.model, arguments.data});
   std::error_code error;
   const bool is_page = path.extension() == ".html" || path.extension() == ".htm";
-  for (fs::path place = fs::absolute(path, error).parent_path(); place.has_relative_path(); place = place.parent_path()) {
-    const auto is_here = [&](const fs::path& folder) { return !folder.empty() && fs::equivalent(place, folder, error); };
+  for (fs::path place = fs::absolute(path, error).parent_path(); place.has_relative_path();
+       place = place.parent_path()) {
+    const auto is_here = [&](const fs::path& folder) {
+      return !folder.empty() && fs::equivalent(place, folder, error);
+    };
     if (is_here(arguments.output) || (!is_page && fs::exists(path, error) && std::ranges::any_of(taken, is_here)))
       throw InputError(fmt::format("{}: the page would replace an input, or lie in another output", path.string()));
   }
@@ -101,17 +104,20 @@ void check_output_beside_folders(const Arguments& arguments, const fs::path& pat
 ExitStatus finish_job(const Arguments& arguments, const std::vector<std::string>& warnings, bool acceptable) {
   for (const std::string& warning : warnings) print_warning(warning);
   if (acceptable) return ExitStatus::done;
-  std::cerr << fmt::format("failed: {} was written, but misses the quality bar\n", printable(arguments.output.string()));
+  std::cerr << fmt::format("failed: {} was written, but misses the quality bar\n",
+                           printable(arguments.output.string()));
   return ExitStatus::below_bar;
 }
 
 void note_bar(CandidateReport& report, const Thresholds& bar, const std::vector<std::string>& misses) {
   if (!bar.min_sqnr_db && !bar.min_top1_agreement && !bar.max_drop && !bar.forbid_saturation) return;
   report.passed = misses.empty();
-  report.verdict = (misses.empty() ? "Passed. " : fmt::format("Failed: {}. ", fmt::join(misses, "; "))) + verdict(report.comparison);
+  report.verdict =
+      (misses.empty() ? "Passed. " : fmt::format("Failed: {}. ", fmt::join(misses, "; "))) + verdict(report.comparison);
 }
 
-bool report_problems(const std::string& candidate, const std::vector<std::string>& warnings, const std::vector<std::string>& misses) {
+bool report_problems(const std::string& candidate, const std::vector<std::string>& warnings,
+                     const std::vector<std::string>& misses) {
   for (const std::string& warning : warnings) print_warning(fmt::format("{}: {}", candidate, warning));
   for (const std::string& miss : misses) std::cerr << printable(fmt::format("failed: {}: {}\n", candidate, miss));
   return !misses.empty();

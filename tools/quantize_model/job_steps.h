@@ -40,7 +40,8 @@ ExitStatus finish_job(const Arguments& arguments, const std::vector<std::string>
 void note_bar(CandidateReport& report, const Thresholds& bar, const std::vector<std::string>& misses);
 
 /// Prints both lists, and says whether the candidate failed.
-bool report_problems(const std::string& candidate, const std::vector<std::string>& warnings, const std::vector<std::string>& misses);
+bool report_problems(const std::string& candidate, const std::vector<std::string>& warnings,
+                     const std::vector<std::string>& misses);
 
 template <class Outcome>
 void print(const Outcome& outcome, const Arguments& arguments) {

@@ -8,7 +8,8 @@ namespace {
 
 ExitStatus execute(const Arguments& arguments) {
   const bool takes_folder = is_folder(arguments.model);
-  if (!takes_folder && !arguments.suffix.empty()) throw InputError("--suffix: it names the graphs of a folder, and this is a file");
+  if (!takes_folder && !arguments.suffix.empty())
+    throw InputError("--suffix: it names the graphs of a folder, and this is a file");
   if (takes_folder && arguments.command != Command::quantize && arguments.command != Command::compare)
     throw InputError(arguments.model.string() + ": this command takes one graph's file, and not a folder");
   switch (arguments.command) {

@@ -22,9 +22,8 @@ class Bar {
     drawn_ = now;
     if (is_new) {
       stage_ = stage;
-      bar_ =
-          std::make_unique<indicators::ProgressBar>(option::BarWidth{30}, option::PrefixText{printable(stage) + " "},
-                                                    option::ShowRemainingTime{true}, option::Stream{std::cerr});
+      bar_ = std::make_unique<indicators::ProgressBar>(option::BarWidth{30}, option::PrefixText{printable(stage) + " "},
+                                                       option::ShowRemainingTime{true}, option::Stream{std::cerr});
       std::cerr << "\r\033[K";
     }
     bar_->set_option(

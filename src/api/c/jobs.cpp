@@ -38,7 +38,8 @@ qfuse_report::qfuse_report(QuantizeReport source, const TaskError& error)
   for (const FloatNode& each : report.float_nodes)
     float_nodes.push_back({each.name.c_str(), each.op.c_str(), each.reason.c_str()});
   if (error.generation) task = {error.samples, error.generation->divergence, error.generation->equal_tokens, NAN, NAN};
-  if (error.embedding) task = {error.samples, NAN, NAN, error.embedding->mean_cosine, error.embedding->kept_neighbours.value_or(NAN)};
+  if (error.embedding)
+    task = {error.samples, NAN, NAN, error.embedding->mean_cosine, error.embedding->kept_neighbours.value_or(NAN)};
 }
 
 namespace {

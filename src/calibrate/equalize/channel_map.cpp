@@ -29,7 +29,8 @@ class Mapper {
   Mapper(const ir::Graph& graph, const qdq::Placement& placement, const std::set<std::string>& kept, bool equal_factors)
       : placement_(placement), kept_(kept), near_outputs_(qdq::values_near_outputs(graph)) {
     for (const qdq::Layer& layer : placement.layers) {
-      if (!layer.has_plain_channels() || (layer.shares_weight() && !equal_factors) || layer.input().constant()) continue;
+      if (!layer.has_plain_channels() || (layer.shares_weight() && !equal_factors) || layer.input().constant())
+        continue;
       layers_[layer.node] = &layer;
       if (layer.bias && layer.bias->node != layer.node) bias_adds_.insert(layer.bias->node);
     }
@@ -272,7 +273,8 @@ ScaledValue describe(const MappedValue& mapped, std::vector<float> scales, std::
   return scaled;
 }
 
-ChannelMap map_channels(const ir::Graph& graph, const qdq::Placement& placement, const std::set<std::string>& kept, bool equal_factors) {
+ChannelMap map_channels(const ir::Graph& graph, const qdq::Placement& placement, const std::set<std::string>& kept,
+                        bool equal_factors) {
   return Mapper(graph, placement, kept, equal_factors).finish();
 }
 

@@ -22,7 +22,8 @@ Rescaled rotate(ir::Model& model, const Rotations& rotations) {
     const ir::Value*& rotated = rotated_inputs[{&input, &layer.node->graph(), block}];
     ir::Patch patch;
     if (!rotated)
-      rotated = patch.compute(input.name() + "_rotated", rotation_of(input, block, qdq::Turn::forth, patch), input.type);
+      rotated =
+          patch.compute(input.name() + "_rotated", rotation_of(input, block, qdq::Turn::forth, patch), input.type);
     patch.set_input(*layer.node, 0, rotated);
     const Tensor weight = stored_like(layer.weight(), qdq::rotated_weight(layer.weight(), layer.layout.axis, block));
     patch.set_input(*layer.node, 1, patch.constant(layer.node->input(1)->name(), weight));

@@ -149,11 +149,13 @@ void add_reserve_for_decoder(const Trials& trials, Guarded& guarded) {
   const Recipe& recipe = guarded.trial.recipe;
   const qdq::Placement placement = trials.settings.place(trials.source.model.graph(), recipe.choices);
   if (trials.survey.observations().sensitivities.empty()) trials.survey.measure_sensitivity(placement);
-  const Remedies remedies = find_remedies({trials.settings, placement, recipe, trials.survey.observations(),
-                                           guarded.trial.weight_noise, trials.source.has_attention, trials.speed.timing()},
-                                          false);
+  const Remedies remedies =
+      find_remedies({trials.settings, placement, recipe, trials.survey.observations(), guarded.trial.weight_noise,
+                     trials.source.has_attention, trials.speed.timing()},
+                    false);
   // The estimate may be off either way.
-  const double aim = std::max(estimated_db(remedies, 0) + lacking, trials.settings.bar_db() + policy::kEncoderReserveDb);
+  const double aim =
+      std::max(estimated_db(remedies, 0) + lacking, trials.settings.bar_db() + policy::kEncoderReserveDb);
   const std::size_t count = count_worthwhile(remedies, aim, policy::kMostTimeForMargin);
   if (count == 0) return;
   Trial trial = trials.run(with_remedies(recipe.without_numbers(), remedies, count));
@@ -240,7 +242,8 @@ void guard(const Trials& trials, Guarded& guarded) {
     const double needed = least == Treatment::excluded ? 0 : std::min(margin + policy::kWorthwhileDb, 0.0);
     if (margin_of(further.trial.verdict, trials.settings) >= needed) guarded = std::move(further);
   }
-  if (is_first_round && trials.settings.feeds_generator && trials.fit && is_free_to_relax(trials)) add_reserve_for_decoder(trials, guarded);
+  if (is_first_round && trials.settings.feeds_generator && trials.fit && is_free_to_relax(trials))
+    add_reserve_for_decoder(trials, guarded);
   guarded.unguarded = std::move(unguarded);
 }
 

@@ -32,8 +32,8 @@ inline constexpr double kComfortDb = 14;
 /// The same for a transformer. Its error can be 15 dB greater on text that it is unsure of than on what it was trained
 /// on, which is what people calibrate with.
 inline constexpr double kComfortWithAttentionDb = 35;
-/// The same for the new nodes of a generative model, each of which slows every step. It stands for a divergence of 0.0004,
-/// a quarter of what people accept as lossless in llama.cpp's Q8_0.
+/// The same for the new nodes of a generative model, each of which slows every step. It stands for a divergence of
+/// 0.0004, a quarter of what people accept as lossless in llama.cpp's Q8_0.
 inline constexpr double kComfortOfTokensDb = 20;
 /// An encoder that a decoder generates from aims this far above the bar, which leaves the decoder nine tenths of it.
 inline constexpr double kEncoderReserveDb = 10;
