@@ -17,6 +17,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
@@ -365,7 +366,6 @@ def send_texts(channel: Channel, rows: Iterable[list[int]], folder: str) -> None
 
 def download(channel: Channel, _: Any, place: str) -> None:
     from huggingface_hub import snapshot_download
-    from huggingface_hub.utils import filter_repo_objects
 
     name, _, revision = place.rstrip("/").partition("@")
     channel.send(note=f"Fetching {name}, without other frameworks' weights and quantized variants.")
@@ -373,7 +373,9 @@ def download(channel: Channel, _: Any, place: str) -> None:
         root = Path(snapshot_download(name, revision=revision or None, ignore_patterns=NOT_DOWNLOADED))
     # Other programs may have put more into the cache.
     files = [str(path.relative_to(root)) for path in root.rglob("*") if not path.is_dir()]
-    channel.send(root=str(root), files=list(filter_repo_objects(files, ignore_patterns=NOT_DOWNLOADED)))
+    channel.send(
+        root=str(root), files=[file for file in files if not any(fnmatch(file, each) for each in NOT_DOWNLOADED)]
+    )
 
 
 def main(descriptor: str, command: str, request: str, *paths: str) -> None:

@@ -13,8 +13,8 @@ using folders::GraphRole;
 /// The candidate's file that stands for the reference's: of the same name, or else the only one that adds to it.
 std::string counterpart(const Folder& reference, const Folder& candidate, const fs::path& file,
                         const std::string& suffix) {
-  const std::string wanted = folders::with_suffix(file, suffix).string(),
-                    stem = fs::path(file).replace_extension().string();
+  std::string wanted = folders::with_suffix(file, suffix).string();
+  const std::string stem = fs::path(file).replace_extension().string();
   if (folders::has_file(candidate, wanted)) return wanted;
   // decoder_model_merged_quantized.onnx is for decoder_model_merged.onnx, and not for decoder_model.onnx.
   std::vector<std::string> found = candidate.graph_files();

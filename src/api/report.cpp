@@ -53,8 +53,8 @@ void hide_folders(std::span<CandidateReport> reports) {
   for (CandidateReport& report : reports) {
     names.insert(names.end(), {&report.comparison.reference.name, &report.comparison.candidate.name});
     for (SampleError& sample : report.comparison.worst_samples) names.push_back(&sample.name);
-    if (report.task.generation) {
-      for (GeneratedTexts& texts : report.task.generation->texts) names.push_back(&texts.sample);
+    if (auto& generation = report.task.generation) {
+      for (GeneratedTexts& texts : generation->texts) names.push_back(&texts.sample);
     }
     for (auto* warnings : {&report.warnings, &report.comparison.warnings}) {
       for (std::string& warning : *warnings) sentences.push_back(&warning);
@@ -128,13 +128,14 @@ std::string verdict(const TaskError& task) {
   }
   const auto& error = task.embedding;
   if (!error) return "";
-  const std::string cosines = text("cosine {:.5f}, at least {:.5f}", error->mean_cosine, error->least_cosine);
+  std::string cosines = text("cosine {:.5f}, at least {:.5f}", error->mean_cosine, error->least_cosine);
   if (!error->kept_neighbours) return cosines;
   return text("{}, and {:.1f}% of the {} nearest neighbours kept", cosines, *error->kept_neighbours, error->neighbours);
 }
 
 std::vector<CandidateReport> reports_of(const FolderComparison& comparison) {
   std::vector<CandidateReport> reports;
+  reports.reserve(comparison.graphs.size());
   for (const Comparison& graph : comparison.graphs)
     reports.push_back({graph, comparison.float_nodes.at(reports.size())});
   reports.at(0).task = comparison.task;

@@ -88,7 +88,7 @@ class Corpus::Source : public DataSource {
     if (!role_.is_decoder) return feed(graph, corpus_.inputs(index));
     Sample offered = restored(corpus_.entries_[index].encoded);
     const std::span<const std::int64_t> tokens = read_by_decoder(index);
-    if (past == 0) {
+    if (past == 0 || !generator_) {
       offered[kTokens] = token_row(tokens);
       return feed(graph, offered);
     }

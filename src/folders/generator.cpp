@@ -24,7 +24,8 @@ std::int64_t draw(std::span<const float> logits, std::uint64_t bits) {
   const double total = metrics::log_sum_exp(logits);
   double left = static_cast<double>(bits >> 11) * 0x1p-53;
   for (std::size_t token = 0; token + 1 < logits.size(); ++token) {
-    if ((left -= std::exp(static_cast<float>(logits[token] - total))) < 0) return static_cast<std::int64_t>(token);
+    left -= std::exp(static_cast<float>(logits[token] - total));
+    if (left < 0) return static_cast<std::int64_t>(token);
   }
   return std::ssize(logits) - 1;
 }
@@ -103,7 +104,7 @@ Tensor Generator::step(const Tensor& tokens) {
     if (present != presents.end()) state_[input->name()] = *present->second;
   }
 
-  const Tensor logits = converted(outputs.at(kLogits), ElementType::float32);
+  Tensor logits = converted(outputs.at(kLogits), ElementType::float32);
   if (logits.rank() != 3 || logits.size() == 0 || logits.shape()[0] != rows)
     fail_input("expected \"{}\" for each of {} rows of tokens, found {}", kLogits, rows, shape_text(logits.shape()));
   if (logits.shape()[1] <= length) return logits;

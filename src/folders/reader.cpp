@@ -40,7 +40,7 @@ std::string find_python() {
 
 std::string last_line_of(std::FILE* log) {
   std::string last;
-  std::rewind(log);
+  if (std::fseek(log, 0, SEEK_SET) != 0) return last;
   for (std::array<char, 1024> line{}; std::fgets(line.data(), line.size(), log);) last = line.data();
   return last.substr(0, last.find('\n'));
 }

@@ -116,6 +116,7 @@ std::vector<GeneratedTexts> decoded(const Folder& folder, const ShownTokens& sho
   const Json answer = Reader("decode", {FolderAccess::contents(folder).root.string()}, shown.tokens, {}).receive();
   const auto words = answer.at("texts").get<std::vector<std::string>>();
   std::vector<GeneratedTexts> texts;
+  texts.reserve(shown.samples.size());
   for (std::size_t i = 0; i < shown.samples.size(); ++i)
     texts.push_back({shown.samples[i], words.at(3 * i), words.at(3 * i + 1), words.at(3 * i + 2)});
   return texts;

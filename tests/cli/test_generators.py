@@ -95,11 +95,12 @@ def test_a_decoder_without_a_cache_is_known_by_its_configuration(tmp_path, text)
     )
 
 
-def test_rotations_keep_rows_apart_and_are_stored_in_a_plan(writer, tmp_path):
+def test_rotations_keep_rows_apart_and_are_stored_in_a_plan(tmp_path):
+    writer = save_folder(tmp_path / "writer", {"model.onnx": language_model(peaked=True)})
     tokens = np.random.default_rng(1).integers(END + 1, WORDS, (24, 1, 128))
     np.savez(tmp_path / "data.npz", input_ids=tokens, attention_mask=tokens * 0 + 1)
     model, out, plan = writer / "model.onnx", tmp_path / "out.onnx", tmp_path / "plan.json"
-    report(model, "--data", tmp_path / "data.npz", "-o", out, "--save-plan", plan, "--min-sqnr", 30)
+    report(model, "--data", tmp_path / "data.npz", "-o", out, "--save-plan", plan, "--min-sqnr", 30, "--mode", "dynamic")
     stored = json.loads(plan.read_text())
     assert set(stored["rotations"].values()) == {64}
     report(model, "--plan", plan, "-o", tmp_path / "again.onnx")

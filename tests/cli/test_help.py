@@ -25,7 +25,7 @@ def test_help_fits_a_screen(command):
 def test_the_examples_lack_nothing_but_their_files(command):
     examples = call(*command.split(), "--help").stdout.split("Examples:\n")[1].split("\n\n")[0]
     for example in examples.replace("\\\n", "").splitlines():
-        assert ".onnx: cannot be read" in call(*shlex.split(example)[1:]).stderr
+        assert ": cannot be read: No such file" in call(*shlex.split(example)[1:]).stderr
 
 
 def test_rare_options_wait_for_help_all():

@@ -17,8 +17,8 @@ OUTLIERS = [5, 77]
 class Graph:
     """Collects nodes in ONNX's text syntax. A weight's values follow from its name, so graphs share them."""
 
-    def __init__(self, prefix=""):
-        self.prefix, self.nodes, self.weights = prefix, [], {}
+    def __init__(self, prefix="", peaked=False):
+        self.prefix, self.peaked, self.nodes, self.weights = prefix, peaked, [], {}
 
     def add(self, op, *inputs, name=None, **attributes):
         name = name or f"{self.prefix}t{len(self.nodes)}"
@@ -76,6 +76,8 @@ class Graph:
 
     def feed_forward(self, x, name):
         hidden = self.add("Relu", self.linear(self.norm(x, name + "norm"), name + "up", outputs=4 * WIDTH))
+        if self.peaked:  # each token has its own few large channels, which no scale by channel evens out
+            hidden = self.add("Mul", hidden, self.add("Mul", hidden, hidden))
         return self.add("Add", x, self.linear(hidden, name + "down", inputs=4 * WIDTH))
 
     def text(self, name, inputs, outputs):
@@ -129,8 +131,8 @@ def decoder_nodes(graph, has_past, parts):
     return [f"float[batch, length, {WORDS}] {graph.prefix}logits", *caches("present", parts, graph.prefix)]
 
 
-def language_model(has_past=True):
-    graph = Graph()
+def language_model(has_past=True, peaked=False):
+    graph = Graph(peaked=peaked)
     outputs = decoder_nodes(graph, has_past, [""])
     return graph.model(
         [TOKENS, MASK, *caches("past_key_values", [""] * has_past)], outputs if has_past else outputs[:1]

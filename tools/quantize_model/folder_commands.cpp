@@ -55,6 +55,7 @@ ExitStatus compare_folders_command(const Arguments& arguments) {
   if (own.thresholds.max_drop) throw InputError("--max-drop: it takes one graph's file, and not a folder");
   const Folder reference = open_folder(arguments, arguments.model);
   std::vector<Folder> candidates;
+  candidates.reserve(own.candidates.size());
   for (const std::filesystem::path& place : own.candidates) candidates.push_back(open_folder(arguments, place));
   if (!own.html.empty()) check_output_beside_folders(arguments, own.html, own.candidates);
   FolderCompareOptions options = compare_options(arguments);

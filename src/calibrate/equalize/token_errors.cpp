@@ -25,12 +25,14 @@ double step_of(std::span<const float> row, int zero_point) {
   return std::max(high / (255.0 - zero_point), zero_point > 0 ? -low / static_cast<double>(zero_point) : 0);
 }
 
-/// A few samples can make a channel seem idle, or seem not to matter, so none counts for much less than is usual.
-std::vector<double> with_floor(std::vector<double> powers) {
+/// A few samples can make a channel seem idle, or seem not to matter, so none counts for much less than is usual for
+/// one with its `expected` share.
+std::vector<double> with_floor(std::vector<double> powers, const std::vector<double>& expected) {
   constexpr double kLeastShare = 0.25;
   double root = 0;
-  for (const double power : powers) root += std::sqrt(power) / static_cast<double>(powers.size());
-  for (double& power : powers) power += kLeastShare * root * root;
+  for (std::size_t i = 0; i < powers.size(); ++i)
+    root += std::sqrt(powers[i] / expected[i]) / static_cast<double>(powers.size());
+  for (std::size_t i = 0; i < powers.size(); ++i) powers[i] += kLeastShare * root * root * expected[i];
   return powers;
 }
 
@@ -40,7 +42,8 @@ TokenErrors::TokenErrors(std::span<const qdq::Layer> readers)
     : block_(qdq::rotation_block(readers[0].input_channels())),
       zero_point_(qdq::token_zero_point(readers[0].input())),
       powers_(readers[0].input_channels()),
-      gradient_powers_(powers_.size()) {
+      gradient_powers_(powers_.size()),
+      weight_powers_(powers_.size()) {
   constexpr std::int64_t kMostRows = 32;
   double power = 0;
   std::vector<float> row(powers_.size());
@@ -50,12 +53,16 @@ TokenErrors::TokenErrors(std::span<const qdq::Layer> readers)
     for (std::int64_t output = 0; output < outputs; output += divide_up(outputs, kMostRows)) {
       for (std::int64_t i = 0; i < inputs; ++i)
         row[i] = weights[layer.layout.axis == 0 ? output * inputs + i : i * outputs + output];
+      for (std::size_t i = 0; i < row.size(); ++i) weight_powers_[i] += static_cast<double>(row[i]) * row[i];
       power += power_of(row) / static_cast<double>(inputs);
       plain_crest_ += std::pow(peak_of(row), 2);
       if (block_ > 0) qdq::rotate_blocks(row, block_);
       rotated_crest_ += std::pow(peak_of(row), 2);
     }
   }
+  // A channel that the weights hardly read matters little, whatever the samples are.
+  constexpr double kLeastWeight = 1e-4;
+  for (double& own : weight_powers_) own = power > 0 ? std::clamp(own / power, kLeastWeight, 1.0) : 1;
   for (double* crest : {&plain_crest_, &rotated_crest_}) *crest = power > 0 ? *crest / power : 0;
 }
 
@@ -85,7 +92,8 @@ void TokenErrors::add(const Tensor& values, const Tensor& gradient) {
 }
 
 TokenErrors::Estimate TokenErrors::estimate() const {
-  const std::vector<double> powers = with_floor(powers_), gradients = with_floor(gradient_powers_);
+  const std::vector<double> powers = with_floor(powers_, std::vector<double>(powers_.size(), 1));
+  const std::vector<double> gradients = with_floor(gradient_powers_, weight_powers_);
   const double product = std::reduce(powers.begin(), powers.end()) * std::reduce(gradients.begin(), gradients.end());
   if (!(product > 0 && std::isfinite(product))) return {};
   const double plain = (plain_ + plain_crest_ * of_weights_) / samples_;

@@ -32,6 +32,7 @@ class TokenErrors {
   std::uint8_t zero_point_;
   double plain_crest_ = 0, rotated_crest_ = 0;    // the weights' squared peak over their mean square
   std::vector<double> powers_, gradient_powers_;  // by channel
+  std::vector<double> weight_powers_;             // by channel, over their mean
   double plain_ = 0, rotated_ = 0, of_weights_ = 0;
   double samples_ = 0;
 };

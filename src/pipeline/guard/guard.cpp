@@ -153,16 +153,22 @@ void add_reserve_for_decoder(const Trials& trials, Guarded& guarded) {
       find_remedies({trials.settings, placement, recipe, trials.survey.observations(), guarded.trial.weight_noise,
                      trials.source.has_attention, trials.speed.timing()},
                     false);
-  // The estimate may be off either way.
-  const double aim =
-      std::max(estimated_db(remedies, 0) + lacking, trials.settings.bar_db() + policy::kEncoderReserveDb);
-  const std::size_t count = count_worthwhile(remedies, aim, policy::kMostTimeForMargin);
-  if (count == 0) return;
-  Trial trial = trials.run(with_remedies(recipe.without_numbers(), remedies, count));
-  const double gain = trial.verdict.margin_db - guarded.trial.verdict.margin_db;
-  if (!(gain >= policy::kWorthwhileDb)) return;
+  std::optional<Trial> trial;
+  std::size_t count = 0;
+  double gain = 0;
+  for (int trials_left = policy::kTrials; trials_left > 0 && lacking - gain > policy::kWorthwhileDb; --trials_left) {
+    // The estimate may be off either way.
+    const double aim =
+        std::max(estimated_db(remedies, count) + lacking - gain, trials.settings.bar_db() + policy::kEncoderReserveDb);
+    const std::size_t more = count_worthwhile(remedies, aim, policy::kMostTimeForMargin);
+    if (more <= count) break;
+    count = more;
+    trial = trials.run(with_remedies(recipe.without_numbers(), remedies, count));
+    gain = trial->verdict.margin_db - guarded.trial.verdict.margin_db;
+  }
+  if (!trial || !(gain >= policy::kWorthwhileDb)) return;
   list_relaxed(remedies, count, gain, guarded.relaxed_nodes);
-  guarded.trial = std::move(trial);
+  guarded.trial = *std::move(trial);
 }
 
 }  // namespace
