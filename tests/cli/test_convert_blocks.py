@@ -87,7 +87,8 @@ def test_onnx_runtime_loads_a_weight_that_two_branches_share(tmp_path, bits):
     assert converted.stat().st_size < 1.5 * source.stat().st_size
 
 
-def test_a_residual_does_not_keep_a_weight_from_its_kernel(tmp_path):
-    graph = f"g (float[2,{WIDTH}] x, float[2,{ROWS}] r) => (float[2,{ROWS}] y) {{ p = {head(4, True)} y = Add(p, r) }}"
+@pytest.mark.parametrize("reader", ["y = Add(p, r)", "c = Relu(p) y = Mul(c, r)", "c = Clip(p) y = Mul(c, r)"])
+def test_a_reader_does_not_keep_a_weight_from_its_kernel(tmp_path, reader):
+    graph = f"g (float[2,{WIDTH}] x, float[2,{ROWS}] r) => (float[2,{ROWS}] y) {{ p = {head(4, True)} {reader} }}"
     onnx.save(with_constants(graph, packed_constants(4, True)), tmp_path / "model.onnx")
     assert ops_in_ort(convert(tmp_path / "model.onnx", "qdq"))["MatMulNBits"] == 1

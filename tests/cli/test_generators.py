@@ -100,7 +100,9 @@ def test_rotations_keep_rows_apart_and_are_stored_in_a_plan(tmp_path):
     tokens = np.random.default_rng(1).integers(END + 1, WORDS, (24, 1, 128))
     np.savez(tmp_path / "data.npz", input_ids=tokens, attention_mask=tokens * 0 + 1)
     model, out, plan = writer / "model.onnx", tmp_path / "out.onnx", tmp_path / "plan.json"
-    report(model, "--data", tmp_path / "data.npz", "-o", out, "--save-plan", plan, "--min-sqnr", 30, "--mode", "dynamic")
+    report(
+        model, "--data", tmp_path / "data.npz", "-o", out, "--save-plan", plan, "--min-sqnr", 30, "--mode", "dynamic"
+    )
     stored = json.loads(plan.read_text())
     assert set(stored["rotations"].values()) == {64}
     report(model, "--plan", plan, "-o", tmp_path / "again.onnx")
@@ -109,6 +111,7 @@ def test_rotations_keep_rows_apart_and_are_stored_in_a_plan(tmp_path):
 
     found = report("compare", model, out, "--data", tmp_path / "data.npz", "--samples", 2)["candidates"][0]
     assert found["warnings"] == []
+    assert {layer["op"] for layer in found["layers"] if layer["damage_percent"] > 1} == {"MatMul", "Gather"}
     assert min(layer["weight_sqnr_db"] for layer in found["layers"] if layer["name"] in stored["rotations"]) > 25
 
     plan.write_text(json.dumps(stored | {"rotations": dict.fromkeys(stored["rotations"], 48)}))

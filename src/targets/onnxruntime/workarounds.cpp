@@ -150,12 +150,15 @@ ir::Outcome separate_float_result(const ir::Node& reader) {
   return ir::no_match;
 }
 
-ir::Outcome separate_weight_only_result(const ir::Node& add) {
-  if (!add.is("Add")) return ir::no_match;
+ir::Outcome separate_weight_only_result(const ir::Node& reader) {
+  if (ir::is_any_of(reader, {"Relu", "Clip"}) && weight_only_dequantize(reader.input(0)->producer()) &&
+      !qdq::quantize_of(reader.output()))
+    return sum_before(reader);
+  if (!reader.is("Add")) return ir::no_match;
   for (const std::size_t index : {0, 1}) {
-    const ir::Node* layer = add.input(index)->producer();
-    if (weight_only_dequantize(layer) && !layer->input(2) && add.input(1 - index)->rank() == 2)
-      return sum_before(add, index);
+    const ir::Node* layer = reader.input(index)->producer();
+    if (weight_only_dequantize(layer) && !layer->input(2) && reader.input(1 - index)->rank() == 2)
+      return sum_before(reader, index);
   }
   return ir::no_match;
 }

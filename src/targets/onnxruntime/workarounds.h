@@ -22,8 +22,8 @@ ir::Outcome separate_float_clamp(const ir::Node& clamp);
 ir::Outcome separate_float_result(const ir::Node& reader);
 
 /// ONNX Runtime merges a layer of a float input and a quantized weight with an Add of a matrix, into a Gemm for which
-/// it dequantizes the weight on every run.
-ir::Outcome separate_weight_only_result(const ir::Node& add);
+/// it dequantizes the weight on every run. It does that too for such a layer before a Relu or Clip.
+ir::Outcome separate_weight_only_result(const ir::Node& reader);
 
 /// From opset 21 on, ONNX Runtime cannot load the Q that it adds itself after an op that moves dequantized int8 values.
 /// It also puts such a Reshape before a MatMul on several axes whose result goes to an Add.
