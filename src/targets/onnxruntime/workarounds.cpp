@@ -6,6 +6,7 @@
 #include "core/strided.h"
 #include "ir/known_shapes.h"
 #include "ir/listed_axes.h"
+#include "ir/queries.h"
 #include "qdq/folded_weights.h"
 #include "qdq/matrix_product.h"
 #include "qdq/op_table.h"
