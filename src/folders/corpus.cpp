@@ -70,10 +70,9 @@ class Corpus::Source : public DataSource {
     for (std::size_t index = 0; index < corpus.size(); ++index) {
       if (!role.is_decoder || role.starts) runs_.push_back({index, 0});
       const std::size_t length = read_by_decoder(index).size();
-      for (std::size_t step = 0; takes_steps && length > 1 && step < std::min(amounts::kStepsOfText, length - 1);
-           ++step)
-        runs_.push_back(
-            {index, 1 + spread_place(index, step, std::min(amounts::kStepsOfText, length - 1), length - 1)});
+      const std::size_t steps = takes_steps && length > 1 ? std::min(amounts::kStepsOfText, length - 1) : 0;
+      for (std::size_t step = 0; step < steps; ++step)
+        runs_.push_back({index, 1 + spread_place(index, step, steps, length - 1)});
     }
   }
 

@@ -36,6 +36,8 @@ class Corpus {
   std::unique_ptr<DataSource> open(const GraphRole& role, const Model& model, Feeding feeding = Feeding::whole,
                                    std::vector<std::size_t>* places = nullptr) const;
 
+  Generator float_generator() const;
+
  private:
   class Source;
   using Stored = std::map<std::string, calibrate::Spool::Handle>;
@@ -46,7 +48,6 @@ class Corpus {
     Tokens tokens;
   };
 
-  Generator float_generator() const;
   Stored stored(const Sample& sample);
   static Sample restored(const Stored& stored);
 

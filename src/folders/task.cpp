@@ -42,13 +42,9 @@ TaskError TaskJudge::measure(GraphFor candidate, std::span<const std::size_t> sa
                                                        : TaskError{};
 }
 
-Generator TaskJudge::float_generator() const {
-  return {layout_, [&](const GraphRole& role) { return reference_.graph(role.file); }, run_};
-}
-
 TaskError TaskJudge::measure_generation(GraphFor candidate, std::span<const std::size_t> samples,
                                         std::size_t enough_tokens) const {
-  Generator expected = float_generator(), found(layout_, candidate, run_);
+  Generator expected = corpus_.float_generator(), found(layout_, candidate, run_);
   GenerationError error;
   std::size_t done = 0;
   for (; done < samples.size() && error.tokens < enough_tokens; ++done) {
@@ -91,7 +87,7 @@ TaskError TaskJudge::measure_embeddings(const GraphRole& role, GraphFor candidat
 }
 
 ShownTokens TaskJudge::generate_shown(GraphFor candidate) const {
-  Generator expected = float_generator(), found(layout_, candidate, run_);
+  Generator expected = corpus_.float_generator(), found(layout_, candidate, run_);
   const GenerationRules rules(reference_);
   const std::size_t count = std::min(amounts::kShownTexts, corpus_.size());
   ShownTokens shown;

@@ -32,7 +32,6 @@ class TaskJudge {
   ShownTokens generate_shown(GraphFor candidate) const;
 
  private:
-  Generator float_generator() const;
   TaskError measure_generation(GraphFor candidate, std::span<const std::size_t> samples,
                                std::size_t enough_tokens) const;
   TaskError measure_embeddings(const GraphRole& role, GraphFor candidate, std::span<const std::size_t> samples) const;

@@ -148,6 +148,8 @@ void insert_table(ir::Model& model, const ir::Value& table, const QuantizedConst
   ensure(rows.params.type == ElementType::int8 &&
              std::ranges::count(rows.params.zero_points, 0) == std::ssize(rows.params.zero_points),
          "the rows are symmetric int8");
+  ensure(restoration.column_factors.empty() || std::ssize(restoration.column_factors) == shape.back(),
+         "each column has a factor");
   const Tensor scales =
       vector_tensor(rows.params.per_tensor() ? std::vector(shape[axis], rows.params.scale()) : rows.params.scales);
   Shape column = shape;
