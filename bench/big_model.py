@@ -1,16 +1,19 @@
 """Print the peak memory of quantizing the weights of a synthetic decoder that is too large for a single file.
 
-usage: big_model.py QUANTIZE_MODEL [--gigabytes 3] [--folder DIR] [-- OPTIONS]
+usage: big_model.py QUANTIZE_MODEL [--gigabytes 3] [--bits B] [--folder DIR] [-- OPTIONS]
 
-OPTIONS go to quantize-model, after `--mode weights`. With --convert, the weights are int8 already, and `convert` loads
-and saves them. All files are deleted afterwards.
+OPTIONS go to quantize-model, after `--mode weights`. With --bits, the job gets 8 samples of 256 tokens, and the
+`--max-size` of that many bits for each weight. With --convert, the weights are int8 already, and `convert` loads and
+saves them. Private memory leaves out the pages of mapped files. All files are deleted afterwards.
 """
 
 import argparse
 import os
+import re
 import subprocess
 import sys
 import tempfile
+import time
 from multiprocessing import Process
 from pathlib import Path
 from typing import BinaryIO
@@ -72,11 +75,21 @@ def megabytes(folder: Path, pattern: str) -> float:
     return sum(path.stat().st_size for path in folder.glob(pattern)) / 1e6
 
 
+def peak_private_megabytes(pid: int) -> float:
+    """Watches what `ulimit -d` caps, until the process ends."""
+    peak = 0
+    while found := re.search(r"VmData:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text()):
+        peak = max(peak, int(found[1]))
+        time.sleep(0.02)
+    return peak * 1024 / 1e6
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("program")
     parser.add_argument("options", nargs="*")
     parser.add_argument("--gigabytes", type=float, default=3)
+    parser.add_argument("--bits", type=float)
     parser.add_argument("--folder", help="where the files go: on a disk, not in memory")
     parser.add_argument("--convert", action="store_true")
     arguments = parser.parse_intermixed_args()
@@ -90,14 +103,20 @@ def main() -> None:
             sys.exit("the model could not be written")
         files = [str(folder / "model.onnx"), "-o", str(folder / "out.onnx")]
         words = ["convert", *files, "--format", "qdq"] if arguments.convert else [*files, "--mode", "weights"]
+        if arguments.bits:
+            np.savez(folder / "ids.npz", ids=np.random.default_rng(0).integers(0, VOCABULARY, (8, 1, 256)))
+            size = megabytes(folder, "model.*") * arguments.bits / 32
+            words += ["--data", str(folder / "ids.npz"), "--max-size", str(size)]
         job = subprocess.Popen([arguments.program, *words, *arguments.options], stdout=subprocess.DEVNULL)
+        private = peak_private_megabytes(job.pid)
         _, status, usage = os.wait4(job.pid, 0)
         if status:
             sys.exit("quantize-model failed")
         size, peak = megabytes(folder, "model.*"), usage.ru_maxrss * 1024 / 1e6
         print(f"model {size:.0f} MB, result {megabytes(folder, 'out.*'):.0f} MB")
         seconds = usage.ru_utime + usage.ru_stime
-        print(f"peak memory {peak:.0f} MB ({peak / size:.2f} of the model), CPU time {seconds:.1f} s")
+        print(f"peak memory {peak:.0f} MB ({peak / size:.2f} of the model), private {private:.0f} MB")
+        print(f"CPU time {seconds:.1f} s")
 
 
 if __name__ == "__main__":

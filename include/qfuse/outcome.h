@@ -50,11 +50,24 @@ struct IntegerPort {
   int zero_point = 0;
 };
 
+/// How many weights of layers and tables have codes of some width.
+struct BitCount {
+  int bits = 0;
+  std::uint64_t weights = 0;
+};
+
 struct QuantizeReport {
   std::size_t samples = 0;
   std::uint64_t float_bytes = 0;
   std::uint64_t quantized_bytes = 0;
   int opset = 0;
+
+  /// Only from a job for a size or with packed matrices: the widths, rising, and the model's size once a runtime has
+  /// unpacked them.
+  std::vector<BitCount> bits;
+  std::optional<std::uint64_t> unpacked_bytes;
+  /// The layers that came from QuantizeOptions::work_folder.
+  std::size_t resumed_layers = 0;
 
   /// Against the float model, on `measured_samples` of the data and on variants of them. Each SQNR is the worst that
   /// was measured, less an allowance for what so few samples miss. Both lists are empty without data.

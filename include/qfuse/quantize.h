@@ -8,7 +8,7 @@
 namespace qfuse {
 
 enum class Mode {
-  automatic,   // calibrated with data, and dynamic without
+  automatic,   // calibrated with data, and dynamic without; weights for a size, and for most uses of int4
   calibrated,  // static: activations have fixed parameters
   dynamic,     // the inputs of MatMul, Gemm and LSTM are quantized at run time
   weights,     // activations stay float
@@ -53,6 +53,14 @@ struct QuantizeOptions {
   bool pair_rule = true;
   /// For Mode::weights: a matrix has a scale for each block of this many inputs. Without it, int4 takes 32.
   std::optional<int> block_size;
+  /// In millions of bytes: the most accurate model whose files take no more. Only its weights are quantized, each with
+  /// 2 to 8 bits. For a folder, it holds for the graphs that a runtime loads together.
+  std::optional<double> max_size;
+  /// Without it such a job uses only 2, 4 and 8 bits, which stay at their size when the model is loaded.
+  bool odd_bits = true;
+  /// If not empty, a job that packs matrices keeps its finished work there, and goes on from it when it is run again.
+  /// It removes those files when it is done.
+  std::string work_folder;
   /// The newest opset that the result may use; at least 10. Below 13, a weight has one scale for all channels.
   std::optional<int> max_opset;
   /// Makes the graph's float32 inputs and outputs integers. The report has their parameters.

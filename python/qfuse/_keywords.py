@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -40,4 +41,6 @@ def checked(options: dict[str, Any]) -> dict[str, Any]:
             raise TypeError(f"quantize() got an unexpected keyword argument {key!r}")
         if _EXAMPLES[key] == ():
             options[key] = [value] if isinstance(value, str) else list(value)
+        elif isinstance(value, os.PathLike):
+            options[key] = os.fspath(value)
     return options

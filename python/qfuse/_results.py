@@ -135,12 +135,18 @@ class QuantizeReport(_Shown):
     float_nodes: list[FloatNode]
     integer_ports: list[IntegerPort]
     warnings: list[str]
+    bits: dict[int, int]
+    """From a job for a size: how many weights have each width."""
+    unpacked_bytes: int | None
+    resumed_layers: int
 
     def _sentences(self) -> list[str]:
+        widths = [f"{bits} for {count / sum(self.bits.values()):.1%}" for bits, count in self.bits.items()]
         share = "" if self.integer_share is None else f"; {self.integer_share:.1%} of the multiply-adds are integer"
         return [
             *([] if self.acceptable else ["The model misses the quality bar."]),
             f"Size: {self.float_bytes:,} -> {self.quantized_bytes:,} bytes, at opset {self.opset}",
+            *([f"Bits: {', '.join(widths)} of the weights"] if widths else []),
             f"Quantized layers: {self.quantized_products}; tables: {self.quantized_tables}{share}",
             f"Error was measured on {self.measured_samples} of {self.samples} samples."
             if self.outputs

@@ -95,6 +95,8 @@ nb::dict as_dict(const Sample& sample) {
 }
 
 nb::object as_object(const QuantizeReport& report) {
+  const nb::dict bits;
+  for (const BitCount& count : report.bits) bits[nb::int_(count.bits)] = count.weights;
   return result_class("QuantizeReport")(
       "acceptable"_a = report.acceptable, "samples"_a = report.samples, "measured_samples"_a = report.measured_samples,
       "float_bytes"_a = report.float_bytes, "quantized_bytes"_a = report.quantized_bytes, "opset"_a = report.opset,
@@ -102,7 +104,8 @@ nb::object as_object(const QuantizeReport& report) {
       "quantized_tables"_a = report.quantized_tables, "integer_share"_a = report.integer_share,
       "speedup"_a = report.speedup, "relaxed_nodes"_a = items(report.relaxed_nodes),
       "float_nodes"_a = items(report.float_nodes), "integer_ports"_a = items(report.integer_ports),
-      "warnings"_a = items(report.warnings));
+      "warnings"_a = items(report.warnings), "bits"_a = bits, "unpacked_bytes"_a = report.unpacked_bytes,
+      "resumed_layers"_a = report.resumed_layers);
 }
 
 nb::object as_object(const CandidateReport& page) {

@@ -2,13 +2,16 @@
 
 #include "options/check.h"
 #include "pipeline/pipeline.h"
+#include "pipeline/sized/checkpoints.h"
 
 namespace qfuse {
 
 QuantizeResult quantize(const Model& model, DataSource& data, const QuantizeOptions& options) {
   const pipeline::Settings settings(options, true);
   options::check(settings, true);
-  return quantize_with_data(model, settings, data);
+  QuantizeResult result = quantize_with_data(model, settings, data);
+  pipeline::remove_checkpoints(settings.work_folder);
+  return result;
 }
 
 QuantizeResult quantize(const Model& model, const QuantizeOptions& options) {
@@ -19,6 +22,7 @@ QuantizeResult quantize(const Model& model, const QuantizeOptions& options) {
 
 QuantizeResult quantize(const Model& model, const Statistics& statistics, const QuantizeOptions& options) {
   const pipeline::Settings settings(options, true);
+  if (settings.max_size) fail_input("max-size: it takes data or none, and no statistics");
   if (settings.mode != Mode::calibrated) fail_input("mode: statistics serve static mode only");
   if (const char* name = options::option_that_needs_data(settings))
     fail_input("{}: it needs data, and statistics hold no samples", name);

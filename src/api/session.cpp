@@ -20,7 +20,7 @@ struct Session::State {
   State(const Model& source, const RunOptions& run)
       : given(source),
         model(prepare::executable(ModelAccess::ir(source))),
-        options{run.isa, run.threads},
+        options{.isa = run.isa, .threads = run.threads, .keeps_all_weights = true},
         first(idle.emplace_back(model, options)),
         times(first.steps().size()) {}
 

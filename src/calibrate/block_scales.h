@@ -1,8 +1,8 @@
 // Weights with a scale per block: the search for a block's parameters, and rounding a whole matrix with it.
 #pragma once
 
+#include "calibrate/fit/matrix.h"
 #include "formats/blocked_weight.h"
-#include "kernels/context.h"
 
 namespace qfuse::calibrate {
 
@@ -15,6 +15,10 @@ formats::BlockParams search_block(std::span<const float> values, const formats::
 /// Rounds a float32 matrix to nearest, with search_block() for every block. It reads the matrix once, and needs no
 /// memory but the result. `channel_axis` is 0 or 1, and `importances` run along the other axis.
 formats::BlockedWeight encode_blocks(const kernels::Context& context, const Tensor& matrix, std::size_t channel_axis,
+                                     const formats::BlockFormat& format, std::span<const float> importances = {});
+
+/// The same for a row per output channel.
+formats::BlockedWeight encode_blocks(const kernels::Context& context, const MatrixView& matrix,
                                      const formats::BlockFormat& format, std::span<const float> importances = {});
 
 }  // namespace qfuse::calibrate

@@ -144,7 +144,7 @@ QuantParams weight_grid(const kernels::Context& context, const qdq::Layer& layer
   context.parallel_for(
       std::ssize(least_scales), 4 * static_cast<std::int64_t>(length), [&](std::int64_t begin, std::int64_t end) {
         for (std::int64_t i = begin; i < end; ++i) {
-          Channel channel{rows.subspan(i * length, length), {}, paired_length, format.limits(), format.number()};
+          Channel channel{rows.subspan(i * length, length), {}, paired_length, format.limits(), format.clipped_like()};
           if (per_channel && !importances.empty())
             channel.importances = importances.subspan(i / per_group * length, length);
           set_channel(params, i, channel, least_scales[i]);

@@ -17,7 +17,7 @@
 namespace qfuse {
 namespace {
 
-constexpr std::size_t kCacheLine = 64, kHugePage = std::size_t{2} << 20;
+constexpr std::size_t kCacheLine = 64, kHugePage = std::size_t{2} << 20, kSmallestMapped = std::size_t{64} << 10;
 constexpr std::uint64_t kBigModelBytes = std::uint64_t{1} << 30, kSpareDiskBytes = 8 * kBigModelBytes;
 
 struct Mapping {
@@ -119,7 +119,7 @@ void release_pages(const Tensor& tensor) { release_pages({tensor.bytes(), tensor
 Tensor stored_like(const Tensor& source, Tensor derived) {
   release_pages(source);
   const std::optional<Mapping> mapping = mapping_of(source.bytes());
-  if (!mapping || !mapping->of_big_model || derived.byte_size() < kHugePage || mapping_of(derived.bytes()))
+  if (!mapping || !mapping->of_big_model || derived.byte_size() < kSmallestMapped || mapping_of(derived.bytes()))
     return derived;
   std::shared_ptr<std::byte> copy = mapped_copy({derived.bytes(), derived.byte_size()});
   return copy ? Tensor(derived.type(), derived.shape(), std::move(copy)) : derived;

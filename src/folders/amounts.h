@@ -11,6 +11,8 @@ inline constexpr std::size_t kBlockTokens = 256;
 inline constexpr std::size_t kBlocks = 40;
 /// The model's own texts are shorter, since each step copies their caches.
 inline constexpr std::size_t kOwnTextTokens = 128;
+/// It writes as many of them at once as have caches of this size together.
+inline constexpr std::size_t kOwnTextCacheBytes = std::size_t{384} << 20;
 /// Other samples, of which a job keeps no more anyway.
 inline constexpr std::size_t kSamples = 256;
 /// Behind an encoder each one costs a whole generation, of at most that many tokens.
@@ -19,9 +21,9 @@ inline constexpr std::size_t kGeneratedSamples = 128, kGeneratedTokens = 48;
 inline constexpr std::size_t kStepsOfText = 2;
 
 /// The last tokens of a block go through the cache one by one, when a generator is measured.
-inline constexpr std::size_t kMeasuredSteps = 8;
+inline constexpr std::size_t kMeasuredSteps = 4;
 /// A job measures a generator on about this many tokens, which gives the divergence to within a tenth.
-inline constexpr std::size_t kMeasuredTokens = 1024;
+inline constexpr std::size_t kMeasuredTokens = 2048;
 /// To trace the damage, compare runs a decoder once for each layer, so it takes only that many tokens of each text.
 inline constexpr std::size_t kStudiedTokens = 48;
 /// The texts that compare shows, and the tokens of a prompt and of its continuation.

@@ -5,6 +5,7 @@
 #include "core/rows.h"
 #include "core/shape.h"
 #include "core/strided.h"
+#include "folders/amounts.h"
 #include "metrics/errors.h"
 
 namespace qfuse::folders {
@@ -123,6 +124,12 @@ Tensor Generator::with_earlier(const Tensor& tokens) {
   return join_rows(rows);
 }
 
+std::size_t Generator::state_bytes() const {
+  std::size_t bytes = 0;
+  for (const auto& [name, tensor] : state_) bytes += tensor.byte_size();
+  return bytes;
+}
+
 Sample Generator::inputs_for(const ir::Graph& graph, const Tensor& tokens) const {
   Sample offered = state_;
   offered[kTokens] = tokens;
@@ -147,23 +154,25 @@ std::vector<Tokens> write_texts(Generator& generator, const GenerationRules& rul
                                 std::size_t length, const Progress& progress) {
   generator.start({});
   const auto words = static_cast<std::uint64_t>(generator.step(token_row(Tokens{0})).shape()[2]);
-  // From its usual beginning a tuned model writes chats, and from any other token, text of all kinds.
-  Tensor latest(ElementType::int64, {static_cast<std::int64_t>(count), 1});
-  const std::span<std::int64_t> tokens = latest.values<std::int64_t>();
-  for (std::size_t row = 0; row < count; ++row)
-    tokens[row] =
-        row % 3 == 0 && rules.beginning ? *rules.beginning : static_cast<std::int64_t>(scrambled(0, row) % words);
-  std::vector<Tokens> texts(count);
-  generator.start({});
   length = std::min(length, rules.longest);
-  for (std::size_t position = 1;; ++position) {
-    for (std::size_t row = 0; row < count; ++row) texts[row].push_back(tokens[row]);
-    if (position >= length) return texts;
-    const Tensor logits = generator.step(latest);
-    for (std::size_t row = 0; row < count; ++row)
-      tokens[row] = draw(last_logits(logits, static_cast<std::int64_t>(row)), scrambled(position, row));
-    if (progress) progress("Writing text", position, length - 1);
+  const std::size_t batch = std::clamp<std::size_t>(amounts::kOwnTextCacheBytes / (generator.state_bytes() * length + 1), 1, count);
+  std::vector<Tokens> texts(count);
+  // From its usual beginning a tuned model writes chats, and from any other token, text of all kinds.
+  for (std::size_t row = 0; row < count; ++row)
+    texts[row] = {row % 3 == 0 && rules.beginning ? *rules.beginning : static_cast<std::int64_t>(scrambled(0, row) % words)};
+  for (std::size_t first = 0, written = 0; first < count; first += batch) {
+    const std::span<Tokens> rows = std::span(texts).subspan(first, std::min(batch, count - first));
+    Tensor latest(ElementType::int64, {std::ssize(rows), 1});
+    generator.start({});
+    for (std::size_t position = 1; position < length; ++position) {
+      std::ranges::transform(rows, latest.values<std::int64_t>().begin(), [](const Tokens& row) { return row.back(); });
+      const Tensor logits = generator.step(latest);
+      for (std::int64_t row = 0; row < std::ssize(rows); ++row)
+        rows[row].push_back(draw(last_logits(logits, row), scrambled(position, first + row)));
+      if (progress) progress("Writing text", written += rows.size(), count * (length - 1));
+    }
   }
+  return texts;
 }
 
 }  // namespace qfuse::folders

@@ -40,6 +40,9 @@ class Generator {
   /// Takes the next tokens, [batch, length], and gives the float32 logits of the token after each.
   Tensor step(const Tensor& tokens);
 
+  /// Of what it holds for the next step.
+  std::size_t state_bytes() const;
+
   /// What a graph with a past would be given for those.
   Sample inputs_for(const ir::Graph& graph, const Tensor& tokens) const;
 

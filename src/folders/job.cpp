@@ -8,6 +8,7 @@
 #include "options/check.h"
 #include "pipeline/node_rules.h"
 #include "pipeline/pipeline.h"
+#include "pipeline/sized/checkpoints.h"
 
 namespace qfuse {
 namespace folders {
@@ -70,21 +71,40 @@ class FolderJob {
       }
     }
     if (roles_.empty()) fail_input("{}: all its graphs are quantized already", result_.name);
-    // Those that take a whole text lead, since each of their runs shows the most.
-    std::ranges::stable_sort(
-        roles_, {}, [](const GraphRole* role) { return std::tuple(role->is_decoder, !role->starts, role->continues); });
+    // Those that take a whole text lead, since each of their runs shows the most, but a size is for what is loaded.
+    std::ranges::stable_sort(roles_, {}, [&](const GraphRole* role) {
+      return std::tuple(options.max_size && !is_loaded(*role), role->is_decoder, !role->starts, role->continues);
+    });
     by_graph_ = io::at_path(result_.name, [&] { return options_by_graph(folder, roles_, options); });
+    if (options.max_size && roles_.size() > 1) share_size(*options.max_size);
   }
 
   FolderResult run(const Corpus* corpus) && {
     if (corpus) expect_use_for(*corpus);
     for (std::size_t i = 0; i < roles_.size(); ++i) add_graph(*roles_[i], by_graph_[i], corpus);
     if (corpus) measure(*corpus);
+    pipeline::remove_checkpoints(options_.work_folder);
     result_.layout = std::make_shared<LazyLayout>();
     return {FolderAccess::wrap(std::move(result_)), std::move(report_)};
   }
 
  private:
+  /// A generator's other graphs are alternatives to some of these, and so are a graph's variants in float16.
+  bool is_loaded(const GraphRole& role) const {
+    if (!layout_.whole) return role.is_half == layout_.graphs()[0].is_half;
+    return &role == layout_.encoder || &role == layout_.first || &role == layout_.later;
+  }
+
+  void share_size(double megabytes) {
+    std::vector<double> sizes;
+    double loaded = 0;
+    for (std::size_t i = 0; i < roles_.size(); ++i) {
+      sizes.push_back(size_at_4_bits(folder_.graph(roles_[i]->file), pipeline::Settings(by_graph_[i], true)));
+      loaded += is_loaded(*roles_[i]) ? sizes.back() : 0;
+    }
+    for (std::size_t i = 0; i < roles_.size(); ++i) by_graph_[i].max_size = megabytes * sizes[i] / loaded;
+  }
+
   void expect_use_for(const Corpus& corpus) const {
     if (std::ranges::all_of(roles_, [&](const GraphRole* role) { return corpus.missing_input(*role).has_value(); })) {
       fail_input("{}: no graph can run on this data: {} needs \"{}\"", result_.name, roles_[0]->file,

@@ -1,6 +1,7 @@
 #include "formats/blocked_weight.h"
 
 #include "core/error.h"
+#include "core/memory.h"
 
 namespace qfuse::formats {
 namespace {
@@ -17,7 +18,7 @@ PackedShapes packed_shapes(std::int64_t channels, std::int64_t depth, BlockForma
 }
 
 bool is_packable(BlockFormat format) {
-  return (format.bits == 4 || format.bits == 8) && is_packable_block_size(format.block_size);
+  return (format.bits == 2 || format.bits == 4 || format.bits == 8) && is_packable_block_size(format.block_size);
 }
 
 }  // namespace
@@ -25,7 +26,7 @@ bool is_packable(BlockFormat format) {
 BlockedWeight::BlockedWeight(std::int64_t channels, std::int64_t depth, BlockFormat format)
     : channels_(channels), depth_(depth), format_(format) {
   if (!is_packable(format)) {
-    fail_input("expected 4 or 8 bits in blocks of 16, 32, 64, 128 or 256, found {} bits in blocks of {}", format.bits,
+    fail_input("expected 2, 4 or 8 bits in blocks of 16, 32, 64, 128 or 256, found {} bits in blocks of {}", format.bits,
                format.block_size);
   }
   const PackedShapes shapes = packed_shapes(channels, depth, format);
@@ -39,7 +40,7 @@ std::optional<BlockedWeight> BlockedWeight::adopt(std::int64_t channels, std::in
                                                   const Tensor& codes, const Tensor& scales,
                                                   const Tensor* zero_points) {
   format.zero_points = zero_points != nullptr;
-  if (!is_packable(format) || channels < 1 || depth < 1 || depth > 2 * static_cast<std::int64_t>(codes.size()))
+  if (!is_packable(format) || channels < 1 || depth < 1 || depth > 4 * static_cast<std::int64_t>(codes.size()))
     return std::nullopt;
   const PackedShapes shapes = packed_shapes(channels, depth, format);
   const auto fits = [](const Tensor& tensor, ElementType type, const Shape& shape) {
@@ -84,6 +85,12 @@ BlockParams BlockedWeight::params(std::int64_t channel, std::int64_t block) cons
   return {scales_.values<float>()[channel * blocks() + block],
           format_.zero_points ? field(zero_points_.bytes() + channel * zero_points_.shape()[1], block, format_.bits)
                               : format_.middle_code()};
+}
+
+BlockedWeight BlockedWeight::stored_like(const Tensor& source) const {
+  BlockedWeight copy = *this;
+  for (Tensor* tensor : {&copy.codes_, &copy.scales_, &copy.zero_points_}) *tensor = qfuse::stored_like(source, *tensor);
+  return copy;
 }
 
 Tensor BlockedWeight::dequantized() const {

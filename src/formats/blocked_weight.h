@@ -57,18 +57,17 @@ class BlockedWeight {
   /// float32 [channels, depth].
   Tensor dequantized() const;
 
-  /// Fields of 4 or 8 bits, the first in the low bits of its byte. A value keeps its low bits.
+  /// See stored_like().
+  BlockedWeight stored_like(const Tensor& source) const;
+
+  /// Fields of 2, 4 or 8 bits, the first in the low bits of its byte. A value keeps its low bits.
   static std::int32_t field(const std::byte* packed, std::int64_t index, int bits) {
-    if (bits == 8) return std::to_integer<std::int32_t>(packed[index]);
-    return std::to_integer<std::int32_t>(packed[index >> 1] >> ((index & 1) * 4)) & 15;
+    return std::to_integer<std::int32_t>(packed[index * bits >> 3] >> (index * bits & 7)) & ((1 << bits) - 1);
   }
   static void set_field(std::byte* packed, std::int64_t index, int bits, std::int32_t value) {
-    if (bits == 8) {
-      packed[index] = static_cast<std::byte>(value);
-    } else {
-      const auto shift = (index & 1) * 4;
-      packed[index >> 1] = (packed[index >> 1] & (std::byte{0xF0} >> shift)) | (std::byte(value & 15) << shift);
-    }
+    const std::int32_t shift = static_cast<std::int32_t>(index * bits & 7), mask = ((1 << bits) - 1) << shift;
+    std::byte& target = packed[index * bits >> 3];
+    target = (target & static_cast<std::byte>(~mask)) | static_cast<std::byte>(value << shift & mask);
   }
 
  private:
@@ -78,5 +77,8 @@ class BlockedWeight {
   BlockFormat format_;
   Tensor codes_, scales_, zero_points_;
 };
+
+/// A matrix in parts, each of which has the next output channels.
+using PartedWeight = std::vector<BlockedWeight>;
 
 }  // namespace qfuse::formats

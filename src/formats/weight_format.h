@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 
 #include "core/element_type.h"
 #include "core/quant_params.h"
@@ -59,9 +60,30 @@ struct BlockFormat {
   int bits = 4;
   std::int64_t block_size = 32;  // see is_packable_block_size()
   bool zero_points = true;       // without them, zero is the middle code
+  int spare_bits = 0;            // the top bits of each code, which are 0 so that a file can leave them out
+  bool byte_scales = false;      // the scales take at most 256 values, so that a file can number them
 
-  std::int32_t last_code() const { return (1 << bits) - 1; }
-  std::int32_t middle_code() const { return 1 << (bits - 1); }
+  /// The smallest form for codes of kFewestBits to 8 bits.
+  static BlockFormat compact(int code_bits, std::int64_t block_size) {
+    const auto bits = static_cast<int>(std::bit_ceil(static_cast<unsigned>(code_bits)));
+    return {bits, block_size, true, bits - code_bits, true};
+  }
+
+  int code_bits() const { return bits - spare_bits; }
+  std::int32_t last_code() const { return (1 << code_bits()) - 1; }
+  std::int32_t middle_code() const { return 1 << (code_bits() - 1); }
+
+  bool operator==(const BlockFormat&) const = default;
+};
+
+inline constexpr int kFewestBits = 2;
+
+/// Neighbouring output channels of a matrix that have one format.
+struct BlockPart {
+  std::int64_t channels;
+  BlockFormat format;
+
+  bool operator==(const BlockPart&) const = default;
 };
 
 /// ONNX Runtime has kernels for the powers of two from 16 to 256.
@@ -74,10 +96,19 @@ struct WeightFormat {
   bool seven_bits = false;      // int8 within -63..63, which is safe however a runtime pairs the weights
   bool paired = true;           // it obeys the pair rule, if it could saturate
   std::int64_t block_size = 0;  // if not 0, a matrix has a scale for each block of this many inputs
+  int used_bits = 0;            // if not 0, int8 codes keep to so few bits, and a file leaves out the others
 
   const NumberFormat& number() const { return number_format(type); }
   bool obeys_pair_rule() const { return paired && number().saturates; }
-  IntegerRange limits() const { return is_halved() ? IntegerRange{-63, 63} : number().codes; }
+  IntegerRange limits() const {
+    const IntegerRange all = is_halved() ? IntegerRange{-63, 63} : number().codes;
+    if (used_bits == 0) return all;
+    return {std::max(all.min, -(1 << (used_bits - 1))), std::min(all.max, (1 << (used_bits - 1)) - 1)};
+  }
+  /// The row that says how far such codes may clip.
+  const NumberFormat& clipped_like() const {
+    return used_bits > 0 && used_bits < 7 ? number_format(ElementType::int4) : number();
+  }
   double relative_noise() const { return number().relative_noise * (seven_bits && !number().is_narrow() ? 4 : 1); }
   BlockFormat block_format() const { return {number().bits(), block_size, number().block_zero_points}; }
 

@@ -64,6 +64,33 @@ std::string depth_chart(const std::vector<LayerError>& layers, std::string_view 
               shares, kLeft, kRight, spots);
 }
 
+std::string size_chart(const std::vector<SizePoint>& points, std::string_view error_name) {
+  constexpr double kFloor = 250, kLabelRoom = 200;
+  const auto [smallest, largest] = std::ranges::minmax(points, {}, &SizePoint::megabytes);
+  const auto [best, worst] = std::ranges::minmax(points, {}, &SizePoint::error);
+  const int low = static_cast<int>(std::floor(std::log10(best.error)));
+  const int high = static_cast<int>(std::floor(std::log10(worst.error))) + 1;
+  const double margin = std::max((largest.megabytes - smallest.megabytes) / 10, largest.megabytes / 100);
+  const auto x_of = [&](double megabytes) {
+    const double span = largest.megabytes - smallest.megabytes + 2 * margin;
+    return kLeft + (megabytes - smallest.megabytes + margin) / span * (kRight - kLabelRoom - kLeft);
+  };
+  const auto y_of = [&](double exponent) { return kFloor - (exponent - low) / (high - low) * (kFloor - kTop); };
+  std::string marks;
+  for (int exponent = low; exponent <= high; ++exponent)
+    marks += grid_line(y_of(exponent), text("{:g}", std::pow(10, exponent)));
+  for (const auto& [name, megabytes, error, index] : points) {
+    const double x = x_of(megabytes), y = y_of(std::log10(error));
+    marks += text(R"(<path class="grid" d="M{0:.1f} {1:.1f}V{2}"/><text x="{0:.1f}" y="266" text-anchor="middle">{3:.4g}</text>)"
+                  R"(<a href="#model{4}"><path class="local" stroke-width="10" d="M{0:.1f} {1:.1f}h0"/>)"
+                  R"(<text x="{5:.1f}" y="{1:.1f}">{6}: {7:.3g}</text></a>)" "\n",
+                  x, y, kFloor, megabytes, index, x + 9, escaped(name), error);
+  }
+  return text(R"(<div class="scroll"><svg class="chart" viewBox="0 0 {} 270" aria-label="{} against size">{})"
+              R"(<text x="{}" y="266" text-anchor="end">MB</text></svg></div>)",
+              kRight + 4, error_name, marks, kRight);
+}
+
 std::string histogram_chart(const TensorRange& range) {
   constexpr int kHeight = 40;
   if (range.histogram.empty()) return "";

@@ -248,6 +248,30 @@ std::string float_section(const std::vector<FloatNode>& nodes) {
   return section("What stays float", "These nodes do not run on integers.", table.html("floats"));
 }
 
+/// By the divergence of generators, and else by the noise of the worst output.
+std::string size_section(std::span<const CandidateReport> reports) {
+  const bool generates = reports[0].task.generation.has_value();
+  std::vector<SizePoint> points;
+  for (std::size_t i = 0; i < reports.size(); ++i) {
+    const Comparison& found = reports[i].comparison;
+    const double megabytes = static_cast<double>(found.candidate.bytes) / 1e6;
+    if (const auto& generation = reports[i].task.generation) {
+      points.push_back({found.candidate.name, megabytes, generation->divergence, i});
+    } else if (generates) {
+      points.back().megabytes += megabytes;  // another graph of that folder
+    } else if (found.reference.name == reports[0].comparison.reference.name) {
+      points.push_back({found.candidate.name, megabytes, std::pow(10, -worst_sqnr_db(found) / 10), i});
+    }
+  }
+  std::erase_if(points, [](const SizePoint& point) { return !(point.error > 0 && std::isfinite(point.error)); });
+  if (points.size() < 2) return "";
+  const std::string name = generates ? "Divergence" : "Noise";
+  return section(name + " against size",
+                 generates ? "In nats. Lower and further left is better."
+                           : "As a share of the worst output's power. Lower and further left is better.",
+                 size_chart(points, name));
+}
+
 std::string overview(std::span<const CandidateReport> reports) {
   Table table({{"Candidate", "", false}, {"Verdict", "", false}, {"SQNR, dB"}, {"Top-1"}, {"Size"}, {"ms"}});
   for (std::size_t i = 0; i < reports.size(); ++i) {
@@ -265,7 +289,7 @@ std::string overview(std::span<const CandidateReport> reports) {
 }  // namespace
 
 std::string render(std::span<const CandidateReport> reports) {
-  std::string body = reports.size() > 1 ? overview(reports) : "";
+  std::string body = reports.size() > 1 ? overview(reports) + size_section(reports) : "";
   for (std::size_t i = 0; i < reports.size(); ++i) {
     const Comparison& found = reports[i].comparison;
     const std::string id_prefix = text("model{}-layer", i);

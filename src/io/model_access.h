@@ -8,7 +8,7 @@ namespace qfuse {
 struct Model::Contents {
   ir::Model model;                      // in an opset that the executor knows
   std::string name;                     // for messages
-  std::optional<ir::Model> older_form;  // what is saved, if an older opset was asked for
+  std::optional<ir::Model> stored_form;  // what is saved, if that has an older opset or narrower constants
 };
 
 /// The library's own way into a Model.
@@ -16,12 +16,12 @@ struct ModelAccess {
   static const ir::Model& ir(const Model& model) { return model.contents_->model; }
   /// What its file holds.
   static const ir::Model& stored(const Model& model) {
-    return model.contents_->older_form ? *model.contents_->older_form : model.contents_->model;
+    return model.contents_->stored_form ? *model.contents_->stored_form : model.contents_->model;
   }
   static const std::string& name(const Model& model) { return model.contents_->name; }
-  static Model wrap(ir::Model model, std::string name, std::optional<ir::Model> older_form = {}) {
+  static Model wrap(ir::Model model, std::string name, std::optional<ir::Model> stored_form = {}) {
     return Model(
-        std::make_shared<Model::Contents>(Model::Contents{std::move(model), std::move(name), std::move(older_form)}));
+        std::make_shared<Model::Contents>(Model::Contents{std::move(model), std::move(name), std::move(stored_form)}));
   }
 };
 

@@ -39,6 +39,9 @@ std::vector<std::byte> encode_model(const ir::Model& model);
 /// What save_model() would write, to within a few bytes per weight tensor.
 std::uint64_t saved_size(const ir::Model& model);
 
+/// The same with external data, which takes a little more, for a data file whose name has up to 48 bytes.
+std::uint64_t most_saved_size(const ir::Model& model);
+
 /// Fills in the types and shapes that ONNX's inference can find.
 void infer_types(ir::Model& model);
 

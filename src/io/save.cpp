@@ -12,8 +12,17 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// ONNX recommends offsets on page boundaries, so that runtimes can map the file.
-constexpr std::int64_t kExternalAlignment = 4096;
+/// ONNX recommends offsets on page boundaries, so that runtimes can map the file. For the many small tensors of a
+/// quantized model, that would add a percent to its size.
+std::int64_t alignment_of(const Tensor& tensor) { return tensor.byte_size() >= std::size_t{1} << 20 ? 4096 : 64; }
+
+/// Takes bytes as an OutputFile does.
+struct ByteCounter {
+  void write(const void*, std::size_t size) { bytes += size; }
+  void write(std::string_view letters) { bytes += letters.size(); }
+
+  std::uint64_t bytes = 0;
+};
 
 /// Takes bytes as an OutputFile does.
 struct OutputBuffer {
@@ -125,11 +134,12 @@ bool may_give_shapes(const Tensor& tensor) {
   return tensor.type() == ElementType::int64 && tensor.rank() == 1 && tensor.size() <= kLongestList;
 }
 
-std::string encode_with_external_data(const ir::Model& model, OutputFile& data, const std::string& location) {
+template <class Output>
+std::string encode_with_external_data(const ir::Model& model, Output& data, const std::string& location) {
   std::int64_t size = 0;
   const auto store = [&](const Tensor& tensor, onnx::TensorProto& proto) {
     if (tensor.byte_size() < kSmallestExternalBytes || may_give_shapes(tensor)) return write_tensor(tensor, proto);
-    const std::int64_t offset = round_up(size, kExternalAlignment);
+    const std::int64_t offset = round_up(size, alignment_of(tensor));
     data.write(std::string(offset - size, '\0'));
     write_elements(tensor, data);
     size = offset + static_cast<std::int64_t>(tensor.byte_size());
@@ -188,6 +198,13 @@ std::uint64_t saved_size(const ir::Model& model) {
     large_constants += tensor.byte_size() + kMostFraming;
   });
   return rest.ByteSizeLong() + large_constants;
+}
+
+std::uint64_t most_saved_size(const ir::Model& model) {
+  constexpr std::size_t kLongName = 48;
+  ByteCounter data;
+  const std::size_t graph = encode_with_external_data(model, data, std::string(kLongName, ' ')).size();
+  return graph + data.bytes;
 }
 
 std::vector<std::byte> encode_model(const ir::Model& model) {

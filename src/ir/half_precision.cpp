@@ -89,6 +89,13 @@ void widen_to_float32(Model& model) {
   }
 }
 
+void store_behind_cast(Model& model, const Value& constant, Tensor narrow) {
+  const Value *stored = model.add_constant(constant.name(), std::move(narrow)),
+              *restored = model.add_value(constant.name(), constant.type);
+  model.redirect_uses(constant, *restored);
+  model.insert_after_definition(*stored, cast(stored, restored));
+}
+
 void narrow_constants(Model& model, ElementType type) {
   constexpr std::size_t kSmallest = 1024;
   for (const Node* node : all_nodes(model.graph())) {
@@ -99,10 +106,7 @@ void narrow_constants(Model& model, ElementType type) {
       if (!wide || wide->type() != ElementType::float32 || wide->size() < kSmallest) continue;
       Tensor narrow = converted(*wide, type);
       if (!std::ranges::equal(to_vector<float>(narrow), wide->values<float>())) continue;
-      const Value *stored = model.add_constant(value->name(), std::move(narrow)),
-                  *restored = model.add_value(value->name(), value->type);
-      model.redirect_uses(*value, *restored);
-      model.insert_after_definition(*stored, cast(stored, restored));
+      store_behind_cast(model, *value, std::move(narrow));
     }
   }
   model.prune();

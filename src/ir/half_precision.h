@@ -17,6 +17,9 @@ std::optional<ElementType> stored_half_type(const Model& model);
 /// The names of the values that its nodes compute in float32, as a mixed model does where float16 would overflow.
 std::set<std::string> float32_results(const Model& model);
 
+/// The readers of a constant get a Cast of `narrow` in its place.
+void store_behind_cast(Model& model, const Value& constant, Tensor narrow);
+
 /// Stores each large float32 constant in `type` behind a Cast, where that loses nothing, so that what was not
 /// quantized does not double in size.
 void narrow_constants(Model& model, ElementType type);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "core/error.h"
 #include "core/shape.h"
@@ -22,12 +23,38 @@ int code_offset(const BlockedShape& shape, const BlockedWeights& weights) {
   return weights.is_signed ? 1 << (shape.bits - 1) : 0;
 }
 
+/// Moves adjacent codes to where a word has them: code i in byte i % 4.
+template <int Bits>
+std::uint32_t spread_codes(std::uint32_t adjacent) {
+  std::uint32_t word = 0;
+  for (int i = 0; i < 32 / Bits; ++i) word |= (adjacent >> (i * Bits) & ((1U << Bits) - 1)) << (i % 4 * 8 + i / 4 * Bits);
+  return word;
+}
+
+template <int Bits>
+void pack_words(BlockedFilter& filter, const BlockedWeights& weights, std::int64_t panel) {
+  const std::int64_t width = filter.width, columns = std::min(width, filter.shape.outputs - panel * width);
+  const std::int64_t stride = weights.strides.output;
+  auto* const words = reinterpret_cast<std::uint32_t*>(filter.words.get()) + panel * filter.words_per_column * width;
+  for (std::int64_t column = 0; column < columns; ++column) {
+    const std::byte* from = weights.values + (panel * width + column) * stride;
+    const std::int64_t whole = std::min(filter.words_per_column, stride / 4);
+    for (std::int64_t word = 0; word < whole; ++word) std::memcpy(&words[word * width + column], from + 4 * word, 4);
+    if (whole < filter.words_per_column) std::memcpy(&words[whole * width + column], from + 4 * whole, stride % 4);
+  }
+  for (std::uint32_t& word : std::span(words, filter.words_per_column * width)) word = spread_codes<Bits>(word);
+}
+
 void pack_codes(BlockedFilter& filter, const BlockedWeights& weights, std::int64_t panels) {
   const auto [outputs, depth, block_size, bits] = filter.shape;
   const std::int64_t width = filter.width, per_word = 32 / bits, stride = weights.strides.output;
   const std::uint32_t offset = code_offset(filter.shape, weights), mask = (1U << bits) - 1;
   filter.words = allocate_streamed(panels * filter.words_per_column * width * 4);
   for (std::int64_t panel = 0; panel < panels; ++panel) {
+    if (weights.shares_bytes) {
+      (bits == 2 ? pack_words<2> : bits == 4 ? pack_words<4> : pack_words<8>)(filter, weights, panel);
+      continue;
+    }
     const std::int64_t columns = std::min(width, outputs - panel * width);
     for (std::int64_t step = 0; step < depth; ++step) {
       const std::byte* from = weights.values + panel * width * stride + step * weights.strides.input;

@@ -32,6 +32,8 @@ struct BlockedWeights {
   const float* scales;
   const float* zero_points;
   WeightStrides block_strides;  // of the scales and zero points; `input` steps from block to block
+  /// In place of one to a byte, each output has adjacent unsigned codes, the first in the low bits of its byte.
+  bool shares_bytes = false;
 };
 
 struct BlockedFilter {

@@ -31,7 +31,7 @@ void check_weights(const QuantizeOptions& options) {
   check_weight_type(options.weights, options);
   for (const NodeRule& rule : options.nodes) check_weight_type(rule.weights.value_or(options.weights), options);
   if (formats::number_format(options.weights).is_narrow() && options.mode == Mode::dynamic)
-    fail_input("weights: {} needs data, or --mode weights", options.weights);
+    fail_input("weights: dynamic quantization takes no {} weights", options.weights);
   if (options.seven_bit_weights && (options.weights != ElementType::int8 || options.block_size))
     fail_input("seven-bit-weights: it needs int8 weights without blocks");
   if (!options.block_size) return;
@@ -43,20 +43,36 @@ void check_weights(const QuantizeOptions& options) {
     fail_input("opset: blocks need {} or more", formats::kFirstBlockedOpset);
 }
 
+void check_size(const QuantizeOptions& options) {
+  const bool is_narrow = formats::number_format(options.weights).is_narrow();
+  if (!options.max_size) {
+    if (!options.odd_bits && !is_narrow) fail_input("no-odd-bits: it needs --max-size, or int4 weights");
+    return;
+  }
+  if (!(*options.max_size > 0 && std::isfinite(*options.max_size)))
+    fail_input("max-size: expected a number of megabytes above 0, found {}", *options.max_size);
+  if (options.mode != Mode::weights) fail_input("max-size: it quantizes only weights, and takes no other --mode");
+  const targets::TargetSpec& target = targets::spec_of(options.target);
+  if (target.rounds_every_op()) fail_input("max-size: the target {} takes no model with float activations", target.name);
+  if (options.max_opset && *options.max_opset < formats::kFirstBlockedOpset)
+    fail_input("opset: max-size needs {} or more", formats::kFirstBlockedOpset);
+  for (const auto& [name, is_set] : {std::pair{"weights uint8", options.weights == ElementType::uint8},
+                                     {"format fake-quant", options.format == Format::fake_quant},
+                                     {"block-size", options.block_size.has_value()},
+                                     {"per-tensor-weights", options.per_tensor_weights},
+                                     {"max-growth", options.max_growth.has_value()},
+                                     {"max-drop", options.max_drop.has_value()},
+                                     {"min-integer", options.min_integer != 0}}) {
+    if (is_set) fail_input("{}: it cannot be used with max-size", name);
+  }
+}
+
 void check_mode(const QuantizeOptions& options, bool has_data) {
   if (options.mode == Mode::calibrated) {
     if (!has_data) fail_input("mode: static needs data");
     return;
   }
-  for (const auto& [name, is_set] :
-       {std::pair{"method", options.method != Method::automatic},
-        {"activations", options.activations.value_or(ElementType::uint8) != ElementType::uint8},
-        {"symmetric", options.symmetric},
-        {"reduce-range", options.reduce_range},
-        {"integer-io", options.integer_io},
-        {"tensors", !options.tensors.empty()}}) {
-    if (is_set) fail_input("{}: it needs static mode, with data", name);
-  }
+  if (const char* name = option_for_static_mode(options)) fail_input("{}: it needs static mode, with data", name);
   if (options.mode != Mode::dynamic) return;
   if (options.format == Format::fake_quant) fail_input("format: dynamic quantization has no fake-quant form");
   if (options.max_opset == 10) fail_input("opset: dynamic quantization needs 11 or more");
@@ -109,6 +125,15 @@ void check_guard(const QuantizeOptions& options, bool has_data) {
 
 }  // namespace
 
+const char* option_for_static_mode(const QuantizeOptions& options) {
+  if (options.method != Method::automatic) return "method";
+  if (options.activations.value_or(ElementType::uint8) != ElementType::uint8) return "activations";
+  if (options.symmetric) return "symmetric";
+  if (options.reduce_range) return "reduce-range";
+  if (options.integer_io) return "integer-io";
+  return options.tensors.empty() ? nullptr : "tensors";
+}
+
 const char* option_that_needs_data(const QuantizeOptions& options) {
   if (options.min_sqnr) return "min-sqnr";
   if (options.max_drop) return "max-drop";
@@ -119,6 +144,7 @@ const char* option_that_needs_data(const QuantizeOptions& options) {
 
 void check(const QuantizeOptions& options, bool has_data) {
   check(options.run);
+  check_size(options);
   check_target(options);
   check_mode(options, has_data);
   check_weights(options);

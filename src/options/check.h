@@ -13,4 +13,7 @@ const char* option_that_needs_data(const QuantizeOptions& options);
 /// The mode must be settled.
 void check(const QuantizeOptions& options, bool has_data);
 
+/// The same for one that only static mode has use for.
+const char* option_for_static_mode(const QuantizeOptions& options);
+
 }  // namespace qfuse::options

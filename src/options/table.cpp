@@ -22,6 +22,7 @@ Table table_of(QuantizeOptions& job) {
       {"mode", Choice(&job.mode, modes), "", "Without data, dynamic", "", 5},
       {"effort", Choice(&job.effort, efforts)},
       {"weights", Choice(&job.weights, weight_types()), "", "", "", 6},
+      {"max-size", &job.max_size, "MB", "The most accurate model that fits, with 2 to 8 bits for each weight", "", 13},
       {"min-sqnr", &job.min_sqnr, "DB", "Relax layers to keep this, or else exit with 3"},
 
       // Python's keywords have no order, so there a rule wins over those below it.
@@ -48,6 +49,8 @@ Table table_of(QuantizeOptions& job) {
       {"pair-rule", &job.pair_rule, "", "Only for CPUs with VNNI, and for Arm", kForNumbers, 3},
       {"block-size", &job.block_size, "N", "For --mode weights: inputs per scale. Default for int4: 32", kForNumbers,
        9},
+      {"odd-bits", &job.odd_bits, "", "For --max-size and int4: only 2, 4 or 8 bits, which stay packed", kForNumbers},
+      {"work-folder", &job.work_folder, "DIR", "Where they keep finished work. Default: OUTPUT.work", kForNumbers},
       {"opset", &job.max_opset, "N", "The newest opset that the result may use", kForNumbers, 12},
       {"integer-io", &job.integer_io, "", "Make the graph's inputs and outputs integers", kForNumbers, 11, true},
       {"input-shape", InputShapes{&job}, "NAME=1x3x...", "Fix an input's shape. It may be repeated", kForNumbers, 4},

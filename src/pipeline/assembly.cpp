@@ -21,6 +21,7 @@ namespace {
 bool fits(const qdq::LayerPlan& plan, const qdq::Layer& layer, formats::WeightFormat format) {
   if (plan.bias && (!layer.can_have_bias() || plan.bias->shape() != Shape{layer.layout.channels}))
     fail_input("{}: the plan's bias does not fit", layer.node->label());
+  if (std::holds_alternative<formats::PartedWeight>(plan.weight)) return false;
   if (const auto* blocks = std::get_if<formats::BlockedWeight>(&plan.weight)) {
     if (blocks->channels() != layer.layout.channels || blocks->depth() != layer.input_channels())
       fail_input("{}: the plan's weight does not fit", layer.node->label());
@@ -31,7 +32,32 @@ bool fits(const qdq::LayerPlan& plan, const qdq::Layer& layer, formats::WeightFo
                           std::ssize(params.scales) == layer.weight().shape()[layer.layout.axis];
   if (integers.shape() != layer.weight().shape() || !(params.per_tensor() || by_channel))
     fail_input("{}: the plan's weight does not fit", layer.node->label());
-  return format.block_size == 0 && params.type == format.type;
+  if (format.block_size > 0 || params.type != format.type) return false;
+  if (format.used_bits == 0) return true;
+  const auto [low, high] = std::ranges::minmax(integers.values<std::int8_t>());
+  return low >= format.limits().min && high <= format.limits().max;
+}
+
+/// The plan's weight if it has those parts, and else the matrix rounded to nearest.
+formats::PartedWeight in_parts(const kernels::Context& context, const Tensor& matrix, std::size_t channel_axis,
+                               std::span<const formats::BlockPart> parts, const qdq::LayerPlan* plan) {
+  const calibrate::MatrixView weights = calibrate::channels_of(matrix, channel_axis);
+  const auto is_part = [&](const formats::BlockedWeight& weight, const formats::BlockPart& part) {
+    return formats::BlockPart{weight.channels(), weight.format()} == part && weight.depth() == weights.columns;
+  };
+  const auto* given = plan ? std::get_if<formats::PartedWeight>(&plan->weight) : nullptr;
+  if (given && std::ranges::equal(*given, parts, is_part)) return *given;
+  formats::PartedWeight rounded;
+  for (std::int64_t first = 0; const auto& [channels, format] : parts) {
+    rounded.push_back(calibrate::encode_blocks(context, weights.row_block(first, channels), format).stored_like(matrix));
+    first += channels;
+  }
+  return rounded;
+}
+
+const qdq::LayerPlan* plan_for(const qdq::WeightPlan& weights, const std::string& layer) {
+  const auto found = weights.find(layer);
+  return found == weights.end() ? nullptr : &found->second;
 }
 
 /// The branches of a merged decoder have the same layers. One that no sample reached takes the fit of its twin, so that
@@ -51,7 +77,8 @@ void share_fits(const std::vector<qdq::Layer>& layers, qdq::WeightPlan& weights)
   }
 }
 
-/// What undoes the equalization and the rotation of a layer's input channels.
+}  // namespace
+
 qdq::Restoration restoration_of(const Recipe& recipe, const std::string& layer) {
   const auto input =
       std::ranges::find_if(recipe.equalization, [&](const auto& value) { return value.absorbers.contains(layer); });
@@ -60,8 +87,6 @@ qdq::Restoration restoration_of(const Recipe& recipe, const std::string& layer) 
   const auto rotation = recipe.rotations.find(layer);
   return {rotation == recipe.rotations.end() ? 0 : rotation->second, std::move(factors)};
 }
-
-}  // namespace
 
 Assembly::Assembly(const FloatModel& source, const Settings& settings, const Recipe& recipe)
     : model(source.model.clone()),
@@ -100,12 +125,21 @@ void Assembly::insert_table(const TableName& name) {
   const bool same_rows = head != layers_.end() && std::ranges::count(recipe_.equalization, head->output().name(),
                                                                      &calibrate::ScaledValue::name) == 0;
   const std::int64_t block_size = settings_.block_size.value_or(formats::BlockFormat{}.block_size);
-  if (same_rows && format.type == ElementType::int8 && format.block_size == 0 && format.per_channel &&
+  if (const auto parts = qdq::choice_for(recipe_.choices, *readers.begin()).parts; !parts.empty()) {
+    if (same_rows && qdq::choice_for(recipe_.choices, head->name()).parts == parts) {
+      const formats::PartedWeight rows =
+          in_parts(context_, head->weight(), head->layout.axis, parts, plan_for(recipe_.weights, head->name()));
+      heads_[head->name()] = {rows};
+      qdq::insert_table(model, *value, rows[0], restoration_of(recipe_, head->name()));
+    } else {
+      qdq::insert_table(model, *value, in_parts(context_, matrix, 0, parts, nullptr)[0]);
+    }
+  } else if (same_rows && format.type == ElementType::int8 && format.block_size == 0 && format.per_channel &&
       !format.seven_bits) {
     const qdq::LayerPlan& plan = heads_[head->name()] = calibrate::round_to_nearest(context_, *head, format);
     const qdq::QuantizedConstant rows = qdq::rows_of_head(*head->node, std::get<qdq::QuantizedConstant>(plan.weight));
     qdq::insert_table(model, *value, rows, restoration_of(recipe_, head->name()), settings_.runtime().gathers_integers);
-  } else if (settings_.has_narrow_weights() && settings_.format == Format::qoperator &&
+  } else if (settings_.has_narrow_weights() && settings_.format == Format::qoperator && !settings_.is_sized() &&
              qdq::takes_blocks(*value, block_size)) {
     qdq::insert_table(model, *value,
                       calibrate::encode_blocks(
@@ -162,7 +196,10 @@ void Assembly::insert_weights(qdq::WeightPlan& weights) {
     const std::string name = layer.name(), op = layer.node->op();
     const formats::WeightFormat format = settings_.weight_format(layer, recipe_.choices);
     auto plan = weights.find(name);
-    if (plan == weights.end() || !fits(plan->second, layer, format)) {
+    if (const auto parts = qdq::choice_for(recipe_.choices, name).parts; !parts.empty()) {
+      qdq::LayerPlan packed{in_parts(context_, layer.weight(), layer.layout.axis, parts, plan_for(weights, name))};
+      plan = weights.insert_or_assign(name, std::move(packed)).first;
+    } else if (plan == weights.end() || !fits(plan->second, layer, format)) {
       plan = weights.insert_or_assign(name, calibrate::round_to_nearest(context_, layer, format)).first;
       if (settings_.progress) settings_.progress("Rounding weights", &layer - layers.data() + 1, layers.size());
     }

@@ -3,8 +3,12 @@
 
 #include "kernels/context.h"
 #include "pipeline/float_model.h"
+#include "qdq/embeddings.h"
 
 namespace qfuse::pipeline {
+
+/// What undoes the equalization and the rotation of a layer's input channels.
+qdq::Restoration restoration_of(const Recipe& recipe, const std::string& layer);
 
 class Assembly {
  public:

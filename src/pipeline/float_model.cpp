@@ -2,6 +2,7 @@
 
 #include <climits>
 
+#include "data/decoder_past.h"
 #include "io/model_access.h"
 #include "io/onnx_file.h"
 #include "ir/half_precision.h"
@@ -12,6 +13,7 @@
 #include "ir/tidy.h"
 #include "pipeline/left_in_float.h"
 #include "prepare/copies.h"
+#include "prepare/shape_arithmetic.h"
 #include "prepare/static_shapes.h"
 #include "qdq/embeddings.h"
 #include "qdq/import.h"
@@ -56,6 +58,8 @@ FloatModel::FloatModel(const Model& source, const Settings& settings)
   if (settings.mode == Mode::calibrated) ir::rewrite(model, {ir::gather_hard_sigmoid});
   if (settings.runtime().prepare) settings.runtime().prepare(model);
   qdq::merge_quantizers(model);
+  // Now, since inference does not see through a packed op.
+  if (settings.packs && !data::cache_outputs(model.graph()).empty()) prepare::simplify_shape_arithmetic(model);
   ir::name_nodes(model, may_be_chosen);
   // Finds an op that the older opset lacks now, and not after the calibration.
   if (target_opset(model, settings) < model.opset()) io::lower_opset(model, target_opset(model, settings));

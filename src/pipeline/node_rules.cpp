@@ -8,7 +8,9 @@
 #include "ir/queries.h"
 #include "pipeline/left_in_float.h"
 #include "qdq/dynamic.h"
+#include "qdq/embeddings.h"
 #include "qdq/fragile.h"
+#include "qdq/matrix_product.h"
 #include "qdq/op_table.h"
 #include "qdq/other_weights.h"
 
@@ -123,6 +125,21 @@ qdq::Choices choices_of_mode(const FloatModel& source, const Settings& settings)
   return choices;
 }
 
+/// Only an edited plan can fail this.
+void check_parts(const ir::Node& node, const qdq::NodeChoice& choice, const Settings& settings) {
+  const bool is_gather = node.is("Gather");
+  const Tensor* matrix = is_gather || qdq::is_matrix_product(node) ? node.constant_input(is_gather ? 0 : 1) : nullptr;
+  if (!matrix || matrix->rank() != 2 || !settings.runtime().integer_ops || qdq::is_dynamic(choice.treatment) ||
+      settings.mode != Mode::weights || (!is_gather && qdq::factor_obstacle(node)))
+    fail_input("{} cannot have parts: that needs a constant matrix in ONNX Runtime, and float activations", node.label());
+  std::int64_t channels = 0;
+  for (const formats::BlockPart& part : choice.parts) channels += part.channels;
+  if (const std::int64_t all = matrix->shape()[is_gather ? 0 : qdq::channel_axis(node)]; channels != all)
+    fail_input("{}: expected parts of {} channels in all, found {}", node.label(), all, channels);
+  if (is_gather && (choice.parts.size() > 1 || !qdq::takes_blocks(*node.input(0), choice.parts[0].format.block_size)))
+    fail_input("{}: a table has one part, whose rows are whole blocks", node.label());
+}
+
 }  // namespace
 
 bool picks_a_node(const ir::Graph& graph, const NodeSelector& selector) {
@@ -197,6 +214,7 @@ void check_choices(const ir::Graph& graph, const qdq::Choices& choices, const Se
       fail_input(
           "{} cannot have {} activations of its own: that needs the target qnn, at opset 21, and uint8 or uint16",
           node.label(), *choice.activations);
+    if (!choice.parts.empty()) check_parts(node, choice, settings);
     if (!has_role(node, qdq::Role::layer)) continue;
     const bool narrow = formats::number_format(choice.weights.value_or(settings.weights)).is_narrow();
     if (qdq::is_dynamic(choice.treatment) &&

@@ -4,6 +4,7 @@
 #include "io/model_access.h"
 #include "pipeline/equalization.h"
 #include "pipeline/node_rules.h"
+#include "pipeline/sized/sized_job.h"
 #include "pipeline/speed.h"
 #include "pipeline/steps.h"
 #include "pipeline/token_equalization.h"
@@ -13,8 +14,7 @@ namespace {
 
 /// Place, survey, equalize, fit, guard.
 Outcome decide(FloatModel& source, const Settings& settings, DataSource& data, Precedent* precedent) {
-  constexpr std::size_t kSpoolMemory = std::size_t{96} << 20;
-  calibrate::Spool spool(kSpoolMemory);
+  calibrate::Spool spool(policy::kSpoolMemory);
   Survey survey(source, settings, spool);
   Draft draft = on_model(source.original, [&] { return Draft(source, settings, survey.parts()); });
   survey.read(data, draft.placement, draft.watches(survey.scene()));
@@ -43,14 +43,7 @@ Outcome decide(FloatModel& source, const Settings& settings, DataSource& data, P
     }
     if (precedent) {
       precedent->inputs.merge(own.inputs);
-      note_layers(
-          source.model.graph(), guarded.trial.recipe, [&](const ir::Node& node) { return !survey.missed(node); },
-          *precedent);
-      const auto is_fitted = [&](const StoredSample& sample) {
-        return fit && sample.condition == Condition::given && sample.role != StoredSample::Role::held_out;
-      };
-      for (const StoredSample* sample : survey.samples().where(is_fitted))
-        precedent->fitted_samples.insert(sample->index);
+      note_decisions(source, settings, survey, guarded.trial.recipe, *precedent);
     }
     return summarize(trials, std::move(guarded), draft.warnings);
   });
@@ -58,28 +51,35 @@ Outcome decide(FloatModel& source, const Settings& settings, DataSource& data, P
 
 }  // namespace
 
-QuantizeResult quantize_with_data(const Model& model, const Settings& settings, DataSource& data,
+QuantizeResult quantize_with_data(const Model& model, const Settings& given, DataSource& data,
                                   Precedent* precedent) {
+  const Settings settings = given.for_model(model);
   FloatModel source = prepared(model, settings);
+  if (settings.is_sized()) return quantize_to_size(source, settings, &data, precedent);
   Outcome outcome = decide(source, settings, data, precedent);
   return build(source, settings, std::move(outcome));
 }
 
-std::optional<QuantizeResult> quantize_like(const Model& model, const Settings& settings, const Precedent& precedent) {
+std::optional<QuantizeResult> quantize_like(const Model& model, const Settings& given, const Precedent& precedent) {
   if (precedent.layers.empty()) return std::nullopt;
+  const Settings settings = given.for_model(model);
   FloatModel source = prepared(model, settings);
   Recipe recipe{.quick_forms = settings.chooses_by_time()};
   const bool follows = on_model(model, [&] {
     recipe.choices = drafted_choices(source, settings);
     equalize_tokens_like(precedent, source, settings, recipe);
-    return follow_layers(source.model.graph(), precedent, recipe) &&
+    return follow_layers(source, precedent, recipe) &&
            settings.place(source.model.graph(), recipe.choices).groups.empty();
   });
-  return follows ? std::optional(build(source, settings, {std::move(recipe)})) : std::nullopt;
+  if (!follows) return std::nullopt;
+  QuantizeResult result = build(source, settings, {std::move(recipe)});
+  return excess_bytes(result.model, settings) > 0 ? std::nullopt : std::optional(std::move(result));
 }
 
-QuantizeResult quantize_without_data(const Model& model, const Settings& settings) {
+QuantizeResult quantize_without_data(const Model& model, const Settings& given) {
+  const Settings settings = given.for_model(model);
   FloatModel source = prepared(model, settings);
+  if (settings.is_sized()) return quantize_to_size(source, settings, nullptr, nullptr);
   Recipe recipe;
   on_model(model, [&] {
     recipe.choices = initial_choices(source, settings);
@@ -89,6 +89,11 @@ QuantizeResult quantize_without_data(const Model& model, const Settings& setting
     apply_equalization(source, recipe);
   });
   return build(source, settings, {std::move(recipe)});
+}
+
+double size_at_4_bits(const Model& model, const Settings& given) {
+  const Settings settings = given.for_model(model);
+  return size_at_4_bits(prepared(model, settings), settings);
 }
 
 }  // namespace qfuse::pipeline

@@ -17,6 +17,9 @@ std::optional<QuantizeResult> quantize_like(const Model& model, const Settings& 
 
 QuantizeResult quantize_without_data(const Model& model, const Settings& settings);
 
+/// In bytes, with about 4 bits for each weight. Graphs that share a size get it in proportion to this.
+double size_at_4_bits(const Model& model, const Settings& settings);
+
 QuantizeResult quantize_from_statistics(const Model& model, Settings settings,
                                         const StatisticsAccess::Contents& statistics);
 

@@ -1,6 +1,4 @@
 // A plan as JSON. What people edit comes first, and the arrays last; docs/control.md has the format.
-#include <absl/strings/escaping.h>
-
 #include "core/convert.h"
 #include "core/element_type.h"
 #include "core/shape.h"
@@ -8,44 +6,22 @@
 #include "options/json_fields.h"
 #include "options/table.h"
 #include "pipeline/plan_access.h"
+#include "pipeline/plan_tensors.h"
 
 namespace qfuse {
 namespace {
 
 using Contents = PlanAccess::Contents;
 using options::activation_types, options::Fields, options::Json, options::named, options::weight_types;
+using pipeline::PlanTensorReader, pipeline::PlanTensorWriter, pipeline::read_shape;
 using enum ElementType;
 
 constexpr int kPlanVersion = 1;
 
-Json tensor_json(const Tensor& tensor) {
-  return {{"type", name_of(tensor.type())},
-          {"shape", tensor.shape()},
-          {"base64", absl::Base64Escape({reinterpret_cast<const char*>(tensor.bytes()), tensor.byte_size()})}};
-}
+/// From this size on, the weights go to a side file.
+constexpr std::size_t kLargePlanBytes = std::size_t{32} << 20;
 
-Shape read_shape(const Fields& owner, const std::string& key, const Json& lengths) {
-  if (!lengths.is_array() || !std::ranges::all_of(lengths, [](const Json& each) { return each.is_number_integer(); }))
-    owner.fail_value(key, "whole numbers");
-  return lengths.get<Shape>();
-}
-
-Tensor read_tensor(const Fields& owner, const std::string& key, const options::Words& types) {
-  const Fields fields(owner.object(key), key, {"type", "shape", "base64"});
-  const std::optional<ElementType> type = fields.choice("type", types);
-  const Shape shape = read_shape(fields, "shape", fields.required<Json>("shape"));
-  const auto letters = fields.required<std::string>("base64");
-  if (!type) fields.fail_value("type", "a type");
-  std::string bytes;
-  if (!absl::Base64Unescape(letters, &bytes) || bytes.size() != byte_size_of(*type, element_count(shape)))
-    fields.fail_value("base64", "as many values as the shape holds");
-  Tensor tensor(*type, shape);
-  std::ranges::copy(std::as_bytes(std::span(bytes)), tensor.bytes());
-  if (*type == float32 && !all_finite(tensor)) fields.fail_value("base64", "finite values");
-  return tensor;
-}
-
-std::vector<float> read_scales(const Fields& fields) {
+std::vector<float> read_scales(const Fields& fields, const PlanTensorReader& read_tensor) {
   std::vector<float> scales = to_vector<float>(read_tensor(fields, "scales", named({float32})));
   if (scales.empty() || std::ranges::min(scales) <= 0) fields.fail_value("scales", "positive values");
   return scales;
@@ -116,21 +92,47 @@ Json nodes_json(const pipeline::Recipe& recipe) {
     Json& node = nodes[name] = {{"treatment", name_of(choice.treatment)}};
     if (choice.weights) node["weights"] = name_of(*choice.weights);
     if (choice.activations) node["activations"] = name_of(*choice.activations);
+    if (choice.used_bits > 0) node["bits"] = choice.used_bits;
+    for (const auto& [channels, format] : choice.parts)
+      node["parts"].push_back({{"channels", channels}, {"bits", format.code_bits()}, {"block_size", format.block_size}});
     if (choice.halved) node["halved"] = true;
     if (!choice.reason.empty()) node["reason"] = choice.reason;
   }
   return nodes;
 }
 
+int read_bits(const Fields& fields) {
+  const int bits = fields.required<int>("bits");
+  if (bits < formats::kFewestBits || bits > 8) fields.fail_value("bits", text("{} to 8", formats::kFewestBits));
+  return bits;
+}
+
+formats::BlockFormat read_compact_format(const Fields& fields) {
+  const int block_size = fields.required<int>("block_size");
+  if (!formats::is_packable_block_size(block_size)) fields.fail_value("block_size", "16, 32, 64, 128 or 256");
+  return formats::BlockFormat::compact(read_bits(fields), block_size);
+}
+
+std::vector<formats::BlockPart> read_parts(const Fields& node, const std::string& name) {
+  std::vector<formats::BlockPart> parts;
+  for (const Json& item : node.array("parts")) {
+    const Fields fields(item, text("a part of \"{}\"", name), {"channels", "bits", "block_size"});
+    if (parts.emplace_back(fields.required<int>("channels"), read_compact_format(fields)).channels < 1)
+      fields.fail_value("channels", "1 or more");
+  }
+  return parts;
+}
+
 qdq::NodeChoice read_node(const Json& object, const std::string& name) {
-  const Fields fields(object, text("node \"{}\"", name), {"treatment", "weights", "activations", "halved", "reason"});
+  const Fields fields(object, text("node \"{}\"", name), {"treatment", "weights", "activations", "halved", "reason", "bits", "parts"});
   const Treatment treatment = fields.choice<Treatment>("treatment", options::treatments()).value_or(Treatment::integer);
   return {treatment,
           fields.choice("weights", weight_types()),
           fields.optional<std::string>("reason").value_or(treatment == Treatment::integer ? "" : "the plan says so"),
           false,
           fields.choice("activations", activation_types()),
-          fields.optional<bool>("halved").value_or(false)};
+          fields.optional<bool>("halved").value_or(false),
+ fields.find("bits") ? read_bits(fields) : 0, read_parts(fields, name)};
 }
 
 Json activations_json(const Contents& plan) {
@@ -157,7 +159,7 @@ void read_activation(const Json& object, const std::string& name, Contents& plan
   if (auto sharers = fields.optional<std::vector<std::string>>("shared_with")) plan.sharers[name] = *std::move(sharers);
 }
 
-Json scaled_json(const calibrate::ScaledValue& value) {
+Json scaled_json(const calibrate::ScaledValue& value, PlanTensorWriter& tensor_json) {
   return {{"tensor", value.name},
           {"trailing_axes", value.trailing_axes},
           {"native", value.native},
@@ -167,12 +169,12 @@ Json scaled_json(const calibrate::ScaledValue& value) {
           {"shifts", value.shifts.empty() ? Json() : tensor_json(vector_tensor(value.shifts))}};
 }
 
-calibrate::ScaledValue read_scaled(const Json& object) {
+calibrate::ScaledValue read_scaled(const Json& object, const PlanTensorReader& read_tensor) {
   const Fields fields(object, "equalization",
                       {"tensor", "trailing_axes", "native", "new_node", "takers", "scales", "shifts"});
   calibrate::ScaledValue value{.name = fields.required<std::string>("tensor"),
                                .trailing_axes = fields.required<std::uint8_t>("trailing_axes"),
-                               .scales = read_scales(fields),
+                               .scales = read_scales(fields, read_tensor),
                                .native = fields.required<bool>("native"),
                                .needs_new_node = fields.required<bool>("new_node"),
                                .absorbers = fields.required<std::set<std::string>>("takers")};
@@ -182,15 +184,30 @@ calibrate::ScaledValue read_scaled(const Json& object) {
   return value;
 }
 
-Json weight_json(const qdq::LayerPlan& plan) {
+Json blocks_json(const formats::BlockedWeight& blocks, PlanTensorWriter& tensor_json) {
+  Json json{{"bits", blocks.format().code_bits()},
+            {"block_size", blocks.format().block_size},
+            {"depth", blocks.depth()},
+            {"integers", tensor_json(blocks.codes())},
+            {"scales", tensor_json(blocks.scales())}};
+  if (blocks.zero_points()) json["zero_points"] = tensor_json(*blocks.zero_points());
+  return json;
+}
+
+std::size_t bytes_of(const qdq::LayerPlan& plan) {
+  if (const auto* blocks = std::get_if<formats::BlockedWeight>(&plan.weight)) return blocks->codes().byte_size();
+  if (const auto* plain = std::get_if<qdq::QuantizedConstant>(&plan.weight)) return plain->integers.byte_size();
+  std::size_t bytes = 0;
+  for (const formats::BlockedWeight& part : std::get<formats::PartedWeight>(plan.weight)) bytes += part.codes().byte_size();
+  return bytes;
+}
+
+Json weight_json(const qdq::LayerPlan& plan, PlanTensorWriter& tensor_json) {
   Json json;
   if (const auto* blocks = std::get_if<formats::BlockedWeight>(&plan.weight)) {
-    json = {{"bits", blocks->format().bits},
-            {"block_size", blocks->format().block_size},
-            {"depth", blocks->depth()},
-            {"integers", tensor_json(blocks->codes())},
-            {"scales", tensor_json(blocks->scales())}};
-    if (blocks->zero_points()) json["zero_points"] = tensor_json(*blocks->zero_points());
+    json = blocks_json(*blocks, tensor_json);
+  } else if (const auto* parts = std::get_if<formats::PartedWeight>(&plan.weight)) {
+    for (const formats::BlockedWeight& part : *parts) json["parts"].push_back(blocks_json(part, tensor_json));
   } else {
     const auto& [integers, params] = std::get<qdq::QuantizedConstant>(plan.weight);
     json = {{"axis", params.axis},
@@ -202,29 +219,38 @@ Json weight_json(const qdq::LayerPlan& plan) {
   return json;
 }
 
-formats::BlockedWeight read_blocks(const Fields& fields) {
+formats::BlockedWeight read_blocks(const Fields& fields, formats::BlockFormat format, const PlanTensorReader& read_tensor) {
   const Tensor codes = read_tensor(fields, "integers", named({uint8})),
                scales = read_tensor(fields, "scales", named({float32}));
   const Tensor zero_points = fields.find("zero_points") ? read_tensor(fields, "zero_points", named({uint8})) : Tensor();
   const auto blocks =
       formats::BlockedWeight::adopt(codes.rank() > 0 ? codes.shape()[0] : 0, fields.required<int>("depth"),
-                                    {fields.required<int>("bits"), fields.required<int>("block_size")}, codes, scales,
+                                    format, codes, scales,
                                     fields.find("zero_points") ? &zero_points : nullptr);
   if (!blocks) fields.fail_value("block_size", "a size that fits the arrays");
   return *blocks;
 }
 
-qdq::LayerPlan read_weight(const Json& object, const std::string& name) {
+qdq::LayerPlan read_weight(const Json& object, const std::string& name, const PlanTensorReader& read_tensor) {
   const Fields fields(object, text("weight of \"{}\"", name),
-                      {"axis", "bits", "block_size", "depth", "integers", "scales", "zero_points", "bias"});
+                      {"axis", "bits", "block_size", "depth", "integers", "scales", "zero_points", "bias", "parts"});
   qdq::LayerPlan plan;
   if (fields.find("bias")) plan.bias = read_tensor(fields, "bias", named({float32}));
   if (fields.find("block_size")) {
-    plan.weight = read_blocks(fields);
+    plan.weight = read_blocks(fields, {fields.required<int>("bits"), fields.required<int>("block_size")}, read_tensor);
+    return plan;
+  }
+  if (fields.find("parts")) {
+    auto& parts = plan.weight.emplace<formats::PartedWeight>();
+    for (const Json& item : fields.array("parts")) {
+      const Fields part(item, text("a part of the weight of \"{}\"", name),
+                        {"bits", "block_size", "depth", "integers", "scales", "zero_points"});
+      parts.push_back(read_blocks(part, read_compact_format(part), read_tensor));
+    }
     return plan;
   }
   const Tensor integers = read_tensor(fields, "integers", weight_types());
-  const QuantParams params{integers.type(), read_scales(fields),
+  const QuantParams params{integers.type(), read_scales(fields, read_tensor),
                            to_vector<std::int32_t>(read_tensor(fields, "zero_points", named({int32}))),
                            fields.required<int>("axis")};
   if (params.zero_points.size() != params.scales.size()) fields.fail_value("zero_points", "one for each scale");
@@ -235,12 +261,13 @@ qdq::LayerPlan read_weight(const Json& object, const std::string& name) {
   return plan;
 }
 
-Contents read_plan(const Json& document, const std::string& name) {
+Contents read_plan(const Json& document, const std::filesystem::path& path) {
   const Fields top(
       document, "",
-      {"version", "model", "settings", "nodes", "activations", "equalization", "weights", "quick_forms", "rotations"});
+      {"version", "model", "settings", "nodes", "activations", "equalization", "weights", "quick_forms", "rotations", "side_file"});
   top.expect_version(kPlanVersion);
-  Contents plan{name, top.required<std::string>("model"), read_settings(top.object("settings"))};
+  const PlanTensorReader read_tensor(path, top.optional<std::string>("side_file"));
+  Contents plan{path.string(), top.required<std::string>("model"), read_settings(top.object("settings"))};
   plan.recipe.quick_forms = top.optional<bool>("quick_forms").value_or(false);
   const Json rotations = top.find("rotations") ? top.object("rotations") : Json::object();
   for (const auto& item : rotations.items()) {
@@ -250,9 +277,9 @@ Contents read_plan(const Json& document, const std::string& name) {
   for (const auto& item : top.object("nodes").items())
     plan.recipe.choices[item.key()] = read_node(item.value(), item.key());
   for (const auto& item : top.object("activations").items()) read_activation(item.value(), item.key(), plan);
-  for (const Json& item : top.array("equalization")) plan.recipe.equalization.push_back(read_scaled(item));
+  for (const Json& item : top.array("equalization")) plan.recipe.equalization.push_back(read_scaled(item, read_tensor));
   for (const auto& item : top.object("weights").items())
-    plan.recipe.weights.emplace(item.key(), read_weight(item.value(), item.key()));
+    plan.recipe.weights.emplace(item.key(), read_weight(item.value(), item.key(), read_tensor));
   return plan;
 }
 
@@ -260,7 +287,7 @@ Contents read_plan(const Json& document, const std::string& name) {
 
 Plan Plan::load(const std::filesystem::path& path) {
   try {
-    return PlanAccess::wrap(read_plan(options::read_json(path), path.string()));
+    return PlanAccess::wrap(read_plan(options::read_json(path), path));
   } catch (...) {
     rethrow_in(path.string());
   }
@@ -268,7 +295,12 @@ Plan Plan::load(const std::filesystem::path& path) {
 
 void Plan::save(const std::filesystem::path& path) const {
   const pipeline::Recipe& recipe = contents_->recipe;
+  std::size_t bytes = 0;
+  for (const auto& [name, plan] : recipe.weights) bytes += bytes_of(plan);
+  const bool is_large = bytes >= kLargePlanBytes;
+  PlanTensorWriter tensor_json(is_large);
   Json json{{"version", kPlanVersion},
+            {"side_file", nullptr},
             {"model", contents_->fingerprint},
             {"settings", settings_json(contents_->settings)},
             {"nodes", nodes_json(recipe)},
@@ -277,17 +309,24 @@ void Plan::save(const std::filesystem::path& path) const {
             {"weights", Json::object()}};
   if (recipe.quick_forms) json["quick_forms"] = true;
   if (!recipe.rotations.empty()) json["rotations"] = recipe.rotations;
-  for (const calibrate::ScaledValue& value : recipe.equalization) json["equalization"].push_back(scaled_json(value));
-  for (const auto& [name, plan] : recipe.weights) json["weights"][name] = weight_json(plan);
+  for (const calibrate::ScaledValue& value : recipe.equalization) json["equalization"].push_back(scaled_json(value, tensor_json));
+  for (const auto& [name, plan] : recipe.weights) json["weights"][name] = weight_json(plan, tensor_json);
+  io::OutputFile file(path);
+  const std::optional<std::filesystem::path> outdated = pipeline::own_side_file(file.path());
+  const std::string side_file = is_large ? tensor_json.write_side_file(file.path()) : "";
+  json["side_file"] = side_file;
+  if (!is_large) json.erase("side_file");
+  if (!contents_->settings.max_size) json["settings"].erase("max_size");
   std::string content;
   try {
     content = json.dump(2) + '\n';
   } catch (const Json::type_error&) {
     fail_unsupported("{}: a name in the model is not UTF-8, so JSON cannot hold it", path.string());
   }
-  io::OutputFile file(path);
   file.write(content);
   file.commit();
+  std::error_code ignored;
+  if (outdated && outdated->filename() != side_file) std::filesystem::remove(*outdated, ignored);
 }
 
 }  // namespace qfuse

@@ -2,7 +2,7 @@
 // hold the same weights under other names. Those that follow a precedent need no data, and come to the same integers.
 #pragma once
 
-#include "pipeline/recipe.h"
+#include "pipeline/survey.h"
 
 namespace qfuse::pipeline {
 
@@ -24,15 +24,16 @@ struct Precedent {
 
   std::unordered_map<std::size_t, Input> inputs;  // by each reader's contents before equalization
   std::unordered_map<std::size_t, Layer> layers;  // by their contents after it
+  std::unordered_map<std::size_t, std::vector<formats::BlockPart>> tables;
   std::set<std::size_t> fitted_samples;           // their indexes in the data
 };
 
-/// Notes the layers of an equalized model for which `was_seen` holds.
-void note_layers(const ir::Graph& graph, const Recipe& recipe, FunctionRef<bool(const ir::Node&)> was_seen,
-                 Precedent& precedent);
+/// Notes the tables, the layers of an equalized model that the samples reached, and the samples that were fitted to.
+void note_decisions(const FloatModel& source, const Settings& settings, const Survey& survey, const Recipe& recipe,
+                    Precedent& precedent);
 
-/// Gives the layers what their twins have, unless a rule has set something else. False if one has no twin, or needs
-/// ranges.
-bool follow_layers(const ir::Graph& graph, const Precedent& precedent, Recipe& recipe);
+/// Gives the layers and tables what their twins have, unless a rule has set something else. False if a layer has no
+/// twin, or needs ranges.
+bool follow_layers(const FloatModel& source, const Precedent& precedent, Recipe& recipe);
 
 }  // namespace qfuse::pipeline

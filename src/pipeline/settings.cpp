@@ -1,7 +1,11 @@
 #include "pipeline/settings.h"
 
 #include "core/element_type.h"
+#include "io/model_access.h"
 #include "io/onnx_file.h"
+#include "ir/patterns.h"
+#include "options/check.h"
+#include "qdq/stored_once.h"
 
 namespace qfuse::pipeline {
 namespace {
@@ -15,11 +19,36 @@ bool has_unknown_pairs(const qdq::Layer& layer) {
   return layer.node->is("ConvTranspose") || (!depthwise && channels % 2 != 0);
 }
 
+bool is_mostly_matrices(const ir::Graph& graph) {
+  constexpr std::size_t kMatricesPerFilter = 3;
+  std::size_t in_matrices = 0, in_filters = 0;
+  for (const ir::Value* value : qdq::constants_in(graph)) {
+    const Tensor& tensor = *value->constant();
+    if (is_floating(tensor.type()) && tensor.rank() > 1) (tensor.rank() == 2 ? in_matrices : in_filters) += tensor.size();
+  }
+  return in_matrices > kMatricesPerFilter * in_filters;
+}
+
 }  // namespace
 
 Settings::Settings(const QuantizeOptions& options, bool has_data) : QuantizeOptions(options) {
+  chose_mode = mode == Mode::automatic;
+  if (chose_mode && (max_size || (has_narrow_weights() && (block_size || !has_data)))) mode = Mode::weights;
   if (mode == Mode::automatic) mode = has_data ? Mode::calibrated : Mode::dynamic;
   symmetric = symmetric || (mode == Mode::calibrated && runtime().symmetric);
+}
+
+Settings Settings::for_model(const Model& model) const {
+  const ir::Graph& graph = ModelAccess::ir(model).graph();
+  // With a bar to hold, the guard decides. Whoever names the mode and leaves the format gets standard ops.
+  const bool is_for_4_bits = has_narrow_weights() && !min_sqnr && !max_drop && min_integer == 0 && per_channel() &&
+                             !options::option_for_static_mode(*this) && format != Format::fake_quant &&
+                             (chose_mode || (mode == Mode::weights && format == Format::qoperator));
+  Settings settled = *this;
+  settled.packs = runtime().integer_ops && (max_size || (is_for_4_bits && ir::has_attention(graph))) &&
+                  is_mostly_matrices(graph);
+  if (settled.packs) settled.mode = Mode::weights;
+  return settled;
 }
 
 qdq::Placement Settings::place(const ir::Graph& graph, const qdq::Choices& choices) const {
@@ -49,7 +78,7 @@ bool Settings::needs_opset_21() const {
   const auto is_new = [](ElementType type) {
     return formats::number_format(type).first_opset >= formats::kFirstBlockedOpset;
   };
-  return is_new(weights) || block_size || !is_8_bit(activation_type()) || mixes_activations() ||
+  return is_sized() || is_new(weights) || block_size || !is_8_bit(activation_type()) || mixes_activations() ||
          std::ranges::any_of(nodes, [&](const NodeRule& rule) { return rule.weights && is_new(*rule.weights); });
 }
 
@@ -60,6 +89,7 @@ formats::WeightFormat Settings::weight_format(const qdq::Layer& layer, const qdq
   const bool unknown_pairs = paired && runtime().pairing == targets::Pairing::channels && has_unknown_pairs(layer);
   formats::WeightFormat stored{choice.weights.value_or(weights), per_channel(), seven_bit_weights || unknown_pairs,
                                paired};
+  if (stored.type == ElementType::int8) stored.used_bits = choice.used_bits;
   // A layer that was widened does well with one scale per channel, which is smaller.
   const bool blocked = stored.number().is_narrow() || (block_size && stored.type == weights);
   if (mode == Mode::weights && blocked && per_channel() && layer.treatment == Treatment::relaxed && layer.is_matrix() &&

@@ -15,6 +15,15 @@ struct Settings : QuantizeOptions {
   /// The model is an encoder whose results a decoder generates from.
   bool feeds_generator = false;
 
+  /// The options named no mode.
+  bool chose_mode = false;
+  /// The matrices become ONNX Runtime's ops for packed weights, each with the bits that it is worth.
+  bool packs = false;
+
+  /// With `packs` settled, and the mode that follows from it.
+  Settings for_model(const Model& model) const;
+  bool is_sized() const { return packs || max_size; }
+
   const targets::TargetSpec& runtime() const { return targets::spec_of(target); }
   ElementType activation_type() const { return activations.value_or(runtime().activation_types[0]); }
   qdq::Placement place(const ir::Graph& graph, const qdq::Choices& choices = {}) const;

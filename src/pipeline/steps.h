@@ -42,4 +42,8 @@ Outcome summarize(const Trials& trials, Guarded guarded, std::vector<std::string
 /// The file and the plan that a recipe describes. `source` is equalized already.
 QuantizeResult build(const FloatModel& source, const Settings& settings, Outcome outcome);
 
+/// At most the bytes of the recipe's files, but for the weights of the layers and Gathers that are `left_out`.
+std::uint64_t size_without(const FloatModel& source, const Settings& settings, Recipe recipe,
+                           const std::set<std::string>& left_out);
+
 }  // namespace qfuse::pipeline

@@ -26,7 +26,7 @@ Outcome summarize(const Trials& trials, Guarded guarded, std::vector<std::string
   report.outputs = verdict.outputs;
   report.parts = verdict.parts;
   report.measured_samples = judge.samples();
-  report.held_out_samples = trials.fit ? judge.held_out_samples() : judge.samples();
+  report.held_out_samples = settings.effort != Effort::fast ? judge.held_out_samples() : judge.samples();
   report.drop = verdict.drop;
   report.acceptable = std::ranges::none_of(verdict.parts, is_lacking) && !(verdict.drop > settings.max_drop);
   if (std::ranges::all_of(trial.recipe.activations, [](const auto& each) { return is_8_bit(each.second.type); })) {

@@ -104,6 +104,8 @@ void Survey::note_shapes(const std::vector<Tensor>& inputs) {
 void Survey::read(DataSource& data, const qdq::Placement& placement, std::vector<calibrate::Watch> others) {
   std::vector<calibrate::Watch> watches = missing_statistics(placement);
   std::ranges::move(others, std::back_inserter(watches));
+  const bool may_skim = watches.empty() && decisions_.empty() && settings_.labels.empty() && !parts_.empty() &&
+                        std::cmp_equal(std::ranges::count(parts_, metrics::Part::View::divergence, &metrics::Part::view), parts_.size());
   double elements = 0;
   for (const qdq::Layer& layer : placement.layers) {
     watches.push_back({layer.input().name(),
@@ -116,7 +118,7 @@ void Survey::read(DataSource& data, const qdq::Placement& placement, std::vector
   const ir::Model model = prepare::repeatable(reference_);
   Recorder recorder(model, parts_, decisions_, std::span(judged_).subspan(model.graph().outputs().size()),
                     std::move(watches), engine());
-  read_samples(data, model, recorder);
+  read_samples(data, model, recorder, may_skim);
   total_work_ += policy::kElementWork * elements;
   samples_.assign_roles(settings_.effort != Effort::fast);
   warn_of_non_finite();
@@ -125,7 +127,7 @@ void Survey::read(DataSource& data, const qdq::Placement& placement, std::vector
   unreached_ = recorder.executor().unreached_subgraphs();
 }
 
-void Survey::read_samples(DataSource& data, const ir::Model& model, Recorder& recorder) {
+void Survey::read_samples(DataSource& data, const ir::Model& model, Recorder& recorder, bool may_skim) {
   BatchCutter cutter(model, engine(), policy::kWantedPieces);
   Unpadder unpadded(model, engine());
   const ir::Graph& ports = source_.model.graph();  // only with its caches does it show which inputs are the past
@@ -134,11 +136,15 @@ void Survey::read_samples(DataSource& data, const ir::Model& model, Recorder& re
   std::optional<Visit> last_resort;
   bool is_measurable = false;
   std::size_t index = 0;
+  std::vector<double> last_powers;
   const auto run = [&](std::vector<Tensor> inputs) {
     // Where every op is rounded, the ranges must hold the padding's values too.
     if (!settings_.runtime().rounds_every_op()) inputs = unpadded(std::move(inputs));
     scene_ = scenes.of(inputs);
+    if (may_skim && !samples_.empty() && total_work_ > policy::kSurveyedWork)
+      return samples_.offer({.inputs = std::move(inputs), .powers = last_powers, .scene = scene_.index, .index = index});
     Visit visit = recorder.run(std::move(inputs));
+    last_powers = visit.powers;
     visit.scene = scene_.index;
     visit.index = index;
     const std::vector<Tensor>& outputs = recorder.outputs();
@@ -265,7 +271,7 @@ void Survey::measure_sensitivity(const qdq::Placement& placement, const calibrat
   watch_gradients(std::move(watches));
 }
 
-void Survey::watch_gradients(std::vector<calibrate::GradientWatch> watches) {
+void Survey::watch_gradients(std::vector<calibrate::GradientWatch> watches, policy::SampleBudget budget) {
   std::uint64_t probes = 0;
   std::vector<double> powers;  // that the sample's errors are compared with
   std::vector<calibrate::Seed> seeds;
@@ -278,7 +284,7 @@ void Survey::watch_gradients(std::vector<calibrate::GradientWatch> watches) {
   const ir::Model model = as_run(source_.model);
   calibrate::Backward backward(model, std::move(seeds), std::move(watches), engine());
 
-  const auto samples = samples_.most_informative(affordable(policy::kGradientSamples));
+  const auto samples = samples_.most_informative(affordable(budget));
   for (std::size_t done = 0; done < samples.size(); ++done) {
     powers = total_powers_;
     for (double& power : powers) power /= static_cast<double>(runs_);

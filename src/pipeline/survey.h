@@ -32,7 +32,7 @@ class Survey {
   void measure_sensitivity(const qdq::Placement& placement, const calibrate::Equalizer* equalizer = nullptr);
 
   /// Runs the most informative samples backwards.
-  void watch_gradients(std::vector<calibrate::GradientWatch> watches);
+  void watch_gradients(std::vector<calibrate::GradientWatch> watches, policy::SampleBudget budget = policy::kGradientSamples);
 
   /// Drops the statistics of values that have changed.
   void forget(const std::set<std::string>& names);
@@ -70,7 +70,7 @@ class Survey {
   std::vector<calibrate::Watch> missing_statistics(const qdq::Placement& placement);
   std::vector<std::int64_t> take_labels(const Tensor& scores, const DataSource& data);
   void note_shapes(const std::vector<Tensor>& inputs);
-  void read_samples(DataSource& data, const ir::Model& model, Recorder& recorder);
+  void read_samples(DataSource& data, const ir::Model& model, Recorder& recorder, bool may_skim);
   void add_variants(const ir::Model& model, Recorder& recorder);
   void warn_of_non_finite();
 

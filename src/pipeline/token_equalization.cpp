@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "calibrate/equalize/block_balance.h"
 #include "calibrate/equalize/token_errors.h"
 #include "qdq/rotation.h"
 
@@ -10,7 +11,7 @@ namespace {
 
 using calibrate::TokenErrors;
 
-/// The layers that read one value with a scale for each token. Names and contents outlast the changes to the model.
+/// The layers that read one value. Names and contents outlast the changes to the model.
 struct Readers {
   std::set<std::string> names;
   std::vector<std::size_t> contents;
@@ -23,7 +24,8 @@ class TokenEqualizer {
       : source_(source), settings_(settings), recipe_(recipe) {
     std::unordered_map<const ir::Value*, std::size_t> index_of;
     for (const qdq::Layer& layer : placement().layers) {
-      if (layer.treatment != Treatment::per_token || !layer.has_plain_channels() || layer.input().constant()) continue;
+      const bool takes_part = settings.packs ? layer.is_matrix() : layer.treatment == Treatment::per_token;
+      if (!takes_part || !layer.has_plain_channels() || layer.input().constant()) continue;
       const auto [entry, is_new] = index_of.try_emplace(&layer.input(), inputs_.size());
       Readers& readers = is_new ? inputs_.emplace_back() : inputs_[entry->second];
       readers.names.insert(layer.name());
@@ -43,6 +45,26 @@ class TokenEqualizer {
       gains.push_back({damage, damage * estimate.share_left});
     }
     mark_worthwhile(gains, policy::kScalingTime, &Precedent::Input::is_worth_a_node, precedent);
+  }
+
+  void choose_scales_for_blocks(Survey& survey, Precedent& precedent) const {
+    const ir::Model as_run = survey.as_run(source_.model);
+    std::vector<calibrate::BlockBalance> balances;
+    balances.reserve(inputs_.size());
+    std::vector<calibrate::Watch> watches;
+    for (const std::vector<qdq::Layer>& layers : layers_in(placement())) {
+      calibrate::BlockBalance& balance = balances.emplace_back(layers);
+      const std::string& name = layers[0].input().name();
+      if (as_run.find_value(name)) watches.push_back({name, 0, std::bind_front(&calibrate::BlockBalance::add, &balance)});
+    }
+    const auto samples = spread_of(survey.samples().for_fitting(), survey.affordable(policy::kSizingSamples));
+    survey.complete({}, samples, std::move(watches), samples.size());
+    for (std::size_t i = 0; i < inputs_.size(); ++i) {
+      const std::vector<float> scales = balances[i].scales();
+      for (const std::size_t content : inputs_[i].contents) {
+        if (!scales.empty()) precedent.inputs.try_emplace(content, scales);
+      }
+    }
   }
 
   void choose_rotations(Survey& survey, Precedent& precedent) const {
@@ -169,6 +191,12 @@ calibrate::Rescaled equalize_tokens(FloatModel& source, const Settings& settings
   for (const auto& [name, origin] : rotated.origins)
     changes.origins[name] = changes.origins.contains(origin) ? changes.origins.at(origin) : origin;
   return changes;
+}
+
+void equalize_blocks(FloatModel& source, const Settings& settings, Survey& survey, Recipe& recipe, Precedent& precedent) {
+  TokenEqualizer equalizer(source, settings, recipe);
+  equalizer.choose_scales_for_blocks(survey, precedent);
+  equalizer.scale(precedent);
 }
 
 void equalize_tokens_like(const Precedent& precedent, FloatModel& source, const Settings& settings, Recipe& recipe) {

@@ -1,5 +1,5 @@
-// Equalizes a generative model, whose layers have a scale for each token: their inputs' channels are scaled, and
-// rotated where that pays.
+// Equalizes matrix layers whose inputs have no fixed range, but a scale for each token or block. The channels of those
+// inputs are scaled, and rotated where that pays.
 #pragma once
 
 #include "pipeline/precedent.h"
@@ -11,6 +11,9 @@ namespace qfuse::pipeline {
 /// changed.
 calibrate::Rescaled equalize_tokens(FloatModel& source, const Settings& settings, Survey& survey, Recipe& recipe,
                                     Precedent& precedent);
+
+/// For packed matrices: only scales, and only those that need no new node.
+void equalize_blocks(FloatModel& source, const Settings& settings, Survey& survey, Recipe& recipe, Precedent& precedent);
 
 /// Does to the model what the precedent did to the inputs of the same weights.
 void equalize_tokens_like(const Precedent& precedent, FloatModel& source, const Settings& settings, Recipe& recipe);

@@ -32,32 +32,46 @@ void for_each_element(std::int64_t channels, std::int64_t length, std::size_t ax
 }
 
 ir::NodeSpec blocked_dequantize(const std::string& name, const formats::BlockedWeight& weight, ir::Patch& patch) {
-  const auto [integers, scales, zero_points] = blocked_operands(weight, 1, weight.format().bits);
+  const auto [integers, scales, zero_points] = blocked_operands(weight, 1, std::max(weight.format().bits, 4));
   return {.op = "DequantizeLinear",
           .inputs = {patch.constant(name + "_quantized", integers), patch.constant(name + "_scale", scales),
                      zero_points ? patch.constant(name + "_zero_point", *zero_points) : nullptr},
           .attributes = {{"axis", std::int64_t{0}}, {"block_size", weight.format().block_size}}};
 }
 
-ir::Patch packed_layer(const ir::Node& layer, const std::string& name, const formats::BlockedWeight& weight) {
-  ir::Patch patch;
-  const ir::Value* addend = layer.input(2);
-  const bool is_bias = addend && addend->constant() && addend->constant()->shape() == Shape{weight.channels()};
+ir::NodeSpec packed_product(const ir::Value* input, const std::string& name, const formats::BlockedWeight& weight,
+                            ir::Patch& patch) {
   const Tensor* zero_points = weight.zero_points();
-  ir::NodeSpec spec{.op = "MatMulNBits",
-                    .inputs = {left_operand(layer, patch), patch.constant(name + "_packed", weight.codes()),
-                               patch.constant(name + "_scales", weight.scales()),
-                               zero_points ? patch.constant(name + "_zero_points", *zero_points) : nullptr, nullptr,
-                               is_bias ? addend : nullptr},
-                    .attributes = {{"K", weight.depth()},
-                                   {"N", weight.channels()},
-                                   {"bits", std::int64_t{weight.format().bits}},
-                                   {"block_size", weight.format().block_size},
-                                   {"accuracy_level", kIntegerAccuracyLevel}},
-                    .domain = ir::kMicrosoft,
-                    .name = layer.name(),
-                    .extras = layer.spec().extras};
-  finish_layer(layer, std::move(spec), is_bias ? nullptr : addend, patch);
+  return {.op = "MatMulNBits",
+          .inputs = {input, patch.constant(name + "_packed", weight.codes()),
+                     patch.constant(name + "_scales", weight.scales()),
+                     zero_points ? patch.constant(name + "_zero_points", *zero_points) : nullptr, nullptr, nullptr},
+          .attributes = {{"K", weight.depth()},
+                         {"N", weight.channels()},
+                         {"bits", std::int64_t{weight.format().bits}},
+                         {"block_size", weight.format().block_size},
+                         {"accuracy_level", kIntegerAccuracyLevel}},
+          .domain = ir::kMicrosoft};
+}
+
+ir::Patch packed_layer(const ir::Node& layer, const std::string& name, const formats::PartedWeight& parts) {
+  ir::Patch patch;
+  const ir::Value *input = left_operand(layer, patch), *addend = layer.input(2);
+  ir::NodeSpec spec{.op = "Concat", .attributes = {{"axis", std::int64_t{-1}}}};
+  if (parts.size() == 1) {
+    spec = packed_product(input, name, parts[0], patch);
+    if (addend && addend->constant() && addend->constant()->shape() == Shape{parts[0].channels()})
+      spec.inputs[kBias] = std::exchange(addend, nullptr);
+  } else {
+    for (const formats::BlockedWeight& part : parts) {
+      ir::ValueType type = layer.output()->type;
+      if (type.shape) type.shape->back() = {part.channels()};
+      spec.inputs.push_back(patch.compute(name + "_part", packed_product(input, name, part, patch), type));
+    }
+  }
+  spec.name = layer.name();
+  spec.extras = layer.spec().extras;
+  finish_layer(layer, std::move(spec), addend, patch);
   return patch;
 }
 
@@ -153,18 +167,22 @@ void insert_blocked(ir::Model& model, const ir::Node& layer, const formats::Bloc
   model.set_attributes(layer, std::move(attributes));
 }
 
+void insert_packed(ir::Model& model, const ir::Node& layer, const formats::PartedWeight& parts) {
+  packed_layer(layer, layer.input(1)->name(), parts).apply(model, layer);
+}
+
 ir::Outcome pack_weight(const ir::Node& layer) {
   const ir::Node* dequantize = is_matrix_product(layer) ? dequantize_of(layer.input(1)) : nullptr;
   if (!dequantize || dequantize->integer("block_size", 0) == 0) return ir::no_match;
   if (const char* obstacle = packing_obstacle(*dequantize, channel_axis(layer))) return ir::Declined{obstacle};
   if (const char* obstacle = factor_obstacle(layer)) return ir::Declined{obstacle};
-  return packed_layer(layer, dequantize->input(0)->name(), read_blocked(*dequantize, channel_axis(layer)));
+  return packed_layer(layer, dequantize->input(0)->name(), {read_blocked(*dequantize, channel_axis(layer))});
 }
 
 ir::Outcome unpack_weight(const ir::Node& node) {
   if (!node.is("MatMulNBits", ir::kMicrosoft) || !node.input(0) || !node.output()) return ir::no_match;
   const std::optional<formats::BlockedWeight> weight = read_packed(node);
-  if (!weight) return ir::Declined{"its weight is not plain constant blocks of 4 or 8 bits with float32 scales"};
+  if (!weight) return ir::Declined{"its weight is not plain constant blocks of 2, 4 or 8 bits with float32 scales"};
   ir::Patch patch;
   const std::string& name = node.input(kCodes)->name();
   const ir::Value* real =

@@ -10,6 +10,9 @@ namespace qfuse::qdq {
 /// Gemm loses its transB, with which ONNX Runtime would dequantize the weight on every run.
 void insert_blocked(ir::Model& model, const ir::Node& layer, const formats::BlockedWeight& weight);
 
+/// Replaces a MatMul or Gemm without a factor_obstacle() by a MatMulNBits for each part.
+void insert_packed(ir::Model& model, const ir::Node& layer, const formats::PartedWeight& parts);
+
 /// MatMul or Gemm of a float input by a blocked DQ -> MatMulNBits. The weight's values are kept exactly.
 ir::Outcome pack_weight(const ir::Node& layer);
 

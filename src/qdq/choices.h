@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "formats/weight_format.h"
 #include "qfuse/rules.h"
 
 namespace qfuse::qdq {
@@ -14,6 +15,9 @@ struct NodeChoice {
   bool pinned = false;                     // the guard must leave it
   std::optional<ElementType> activations;  // in place of the job's type
   bool halved = false;                     // excluded, but its weights are stored in 16 bits
+  int used_bits = 0;                       // see WeightFormat
+  /// If there are any, a matrix layer or a table's Gather becomes ONNX Runtime's op for packed weights.
+  std::vector<formats::BlockPart> parts;
 };
 
 /// By Node::display_name(), which ir::name_nodes() has made unique.

@@ -127,6 +127,10 @@ std::optional<float> input_scale_of(const Layer& layer) {
 
 bool WeightInserter::insert(const Layer& layer, const LayerPlan& plan, bool folded) {
   insert_bias(layer, plan);
+  if (const auto* parts = std::get_if<formats::PartedWeight>(&plan.weight)) {
+    insert_packed(model_, *layer.node, *parts);
+    return true;
+  }
   if (const auto* blocks = std::get_if<formats::BlockedWeight>(&plan.weight)) {
     insert_blocked(model_, *layer.node, *blocks);
   } else {

@@ -12,7 +12,7 @@ struct QuantizedConstant {
 };
 
 struct LayerPlan {
-  std::variant<QuantizedConstant, formats::BlockedWeight> weight;
+  std::variant<QuantizedConstant, formats::BlockedWeight, formats::PartedWeight> weight;
   std::optional<Tensor> bias;  // float32, in place of the model's own
 };
 

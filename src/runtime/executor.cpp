@@ -52,7 +52,7 @@ Program::OperatorFactory operators_with(Observer observer) {
 
 Executor::Executor(const ir::Model& model, const ExecutorOptions& options, Observer observer)
     : model_(lowered(model, options.observed)),
-      resources_{kernels::Context(kernels::find_isa(options.isa), options.threads)},
+      resources_{kernels::Context(kernels::find_isa(options.isa), options.threads), options.keeps_all_weights},
       program_(model_.graph(), resources_, operators_with(std::move(observer))) {}
 
 std::vector<Tensor> Executor::run(std::span<const Tensor> inputs) {

@@ -10,6 +10,8 @@ struct ExecutorOptions {
   int threads = 1;  // 0 means one per core
   /// Names of values that are handed to the observer as they are computed.
   std::vector<std::string> observed;
+  /// Otherwise the packed matrices count against the budget in weight_cache.h.
+  bool keeps_all_weights = false;
 };
 
 /// Gets the index of a value in ExecutorOptions::observed. The tensor is valid only during the call, and its

@@ -23,6 +23,7 @@ struct Work {
 /// What all the calls of one executor share.
 struct Resources {
   kernels::Context kernels;
+  bool keeps_all_weights = false;
   BufferPool pool;
   Work work;
 };

@@ -61,6 +61,14 @@ def test_a_language_model_answers(tmp_path, exporter, has_data):
     assert "Paris" in results(exporter, tmp_path / "out", "What is the capital of France?")[0]
 
 
+def test_a_language_model_answers_at_five_bits_for_each_weight(tmp_path):
+    data = ["--data", ROOT / "docs/command-line.md", "--samples", 12]
+    result = report(exported(SMOLLM2, "genai"), "-o", tmp_path / "out", *data, "--max-size", 90)
+    assert sum(path.stat().st_size for path in (tmp_path / "out").glob("model.onnx*")) <= 90e6
+    assert result["task"]["generation"]["divergence"] < 0.07
+    assert "Paris" in results("genai", tmp_path / "out", "What is the capital of France?")[0]
+
+
 def test_t5_translates_from_merged_and_from_separate_decoders(tmp_path):
     task = "translate English to German: "
     source = exported("google-t5/t5-small")

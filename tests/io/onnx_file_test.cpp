@@ -86,11 +86,11 @@ TEST_CASE("external data goes beside the model, and replaces the earlier model's
     save_model(model, folder / "m.onnx", /*external_data=*/true);
     CHECK(file_size(folder / "m.onnx") < 1000);
     CHECK_FALSE(exists(folder / "m.onnx.1.data"));
-    CHECK(file_size(folder / "m.onnx.data") == 8192 + 40 * 9 * 4);
+    CHECK(file_size(folder / "m.onnx.data") == 6400 + 40 * 9 * 4);
     CHECK(distance(model, load_model(folder / "m.onnx")) == 0);
   }
-  resize_file(folder / "m.onnx.data", 9000);
-  CHECK_FAILS(load_model(folder / "m.onnx"), InputError, "expected 1440 bytes at offset 8192, but the file has 9000");
+  resize_file(folder / "m.onnx.data", 7000);
+  CHECK_FAILS(load_model(folder / "m.onnx"), InputError, "expected 1440 bytes at offset 6400, but the file has 7000");
 }
 
 TEST_CASE("an output that is not committed leaves the old file, and nothing else") {

@@ -76,6 +76,7 @@ std::string as_text(const FolderOutcome& outcome) {
   for (const GraphReport& graph : report.graphs) {
     text += fmt::format("{}: {}{}\n", written_name(outcome, graph.file), size_change(graph.report),
                         graph.shares_weights ? ", with the same weights" : "");
+    if (!graph.shares_weights) text += indented(bits_line(graph.report));
     // The task's own measure says more, and a decoder's time is that of its steps.
     const bool is_told = report.task.generation || graph.shares_weights;
     if (outcome.verbose || !is_told) text += indented(detail_lines(outcome_of(outcome, graph)));

@@ -61,6 +61,8 @@ QuantizeOptions job_options(const Arguments& arguments) {
   if (!own.config.empty()) read_config(own.config, options);
   options.nodes.insert(options.nodes.end(), own.options.nodes.begin(), own.options.nodes.end());
   options.run = arguments.run;
+  if (options.work_folder.empty())
+    options.work_folder = (arguments.output / "").lexically_normal().parent_path().string() + ".work";
   options.progress = progress_for(arguments);
   return options;
 }

@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cmath>
 #include <set>
@@ -132,6 +133,7 @@ std::string work_lines(const QuantizeOutcome& outcome) {
   const QuantizeReport& report = outcome.report;
   std::string line = "Quantized: the weights of " + counted(report.quantized_products, "layer");
   if (report.quantized_tables > 0) line += " and " + counted(report.quantized_tables, "table");
+  if (report.resumed_layers > 0) line += fmt::format(", {} of them by an interrupted run", report.resumed_layers);
   if (outcome.verbose) return line + '\n' + relaxed_lines(report.relaxed_nodes) + float_node_lines(report);
   if (!report.relaxed_nodes.empty()) line += "; relaxed for accuracy: " + counted(report.relaxed_nodes.size(), "node");
   if (!report.float_nodes.empty()) line += "; in float: " + counted(report.float_nodes.size(), "node");
@@ -160,6 +162,8 @@ Json relaxed_json(const RelaxedNode& node) {
           {"gain_db", node.gain_db}};
 }
 
+Json bits_json(const BitCount& count) { return {{"bits", count.bits}, {"weights", count.weights}}; }
+
 Json float_node_json(const FloatNode& node) { return {{"name", node.name}, {"op", node.op}, {"reason", node.reason}}; }
 
 Json port_json(const IntegerPort& port) {
@@ -177,6 +181,18 @@ std::string size_change(const QuantizeReport& report) {
                      static_cast<double>(report.quantized_bytes) / static_cast<double>(report.float_bytes));
 }
 
+std::string bits_line(const QuantizeReport& report) {
+  if (report.bits.empty()) return "";
+  double total = 0;
+  for (const BitCount& count : report.bits) total += static_cast<double>(count.weights);
+  std::vector<std::string> shares;
+  shares.reserve(report.bits.size());
+  for (const auto [bits, weights] : report.bits)
+    shares.push_back(fmt::format("{} for {:.1f}%", bits, 100 * static_cast<double>(weights) / total));
+  return fmt::format("Bits: {} of the weights{}\n", fmt::join(shares, ", "),
+                     report.unpacked_bytes ? "; " + size_text(*report.unpacked_bytes) + " once loaded" : "");
+}
+
 std::string detail_lines(const QuantizeOutcome& outcome) {
   return speed_line(outcome.report) + (outcome.shares_weights ? "" : error_lines(outcome)) + work_lines(outcome);
 }
@@ -186,7 +202,7 @@ std::string as_text(const QuantizeOutcome& outcome) {
   std::string text =
       fmt::format("Wrote {}{} (opset {}){}\n", outcome.path, outcome.data_path ? " and " + *outcome.data_path : "",
                   report.opset, report.samples > 0 ? ", calibrated on " + counted(report.samples, "sample") : "");
-  text += fmt::format("Size: {}\n", size_change(report)) + detail_lines(outcome);
+  text += fmt::format("Size: {}\n", size_change(report)) + bits_line(report) + detail_lines(outcome);
   for (const IntegerPort& port : report.integer_ports) {
     text += fmt::format("{} {:?}: {}, scale {}, zero point {}\n", port.is_input ? "Input" : "Output", port.name,
                         name_of(port.type), port.scale, port.zero_point);
@@ -204,6 +220,9 @@ Json job_json(const QuantizeOutcome& outcome) {
           {"samples", report.samples},
           {"float_bytes", report.float_bytes},
           {"quantized_bytes", report.quantized_bytes},
+          {"unpacked_bytes", or_null(report.unpacked_bytes)},
+          {"bits", array_of(report.bits, bits_json)},
+          {"resumed_layers", report.resumed_layers},
           {"measured_samples", report.measured_samples},
           {"outputs", array_of(report.outputs, output_json)},
           {"parts", array_of(report.parts, part_json)},

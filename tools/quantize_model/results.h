@@ -70,6 +70,8 @@ struct BenchOutcome {
 
 /// Parts of a graph's summary, which a folder's has too.
 std::string size_change(const QuantizeReport& report);
+/// Empty unless the job chose them.
+std::string bits_line(const QuantizeReport& report);
 std::string detail_lines(const QuantizeOutcome& outcome);
 
 std::string as_text(const QuantizeOutcome& outcome);

@@ -1,5 +1,6 @@
 #include "calibrate/fit/fit.h"
 
+#include "calibrate/fit/residual_adds.h"
 #include "calibrate/fit/stepper.h"
 #include "core/shape.h"
 #include "ir/names.h"
@@ -24,18 +25,6 @@ bool same_shape(const ir::Value& left, const ir::Value& right) {
   return left.type.shape && right.type.shape && std::ranges::equal(*left.type.shape, *right.type.shape, same);
 }
 
-/// Where the residual Add after a layer reads its other operand, if that is there before the layer runs.
-std::optional<ir::Use> earlier_addend(const qdq::Layer& layer,
-                                      const std::unordered_map<const ir::Node*, std::size_t>& positions) {
-  const ir::Node* add = layer.output().sole_consumer();
-  if (!add || !add->is("Add") || add->name().empty()) return std::nullopt;
-  const std::size_t index = add->input(0) == &layer.output() ? 1 : 0;
-  const ir::Value& addend = *add->input(index);
-  if (addend.constant() || !same_shape(addend, layer.output())) return std::nullopt;
-  if (addend.producer() && positions.at(addend.producer()) > positions.at(layer.node)) return std::nullopt;
-  return ir::Use{add, index};
-}
-
 /// Shows a value as the integers behind it, if it has any.
 void compute(Stepper& stepper, const ir::Value& value, FunctionRef<void(std::size_t, const Activation&)> visit) {
   const ir::Node* dequantize = qdq::dequantize_of(&value);
@@ -54,14 +43,15 @@ std::vector<Watch> Fit::record(std::span<const qdq::Layer> layers) {
   }
   std::vector<Watch> watches;
   if (layers.empty()) return watches;
-  std::unordered_map<const ir::Node*, std::size_t> positions;
-  for (const ir::Node& node : layers[0].node->graph().nodes()) positions.emplace(&node, positions.size());
+  const ResidualAdds adds(layers[0].node->graph());
   for (const qdq::Layer& layer : layers) {
     if (!can_be_fitted(layer)) continue;
     const double places =
         static_cast<double>(wanted_places(layer, thorough_)) * std::min(1.0, kMostElements / elements);
     const Targets empty(spool_, divide_up(static_cast<std::int64_t>(places) + 1, static_cast<std::int64_t>(fitted_)));
-    const std::optional<ir::Use> addend = earlier_addend(layer, positions);
+    std::optional<ir::Use> addend = adds.addend_of(layer);
+    if (addend && (addend->node->name().empty() || !same_shape(*addend->node->input(addend->index), layer.output())))
+      addend.reset();
     const Recording recording{empty, addend ? addend->node->name() : "", addend ? addend->index : 0};
     Targets& targets = recordings_.insert_or_assign(layer.name(), recording).first->second.targets;
     watches.push_back({(addend ? *addend->node->output() : layer.output()).name(), layer.trailing_axes(),

@@ -169,22 +169,8 @@ class Fitter {
     return result;
   }
 
-  static Grid grid_of(const formats::BlockedWeight& blocks) {
-    const Matrix empty(blocks.blocks(), blocks.channels());
-    Grid grid{empty, empty, empty, blocks.format().block_size};
-    for (std::int64_t block = 0; block < blocks.blocks(); ++block) {
-      for (std::int64_t channel = 0; channel < blocks.channels(); ++channel) {
-        const formats::BlockParams params = blocks.params(channel, block);
-        grid.step[block][channel] = params.scale;
-        grid.low[block][channel] = static_cast<float>(-params.zero_point);
-        grid.high[block][channel] = static_cast<float>(blocks.format().last_code() - params.zero_point);
-      }
-    }
-    return grid;
-  }
-
   Grid grid_of(std::int64_t first, std::int64_t count) const {
-    if (blocks_) return grid_of(*blocks_);
+    if (blocks_) return calibrate::grid_of(*blocks_, first, count);
     Grid grid{Matrix(1, count), Matrix(1, count), Matrix(1, count), length_,
               format_.obeys_pair_rule() && filters_.paired_length() > 1};
     for (std::int64_t i = 0; i < count; ++i) {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "core/pair_rule.h"
 #include "core/shape.h"
@@ -10,30 +9,21 @@
 namespace qfuse::calibrate {
 namespace {
 
-/// One stretch of weights, sorted so that the one with the strongest input comes last and is rounded first.
-/// Its matrices have a row per weight, in that order.
+/// One stretch of weights. Its matrices have a row per weight, in the Hessian's order.
 class Stretch {
  public:
-  Stretch(kernels::Context& context, const RoundingProblem& problem, std::int64_t first, std::int64_t size)
-      : context_(context), first_(first), order_(size), partners_(size, -1) {
-    const MatrixView patches = problem.patches.row_block(first, size);
-    const Matrix hessian = lower_gram(context, patches);
-    std::iota(order_.begin(), order_.end(), 0);
-    std::ranges::stable_sort(order_, {}, [&](std::int64_t index) { return hessian[index][index]; });
-    if (problem.grid.paired) find_partners();
-    damping_ = damping_for(hessian, patches.columns);
-    factor_ = Matrix(size, size);
-    context.parallel_for(size, size, [&](std::int64_t begin, std::int64_t end) {
-      for (std::int64_t i = begin; i < end; ++i) {
-        for (std::int64_t j = 0; j <= i; ++j)
-          factor_[i][j] = hessian[std::max(order_[i], order_[j])][std::min(order_[i], order_[j])];
-        factor_[i][i] += damping_;
-      }
-    });
-    weights_ = sorted(Matrix(problem.weights.block(0, first, problem.weights.rows, size).transposed()));
-    if (problem.thorough) hessian_ = factor_;
-    factorize(context, factor_, damping_ / 2);
-    find_goal(patches, problem.residuals.view());
+  /// `first` is the place of its first weight in the grid.
+  Stretch(kernels::Context& context, const Hessian& hessian, const MatrixView& weights, Matrix goal, std::int64_t first,
+          bool paired)
+      : context_(context),
+        first_(first),
+        order_(hessian.order()),
+        partners_(order_.size(), -1),
+        factor_(hessian.factor()),
+        weights_(hessian.sorted(Matrix(weights.transposed()))),
+        goal_(std::move(goal)),
+        hessian_(hessian.damped()) {
+    if (paired) find_partners();
   }
 
   struct Attempt {
@@ -66,12 +56,8 @@ class Stretch {
   }
 
   /// Moves single weights by whole steps, for as long as that lowers the error.
-  void descend(const Grid& grid, Attempt& attempt) {
-    for (std::int64_t i = 0; i < hessian_.rows(); ++i) {
-      for (std::int64_t j = 0; j < i; ++j) hessian_[j][i] = hessian_[i][j];
-    }
+  void descend(const Grid& grid, Attempt& attempt) const {
     Matrix slopes = multiply(context_, hessian_.view(), moves_of(grid, attempt.integers).view());
-    for (std::int64_t i = 0; i < factor_.rows(); ++i) std::fill(factor_[i] + i + 1, factor_[i] + factor_.columns(), 0);
     add_product(context_, factor_.view(), goal_.view(), -1, slopes);
     slopes = Matrix(slopes.view().transposed());
     context_.parallel_for(slopes.rows(), 16 * slopes.columns(), [&](std::int64_t from, std::int64_t to) {
@@ -84,12 +70,12 @@ class Stretch {
 
   /// The errors without the damping's part, which no patch sees. Rounding makes about a tenth of a squared step of
   /// that.
-  std::vector<double> noise_of(const Grid& grid, const Attempt& attempt) const {
+  std::vector<double> noise_of(const Grid& grid, const Attempt& attempt, float damping) const {
     std::vector<double> noise = attempt.errors;
     for (std::int64_t i = 0; i < factor_.rows(); ++i) {
       const float* step = grid.step[block_of(grid, i)];
       for (std::size_t channel = 0; channel < noise.size(); ++channel)
-        noise[channel] -= damping_ * std::pow(step[channel], 2) / 10;
+        noise[channel] -= damping * std::pow(step[channel], 2) / 10;
     }
     for (std::size_t channel = 0; channel < noise.size(); ++channel)
       noise[channel] = std::max({noise[channel], attempt.errors[channel] / 10, 0.0});
@@ -114,52 +100,6 @@ class Stretch {
   }
 
  private:
-  /// The fewer patches there are for each weight, the less their correlations can be trusted.
-  static float damping_for(const Matrix& hessian, std::int64_t patches) {
-    constexpr double kDoubtedPatches = 10;  // however few the weights are, as after a global pool
-    double trace = 0;
-    for (std::int64_t i = 0; i < hessian.rows(); ++i) trace += hessian[i][i];
-    const auto size = static_cast<double>(hessian.rows());
-
-    const double share = 0.001 + (0.1 * size + kDoubtedPatches) / static_cast<double>(patches);
-    return trace > 1e-30 ? static_cast<float>(trace / size * share) : 1;
-  }
-
-  /// A least-squares fit also learns its residuals' chance, and each later layer would add to that. So it is made on
-  /// both halves of the patches, and kept as far as they agree.
-  void find_goal(const MatrixView& patches, const MatrixView& residuals) {
-    const auto fit_on = [&](std::int64_t first, std::int64_t count) {
-      Matrix goal = sorted(multiply(context_, patches.block(0, first, patches.rows, count),
-                                    residuals.block(0, first, residuals.rows, count).transposed()));
-      solve_lower(context_, factor_, goal);
-      return goal;
-    };
-    const std::int64_t half = patches.columns / 2, channels = residuals.rows;
-    goal_ = fit_on(0, half);
-    const Matrix other = fit_on(half, patches.columns - half);
-    std::vector<double> weights(channels, 1e-30);  // so that each channel has the same say
-    for (std::int64_t i = 0; i < goal_.rows(); ++i) {
-      for (std::int64_t channel = 0; channel < channels; ++channel)
-        weights[channel] += std::pow(goal_[i][channel], 2) + std::pow(other[i][channel], 2);
-    }
-    constexpr std::int64_t kValuesPerEstimate = 256;
-    const std::int64_t band =
-        divide_up(goal_.rows(), std::max<std::int64_t>(goal_.rows() / divide_up(kValuesPerEstimate, channels), 1));
-    for (std::int64_t begin = 0; begin < goal_.rows(); begin += band) {
-      const std::int64_t end = std::min(begin + band, goal_.rows());
-      double shared = 0, all = 0;
-      for (std::int64_t i = begin; i < end; ++i) {
-        for (std::int64_t channel = 0; channel < channels; ++channel) {
-          shared += 4.0 * goal_[i][channel] * other[i][channel] / weights[channel];
-          all += std::pow(goal_[i][channel] += other[i][channel], 2) / weights[channel];
-        }
-      }
-
-      const auto trust = static_cast<float>(shared > 0 ? shared / all : 0);
-      for (float& value : std::span(goal_[begin], (end - begin) * channels)) value *= trust;
-    }
-  }
-
   void find_partners() {
     std::vector<std::int64_t> places(order_.size());
     for (std::int64_t i = 0; i < std::ssize(order_); ++i) places[order_[i]] = i;
@@ -167,12 +107,6 @@ class Stretch {
       partners_[places[index]] = places[index + 1];
       partners_[places[index + 1]] = places[index];
     }
-  }
-
-  Matrix sorted(const Matrix& matrix) const {
-    Matrix result(matrix.rows(), matrix.columns());
-    for (std::int64_t i = 0; i < matrix.rows(); ++i) std::copy_n(matrix[order_[i]], matrix.columns(), result[i]);
-    return result;
   }
 
   std::int64_t block_of(const Grid& grid, std::int64_t i) const { return (first_ + order_[i]) / grid.block_size; }
@@ -221,14 +155,33 @@ class Stretch {
 
   kernels::Context& context_;
   std::int64_t first_;
-  std::vector<std::int64_t> order_;
+  const std::vector<std::int64_t>& order_;
   std::vector<std::int64_t> partners_;  // -1 for none
-  Matrix factor_;
+  const Matrix& factor_;
   Matrix weights_;
   Matrix goal_;
-  Matrix hessian_;  // kept for descend()
-  float damping_ = 0;
+  const Matrix& hessian_;  // for descend()
 };
+
+/// The fewer patches there are for each weight, the less their correlations can be trusted.
+float damping_for(const Matrix& gram, std::int64_t patches) {
+  constexpr double kDoubtedPatches = 10;  // however few the weights are, as after a global pool
+  double trace = 0;
+  for (std::int64_t i = 0; i < gram.rows(); ++i) trace += gram[i][i];
+  const auto size = static_cast<double>(gram.rows());
+  const double share = 0.001 + (0.1 * size + kDoubtedPatches) / static_cast<double>(patches);
+  return trace > 1e-30 ? static_cast<float>(trace / size * share) : 1;
+}
+
+Matrix goal_for(const kernels::Context& context, const Hessian& hessian, const MatrixView& patches,
+                const MatrixView& residuals) {
+  const auto correlate = [&](std::int64_t first, std::int64_t count) {
+    return multiply(context, patches.block(0, first, patches.rows, count),
+                    residuals.block(0, first, residuals.rows, count).transposed());
+  };
+  const std::int64_t half = patches.columns / 2;
+  return hessian.goal(context, correlate(0, half), correlate(half, patches.columns - half));
+}
 
 /// Rounds with several multiples of each channel's step, and keeps the best.
 void try_other_steps(const Stretch& stretch, Grid& grid, Stretch::Attempt& best) {
@@ -249,6 +202,28 @@ void try_other_steps(const Stretch& stretch, Grid& grid, Stretch::Attempt& best)
 
 }  // namespace
 
+Grid grid_of(const formats::BlockedWeight& blocks, std::int64_t first, std::int64_t count) {
+  const Matrix empty(blocks.blocks(), count);
+  Grid grid{empty, empty, empty, blocks.format().block_size};
+  for (std::int64_t block = 0; block < blocks.blocks(); ++block) {
+    for (std::int64_t channel = 0; channel < count; ++channel) {
+      const formats::BlockParams params = blocks.params(first + channel, block);
+      grid.step[block][channel] = params.scale;
+      grid.low[block][channel] = static_cast<float>(-params.zero_point);
+      grid.high[block][channel] = static_cast<float>(blocks.format().last_code() - params.zero_point);
+    }
+  }
+  return grid;
+}
+
+Matrix gptq(kernels::Context& context, const Hessian& hessian, const MatrixView& weights, const Grid& grid,
+            Matrix goal) {
+  const Stretch stretch(context, hessian, weights, std::move(goal), 0, grid.paired);
+  Stretch::Attempt attempt = stretch.round(grid);
+  if (hessian.damped().rows() > 0) stretch.descend(grid, attempt);
+  return stretch.unsorted(attempt.integers);
+}
+
 Rounded gptq(kernels::Context& context, RoundingProblem problem) {
   const std::int64_t length = problem.weights.columns, channels = problem.weights.rows;
   Grid& grid = problem.grid;
@@ -257,17 +232,22 @@ Rounded gptq(kernels::Context& context, RoundingProblem problem) {
   const std::int64_t stride = round_up(divide_up(length, divide_up(length, problem.longest_stretch)), 2);
   for (std::int64_t first = 0; first < length; first += stride) {
     const std::int64_t size = std::min(stride, length - first);
-    Stretch stretch(context, problem, first, size);
+    const MatrixView patches = problem.patches.row_block(first, size);
+    const Matrix gram = lower_gram(context, patches);
+    const float damping = damping_for(gram, patches.columns);
+    const Hessian hessian(context, gram, std::vector(size, damping), problem.thorough);
+    const Stretch stretch(context, hessian, problem.weights.block(0, first, channels, size),
+                          goal_for(context, hessian, patches, problem.residuals.view()), first, grid.paired);
     Stretch::Attempt attempt = stretch.round(grid);
     if (problem.thorough && problem.free_steps && size == length) try_other_steps(stretch, grid, attempt);
     if (problem.thorough) stretch.descend(grid, attempt);
     result.integers.add(stretch.unsorted(attempt.integers).view(), 1, 0, first);
-    const std::vector<double> noise = stretch.noise_of(grid, attempt);
+    const std::vector<double> noise = stretch.noise_of(grid, attempt, damping);
     for (std::int64_t channel = 0; channel < channels; ++channel)
       result.noise[channel] += noise[channel] / static_cast<double>(problem.patches.columns);
     if (first + size == length) break;
     const Matrix moves = stretch.unsorted(stretch.moves_of(grid, std::move(attempt.integers)));
-    add_product(context, moves.view(), problem.patches.row_block(first, size), -1, problem.residuals);
+    add_product(context, moves.view(), patches, -1, problem.residuals);
   }
   result.step = std::move(grid.step);
   return result;

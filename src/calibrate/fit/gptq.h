@@ -5,8 +5,8 @@
 // take up what the earlier ones missed. The residual adds a least-squares fit for the error of the layers before.
 #pragma once
 
-#include "calibrate/fit/matrix.h"
-#include "formats/weight_format.h"
+#include "calibrate/fit/hessian.h"
+#include "formats/blocked_weight.h"
 
 namespace qfuse::calibrate {
 
@@ -20,6 +20,9 @@ struct Grid {
   bool paired = false;  // weights (2i, 2i + 1) obey the pair rule
   const formats::NumberFormat* number = formats::number_formats().data();
 };
+
+/// Of `count` channels from `first` on.
+Grid grid_of(const formats::BlockedWeight& blocks, std::int64_t first, std::int64_t count);
 
 struct RoundingProblem {
   MatrixView patches;  // a row per weight of a channel, and a column per patch
@@ -42,5 +45,8 @@ struct Rounded {
 };
 
 Rounded gptq(kernels::Context& context, RoundingProblem problem);
+
+/// For inputs that are known only by their Hessian. The weights and the integers have a row per output channel.
+Matrix gptq(kernels::Context& context, const Hessian& hessian, const MatrixView& weights, const Grid& grid, Matrix goal);
 
 }  // namespace qfuse::calibrate

@@ -103,6 +103,12 @@ class Product {
 
 }  // namespace
 
+MatrixView channels_of(const Tensor& weight, std::size_t channel_axis) {
+  ensure(weight.rank() == 2 && channel_axis < 2, "the weight is a matrix");
+  const MatrixView stored{weight.values<float>().data(), weight.shape()[0], weight.shape()[1]};
+  return channel_axis == 0 ? stored : stored.transposed();
+}
+
 Matrix::Matrix(const MatrixView& view) : Matrix(view.rows, view.columns) {
   if (view.column_stride == 1) {
     for (std::int64_t i = 0; i < rows_; ++i) std::copy_n(view.data + i * view.row_stride, columns_, (*this)[i]);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "kernels/context.h"
+#include "qfuse/tensor.h"
 
 namespace qfuse::calibrate {
 
@@ -24,6 +25,9 @@ struct MatrixView {
   }
   MatrixView row_block(std::int64_t row, std::int64_t height) const { return block(row, 0, height, columns); }
 };
+
+/// A float32 weight matrix, with a row for each output channel.
+MatrixView channels_of(const Tensor& weight, std::size_t channel_axis);
 
 /// Row-major. A new one holds zeros.
 class Matrix {

@@ -45,12 +45,16 @@ bool Stepper::is_awaited(const ir::Value& value) const {
   return false;
 }
 
-void Stepper::run(const Stretch& stretch, const ir::Value& wanted, Visit visit) {
+void Stepper::mark_done(const Stretch& stretch) {
   for (const ir::Node* node : stretch.nodes) {
     done_.insert(node);
     for (const auto& [name, subgraph] : node->subgraphs())
       ir::for_each_node(*subgraph, [&](const ir::Node& inner) { done_.insert(&inner); });
   }
+}
+
+void Stepper::run(const Stretch& stretch, const ir::Value& wanted, Visit visit) {
+  mark_done(stretch);
   ir::Values outputs{&wanted};
   for (const ir::Node* node : stretch.nodes) {
     std::ranges::copy_if(node->outputs(), std::back_inserter(outputs), [&](const ir::Value* output) {
@@ -59,7 +63,7 @@ void Stepper::run(const Stretch& stretch, const ir::Value& wanted, Visit visit) 
     });
   }
   runtime::Executor executor(ir::extract(model_, stretch.nodes, stretch.inputs, outputs),
-                             {engine_.isa, engine_.threads});
+                             {.isa = engine_.isa, .threads = engine_.threads, .keeps_all_weights = true});
   for (std::size_t sample = 0; sample < samples_; ++sample) {
     std::vector<Tensor> inputs;
     for (const ir::Value* input : stretch.inputs) {
@@ -80,6 +84,28 @@ void Stepper::compute(const ir::Value& value, Visit visit) {
   const auto found = stored_.find(&value);
   if (found == stored_.end()) return run(stretch_before(value), value, visit);
   for (std::size_t sample = 0; sample < samples_; ++sample) visit(sample, found->second[sample].get());
+}
+
+std::map<std::string, Tensor> Stepper::state() const {
+  std::map<std::string, Tensor> state;
+  for (const auto& [value, handles] : stored_) {
+    for (std::size_t sample = 0; sample < samples_; ++sample)
+      state[text("{} {}", sample, value->name())] = handles[sample].get();
+  }
+  return state;
+}
+
+void Stepper::restore(const std::map<std::string, Tensor>& state) {
+  decltype(stored_) restored;
+  for (const auto& [key, tensor] : state) {
+    const ir::Value* value = model_.find_value(key.substr(key.find(' ') + 1));
+    ensure(value != nullptr, "the state is of this model");
+    Spooled& handles = restored[value];
+    if (handles.empty()) mark_done(stretch_before(*value));
+    handles.resize(samples_);
+    handles.at(std::stoul(key)) = spool_.put(tensor);
+  }
+  stored_ = std::move(restored);
 }
 
 }  // namespace qfuse::calibrate

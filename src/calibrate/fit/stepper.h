@@ -18,6 +18,14 @@ class Stepper {
   /// Runs what a value of the main graph still needs, and shows it for each sample.
   void compute(const ir::Value& value, Visit visit);
 
+  /// A value that was computed, and that a node has yet to read or that was the last one asked for.
+  Tensor stored(const ir::Value& value, std::size_t sample) const { return stored_.at(&value)[sample].get(); }
+
+  /// All that it holds, by the sample's number and the value's name.
+  std::map<std::string, Tensor> state() const;
+  /// Goes on from the state() of a stepper on an equal model.
+  void restore(const std::map<std::string, Tensor>& state);
+
  private:
   struct Stretch {
     std::vector<const ir::Node*> nodes;
@@ -25,6 +33,7 @@ class Stepper {
   };
 
   Stretch stretch_before(const ir::Value& value) const;
+  void mark_done(const Stretch& stretch);
   bool is_awaited(const ir::Value& value) const;
   void run(const Stretch& stretch, const ir::Value& wanted, Visit visit);
 

@@ -55,11 +55,18 @@ std::vector<Watch> Backward::recorders() {
         {value->name(), 0, [this, value, keep = found->second](const kernels::Context&, const Tensor& tensor) {
            TapeEntry& entry = tape_[value] = {tensor.shape()};
            if (!keep) return;
-           entry.values = tools_.take(tensor.type(), tensor.shape());
-           std::memcpy(entry.values.bytes(), tensor.bytes(), tensor.byte_size());
+           Tensor copy = tools_.take(tensor.type(), tensor.shape());
+           std::memcpy(copy.bytes(), tensor.bytes(), tensor.byte_size());
+           entry.stored = spool_.put(std::move(copy));
          }});
   }
   return recorders;
+}
+
+const Tensor& Backward::recall(const ir::Value* value) {
+  TapeEntry& entry = tape_.at(value);
+  if (const std::optional<Spool::Handle> stored = std::exchange(entry.stored, {})) entry.values = stored->get();
+  return entry.values;
 }
 
 void Backward::add(Tensor& sum, Tensor gradient) {
@@ -89,6 +96,11 @@ void Backward::pull_back(const ir::Node& node) {
         add(partial_gradients_[watch->second], gradient);
     }
   };
+  for (const ir::Values* values : {&inputs, &node.outputs()}) {
+    for (const ir::Value* value : *values) {
+      if (tape_.contains(value)) recall(value);
+    }
+  }
   const GradientRule rule = rule_for(node);
   const bool complete = std::ranges::all_of(inputs, is_recorded) && !is_nothing(gradients[0]);
   if (complete || rule.pull_back == pass_relative_error || node.is("Split"))
@@ -100,7 +112,7 @@ void Backward::finish(const ir::Value* value) {
     const GradientWatch& watch = watches_[entry->second];
     const Tensor gradient =
         watch.readers.empty() ? gradients_[value] : std::exchange(partial_gradients_[entry->second], {});
-    if (gradient.size() > 0) watch.see(tape_.at(value).values, gradient);
+    if (gradient.size() > 0) watch.see(recall(value), gradient);
   }
   gradients_.erase(value);
   tape_.erase(value);
@@ -111,7 +123,7 @@ void Backward::run(std::span<const Tensor> inputs) {
   partial_gradients_.assign(watches_.size(), {});
   for (const Seed& seed : seeds_) {
     const ir::Value* value = model_.find_value(seed.name);
-    if (wanted_.contains(value) && tape_.contains(value)) add(gradients_[value], seed.gradient(tape_.at(value).values));
+    if (wanted_.contains(value) && tape_.contains(value)) add(gradients_[value], seed.gradient(recall(value)));
   }
   const std::list<ir::Node>& nodes = model_.graph().nodes();
   for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {

@@ -30,7 +30,11 @@ class Backward {
   void run(std::span<const Tensor> inputs);
 
  private:
+  static constexpr std::size_t kTapeMemory = std::size_t{512} << 20;
+
   std::vector<Watch> recorders();
+  /// Gives the value's entry of the tape its values.
+  const Tensor& recall(const ir::Value* value);
   void pull_back(const ir::Node& node);
   void add(Tensor& sum, Tensor gradient);
   void finish(const ir::Value* value);
@@ -41,6 +45,7 @@ class Backward {
   std::unordered_multimap<const ir::Value*, std::size_t> watches_of_;
   std::unordered_set<const ir::Value*> wanted_;  // watched, or downstream of what is
   GradientTools tools_;
+  Spool spool_{kTapeMemory};
   Tape tape_;
   std::unordered_map<const ir::Value*, Tensor> gradients_;
   std::vector<Tensor> partial_gradients_;  // of the watches that name their readers

@@ -4,13 +4,15 @@
 #include <cmath>
 #include <limits>
 
+#include "calibrate/spool.h"
 #include "calibrate/watcher.h"
 
 namespace qfuse::calibrate {
 
 struct TapeEntry {
   Shape shape;
-  Tensor values;  // left out where no rule reads them
+  Tensor values;  // left out where no rule reads them, and until one does
+  std::optional<Spool::Handle> stored;
 };
 
 using Tape = std::unordered_map<const ir::Value*, TapeEntry>;

@@ -1,5 +1,6 @@
 #include "pipeline/guard/judge.h"
 
+#include "core/element_type.h"
 #include "core/identical.h"
 #include "io/model_access.h"
 #include "metrics/output_errors.h"
@@ -16,6 +17,12 @@ Sample named(const std::vector<std::string>& names, const std::vector<Tensor>& t
   Sample sample;
   for (std::size_t i = 0; i < names.size(); ++i) sample[names[i]] = metrics::without_padding(tensors[i], mask);
   return sample;
+}
+
+bool has_many_predictions(const Tensor& logits) {
+  constexpr std::size_t kWorthwhile = 8;  // times what is kept
+  return is_floating(logits.type()) && logits.rank() > 0 &&
+         std::cmp_greater(logits.shape().back(), kWorthwhile * policy::kKeptPredictions);
 }
 
 double integer_share_of(const runtime::Work& work) {
@@ -114,14 +121,21 @@ Judge::Judge(const FloatModel& source, const Survey& survey, calibrate::Spool& s
 std::vector<Judge::Case> Judge::cases_of(runtime::Executor& executor, const SampleStore::Samples& samples,
                                          calibrate::Spool& spool) {
   std::vector<Case> cases;
-  std::size_t bytes = 0;
+  std::size_t bytes = 0, tokens = 0;
   for (const StoredSample* sample : samples) {
-    if (bytes >= policy::kMostJudgedBytes) break;
+    if (bytes >= policy::kMostJudgedBytes || tokens >= policy::kJudgedTokens) break;
     const std::vector<Tensor> inputs = get_all(sample->inputs);
     Case& added = cases.emplace_back(Case{sample->inputs, sample->results});
     added.mask = padding_.mask_of(inputs, [&](const std::vector<Tensor>& tried) { return executor.run(tried); });
     if (!sample->results.empty()) continue;
     std::vector<Tensor> outputs = executor.run(inputs);
+    for (const metrics::Part& part : parts_) {
+      const std::size_t index = std::ranges::find(shown_, part.values[0]) - shown_.begin();
+      if (part.view != metrics::Part::View::divergence || !has_many_predictions(outputs[index])) continue;
+      tokens += outputs[index].size() / outputs[index].shape().back();
+      outputs[index] =
+          added.kept.try_emplace(index, outputs[index], policy::kKeptPredictions).first->second.of(outputs[index]);
+    }
     for (const Tensor& output : outputs) bytes += output.byte_size();
     added.outputs = put_all(spool, std::move(outputs));
   }
@@ -172,6 +186,7 @@ Judge::Measurement Judge::measure(runtime::Executor& executor, std::span<const C
     std::vector<Tensor> inputs = get_all(check.inputs);
     if (condition != Condition::given) feed_back(loops_, outputs, inputs);
     outputs = executor.run(inputs);
+    for (const auto& [index, kept] : check.kept) outputs[index] = kept.of(outputs[index]);
     const Sample actual = named(shown_, outputs, check.mask),
                  expected = named(shown_, get_all(check.outputs), check.mask);
     errors.add(expected, actual);

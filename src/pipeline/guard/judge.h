@@ -1,6 +1,7 @@
 // Measures quantized models against the float one.
 #pragma once
 
+#include "metrics/kept_predictions.h"
 #include "metrics/padding.h"
 #include "pipeline/recipe.h"
 #include "pipeline/survey.h"
@@ -33,6 +34,7 @@ class Judge {
     calibrate::Spooled inputs;
     calibrate::Spooled outputs;
     std::optional<Tensor> mask;  // of the positions that are no padding
+    std::map<std::size_t, metrics::KeptPredictions> kept;  // by the index of an output, which holds only those
   };
 
   struct Measurement;

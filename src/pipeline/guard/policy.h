@@ -146,6 +146,29 @@ inline constexpr std::size_t kHeldOutRuns = 4;
 /// The judge takes no more samples of a set once their float results fill this.
 inline constexpr std::size_t kMostJudgedBytes = std::size_t{200} << 20;
 
+/// Samples and a fit's values stay in memory up to this, and go to a temporary file beyond.
+inline constexpr std::size_t kSpoolMemory = std::size_t{96} << 20;
+/// A language model's samples are alike, and it has no ranges. So after this much work, the others are only stored.
+inline constexpr double kSurveyedWork = 2e11;
+/// The judge takes so many of a language model's tokens, and keeps so many predictions of each.
+inline constexpr std::size_t kJudgedTokens = 2048, kKeptPredictions = 512;
+
+// Jobs for a size
+
+/// Bits follow the sensitivities directly, so those get more samples than a ranking needs.
+inline constexpr SampleBudget kSizingSamples{3e11, 4, 32};
+/// A Hessian in blocks gains from each token up to tens of thousands.
+inline constexpr SampleBudget kPackingSamples{1.5e13, 32, 1024};
+/// A step of generating reads all the loaded weights. A percent more of those must take this many percent off the
+/// damage, which keeps some layers at 4 bits where 5 would be unpacked to 8.
+inline constexpr double kDamagePerMemory = 6;
+/// A layer in two parts runs two more nodes, in the time that it takes to read this much.
+inline constexpr double kBytesPerSplit = 1e5;
+/// A file that came out too large is made again, smaller by its excess and by this share.
+inline constexpr double kRetriedShare = 0.002;
+/// A job runs this many times as long as a checkpoint took before it saves the next.
+inline constexpr int kTimePerCheckpoint = 30;
+
 // Warnings
 
 /// With less of the work on integers, and no more speed-up in sight, users should know that they gain little but size.

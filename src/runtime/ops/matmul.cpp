@@ -4,10 +4,12 @@
 #include "core/memory.h"
 #include "core/shape.h"
 #include "core/strided.h"
+#include "kernels/unpacked.h"
 #include "runtime/ops/conversion.h"
 #include "runtime/ops/movement.h"
 #include "runtime/ops/operands.h"
 #include "runtime/registry.h"
+#include "runtime/weight_cache.h"
 
 namespace qfuse::runtime {
 namespace {
@@ -115,7 +117,23 @@ class FloatProduct {
     if (addend && addend->shape() == Shape{problem.columns} && alpha_ == 1 && beta_ == 1) {
       epilogue.bias = std::exchange(addend, nullptr)->values<float>();
     }
-    const auto& filters = filters_.get([&] {
+    float* out = output.values<float>().data();
+    const std::size_t bytes = call.input(1).byte_size();
+    if (problem.right_matrices == 1 && filters_.lacks_room(call, bytes, problem.rows)) {
+      multiply_unpacked(call.kernels(), problem.rows, problem.left.values<float>().data(), problem.filter(), right,
+                        problem.right_strides, epilogue.bias, out);
+      release_pages(call.input(1));
+    } else {
+      multiply(call, problem, epilogue, out);
+    }
+    scale_and_add(call, output, alpha_, addend, beta_);
+    call.resources().work.floating += problem.multiply_adds();
+  }
+
+ private:
+  void multiply(Call& call, const Problem& problem, const kernels::FloatEpilogue& epilogue, float* out) {
+    const float* right = call.floats(1).data();
+    const auto filters = filters_.get(call, call.input(1).byte_size(), problem.rows, [&] {
       std::vector<kernels::FloatFilter> packed(problem.right_matrices);
       for (std::int64_t i = 0; i < problem.right_matrices; ++i) {
         packed[i] = pack_filter(call.kernels().isa(), problem.filter(), right + i * problem.depth * problem.columns,
@@ -124,20 +142,16 @@ class FloatProduct {
       release_pages(call.input(1));
       return packed;
     });
-    float* out = output.values<float>().data();
     for (const auto& [left, filter] : problem.pairs) {
       const float* rows = problem.left.values<float>().data() + left * problem.rows * problem.depth;
-      convolve(call.kernels(), {.batch = problem.rows}, rows, filters[filter], epilogue, out);
+      convolve(call.kernels(), {.batch = problem.rows}, rows, (*filters)[filter], epilogue, out);
       out += problem.rows * problem.columns;
     }
-    scale_and_add(call, output, alpha_, addend, beta_);
-    call.resources().work.floating += problem.multiply_adds();
   }
 
- private:
   Orientation orientation_;
   float alpha_, beta_;
-  Derived<std::vector<kernels::FloatFilter>> filters_;
+  Packed<std::vector<kernels::FloatFilter>> filters_;
 };
 
 /// The parameters of an operand. Each list has one value, or one for every row on the left or column on the right.
@@ -207,7 +221,7 @@ class IntegerProduct {
     columns.insert(columns.end(), {1, problem.columns});
     const LineParams left(call, at_.input, rows, {rows.size() > 1 ? rows.end()[-2] : 1, 1});
     const LineParams right(call, at_.weight, columns, {problem.columns});
-    const auto& filters = filters_.get([&] { return pack(call, problem, right); });
+    const auto filters = filters_.get(call, call.input(at_.weight.values).byte_size(), problem.rows, [&] { return pack(call, problem, right); });
     const Tensor bias_row = integer_bias(call, problem.columns);
     const auto bias = bias_row.values<std::int32_t>();
 
@@ -222,7 +236,7 @@ class IntegerProduct {
         const kernels::ByteParams params{scales_rows ? 1 : part_of(left.scales, row, 1)[0],
                                          part_of(left.zero_points, row, 1)[0], left.is_signed};
         convolve(call.kernels(), {.batch = together}, {problem.left.bytes() + row * problem.depth, params},
-                 filters[filter],
+                 (*filters)[filter],
                  {kind, bias, multipliers(alpha_ * params.scale, weight, output.params.scale), output.params.rounding(),
                   scales_rows ? part_of(left.scales, matrix, problem.rows) : std::span<const float>(), float_bias},
                  out);
@@ -256,7 +270,7 @@ class IntegerProduct {
   ir::LayerOperands at_;
   float alpha_;
   Tensor no_bias_{ElementType::int32, {0}};
-  Derived<std::vector<kernels::IntegerFilter>> filters_;
+  Packed<std::vector<kernels::IntegerFilter>> filters_;
 };
 
 Operator dynamic_quantize_matmul(Setup& setup) {

@@ -8,6 +8,7 @@
 #include "runtime/layer_steps.h"
 #include "runtime/ops/operands.h"
 #include "runtime/registry.h"
+#include "runtime/weight_cache.h"
 
 namespace qfuse::runtime {
 namespace {
@@ -52,9 +53,12 @@ class MatMulNBits {
 
   void operator()(Call& call) {
     const Shape result = product_shape(call.input(0), shape_.depth, shape_.outputs);
-    if (!call.optional_input(kBlockIndices) && shape_.can_be_packed())
-      return multiply_blocked(call, packed_.get([&] { return pack(call); }), kBias);
     const std::span<const float> input = call.floats(0);
+    if (!call.optional_input(kBlockIndices) && shape_.can_be_packed()) {
+      const auto filter = packed_.get(call, call.input(kWeights).byte_size(), std::ssize(input) / shape_.depth,
+                                      [&] { return pack(call); });
+      return multiply_blocked(call, *filter, kBias);
+    }
     convolve(call.kernels(), {.batch = std::ssize(input) / shape_.depth}, input.data(),
              dequantized_.get([&] { return dequantize(call); }), {bias_operand<float>(call, kBias, shape_.outputs)},
              call.output(ElementType::float32, result).values<float>().data());
@@ -98,29 +102,32 @@ class MatMulNBits {
     if (!given) return result;
     const std::vector<std::byte> fields = unpack(*given, "packed zero points", blocks);
     const std::int64_t stride = std::ssize(fields) / shape_.outputs;
-    for (std::int64_t i = 0; i < std::ssize(result); ++i)
-      result[i] = std::to_integer<std::uint8_t>(fields[i / blocks * stride + i % blocks]);
+    for (std::int64_t column = 0; column < shape_.outputs; ++column)
+      std::transform(&fields[column * stride], &fields[column * stride] + blocks, &result[column * blocks],
+                     std::to_integer<std::uint8_t>);
     return result;
   }
 
   std::int64_t padded_depth() const { return shape_.blocks() * shape_.block_size; }
 
   kernels::BlockedFilter pack(Call& call) const {
-    const std::vector<std::byte> codes = unpack(call.input(kWeights), "packed weights", padded_depth());
-    release_pages(call.input(kWeights));
+    const std::int64_t column_bytes = padded_depth() * shape_.bits / 8;
+    const auto codes = std::as_bytes(per_column<std::uint8_t>(call.input(kWeights), "packed weights", column_bytes));
     const auto scales = per_column<float>(call.input(kScales), "scales", shape_.blocks());
     const Tensor* given = call.optional_input(kZeroPoints);
     // ONNX Runtime rounds the input in these cases, so the error measured here is the error there.
     const bool integer_input =
         allows_bytes_ && shape_.allows_integer_input() && (!given || given->type() == ElementType::uint8);
-    return pack_blocked(call.kernels().isa(), shape_,
-                        {codes.data(),
-                         false,
-                         {padded_depth(), 1, 0},
-                         scales.data(),
-                         zero_points(given).data(),
-                         {shape_.blocks(), 1, 0}},
-                        integer_input);
+    kernels::BlockedFilter filter = pack_blocked(call.kernels().isa(), shape_,
+                                                 {.values = codes.data(),
+                                                  .strides = {column_bytes, 1, 0},
+                                                  .scales = scales.data(),
+                                                  .zero_points = zero_points(given).data(),
+                                                  .block_strides = {shape_.blocks(), 1, 0},
+                                                  .shares_bytes = true},
+                                                 integer_input);
+    for (const std::size_t operand : {kWeights, kScales}) release_pages(call.input(operand));
+    return filter;
   }
 
   /// The block of each row of the weight.
@@ -157,7 +164,7 @@ class MatMulNBits {
 
   kernels::BlockedShape shape_;
   bool allows_bytes_;
-  Derived<kernels::BlockedFilter> packed_;
+  Packed<kernels::BlockedFilter> packed_;
   Derived<kernels::FloatFilter> dequantized_;
 };
 

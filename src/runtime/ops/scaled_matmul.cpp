@@ -6,6 +6,7 @@
 #include "runtime/ops/float_arithmetic.h"
 #include "runtime/ops/operands.h"
 #include "runtime/registry.h"
+#include "runtime/weight_cache.h"
 
 namespace qfuse::runtime {
 namespace {
@@ -121,7 +122,7 @@ class ScaledMatMul {
     const kernels::ByteParams params{.zero_point = left.zero_point,
                                      .is_signed = left.bytes.type() == ElementType::int8};
     convolve(call.kernels(), {.batch = count_of(left.bytes) / matrix[0]}, {left.bytes.bytes(), params},
-             filter_.get([&] { return pack(call); }), epilogue, result.bytes());
+             *filter_.get(call, call.input(scaled::kWeights).byte_size(), count_of(left.bytes) / matrix[0], [&] { return pack(call); }), epilogue, result.bytes());
     for (const Tensor& factor : factors.others) result = combine_floats(call, FloatOperation::multiply, result, factor);
     if (bias && !factors.others.empty()) result = combine_floats(call, FloatOperation::add, result, *bias);
     call.set_output(result);
@@ -137,7 +138,7 @@ class ScaledMatMul {
                                 {weights.bytes(), weights.type() == ElementType::int8, {1, columns, 0}, zero_points});
   }
 
-  Derived<kernels::IntegerFilter> filter_;
+  Packed<kernels::IntegerFilter> filter_;
 };
 
 void row_peaks_op(Call& call) { call.set_output(row_peaks(call, call.input(0), -INFINITY)); }
