@@ -157,7 +157,12 @@ qdq::LayerPlan round_to_nearest(const kernels::Context& context, const qdq::Laye
                                 formats::WeightFormat format) {
   if (format.block_size > 0) return {encode_blocks(context, layer.weight(), layer.layout.axis, format.block_format())};
   const QuantParams params = weight_grid(context, layer, Filters(layer), format);
-  return {qdq::QuantizedConstant{quantized(layer.weight(), params), params}};
+  Tensor integers = quantized(layer.weight(), params);
+  if (format.used_bits > 0) {
+    const auto [low, high] = format.limits();
+    for (std::int8_t& code : integers.values<std::int8_t>()) code = static_cast<std::int8_t>(std::clamp<int>(code, low, high));
+  }
+  return {qdq::QuantizedConstant{integers, params}};
 }
 
 }  // namespace qfuse::calibrate

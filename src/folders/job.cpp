@@ -9,6 +9,7 @@
 #include "pipeline/node_rules.h"
 #include "pipeline/pipeline.h"
 #include "pipeline/sized/checkpoints.h"
+#include "pipeline/sized/sized_job.h"
 
 namespace qfuse {
 namespace folders {
@@ -131,6 +132,10 @@ class FolderJob {
     }
     if (!corpus || missing) result = quantize_without_data(model, settings);
     if (!result) graph.shares_weights = (result = quantize_like(model, settings, precedent_)).has_value();
+    if (graph.shares_weights && is_loaded(role) && excess_bytes(result->model, settings) > 0) {
+      graph.shares_weights = false;
+      result.reset();
+    }
     if (!result) result = lead(role, model, settings, *corpus);
     graph.report = std::move(result->report);
     report_.acceptable &= graph.report.acceptable;

@@ -71,9 +71,7 @@ std::optional<QuantizeResult> quantize_like(const Model& model, const Settings& 
     return follow_layers(source, precedent, recipe) &&
            settings.place(source.model.graph(), recipe.choices).groups.empty();
   });
-  if (!follows) return std::nullopt;
-  QuantizeResult result = build(source, settings, {std::move(recipe)});
-  return excess_bytes(result.model, settings) > 0 ? std::nullopt : std::optional(std::move(result));
+  return follows ? std::optional(build(source, settings, {std::move(recipe)})) : std::nullopt;
 }
 
 QuantizeResult quantize_without_data(const Model& model, const Settings& given) {

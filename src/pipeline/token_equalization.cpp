@@ -60,9 +60,9 @@ class TokenEqualizer {
     const auto samples = spread_of(survey.samples().for_fitting(), survey.affordable(policy::kSizingSamples));
     survey.complete({}, samples, std::move(watches), samples.size());
     for (std::size_t i = 0; i < inputs_.size(); ++i) {
-      const std::vector<float> scales = balances[i].scales();
+      const auto [scales, gain] = balances[i].result();
       for (const std::size_t content : inputs_[i].contents) {
-        if (!scales.empty()) precedent.inputs.try_emplace(content, scales);
+        if (!scales.empty()) precedent.inputs.try_emplace(content, scales, gain >= policy::kGainForScalingNode);
       }
     }
   }

@@ -12,7 +12,7 @@ namespace qfuse::pipeline {
 calibrate::Rescaled equalize_tokens(FloatModel& source, const Settings& settings, Survey& survey, Recipe& recipe,
                                     Precedent& precedent);
 
-/// For packed matrices: only scales, and only those that need no new node.
+/// For packed matrices: only scales.
 void equalize_blocks(FloatModel& source, const Settings& settings, Survey& survey, Recipe& recipe, Precedent& precedent);
 
 /// Does to the model what the precedent did to the inputs of the same weights.

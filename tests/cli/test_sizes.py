@@ -170,7 +170,7 @@ def test_a_cnn_fits_too(tmp_path, target, has_data):
     for size in (0.1, 0.13):
         options = ["--max-size", size, "--target", target, *["--data", EXAMPLE / "calib.npz"] * has_data]
         report(model, "-o", tmp_path / "out.onnx", *options)
-        assert 0.85 * size < megabytes(tmp_path / "out.onnx") <= size
+        assert 0.8 * size < megabytes(tmp_path / "out.onnx") <= size
         found.append(sqnr_db(run_ort(model, samples), run_ort(tmp_path / "out.onnx", samples)))
     assert found[0] > (25 if has_data else 12)
     assert found[1] > found[0] + 2

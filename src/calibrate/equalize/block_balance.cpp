@@ -53,24 +53,31 @@ std::vector<double> BlockBalance::weight_powers() const {
   return powers;
 }
 
-std::vector<float> BlockBalance::scales() const {
+BlockBalance::Result BlockBalance::result() const {
   // A channel that is faint here may not be so on other data, and its weights may be few.
   constexpr double kLeastVariance = 0.5, kLeastPower = 0.1;  // of the medians
   if (!(tokens_ > 0)) return {};
-  // The fit takes up what a mean makes of the errors.
+  // The fit takes up what a mean makes of the weights' errors, but it still coarsens the rounding of its block's inputs.
+  constexpr double kShareOfMean = 0.1;
   std::vector<double> ratios(sums_.size());
   for (std::size_t i = 0; i < ratios.size(); ++i)
-    ratios[i] = std::max(squares_[i] / tokens_ - std::pow(sums_[i] / tokens_, 2), 0.0);
+    ratios[i] = std::max(squares_[i] / tokens_ - (1 - kShareOfMean) * std::pow(sums_[i] / tokens_, 2), 0.0);
   const std::vector<double> powers = weight_powers();
   const double variance = median_of(ratios), power = median_of(powers);
   if (!(variance > 0 && power > 0 && std::isfinite(variance * power))) return {};
-  for (std::size_t i = 0; i < ratios.size(); ++i)
-    ratios[i] = (ratios[i] + kLeastVariance * variance) / (powers[i] + kLeastPower * power);
+  double inputs = 0, weights = 0, balanced = 0;
+  for (std::size_t i = 0; i < ratios.size(); ++i) {
+    const double input = ratios[i] + kLeastVariance * variance, weight = powers[i] + kLeastPower * power;
+    ratios[i] = input / weight;
+    inputs += input;
+    weights += weight;
+    balanced += std::sqrt(input * weight);
+  }
   // The fourth root minimizes the product of the inputs' power and the weights'.
   const double usual = median_of(ratios);
   std::vector<float> scales(ratios.size());
   std::ranges::transform(ratios, scales.begin(), [&](double ratio) { return std::pow(ratio / usual, 0.25); });
-  return scales;
+  return {scales, inputs * weights / (balanced * balanced)};
 }
 
 }  // namespace qfuse::calibrate

@@ -14,8 +14,12 @@ class BlockBalance {
 
   void add(const kernels::Context& context, const Tensor& input);
 
-  /// What to divide each channel by. Empty if the inputs tell nothing.
-  std::vector<float> scales() const;
+  struct Result {
+    std::vector<float> scales;  // to divide each channel by; empty if the inputs tell nothing
+    double gain = 1;            // by what factor that is expected to lower the damage
+  };
+
+  Result result() const;
 
  private:
   /// Of each input's weights, against the others of their output channel.

@@ -159,9 +159,13 @@ inline constexpr std::size_t kJudgedTokens = 2048, kKeptPredictions = 512;
 inline constexpr SampleBudget kSizingSamples{3e11, 4, 32};
 /// A Hessian in blocks gains from each token up to tens of thousands.
 inline constexpr SampleBudget kPackingSamples{1.5e13, 32, 1024};
-/// A step of generating reads all the loaded weights. A percent more of those must take this many percent off the
-/// damage, which keeps some layers at 4 bits where 5 would be unpacked to 8.
-inline constexpr double kDamagePerMemory = 6;
+/// A step of generating reads all the loaded weights, and 5 bits are loaded as 8. So some layers stay at 4 bits, until
+/// the loaded size is at most this many times the stored one: a step is then within a fifth of what the file suggests.
+inline constexpr double kLoadedPerStored = 1.25;
+/// But a percent less memory may cost only about this many percent more damage. Around 3 bits and above 6, it would.
+inline constexpr double kMostDamagePerMemory = 8;
+/// Scaling a packed layer's inputs is worth a node of its own if it divides their damage by this.
+inline constexpr double kGainForScalingNode = 1.5;
 /// A layer in two parts runs two more nodes, in the time that it takes to read this much.
 inline constexpr double kBytesPerSplit = 1e5;
 /// A file that came out too large is made again, smaller by its excess and by this share.

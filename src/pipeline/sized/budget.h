@@ -11,7 +11,7 @@ class Budget {
   /// The matrices must outlive it. `is_fitted` says whether layers will be.
   Budget(std::span<const SizedMatrix> matrices, const Settings& settings, double bytes, bool is_fitted);
 
-  /// Spends the bytes of one matrix. `shares` are what BlockFit::observe() gave, or empty.
+  /// Spends the bytes of one matrix, unless that was done. `shares` are what BlockFit::observe() gave, or empty.
   MatrixForms::Parts decide(std::size_t matrix, std::span<const float> shares = {});
 
  private:
@@ -26,14 +26,20 @@ class Budget {
   float expected_share(std::size_t matrix) const;
   /// For the matrices that wait.
   std::vector<Offers> expected_offers() const;
+  double loaded_bytes(std::span<const std::size_t> chosen) const;
+  /// With that much damage for each loaded byte.
+  std::vector<std::size_t> allocate_at(double price, std::vector<Offers> offers) const;
+  /// At the least price that keeps to the loaded bytes, or else at the highest.
+  std::vector<std::size_t> allocate_within_memory(const std::vector<Offers>& offers) const;
 
   std::span<const SizedMatrix> matrices_;
   std::vector<MatrixForms> forms_;
   std::vector<std::size_t> waiting_;
+  std::map<std::size_t, std::size_t> decided_;  // the form, by the matrix
   std::map<Kind, LogMean> shares_;
-  double bytes_;
+  double bytes_, loaded_bytes_;  // that are left
   bool is_fitted_;
-  double price_ = 0;  // of a loaded byte
+  double highest_price_ = 0;
 };
 
 }  // namespace qfuse::pipeline

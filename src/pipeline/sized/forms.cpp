@@ -181,7 +181,7 @@ double MatrixForms::least_bytes(const SizedMatrix& matrix, const Settings& setti
   return least;
 }
 
-Offers MatrixForms::offers(std::span<const float> shares, double price) const {
+Offers MatrixForms::offers(std::span<const float> shares) const {
   std::vector<float> left = inputs_;
   for (std::size_t i = 0; i < left.size(); ++i) left[i] *= shares[i % shares.size()];
   std::vector<std::array<double, 2>> of_steps(terms_.size());
@@ -200,7 +200,7 @@ Offers MatrixForms::offers(std::span<const float> shares, double price) const {
       damage += of_steps[form.size_index][side] * rounding_noise(part.format.last_code()) +
                 terms_[form.size_index][side].of_inputs;
     }
-    offers.push_back({form.bytes, factor_ * damage + price * form.loaded_bytes});
+    offers.push_back({form.bytes, factor_ * damage});
   }
   return offers;
 }

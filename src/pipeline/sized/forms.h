@@ -23,8 +23,8 @@ class MatrixForms {
   double loaded_bytes(std::size_t form) const { return forms_[form].loaded_bytes; }
 
   /// One for each form. `shares` are those of each input's rounding error that the fit leaves; a single one stands for
-  /// all. A loaded byte counts as `price` of damage.
-  Offers offers(std::span<const float> shares, double price) const;
+  /// all.
+  Offers offers(std::span<const float> shares) const;
 
   /// What the fit leaves of the layers' damage as a whole.
   double mean_of(std::span<const float> shares) const;

@@ -50,10 +50,14 @@ void add_inputs(const Tensor& input, std::span<const float> token_weights, Sized
   if (std::cmp_not_equal(input.size(), token_weights.size() * depth)) return;
   MatrixSensitivity& sums = matrix.sensitivity;
   sums.inputs.resize(depth);
+  sums.means.resize(depth + 1);
   std::vector<float> squares(depth);
   for (std::size_t token = 0; token < token_weights.size(); ++token) {
-    std::ranges::transform(input.values<float>().subspan(token * depth, depth), squares.begin(),
-                           [&](float value) { return token_weights[token] * finite_square(value); });
+    const std::span<const float> values = input.values<float>().subspan(token * depth, depth);
+    const float weight = token_weights[token];
+    std::ranges::transform(values, squares.begin(), [&](float value) { return weight * finite_square(value); });
+    std::ranges::transform(values, sums.means, sums.means.begin(), [&](float value, float sum) { return sum + weight * value; });
+    sums.means.back() += weight;
     std::ranges::transform(sums.inputs, squares, sums.inputs.begin(), std::plus());
     std::size_t at = 0;
     for (const std::int64_t size : matrix.block_sizes) {
@@ -65,6 +69,14 @@ void add_inputs(const Tensor& input, std::span<const float> token_weights, Sized
 }
 
 }  // namespace
+
+double MatrixSensitivity::varying_share() const {
+  constexpr double kLeast = 0.01;
+  if (means.empty()) return 1;
+  const double of_means = std::transform_reduce(means.begin(), means.end() - 1, means.begin(), 0.0) / means.back();
+  const double share = 1 - of_means / std::reduce(inputs.begin(), inputs.end(), 0.0);
+  return std::isfinite(share) ? std::max(share, kLeast) : 1;
+}
 
 std::vector<const ir::Node*> SizedMatrix::readers() const {
   std::vector<const ir::Node*> nodes = layers;

@@ -10,9 +10,13 @@ namespace qfuse::pipeline {
 /// matrix that no gradient reached.
 struct MatrixSensitivity {
   std::vector<float> inputs;    // the square of each input
+  std::vector<float> means;     // each input itself, and last the tokens' weights alone
   std::vector<float> outputs;   // the gradient's square at each output, unweighted
   std::vector<float> peaks;     // for each of the matrix's block sizes in turn: each block's greatest square
   std::vector<float> gathered;  // of a table: the gradient's square at each column of its rows
+
+  /// Of the inputs' power, what is not their mean.
+  double varying_share() const;
 };
 
 /// One set of numbers, whichever nodes hold a copy of it.

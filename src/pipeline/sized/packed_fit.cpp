@@ -38,8 +38,8 @@ void find_sensitivities(Survey& survey, std::span<SizedMatrix> matrices, Checkpo
   if (!saved) measure_sensitivities(survey, matrices);
   Tensors tensors;
   for (SizedMatrix& matrix : matrices) {
-    auto& [inputs, outputs, peaks, gathered] = matrix.sensitivity;
-    for (std::vector<float>* sums : {&inputs, &outputs, &peaks, &gathered}) {
+    auto& [inputs, means, outputs, peaks, gathered] = matrix.sensitivity;
+    for (std::vector<float>* sums : {&inputs, &means, &outputs, &peaks, &gathered}) {
       const std::string name = std::to_string(tensors.size());
       if (saved) *sums = to_vector<float>(saved->at(name));
       tensors[name] = vector_tensor(*sums);

@@ -55,7 +55,9 @@ class MatMulNBits {
     const Shape result = product_shape(call.input(0), shape_.depth, shape_.outputs);
     const std::span<const float> input = call.floats(0);
     if (!call.optional_input(kBlockIndices) && shape_.can_be_packed()) {
-      const auto filter = packed_.get(call, call.input(kWeights).byte_size(), std::ssize(input) / shape_.depth,
+      // Each block has its zero point as a float too.
+      const std::size_t bytes = call.input(kWeights).byte_size() + 2 * call.input(kScales).byte_size();
+      const auto filter = packed_.get(call, bytes, std::ssize(input) / shape_.depth,
                                       [&] { return pack(call); });
       return multiply_blocked(call, *filter, kBias);
     }
