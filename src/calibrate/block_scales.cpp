@@ -109,7 +109,9 @@ std::optional<formats::BlockParams> search(std::span<const float> values, const 
   };
   if (format.byte_scales) {
     // Clipping pays only with the fewest bits, since GPTQ moves weights towards the ends.
-    const int highest = format.code_bits() > 3 ? 2 : 1, lowest = format.code_bits() > 3 ? -1 : format.code_bits() > 2 ? -6 : -14;
+    const int highest = format.code_bits() > 3 ? 2 : 1, lowest = format.code_bits() > 3   ? -1
+                                                                 : format.code_bits() > 2 ? -6
+                                                                                          : -14;
     for (int step = highest; step > lowest; step -= kGridLanes)
       try_scales(Lanes{byte_scale(whole, step), byte_scale(whole, step - 1), byte_scale(whole, step - 2),
                        byte_scale(whole, step - 3)});

@@ -160,7 +160,8 @@ qdq::LayerPlan round_to_nearest(const kernels::Context& context, const qdq::Laye
   Tensor integers = quantized(layer.weight(), params);
   if (format.used_bits > 0) {
     const auto [low, high] = format.limits();
-    for (std::int8_t& code : integers.values<std::int8_t>()) code = static_cast<std::int8_t>(std::clamp<int>(code, low, high));
+    for (std::int8_t& code : integers.values<std::int8_t>())
+      code = static_cast<std::int8_t>(std::clamp<int>(code, low, high));
   }
   return {qdq::QuantizedConstant{integers, params}};
 }

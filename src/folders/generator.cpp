@@ -155,11 +155,13 @@ std::vector<Tokens> write_texts(Generator& generator, const GenerationRules& rul
   generator.start({});
   const auto words = static_cast<std::uint64_t>(generator.step(token_row(Tokens{0})).shape()[2]);
   length = std::min(length, rules.longest);
-  const std::size_t batch = std::clamp<std::size_t>(amounts::kOwnTextCacheBytes / (generator.state_bytes() * length + 1), 1, count);
+  const std::size_t batch =
+      std::clamp<std::size_t>(amounts::kOwnTextCacheBytes / (generator.state_bytes() * length + 1), 1, count);
   std::vector<Tokens> texts(count);
   // From its usual beginning a tuned model writes chats, and from any other token, text of all kinds.
   for (std::size_t row = 0; row < count; ++row)
-    texts[row] = {row % 3 == 0 && rules.beginning ? *rules.beginning : static_cast<std::int64_t>(scrambled(0, row) % words)};
+    texts[row] = {row % 3 == 0 && rules.beginning ? *rules.beginning
+                                                  : static_cast<std::int64_t>(scrambled(0, row) % words)};
   for (std::size_t first = 0, written = 0; first < count; first += batch) {
     const std::span<Tokens> rows = std::span(texts).subspan(first, std::min(batch, count - first));
     Tensor latest(ElementType::int64, {std::ssize(rows), 1});

@@ -26,8 +26,8 @@ bool is_packable(BlockFormat format) {
 BlockedWeight::BlockedWeight(std::int64_t channels, std::int64_t depth, BlockFormat format)
     : channels_(channels), depth_(depth), format_(format) {
   if (!is_packable(format)) {
-    fail_input("expected 2, 4 or 8 bits in blocks of 16, 32, 64, 128 or 256, found {} bits in blocks of {}", format.bits,
-               format.block_size);
+    fail_input("expected 2, 4 or 8 bits in blocks of 16, 32, 64, 128 or 256, found {} bits in blocks of {}",
+               format.bits, format.block_size);
   }
   const PackedShapes shapes = packed_shapes(channels, depth, format);
   channel_bytes_ = element_count(shapes.codes, 1, 3);
@@ -89,7 +89,8 @@ BlockParams BlockedWeight::params(std::int64_t channel, std::int64_t block) cons
 
 BlockedWeight BlockedWeight::stored_like(const Tensor& source) const {
   BlockedWeight copy = *this;
-  for (Tensor* tensor : {&copy.codes_, &copy.scales_, &copy.zero_points_}) *tensor = qfuse::stored_like(source, *tensor);
+  for (Tensor* tensor : {&copy.codes_, &copy.scales_, &copy.zero_points_})
+    *tensor = qfuse::stored_like(source, *tensor);
   return copy;
 }
 

@@ -81,10 +81,12 @@ std::string size_chart(const std::vector<SizePoint>& points, std::string_view er
     marks += grid_line(y_of(exponent), text("{:g}", std::pow(10, exponent)));
   for (const auto& [name, megabytes, error, index] : points) {
     const double x = x_of(megabytes), y = y_of(std::log10(error));
-    marks += text(R"(<path class="grid" d="M{0:.1f} {1:.1f}V{2}"/><text x="{0:.1f}" y="266" text-anchor="middle">{3:.4g}</text>)"
-                  R"(<a href="#model{4}"><path class="local" stroke-width="10" d="M{0:.1f} {1:.1f}h0"/>)"
-                  R"(<text x="{5:.1f}" y="{1:.1f}">{6}: {7:.3g}</text></a>)" "\n",
-                  x, y, kFloor, megabytes, index, x + 9, escaped(name), error);
+    marks += text(
+        R"(<path class="grid" d="M{0:.1f} {1:.1f}V{2}"/><text x="{0:.1f}" y="266" text-anchor="middle">{3:.4g}</text>)"
+        R"(<a href="#model{4}"><path class="local" stroke-width="10" d="M{0:.1f} {1:.1f}h0"/>)"
+        R"(<text x="{5:.1f}" y="{1:.1f}">{6}: {7:.3g}</text></a>)"
+        "\n",
+        x, y, kFloor, megabytes, index, x + 9, escaped(name), error);
   }
   return text(R"(<div class="scroll"><svg class="chart" viewBox="0 0 {} 270" aria-label="{} against size">{})"
               R"(<text x="{}" y="266" text-anchor="end">MB</text></svg></div>)",

@@ -6,8 +6,8 @@
 namespace qfuse {
 
 struct Model::Contents {
-  ir::Model model;                      // in an opset that the executor knows
-  std::string name;                     // for messages
+  ir::Model model;                       // in an opset that the executor knows
+  std::string name;                      // for messages
   std::optional<ir::Model> stored_form;  // what is saved, if that has an older opset or narrower constants
 };
 

@@ -27,7 +27,8 @@ int code_offset(const BlockedShape& shape, const BlockedWeights& weights) {
 template <int Bits>
 std::uint32_t spread_codes(std::uint32_t adjacent) {
   std::uint32_t word = 0;
-  for (int i = 0; i < 32 / Bits; ++i) word |= (adjacent >> (i * Bits) & ((1U << Bits) - 1)) << (i % 4 * 8 + i / 4 * Bits);
+  for (int i = 0; i < 32 / Bits; ++i)
+    word |= (adjacent >> (i * Bits) & ((1U << Bits) - 1)) << (i % 4 * 8 + i / 4 * Bits);
   return word;
 }
 

@@ -53,7 +53,8 @@ void check_size(const QuantizeOptions& options) {
     fail_input("max-size: expected a number of megabytes above 0, found {}", *options.max_size);
   if (options.mode != Mode::weights) fail_input("max-size: it quantizes only weights, and takes no other --mode");
   const targets::TargetSpec& target = targets::spec_of(options.target);
-  if (target.rounds_every_op()) fail_input("max-size: the target {} takes no model with float activations", target.name);
+  if (target.rounds_every_op())
+    fail_input("max-size: the target {} takes no model with float activations", target.name);
   if (options.max_opset && *options.max_opset < formats::kFirstBlockedOpset)
     fail_input("opset: max-size needs {} or more", formats::kFirstBlockedOpset);
   for (const auto& [name, is_set] : {std::pair{"weights uint8", options.weights == ElementType::uint8},

@@ -49,7 +49,8 @@ formats::PartedWeight in_parts(const kernels::Context& context, const Tensor& ma
   if (given && std::ranges::equal(*given, parts, is_part)) return *given;
   formats::PartedWeight rounded;
   for (std::int64_t first = 0; const auto& [channels, format] : parts) {
-    rounded.push_back(calibrate::encode_blocks(context, weights.row_block(first, channels), format).stored_like(matrix));
+    rounded.push_back(
+        calibrate::encode_blocks(context, weights.row_block(first, channels), format).stored_like(matrix));
     first += channels;
   }
   return rounded;
@@ -135,7 +136,7 @@ void Assembly::insert_table(const TableName& name) {
       qdq::insert_table(model, *value, in_parts(context_, matrix, 0, parts, nullptr)[0]);
     }
   } else if (same_rows && format.type == ElementType::int8 && format.block_size == 0 && format.per_channel &&
-      !format.seven_bits) {
+             !format.seven_bits) {
     const qdq::LayerPlan& plan = heads_[head->name()] = calibrate::round_to_nearest(context_, *head, format);
     const qdq::QuantizedConstant rows = qdq::rows_of_head(*head->node, std::get<qdq::QuantizedConstant>(plan.weight));
     qdq::insert_table(model, *value, rows, restoration_of(recipe_, head->name()), settings_.runtime().gathers_integers);

@@ -44,7 +44,8 @@ QuantizeResult quantize_from_plan(const Model& model, Settings settings, const P
   for (const auto& [name, choice] : plan.recipe.choices) {
     if (choice.weights) settings.nodes.push_back({{NodeSelector::By::name, name}, {}, choice.weights});
   }
-  settings.packs = std::ranges::any_of(plan.recipe.choices, [](const auto& each) { return !each.second.parts.empty(); });
+  settings.packs =
+      std::ranges::any_of(plan.recipe.choices, [](const auto& each) { return !each.second.parts.empty(); });
   if (settings.packs && settings.format == Format::fake_quant)
     fail_input("{}: its matrices are packed, which has no fake-quant form", plan.name);
   settings.opens_fused_ops = !is_of_first_release(plan.fingerprint);

@@ -131,7 +131,8 @@ void check_parts(const ir::Node& node, const qdq::NodeChoice& choice, const Sett
   const Tensor* matrix = is_gather || qdq::is_matrix_product(node) ? node.constant_input(is_gather ? 0 : 1) : nullptr;
   if (!matrix || matrix->rank() != 2 || !settings.runtime().integer_ops || qdq::is_dynamic(choice.treatment) ||
       settings.mode != Mode::weights || (!is_gather && qdq::factor_obstacle(node)))
-    fail_input("{} cannot have parts: that needs a constant matrix in ONNX Runtime, and float activations", node.label());
+    fail_input("{} cannot have parts: that needs a constant matrix in ONNX Runtime, and float activations",
+               node.label());
   std::int64_t channels = 0;
   for (const formats::BlockPart& part : choice.parts) channels += part.channels;
   if (const std::int64_t all = matrix->shape()[is_gather ? 0 : qdq::channel_axis(node)]; channels != all)

@@ -51,8 +51,7 @@ Outcome decide(FloatModel& source, const Settings& settings, DataSource& data, P
 
 }  // namespace
 
-QuantizeResult quantize_with_data(const Model& model, const Settings& given, DataSource& data,
-                                  Precedent* precedent) {
+QuantizeResult quantize_with_data(const Model& model, const Settings& given, DataSource& data, Precedent* precedent) {
   const Settings settings = given.for_model(model);
   FloatModel source = prepared(model, settings);
   if (settings.is_sized()) return quantize_to_size(source, settings, &data, precedent);

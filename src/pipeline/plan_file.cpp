@@ -94,7 +94,8 @@ Json nodes_json(const pipeline::Recipe& recipe) {
     if (choice.activations) node["activations"] = name_of(*choice.activations);
     if (choice.used_bits > 0) node["bits"] = choice.used_bits;
     for (const auto& [channels, format] : choice.parts)
-      node["parts"].push_back({{"channels", channels}, {"bits", format.code_bits()}, {"block_size", format.block_size}});
+      node["parts"].push_back(
+          {{"channels", channels}, {"bits", format.code_bits()}, {"block_size", format.block_size}});
     if (choice.halved) node["halved"] = true;
     if (!choice.reason.empty()) node["reason"] = choice.reason;
   }
@@ -124,7 +125,8 @@ std::vector<formats::BlockPart> read_parts(const Fields& node, const std::string
 }
 
 qdq::NodeChoice read_node(const Json& object, const std::string& name) {
-  const Fields fields(object, text("node \"{}\"", name), {"treatment", "weights", "activations", "halved", "reason", "bits", "parts"});
+  const Fields fields(object, text("node \"{}\"", name),
+                      {"treatment", "weights", "activations", "halved", "reason", "bits", "parts"});
   const Treatment treatment = fields.choice<Treatment>("treatment", options::treatments()).value_or(Treatment::integer);
   return {treatment,
           fields.choice("weights", weight_types()),
@@ -132,7 +134,8 @@ qdq::NodeChoice read_node(const Json& object, const std::string& name) {
           false,
           fields.choice("activations", activation_types()),
           fields.optional<bool>("halved").value_or(false),
- fields.find("bits") ? read_bits(fields) : 0, read_parts(fields, name)};
+          fields.find("bits") ? read_bits(fields) : 0,
+          read_parts(fields, name)};
 }
 
 Json activations_json(const Contents& plan) {
@@ -198,7 +201,8 @@ std::size_t bytes_of(const qdq::LayerPlan& plan) {
   if (const auto* blocks = std::get_if<formats::BlockedWeight>(&plan.weight)) return blocks->codes().byte_size();
   if (const auto* plain = std::get_if<qdq::QuantizedConstant>(&plan.weight)) return plain->integers.byte_size();
   std::size_t bytes = 0;
-  for (const formats::BlockedWeight& part : std::get<formats::PartedWeight>(plan.weight)) bytes += part.codes().byte_size();
+  for (const formats::BlockedWeight& part : std::get<formats::PartedWeight>(plan.weight))
+    bytes += part.codes().byte_size();
   return bytes;
 }
 
@@ -219,14 +223,14 @@ Json weight_json(const qdq::LayerPlan& plan, PlanTensorWriter& tensor_json) {
   return json;
 }
 
-formats::BlockedWeight read_blocks(const Fields& fields, formats::BlockFormat format, const PlanTensorReader& read_tensor) {
+formats::BlockedWeight read_blocks(const Fields& fields, formats::BlockFormat format,
+                                   const PlanTensorReader& read_tensor) {
   const Tensor codes = read_tensor(fields, "integers", named({uint8})),
                scales = read_tensor(fields, "scales", named({float32}));
   const Tensor zero_points = fields.find("zero_points") ? read_tensor(fields, "zero_points", named({uint8})) : Tensor();
   const auto blocks =
-      formats::BlockedWeight::adopt(codes.rank() > 0 ? codes.shape()[0] : 0, fields.required<int>("depth"),
-                                    format, codes, scales,
-                                    fields.find("zero_points") ? &zero_points : nullptr);
+      formats::BlockedWeight::adopt(codes.rank() > 0 ? codes.shape()[0] : 0, fields.required<int>("depth"), format,
+                                    codes, scales, fields.find("zero_points") ? &zero_points : nullptr);
   if (!blocks) fields.fail_value("block_size", "a size that fits the arrays");
   return *blocks;
 }
@@ -262,9 +266,9 @@ qdq::LayerPlan read_weight(const Json& object, const std::string& name, const Pl
 }
 
 Contents read_plan(const Json& document, const std::filesystem::path& path) {
-  const Fields top(
-      document, "",
-      {"version", "model", "settings", "nodes", "activations", "equalization", "weights", "quick_forms", "rotations", "side_file"});
+  const Fields top(document, "",
+                   {"version", "model", "settings", "nodes", "activations", "equalization", "weights", "quick_forms",
+                    "rotations", "side_file"});
   top.expect_version(kPlanVersion);
   const PlanTensorReader read_tensor(path, top.optional<std::string>("side_file"));
   Contents plan{path.string(), top.required<std::string>("model"), read_settings(top.object("settings"))};
@@ -299,17 +303,14 @@ void Plan::save(const std::filesystem::path& path) const {
   for (const auto& [name, plan] : recipe.weights) bytes += bytes_of(plan);
   const bool is_large = bytes >= kLargePlanBytes;
   PlanTensorWriter tensor_json(is_large);
-  Json json{{"version", kPlanVersion},
-            {"side_file", nullptr},
-            {"model", contents_->fingerprint},
-            {"settings", settings_json(contents_->settings)},
-            {"nodes", nodes_json(recipe)},
-            {"activations", activations_json(*contents_)},
-            {"equalization", Json::array()},
-            {"weights", Json::object()}};
+  Json json{{"version", kPlanVersion},         {"side_file", nullptr},
+            {"model", contents_->fingerprint}, {"settings", settings_json(contents_->settings)},
+            {"nodes", nodes_json(recipe)},     {"activations", activations_json(*contents_)},
+            {"equalization", Json::array()},   {"weights", Json::object()}};
   if (recipe.quick_forms) json["quick_forms"] = true;
   if (!recipe.rotations.empty()) json["rotations"] = recipe.rotations;
-  for (const calibrate::ScaledValue& value : recipe.equalization) json["equalization"].push_back(scaled_json(value, tensor_json));
+  for (const calibrate::ScaledValue& value : recipe.equalization)
+    json["equalization"].push_back(scaled_json(value, tensor_json));
   for (const auto& [name, plan] : recipe.weights) json["weights"][name] = weight_json(plan, tensor_json);
   io::OutputFile file(path);
   const std::optional<std::filesystem::path> outdated = pipeline::own_side_file(file.path());

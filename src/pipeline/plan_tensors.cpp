@@ -64,7 +64,8 @@ std::string PlanTensorWriter::write_side_file(const fs::path& plan) const {
 
 PlanTensorReader::PlanTensorReader(const fs::path& plan, const std::optional<std::string>& side_file) {
   if (!side_file) return;
-  if (side_file->find('/') != std::string::npos) fail_input("side_file: expected a file's name, found \"{}\"", *side_file);
+  if (side_file->find('/') != std::string::npos)
+    fail_input("side_file: expected a file's name, found \"{}\"", *side_file);
   const fs::path path = fs::weakly_canonical(plan).replace_filename(*side_file);
   io::at_path(path, [&] {
     const io::InputFile file(path);
@@ -93,7 +94,8 @@ Tensor PlanTensorReader::operator()(const Fields& owner, const std::string& key,
     tensor = Tensor(*type, shape);
     std::ranges::copy(std::as_bytes(std::span(bytes)), tensor.bytes());
   }
-  if (*type == ElementType::float32 && !all_finite(tensor)) fields.fail_value(offset ? "offset" : "base64", "finite values");
+  if (*type == ElementType::float32 && !all_finite(tensor))
+    fields.fail_value(offset ? "offset" : "base64", "finite values");
   return tensor;
 }
 

@@ -25,7 +25,7 @@ struct Precedent {
   std::unordered_map<std::size_t, Input> inputs;  // by each reader's contents before equalization
   std::unordered_map<std::size_t, Layer> layers;  // by their contents after it
   std::unordered_map<std::size_t, std::vector<formats::BlockPart>> tables;
-  std::set<std::size_t> fitted_samples;           // their indexes in the data
+  std::set<std::size_t> fitted_samples;  // their indexes in the data
 };
 
 /// Notes the tables, the layers of an equalized model that the samples reached, and the samples that were fitted to.

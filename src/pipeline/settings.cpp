@@ -24,7 +24,8 @@ bool is_mostly_matrices(const ir::Graph& graph) {
   std::size_t in_matrices = 0, in_filters = 0;
   for (const ir::Value* value : qdq::constants_in(graph)) {
     const Tensor& tensor = *value->constant();
-    if (is_floating(tensor.type()) && tensor.rank() > 1) (tensor.rank() == 2 ? in_matrices : in_filters) += tensor.size();
+    if (is_floating(tensor.type()) && tensor.rank() > 1)
+      (tensor.rank() == 2 ? in_matrices : in_filters) += tensor.size();
   }
   return in_matrices > kMatricesPerFilter * in_filters;
 }
@@ -40,13 +41,12 @@ Settings::Settings(const QuantizeOptions& options, bool has_data) : QuantizeOpti
 
 Settings Settings::for_model(const Model& model) const {
   const ir::Graph& graph = ModelAccess::ir(model).graph();
-  // With a bar to hold, the guard decides. Whoever names the mode and leaves the format gets standard ops.
-  const bool is_for_4_bits = has_narrow_weights() && !min_sqnr && !max_drop && min_integer == 0 && per_channel() &&
-                             !options::option_for_static_mode(*this) && format != Format::fake_quant &&
-                             (chose_mode || (mode == Mode::weights && format == Format::qoperator));
+  // With a bar to hold, the guard decides. Whoever names the mode gets just that.
+  const bool is_for_4_bits = has_narrow_weights() && chose_mode && !min_sqnr && !max_drop && min_integer == 0 &&
+                             per_channel() && !options::option_for_static_mode(*this) && format != Format::fake_quant;
   Settings settled = *this;
-  settled.packs = runtime().integer_ops && (max_size || (is_for_4_bits && ir::has_attention(graph))) &&
-                  is_mostly_matrices(graph);
+  settled.packs =
+      runtime().integer_ops && (max_size || (is_for_4_bits && ir::has_attention(graph))) && is_mostly_matrices(graph);
   if (settled.packs) settled.mode = Mode::weights;
   return settled;
 }

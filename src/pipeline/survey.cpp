@@ -104,8 +104,9 @@ void Survey::note_shapes(const std::vector<Tensor>& inputs) {
 void Survey::read(DataSource& data, const qdq::Placement& placement, std::vector<calibrate::Watch> others) {
   std::vector<calibrate::Watch> watches = missing_statistics(placement);
   std::ranges::move(others, std::back_inserter(watches));
-  const bool may_skim = watches.empty() && decisions_.empty() && settings_.labels.empty() && !parts_.empty() &&
-                        std::cmp_equal(std::ranges::count(parts_, metrics::Part::View::divergence, &metrics::Part::view), parts_.size());
+  const bool may_skim =
+      watches.empty() && decisions_.empty() && settings_.labels.empty() && !parts_.empty() &&
+      std::cmp_equal(std::ranges::count(parts_, metrics::Part::View::divergence, &metrics::Part::view), parts_.size());
   double elements = 0;
   for (const qdq::Layer& layer : placement.layers) {
     watches.push_back({layer.input().name(),
@@ -142,7 +143,8 @@ void Survey::read_samples(DataSource& data, const ir::Model& model, Recorder& re
     if (!settings_.runtime().rounds_every_op()) inputs = unpadded(std::move(inputs));
     scene_ = scenes.of(inputs);
     if (may_skim && !samples_.empty() && total_work_ > policy::kSurveyedWork)
-      return samples_.offer({.inputs = std::move(inputs), .powers = last_powers, .scene = scene_.index, .index = index});
+      return samples_.offer(
+          {.inputs = std::move(inputs), .powers = last_powers, .scene = scene_.index, .index = index});
     Visit visit = recorder.run(std::move(inputs));
     last_powers = visit.powers;
     visit.scene = scene_.index;

@@ -32,7 +32,8 @@ class Survey {
   void measure_sensitivity(const qdq::Placement& placement, const calibrate::Equalizer* equalizer = nullptr);
 
   /// Runs the most informative samples backwards.
-  void watch_gradients(std::vector<calibrate::GradientWatch> watches, policy::SampleBudget budget = policy::kGradientSamples);
+  void watch_gradients(std::vector<calibrate::GradientWatch> watches,
+                       policy::SampleBudget budget = policy::kGradientSamples);
 
   /// Drops the statistics of values that have changed.
   void forget(const std::set<std::string>& names);

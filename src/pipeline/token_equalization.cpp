@@ -55,7 +55,8 @@ class TokenEqualizer {
     for (const std::vector<qdq::Layer>& layers : layers_in(placement())) {
       calibrate::BlockBalance& balance = balances.emplace_back(layers);
       const std::string& name = layers[0].input().name();
-      if (as_run.find_value(name)) watches.push_back({name, 0, std::bind_front(&calibrate::BlockBalance::add, &balance)});
+      if (as_run.find_value(name))
+        watches.push_back({name, 0, std::bind_front(&calibrate::BlockBalance::add, &balance)});
     }
     const auto samples = spread_of(survey.samples().for_fitting(), survey.affordable(policy::kSizingSamples));
     survey.complete({}, samples, std::move(watches), samples.size());
@@ -193,7 +194,8 @@ calibrate::Rescaled equalize_tokens(FloatModel& source, const Settings& settings
   return changes;
 }
 
-void equalize_blocks(FloatModel& source, const Settings& settings, Survey& survey, Recipe& recipe, Precedent& precedent) {
+void equalize_blocks(FloatModel& source, const Settings& settings, Survey& survey, Recipe& recipe,
+                     Precedent& precedent) {
   TokenEqualizer equalizer(source, settings, recipe);
   equalizer.choose_scales_for_blocks(survey, precedent);
   equalizer.scale(precedent);

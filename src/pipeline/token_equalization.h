@@ -13,7 +13,8 @@ calibrate::Rescaled equalize_tokens(FloatModel& source, const Settings& settings
                                     Precedent& precedent);
 
 /// For packed matrices: only scales.
-void equalize_blocks(FloatModel& source, const Settings& settings, Survey& survey, Recipe& recipe, Precedent& precedent);
+void equalize_blocks(FloatModel& source, const Settings& settings, Survey& survey, Recipe& recipe,
+                     Precedent& precedent);
 
 /// Does to the model what the precedent did to the inputs of the same weights.
 void equalize_tokens_like(const Precedent& precedent, FloatModel& source, const Settings& settings, Recipe& recipe);

@@ -181,7 +181,8 @@ bool takes_blocks(const ir::Value& table, std::int64_t block_size) {
                              [](const ir::Use& use) { return use.node->is("Gather") || is_matrix_product(*use.node); });
 }
 
-void insert_table(ir::Model& model, const ir::Value& table, const formats::BlockedWeight& rows, const Restoration& restoration) {
+void insert_table(ir::Model& model, const ir::Value& table, const formats::BlockedWeight& rows,
+                  const Restoration& restoration) {
   const formats::BlockFormat& format = rows.format();
   ensure(takes_blocks(table, format.block_size) && table.constant()->shape() == Shape{rows.channels(), rows.depth()},
          "the blocks are the table's");
@@ -194,11 +195,12 @@ void insert_table(ir::Model& model, const ir::Value& table, const formats::Block
   for (const ir::Node* gather : readers(table, Reading::rows)) {
     ir::Patch patch;
     finish_rows({.op = "GatherBlockQuantized",
-               .inputs = {codes, gather->input(1), scales, zero_points},
-               .attributes = {{"bits", std::int64_t{format.bits}}, {"block_size", format.block_size}},
-               .domain = ir::kMicrosoft,
-               .name = gather->name(),
-               .extras = gather->spec().extras}, restoration, gather->output(), patch);
+                 .inputs = {codes, gather->input(1), scales, zero_points},
+                 .attributes = {{"bits", std::int64_t{format.bits}}, {"block_size", format.block_size}},
+                 .domain = ir::kMicrosoft,
+                 .name = gather->name(),
+                 .extras = gather->spec().extras},
+                restoration, gather->output(), patch);
     std::move(patch).apply(model, *gather);
   }
 }

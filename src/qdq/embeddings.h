@@ -42,7 +42,8 @@ void insert_table(ir::Model& model, const ir::Value& table, const QuantizedConst
 bool takes_blocks(const ir::Value& table, std::int64_t block_size);
 
 /// The same through ONNX Runtime's GatherBlockQuantized, for a table that takes_blocks().
-void insert_table(ir::Model& model, const ir::Value& table, const formats::BlockedWeight& rows, const Restoration& restoration = {});
+void insert_table(ir::Model& model, const ir::Value& table, const formats::BlockedWeight& rows,
+                  const Restoration& restoration = {});
 
 /// GatherBlockQuantized -> Gather and a blocked DQ, for a model that has kFirstBlockedOpset. Exact, but Gather takes
 /// no 4-bit type, so such a table doubles in size.

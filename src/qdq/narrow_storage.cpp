@@ -24,7 +24,7 @@ struct Narrowing {
   /// Bits of a stored part's fields that belong to a part that is not stored.
   struct Piece {
     int from, to;
-    int shift;  // to the right
+    int shift;          // to the right
     std::uint8_t mask;  // after the shift
   };
 
@@ -71,7 +71,8 @@ class Decoder {
  public:
   using Scalars = std::map<std::uint8_t, const ir::Value*>;
 
-  Decoder(ir::Model& model, const ir::Value& value, Scalars& scalars) : model_(model), value_(value), scalars_(scalars) {}
+  Decoder(ir::Model& model, const ir::Value& value, Scalars& scalars)
+      : model_(model), value_(value), scalars_(scalars) {}
 
   const ir::Value* constant(Tensor tensor) {
     return model_.add_constant("n", stored_like(*value_.constant(), std::move(tensor)));
@@ -79,7 +80,8 @@ class Decoder {
 
   const ir::Value* op(const char* op, ir::Values inputs, ir::Attributes attributes = {}) {
     ir::NodeSpec spec{op, std::move(inputs), {model_.add_value("n")}, std::move(attributes)};
-    last_ = last_ ? &model_.insert_after(*last_, std::move(spec)) : &model_.insert_after_definition(value_, std::move(spec));
+    last_ = last_ ? &model_.insert_after(*last_, std::move(spec))
+                  : &model_.insert_after_definition(value_, std::move(spec));
     return last_->output();
   }
 

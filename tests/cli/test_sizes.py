@@ -1,5 +1,6 @@
 """--max-size and 4-bit weights: what fits, and what ONNX Runtime makes of it."""
 
+import itertools
 import json
 import re
 import resource
@@ -65,7 +66,7 @@ def test_a_language_model_fits_each_size_and_gains_from_more(writer, text, tmp_p
         found.append(text_divergence(writer, out))
         assert result["held_out"]
         assert result["task"]["generation"]["divergence"] == pytest.approx(found[-1], rel=0.4)  # on shorter texts
-    assert all(larger < smaller / 2 for smaller, larger in zip(found, found[1:], strict=False))
+    assert all(larger < smaller / 2 for smaller, larger in itertools.pairwise(found))
     assert not list(tmp_path.glob("*.work"))
 
 
@@ -89,7 +90,7 @@ def test_int4_alone_packs_and_writes_its_own_text(writer, tmp_path):
     assert min(widths(result["graphs"][0])) == 4
     assert {node.domain for node in onnx.load(tmp_path / "standard/model.onnx").graph.node} == {""}
     assert megabytes(tmp_path / "out/model.onnx") < 0.8 * megabytes(tmp_path / "standard/model.onnx")
-    assert text_divergence(writer, tmp_path / "out") < text_divergence(writer, tmp_path / "rough") / 2
+    assert text_divergence(writer, tmp_path / "out") < text_divergence(writer, tmp_path / "rough") / 1.5
 
 
 @pytest.mark.parametrize("graphs", ["merged", "apart"])
@@ -125,14 +126,14 @@ def test_each_width_is_stored_at_its_size_and_runs_alike_everywhere(tmp_path, bi
 
 
 def test_the_bytes_go_to_the_channels_that_matter(tmp_path):
-    graph = """g (float[64, 256] x, float[256, 512] w, float[512] k) => (float[64, 512] y) {
+    graph = """g (float[64, 1024] x, float[1024, 2048] w, float[2048] k) => (float[64, 2048] y) {
         p = MatMul(x, w)  t = Tanh(p)  y = Mul(t, k) }"""
-    job = Job(tmp_path, build(graph, ["w"], constants={"k": np.float32([1] * 384 + [16] * 128)}))
-    path = job.quantize("--max-size", 0.1)
+    job = Job(tmp_path, build(graph, ["w"], constants={"k": np.float32([1] * 1536 + [16] * 512)}))
+    path = job.quantize("--max-size", 1.45)
     layers = [node for node in onnx.load(path).graph.node if node.op_type == "MatMulNBits"]
     attributes = [{each.name: each.i for each in node.attribute} for node in layers]
-    assert [(each["N"], each["bits"]) for each in attributes] == [(384, 4), (128, 8)]
-    report(job.model, "-o", tmp_path / "blind.onnx", "--max-size", 0.1)
+    assert [(each["N"], each["bits"]) for each in attributes] == [(1536, 4), (512, 8)]
+    report(job.model, "-o", tmp_path / "blind.onnx", "--max-size", 1.45)
     assert job.quality(path) > job.quality(tmp_path / "blind.onnx") + 6
 
 

@@ -13,7 +13,8 @@ TEST_CASE("a few kept predictions give the divergence of all, however flat those
   for (const float spread : {0.5F, 2.0F, 4.0F}) {
     const Tensor reference = random.tensor({1, 64, 20000}, spread);
     Tensor logits = random.tensor(reference.shape(), 0.3F);
-    std::ranges::transform(logits.values<float>(), reference.values<float>(), logits.values<float>().begin(), std::plus());
+    std::ranges::transform(logits.values<float>(), reference.values<float>(), logits.values<float>().begin(),
+                           std::plus());
     const KeptPredictions kept(reference, 512);
     const double ratio = kl_divergence(kept.of(reference), kept.of(logits)) / kl_divergence(reference, logits);
     CHECK(std::abs(ratio - 1) < 0.04);

@@ -57,7 +57,8 @@ BlockBalance::Result BlockBalance::result() const {
   // A channel that is faint here may not be so on other data, and its weights may be few.
   constexpr double kLeastVariance = 0.5, kLeastPower = 0.1;  // of the medians
   if (!(tokens_ > 0)) return {};
-  // The fit takes up what a mean makes of the weights' errors, but it still coarsens the rounding of its block's inputs.
+  // The fit takes up what a mean makes of the weights' errors, but it still coarsens the rounding of its block's
+  // inputs.
   constexpr double kShareOfMean = 0.1;
   std::vector<double> ratios(sums_.size());
   for (std::size_t i = 0; i < ratios.size(); ++i)

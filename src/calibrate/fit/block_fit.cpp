@@ -38,8 +38,9 @@ std::vector<float> damping_of(const Moments& moments, std::span<const float> oth
   std::vector<float> damping = diagonal;
   if (!(mean > 1e-30)) return std::vector<float>(size, 1);
   std::ranges::nth_element(damping, damping.begin() + size / 2);
-  const double usual = std::max<double>(damping[size / 2], mean / 100), 
-  share = kForOtherText + static_cast<double>(size) / static_cast<double>(std::max<std::int64_t>(moments.tokens, 1));
+  const double usual = std::max<double>(damping[size / 2], mean / 100),
+               share = kForOtherText +
+                       static_cast<double>(size) / static_cast<double>(std::max<std::int64_t>(moments.tokens, 1));
   for (std::int64_t i = 0; i < size; ++i)
     damping[i] = static_cast<float>(share * usual + (other_use.empty() ? 0 : other_use[i] * mean));
   return damping;
@@ -81,7 +82,8 @@ std::vector<float> BlockFit::observe(const std::string& name, std::span<const fl
   quantized_run_.compute(twin_of(layer.input()), [&](std::size_t sample, const Tensor& input) {
     const std::size_t count = input.size() / weights.columns * weights.rows;
     std::vector<float> targets;
-    if (mends) targets = targets_of(layer, float_run_.stored(*sum, sample), quantized_run_.stored(*drifted, sample), count);
+    if (mends)
+      targets = targets_of(layer, float_run_.stored(*sum, sample), quantized_run_.stored(*drifted, sample), count);
     mends &= targets.size() == count;
     targets.resize(addend ? count : 0);
     moments.add(input.values<float>(), targets, 2 * sample / samples_);

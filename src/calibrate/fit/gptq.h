@@ -47,6 +47,7 @@ struct Rounded {
 Rounded gptq(kernels::Context& context, RoundingProblem problem);
 
 /// For inputs that are known only by their Hessian. The weights and the integers have a row per output channel.
-Matrix gptq(kernels::Context& context, const Hessian& hessian, const MatrixView& weights, const Grid& grid, Matrix goal);
+Matrix gptq(kernels::Context& context, const Hessian& hessian, const MatrixView& weights, const Grid& grid,
+            Matrix goal);
 
 }  // namespace qfuse::calibrate

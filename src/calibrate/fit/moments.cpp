@@ -68,9 +68,9 @@ void add_correlations(const kernels::Context& context, const ChannelBytes& left,
       // From both ends in turn, since those of a triangle get shorter.
       const std::int64_t column = (turn % 2 == 0 ? turn / 2 : strips - 1 - turn / 2) * kColumns;
       const std::int64_t width = std::min(kColumns, right.channels - column);
-      const kernels::IntegerFilter filter =
-          kernels::pack_filter(own.isa(), {.outputs = width, .inputs = length},
-                               kernels::ByteWeights{&right.bytes[column * length], false, {length, 1, 0}, {&kZeroByte, 1}});
+      const kernels::IntegerFilter filter = kernels::pack_filter(
+          own.isa(), {.outputs = width, .inputs = length},
+          kernels::ByteWeights{&right.bytes[column * length], false, {length, 1, 0}, {&kZeroByte, 1}});
       for (std::int64_t row = &left == &right ? column : 0; row < left.channels; row += kRows) {
         const std::int64_t height = std::min(kRows, left.channels - row);
         convolve(own, {.batch = height}, {&left.bytes[row * length], {1, kZeroByte, false}}, filter,

@@ -33,7 +33,7 @@ class Judge {
   struct Case {
     calibrate::Spooled inputs;
     calibrate::Spooled outputs;
-    std::optional<Tensor> mask;  // of the positions that are no padding
+    std::optional<Tensor> mask;                            // of the positions that are no padding
     std::map<std::size_t, metrics::KeptPredictions> kept;  // by the index of an output, which holds only those
   };
 

@@ -64,7 +64,8 @@ float Budget::expected_share(std::size_t matrix) const {
   constexpr double kUsualShare = 0.7, kItsWeight = 2;
   const auto found = shares_.find(kind_of(matrix));
   const auto [sum, count] = found == shares_.end() ? LogMean{} : found->second;
-  return static_cast<float>(matrices_[matrix].sensitivity.varying_share() * std::exp((sum + kItsWeight * std::log(kUsualShare)) / (count + kItsWeight)));
+  return static_cast<float>(matrices_[matrix].sensitivity.varying_share() *
+                            std::exp((sum + kItsWeight * std::log(kUsualShare)) / (count + kItsWeight)));
 }
 
 std::vector<Offers> Budget::expected_offers() const {
@@ -82,7 +83,9 @@ MatrixForms::Parts Budget::decide(std::size_t matrix, std::span<const float> sha
   if (!shares.empty()) {
     own = forms_[matrix].offers(shares);
     LogMean& mean = shares_[kind_of(matrix)];
-    mean = {mean.sum + std::log(std::max(forms_[matrix].mean_of(shares) / matrices_[matrix].sensitivity.varying_share(), 1e-6)), mean.count + 1};
+    mean = {mean.sum + std::log(std::max(forms_[matrix].mean_of(shares) / matrices_[matrix].sensitivity.varying_share(),
+                                         1e-6)),
+            mean.count + 1};
   }
   const std::size_t form = decided_[matrix] = allocate_within_memory(offers)[place - waiting_.begin()];
   bytes_ -= own[form].bytes;

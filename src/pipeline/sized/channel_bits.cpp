@@ -18,7 +18,8 @@ ChannelBits::ChannelBits(const FloatModel& source, const Settings& settings, con
   std::unordered_map<std::size_t, std::size_t> by_content;
   for (const qdq::Layer& layer : qdq::find_layers(source.model.graph())) {
     const qdq::NodeChoice choice = qdq::choice_for(choices, layer.name());
-    if (choice.treatment != Treatment::relaxed || (choice.pinned && choice.weights) || source.is_tied_head(layer)) continue;
+    if (choice.treatment != Treatment::relaxed || (choice.pinned && choice.weights) || source.is_tied_head(layer))
+      continue;
     const auto [entry, is_new] = by_content.try_emplace(content_of(layer), weights_.size());
     (is_new ? weights_.emplace_back() : weights_[entry->second]).layers.push_back(layer);
   }
@@ -69,8 +70,10 @@ double ChannelBits::bytes_of(const qdq::Layer& layer, int bits) const {
   const Shape& shape = layer.weight().shape();
   if (settings_.folds_weights()) return qdq::stored_bytes(shape, bits) - qdq::stored_bytes(shape, 8);
   if (bits == 8) return 0;
-  const std::int64_t block_size = settings_.weight_format(layer, {{layer.name(), {.weights = ElementType::int4}}}).block_size;
-  const std::int64_t blocks = block_size > 0 ? layer.layout.channels * divide_up(layer.input_channels(), block_size) : 0;
+  const std::int64_t block_size =
+      settings_.weight_format(layer, {{layer.name(), {.weights = ElementType::int4}}}).block_size;
+  const std::int64_t blocks =
+      block_size > 0 ? layer.layout.channels * divide_up(layer.input_channels(), block_size) : 0;
   return static_cast<double>(blocks) * (sizeof(float) + 0.5) - static_cast<double>(layer.weight().size()) / 2;
 }
 
@@ -104,7 +107,8 @@ std::vector<Offers> ChannelBits::offers() const {
       if (squares[channel] > 0) damage += damages[i] * length * peaks[channel] / 12 / squares[channel];
     }
     Offers& offers = all.emplace_back();
-    for (const int bits : widths_) offers.push_back({bytes_of(layer, bits), damage / std::pow((1 << (bits - 1)) - 0.5, 2)});
+    for (const int bits : widths_)
+      offers.push_back({bytes_of(layer, bits), damage / std::pow((1 << (bits - 1)) - 0.5, 2)});
   }
   return all;
 }

@@ -9,7 +9,9 @@ namespace qfuse::pipeline {
 
 namespace fs = std::filesystem;
 
-fs::path Checkpoints::path_of(const std::string& name) const { return folder_ / text("{:016x}-{}.checkpoint", key_, name); }
+fs::path Checkpoints::path_of(const std::string& name) const {
+  return folder_ / text("{:016x}-{}.checkpoint", key_, name);
+}
 
 // The file is an ONNX model whose outputs are constants.
 std::optional<Checkpoints::Tensors> Checkpoints::load(const std::string& name) const {

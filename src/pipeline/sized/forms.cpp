@@ -101,7 +101,8 @@ MatrixForms::MatrixForms(const SizedMatrix& matrix, const Settings& settings)
   inputs_.resize(depth);
   const std::vector<float> gathered =
       is_measured_ && !sensitivity.gathered.empty() ? sensitivity.gathered : std::vector<float>(depth);
-  const std::vector<double> shares = channel_shares(is_measured_ ? sensitivity.outputs : std::vector<float>{}, channels);
+  const std::vector<double> shares =
+      channel_shares(is_measured_ ? sensitivity.outputs : std::vector<float>{}, channels);
 
   const BlockSummary summary(weights, smallest);
   release_pages(matrix.values);
@@ -161,12 +162,15 @@ void MatrixForms::add_form(Parts parts, std::size_t size_index) {
 double MatrixForms::bytes_of(const SizedMatrix& matrix, const Parts& parts) {
   // A packed op's attributes and declared type, and how often it adds a name.
   constexpr double kOpBytes = 190, kWeightNames = 5;
-  double bytes = matrix.column_factors.empty() ? 0 : kOpBytes * kWeightNames + 4.0 * static_cast<double>(matrix.column_factors.size());
+  double bytes = matrix.column_factors.empty()
+                     ? 0
+                     : kOpBytes * kWeightNames + 4.0 * static_cast<double>(matrix.column_factors.size());
   for (const formats::BlockPart& part : parts) {
     bytes += qdq::stored_bytes(matrix.by_channel().columns, part);
     for (const ir::Node* node : matrix.readers()) {
       const std::size_t weight = node->input(node->is("Gather") ? 0 : 1)->name().size();
-      bytes += kOpBytes + kWeightNames * static_cast<double>(weight) + static_cast<double>(node->output()->name().size());
+      bytes +=
+          kOpBytes + kWeightNames * static_cast<double>(weight) + static_cast<double>(node->output()->name().size());
     }
   }
   return bytes;

@@ -38,7 +38,8 @@ std::vector<float> add_squares(const Tensor& gradient, std::vector<float>& sums)
   sums.resize(width);
   std::vector<float> by_row(values.size() / width), squares(width);
   for (std::size_t row = 0; row < by_row.size(); ++row) {
-    std::ranges::transform(values.subspan(row * width, width), squares.begin(), [](float x) { return finite_square(x); });
+    std::ranges::transform(values.subspan(row * width, width), squares.begin(),
+                           [](float x) { return finite_square(x); });
     std::ranges::transform(sums, squares, sums.begin(), std::plus());
     by_row[row] = std::reduce(squares.begin(), squares.end());
   }
@@ -56,7 +57,8 @@ void add_inputs(const Tensor& input, std::span<const float> token_weights, Sized
     const std::span<const float> values = input.values<float>().subspan(token * depth, depth);
     const float weight = token_weights[token];
     std::ranges::transform(values, squares.begin(), [&](float value) { return weight * finite_square(value); });
-    std::ranges::transform(values, sums.means, sums.means.begin(), [&](float value, float sum) { return sum + weight * value; });
+    std::ranges::transform(values, sums.means, sums.means.begin(),
+                           [&](float value, float sum) { return sum + weight * value; });
     sums.means.back() += weight;
     std::ranges::transform(sums.inputs, squares, sums.inputs.begin(), std::plus());
     std::size_t at = 0;

@@ -70,14 +70,20 @@ class PackedFit {
  public:
   PackedFit(const ir::Model& as_run, const Settings& settings, std::span<const SizedMatrix> matrices, Budget& budget,
             calibrate::BlockFit& fit, Checkpoints& checkpoints, Recipe& recipe)
-      : settings_(settings), matrices_(matrices), budget_(budget), fit_(fit), checkpoints_(checkpoints), recipe_(recipe) {
+      : settings_(settings),
+        matrices_(matrices),
+        budget_(budget),
+        fit_(fit),
+        checkpoints_(checkpoints),
+        recipe_(recipe) {
     std::unordered_map<std::string, std::size_t> matrix_of;
     for (std::size_t i = 0; i < matrices.size(); ++i) {
       for (const ir::Node* layer : matrices[i].layers) matrix_of[layer->display_name()] = i;
     }
     for (const qdq::Layer& layer : qdq::find_layers(as_run.graph())) {
       const auto found = matrix_of.find(layer.name());
-      if (found != matrix_of.end() && &layer.node->graph() == &as_run.graph()) turns_.push_back({layer.name(), found->second});
+      if (found != matrix_of.end() && &layer.node->graph() == &as_run.graph())
+        turns_.push_back({layer.name(), found->second});
     }
   }
 
@@ -128,7 +134,8 @@ class PackedFit {
                          {name(0, "shares"), vector_tensor(shares)}});
       }
       choose_parts(matrix, parts, recipe_);
-      for (const ir::Node* node : matrix.layers) recipe_.weights.insert_or_assign(node->display_name(), qdq::LayerPlan{weight});
+      for (const ir::Node* node : matrix.layers)
+        recipe_.weights.insert_or_assign(node->display_name(), qdq::LayerPlan{weight});
     }
     fit_.replace(layer, std::get<formats::PartedWeight>(recipe_.weights.at(layer).weight));
   }

@@ -93,7 +93,8 @@ class SizedJob {
 
   [[noreturn]] void fail_size(double needed) const {
     fail_input("max-size: {} does not fit in {:.4g} MB; with the fewest bits, it takes {:.4g} MB",
-               ModelAccess::name(source_.original), settings_.max_size.value_or(0), needed * (1 + policy::kRetriedShare) / kMegabyte);
+               ModelAccess::name(source_.original), settings_.max_size.value_or(0),
+               needed * (1 + policy::kRetriedShare) / kMegabyte);
   }
 
   double least_bytes_of_weights() const {
@@ -137,15 +138,14 @@ class SizedJob {
   Recipe plain_;
   std::vector<SizedMatrix> matrices_;
   std::optional<ChannelBits> channels_;  // in place of those
-  double fixed_bytes_ = 0;                   // all but the matrices; with `channels_`, the whole model at 8 bits
+  double fixed_bytes_ = 0;               // all but the matrices; with `channels_`, the whole model at 8 bits
   calibrate::Spool spool_{policy::kSpoolMemory};
   std::optional<Survey> survey_;
 };
 
 }  // namespace
 
-QuantizeResult quantize_to_size(FloatModel& source, const Settings& settings, DataSource* data,
-                                Precedent* precedent) {
+QuantizeResult quantize_to_size(FloatModel& source, const Settings& settings, DataSource* data, Precedent* precedent) {
   return SizedJob(source, settings).run(data, precedent);
 }
 

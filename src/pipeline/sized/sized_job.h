@@ -7,8 +7,7 @@
 namespace qfuse::pipeline {
 
 /// `data` and `precedent` may be null. Throws InputError if the model cannot be that small.
-QuantizeResult quantize_to_size(FloatModel& source, const Settings& settings, DataSource* data,
-                                Precedent* precedent);
+QuantizeResult quantize_to_size(FloatModel& source, const Settings& settings, DataSource* data, Precedent* precedent);
 
 /// What its files may take beyond Settings::max_size. Not above 0 if they fit.
 double excess_bytes(const Model& model, const Settings& settings);

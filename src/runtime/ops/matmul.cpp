@@ -221,7 +221,8 @@ class IntegerProduct {
     columns.insert(columns.end(), {1, problem.columns});
     const LineParams left(call, at_.input, rows, {rows.size() > 1 ? rows.end()[-2] : 1, 1});
     const LineParams right(call, at_.weight, columns, {problem.columns});
-    const auto filters = filters_.get(call, call.input(at_.weight.values).byte_size(), problem.rows, [&] { return pack(call, problem, right); });
+    const auto filters = filters_.get(call, call.input(at_.weight.values).byte_size(), problem.rows,
+                                      [&] { return pack(call, problem, right); });
     const Tensor bias_row = integer_bias(call, problem.columns);
     const auto bias = bias_row.values<std::int32_t>();
 

@@ -57,8 +57,7 @@ class MatMulNBits {
     if (!call.optional_input(kBlockIndices) && shape_.can_be_packed()) {
       // Each block has its zero point as a float too.
       const std::size_t bytes = call.input(kWeights).byte_size() + 2 * call.input(kScales).byte_size();
-      const auto filter = packed_.get(call, bytes, std::ssize(input) / shape_.depth,
-                                      [&] { return pack(call); });
+      const auto filter = packed_.get(call, bytes, std::ssize(input) / shape_.depth, [&] { return pack(call); });
       return multiply_blocked(call, *filter, kBias);
     }
     convolve(call.kernels(), {.batch = std::ssize(input) / shape_.depth}, input.data(),

@@ -122,7 +122,9 @@ class ScaledMatMul {
     const kernels::ByteParams params{.zero_point = left.zero_point,
                                      .is_signed = left.bytes.type() == ElementType::int8};
     convolve(call.kernels(), {.batch = count_of(left.bytes) / matrix[0]}, {left.bytes.bytes(), params},
-             *filter_.get(call, call.input(scaled::kWeights).byte_size(), count_of(left.bytes) / matrix[0], [&] { return pack(call); }), epilogue, result.bytes());
+             *filter_.get(call, call.input(scaled::kWeights).byte_size(), count_of(left.bytes) / matrix[0],
+                          [&] { return pack(call); }),
+             epilogue, result.bytes());
     for (const Tensor& factor : factors.others) result = combine_floats(call, FloatOperation::multiply, result, factor);
     if (bias && !factors.others.empty()) result = combine_floats(call, FloatOperation::add, result, *bias);
     call.set_output(result);
