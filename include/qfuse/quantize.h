@@ -54,7 +54,7 @@ struct QuantizeOptions {
   /// For Mode::weights: a matrix has a scale for each block of this many inputs. Without it, int4 takes 32.
   std::optional<int> block_size;
   /// In millions of bytes: the most accurate model whose files take no more. Only its weights are quantized, each with
-  /// 2 to 8 bits. For a folder, it holds for the graphs that a runtime loads together.
+  /// 2 to 8 bits. For a generator's folder, it holds for the graphs that a runtime loads together.
   std::optional<double> max_size;
   /// Without it such a job uses only 2, 4 and 8 bits, which stay at their size when the model is loaded.
   bool odd_bits = true;

@@ -77,7 +77,7 @@ class FolderJob {
       return std::tuple(options.max_size && !is_loaded(*role), role->is_decoder, !role->starts, role->continues);
     });
     by_graph_ = io::at_path(result_.name, [&] { return options_by_graph(folder, roles_, options); });
-    if (options.max_size && roles_.size() > 1) share_size(*options.max_size);
+    if (options.max_size && layout_.whole && roles_.size() > 1) share_size();
   }
 
   FolderResult run(const Corpus* corpus) && {
@@ -90,20 +90,19 @@ class FolderJob {
   }
 
  private:
-  /// A generator's other graphs are alternatives to some of these, and so are a graph's variants in float16.
+  /// A generator's other graphs are alternatives to some of these. Of other models, each graph stands alone.
   bool is_loaded(const GraphRole& role) const {
-    if (!layout_.whole) return role.is_half == layout_.graphs()[0].is_half;
-    return &role == layout_.encoder || &role == layout_.first || &role == layout_.later;
+    return !layout_.whole || &role == layout_.encoder || &role == layout_.first || &role == layout_.later;
   }
 
-  void share_size(double megabytes) {
-    std::vector<double> sizes;
+  void share_size() {
     double loaded = 0;
     for (std::size_t i = 0; i < roles_.size(); ++i) {
-      sizes.push_back(size_at_4_bits(folder_.graph(roles_[i]->file), pipeline::Settings(by_graph_[i], true)));
-      loaded += is_loaded(*roles_[i]) ? sizes.back() : 0;
+      const GraphRole& role = *roles_[i];
+      shares_of_size_[&role] = size_at_4_bits(folder_.graph(role.file), pipeline::Settings(by_graph_[i], true));
+      loaded += is_loaded(role) ? shares_of_size_[&role] : 0;
     }
-    for (std::size_t i = 0; i < roles_.size(); ++i) by_graph_[i].max_size = megabytes * sizes[i] / loaded;
+    for (auto& [role, share] : shares_of_size_) share /= loaded;
   }
 
   void expect_use_for(const Corpus& corpus) const {
@@ -117,6 +116,7 @@ class FolderJob {
     const std::optional<std::string> missing = corpus ? corpus->missing_input(role) : std::nullopt;
     pipeline::Settings settings(options, corpus && !missing);
     settings.feeds_generator = layout_.encoder && !role.is_decoder && role.gives(kHiddenStates);
+    if (shares_of_size_.contains(&role)) settings.share_of_size = shares_of_size_.at(&role);
     if (options.progress) {
       settings.progress = [&](std::string_view stage, std::size_t done, std::optional<std::size_t> total) {
         options.progress(text("{}: {}", role.file, stage), done, total);
@@ -132,7 +132,7 @@ class FolderJob {
     }
     if (!corpus || missing) result = quantize_without_data(model, settings);
     if (!result) graph.shares_weights = (result = quantize_like(model, settings, precedent_)).has_value();
-    if (graph.shares_weights && is_loaded(role) && excess_bytes(result->model, settings) > 0) {
+    if (graph.shares_weights && options.max_size && is_loaded(role) && excess_bytes(result->model, settings) > 0) {
       graph.shares_weights = false;
       result.reset();
     }
@@ -184,6 +184,7 @@ class FolderJob {
   FolderAccess::Contents result_;
   std::vector<const GraphRole*> roles_;
   std::vector<QuantizeOptions> by_graph_;
+  std::map<const GraphRole*, double> shares_of_size_;
   pipeline::Precedent precedent_;
   std::set<std::size_t> fitted_;  // the samples
   FolderReport report_;

@@ -15,6 +15,8 @@ struct Settings : QuantizeOptions {
   /// The model is an encoder whose results a decoder generates from.
   bool feeds_generator = false;
 
+  /// Of `max_size`, for one of the graphs that are loaded together.
+  double share_of_size = 1;
   /// The options named no mode.
   bool chose_mode = false;
   /// The matrices become ONNX Runtime's ops for packed weights, each with the bits that it is worth.

@@ -98,7 +98,9 @@ def test_a_size_holds_for_the_graphs_that_are_loaded_together(text, tmp_path, gr
     files = {name: model for name, model in decoders().items() if graphs == "merged" or "merged" not in name}
     source = save_folder(tmp_path / "translator", {"encoder_model.onnx": encoder()} | files)
     size = {"merged": 0.62, "apart": 0.88}[graphs]
-    report(source, "--data", text, "--samples", 32, "-o", tmp_path / "out", "--max-size", size)
+    result = report(source, "--data", text, "--samples", 32, "-o", tmp_path / "out", "--max-size", size)
+    if graphs == "merged":
+        assert [graph["shares_weights"] for graph in result["graphs"]] == [False, False, True, True]
     loaded = {tmp_path / "out" / name for name in ["encoder_model.onnx", *STEPS[graphs]]}
     assert 0.85 * size < megabytes(*loaded) <= size
     assert translation_divergence(source, tmp_path / "out", STEPS[graphs]) < 0.05
@@ -151,6 +153,19 @@ def test_without_odd_bits_no_code_is_unpacked(tmp_path):
     assert widths(job.report) == {4, 8}
     assert [ops_in(path)[op] for op in UNPACKING] == [0] * 3
     assert job.quality(job.quantize("--max-size", 0.42, name="odd.onnx")) > job.quality(path) + 3
+
+
+def test_the_other_commands_read_the_result(tmp_path):
+    job = chain(tmp_path)
+    path = job.quantize("--max-size", 0.38)
+    assert widths(job.report) & {5, 6, 7}
+    compared = report("compare", job.model, path, "--data", job.data)["candidates"][0]
+    assert compared["outputs"][0]["sqnr_db"] == pytest.approx(job.quality(path), abs=0.1)
+    assert len(compared["layers"]) >= 8
+    assert [layer["op"] for layer in report("inspect", path)["products"]] == ["MatMulNBits"] * 8
+    report("convert", path, "--format", "qdq", "-o", tmp_path / "standard.onnx")
+    assert ops_in(tmp_path / "standard.onnx")["MatMulNBits"] == 0
+    assert sqnr_db(run_ort(path, job.samples), run_ort(tmp_path / "standard.onnx", job.samples)) > 60
 
 
 def test_rules_hold_within_the_size(tmp_path):

@@ -152,7 +152,9 @@ def test_without_data_an_lstm_is_dynamic_and_a_convolution_asks_for_data(tmp_pat
     assert job.quality(path) > 30
 
 
-@pytest.mark.parametrize("options", [["--mode", "static"], ["--min-sqnr", 30], ["--max-growth", 0, "--weights", "int4"], ["--symmetric"]])
+@pytest.mark.parametrize(
+    "options", [["--mode", "static"], ["--min-sqnr", 30], ["--max-growth", 0, "--weights", "int4"], ["--symmetric"]]
+)
 def test_what_needs_data_says_so(job, options):
     done = call(job.model, "-o", job.folder / "out.onnx", *options)
     assert done.returncode == 2 and "data" in done.stderr

@@ -91,7 +91,8 @@ std::vector<float> BlockFit::observe(const std::string& name, std::span<const fl
   moments.finish();
 
   const std::vector<float> damping = damping_of(moments, other_use);
-  shares_ = hessian_.emplace(context_, moments.gram, damping, thorough_).pivots();
+  hessian_ = std::make_unique<Hessian>(context_, moments.gram, damping, thorough_);
+  shares_ = hessian_->pivots();
   for (std::int64_t i = 0; i < weights.columns; ++i) shares_[i] /= moments.gram[i][i] + damping[i];
   moments.gram = {};
   if (mends) goal_ = hessian_->goal(context_, moments.correlations[0], moments.correlations[1]);
@@ -99,7 +100,7 @@ std::vector<float> BlockFit::observe(const std::string& name, std::span<const fl
 }
 
 formats::PartedWeight BlockFit::fit(std::span<const formats::BlockPart> parts) {
-  ensure(hessian_.has_value(), "a layer was observed");
+  ensure(hessian_ != nullptr, "a layer was observed");
   const MatrixView weights = channels_of(observed_->weight(), observed_->layout.axis);
   std::vector<float> importances = hessian_->pivots();
   const float greatest = std::ranges::max(importances);

@@ -50,7 +50,7 @@ class BlockFit {
   Stepper float_run_, quantized_run_;
 
   const qdq::Layer* observed_ = nullptr;
-  std::optional<Hessian> hessian_;
+  std::unique_ptr<Hessian> hessian_;
   bool is_plain_ = false;  // the Hessian serves any layer with that input
   std::vector<float> shares_;
   Matrix goal_;  // empty unless the layer mends a residual stream

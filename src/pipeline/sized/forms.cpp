@@ -153,7 +153,7 @@ MatrixForms::MatrixForms(const SizedMatrix& matrix, const Settings& settings)
   }
 }
 
-void MatrixForms::add_form(Parts parts, std::size_t size_index) {
+void MatrixForms::add_form(const Parts& parts, std::size_t size_index) {
   Form form{parts, size_index, bytes_of(matrix_, parts), parts.size() > 1 ? policy::kBytesPerSplit : 0};
   for (const formats::BlockPart& part : parts) form.loaded_bytes += qdq::loaded_bytes(std::ssize(inputs_), part);
   forms_.push_back(std::move(form));

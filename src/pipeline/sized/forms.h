@@ -53,7 +53,7 @@ class MatrixForms {
     double bytes, loaded_bytes;
   };
 
-  void add_form(Parts parts, std::size_t size_index);
+  void add_form(const Parts& parts, std::size_t size_index);
 
   const SizedMatrix& matrix_;
   std::vector<float> inputs_;

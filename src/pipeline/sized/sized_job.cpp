@@ -3,6 +3,7 @@
 #include "io/model_access.h"
 #include "io/onnx_file.h"
 #include "pipeline/node_rules.h"
+#include "pipeline/plan_access.h"
 #include "pipeline/sized/channel_bits.h"
 #include "pipeline/sized/forms.h"
 #include "pipeline/sized/packed_fit.h"
@@ -13,6 +14,10 @@ namespace qfuse::pipeline {
 namespace {
 
 constexpr double kMegabyte = 1e6;
+
+double most_bytes(const Settings& settings) {
+  return settings.max_size.value_or(INFINITY) * settings.share_of_size * kMegabyte;
+}
 
 /// What the job does not decide has 8 bits.
 Recipe plain_recipe(const FloatModel& source, const Settings& settings) {
@@ -49,24 +54,19 @@ class SizedJob {
       survey_.emplace(source_, settings_, spool_);
       survey_->read(*data, settings_.place(source_.model.graph(), plain_.choices), {});
     }
-    if (survey_ && settings_.packs && settings_.effort != Effort::fast) {
-      on_model(source_.original, [&] {
-        matrices_.clear();
-        Precedent own;
-        equalize_blocks(source_, settings_, *survey_, plain_, own);
-        if (precedent) precedent->inputs.merge(own.inputs);
-        take_stock();
-      });
-    }
+    if (survey_) on_model(source_.original, [&] { study(*survey_, precedent); });
     const double least = least_bytes_of_weights();
     double bytes = bytes_for_weights();
     // The bytes of names and nodes are estimated, so a file may come out a little too large.
     for (;;) {
-      QuantizeResult result =
-          build(source_, settings_, on_model(source_.original, [&] { return attempt(bytes, precedent); }));
+      QuantizeResult result = build(source_, settings_, on_model(source_.original, [&] { return attempt(bytes); }));
       const double excess = excess_bytes(result.model, settings_);
-      if (excess <= 0) return result;
-      const double size = settings_.max_size.value_or(0) * kMegabyte + excess;
+      if (excess <= 0) {
+        if (precedent && survey_)
+          note_decisions(source_, settings_, *survey_, PlanAccess::contents(result.plan).recipe, *precedent);
+        return result;
+      }
+      const double size = most_bytes(settings_) + excess;
       if (bytes <= least) fail_size(size);
       bytes = std::max(bytes - 2 * excess - policy::kRetriedShare * size, least);
     }
@@ -86,15 +86,26 @@ class SizedJob {
     fixed_bytes_ = static_cast<double>(size_without(source_, settings_, plain_, left_out));
   }
 
+  /// What does not depend on the size.
+  void study(Survey& survey, Precedent* precedent) {
+    if (channels_) return channels_->measure_sensitivity(survey);
+    if (settings_.effort == Effort::fast) return;
+    matrices_.clear();
+    Precedent own;
+    equalize_blocks(source_, settings_, survey, plain_, own);
+    if (precedent) precedent->inputs.merge(own.inputs);
+    take_stock();
+  }
+
   double bytes_for_weights() const {
-    if (settings_.max_size) return *settings_.max_size * kMegabyte - fixed_bytes_;
+    if (settings_.max_size) return most_bytes(settings_) - fixed_bytes_;
     return (size_at_4_bits() - fixed_bytes_) * (1 + settings_.growth());
   }
 
   [[noreturn]] void fail_size(double needed) const {
     fail_input("max-size: {} does not fit in {:.4g} MB; with the fewest bits, it takes {:.4g} MB",
                ModelAccess::name(source_.original), settings_.max_size.value_or(0),
-               needed * (1 + policy::kRetriedShare) / kMegabyte);
+               needed * (1 + policy::kRetriedShare) / settings_.share_of_size / kMegabyte);
   }
 
   double least_bytes_of_weights() const {
@@ -104,31 +115,28 @@ class SizedJob {
     return bytes;
   }
 
-  Outcome attempt(double bytes, Precedent* precedent) {
+  Outcome attempt(double bytes) {
     Recipe recipe = plain_;
     Survey* survey = survey_ ? &*survey_ : nullptr;
     std::size_t resumed = 0;
     if (channels_) {
-      if (survey) channels_->measure_sensitivity(*survey);
       channels_->choose(bytes, recipe.choices);
     } else {
       resumed = pack_matrices(source_, settings_, matrices_, bytes, survey, spool_, recipe);
     }
-    Outcome outcome = survey ? measured(recipe, *survey, precedent) : Outcome{std::move(recipe)};
+    Outcome outcome = survey ? measured(recipe, *survey) : Outcome{std::move(recipe)};
     outcome.report.resumed_layers = resumed;
     return outcome;
   }
 
-  Outcome measured(const Recipe& recipe, Survey& survey, Precedent* precedent) {
+  Outcome measured(const Recipe& recipe, Survey& survey) {
     const std::unique_ptr<calibrate::Fit> fit =
         channels_ ? record_targets(source_, settings_, recipe, survey, spool_) : nullptr;
     const Judge judge(source_, survey, spool_, settings_);
     const SpeedModel speed(source_, settings_, survey);
     const calibrate::ActivationOptions no_activations;
     const Trials trials{source_, settings_, survey, no_activations, fit.get(), judge, speed};
-    Trial trial = trials.run(recipe);
-    if (precedent) note_decisions(source_, settings_, survey, trial.recipe, *precedent);
-    Outcome outcome = summarize(trials, {std::move(trial)}, {});
+    Outcome outcome = summarize(trials, {trials.run(recipe)}, {});
     outcome.report.integer_share.reset();  // which would be that of our executor's kernels
     return outcome;
   }
@@ -150,8 +158,7 @@ QuantizeResult quantize_to_size(FloatModel& source, const Settings& settings, Da
 }
 
 double excess_bytes(const Model& model, const Settings& settings) {
-  if (!settings.max_size) return 0;
-  return static_cast<double>(io::most_saved_size(ModelAccess::stored(model))) - *settings.max_size * kMegabyte;
+  return static_cast<double>(io::most_saved_size(ModelAccess::stored(model))) - most_bytes(settings);
 }
 
 double size_at_4_bits(FloatModel source, const Settings& settings) {
