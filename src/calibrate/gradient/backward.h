@@ -30,7 +30,7 @@ class Backward {
   void run(std::span<const Tensor> inputs);
 
  private:
-  static constexpr std::size_t kTapeMemory = std::size_t{512} << 20;
+  static constexpr std::size_t kTapeMemory = std::size_t{128} << 20;
 
   std::vector<Watch> recorders();
   /// Gives the value's entry of the tape its values.

@@ -142,9 +142,11 @@ class PackedFit {
 
   /// Each stretch's weights are written once. The state comes last, and says where the stretches end.
   void save(std::size_t turn) {
+    Tensors state = turn < turns_.size() ? fit_.state_before(turns_[turn].layer) : Tensors{};
+    // No file holds a sequence, so a later stretch takes these weights along.
+    if (std::ranges::any_of(state, [](const auto& each) { return bits_of(each.second.type()) == 0; })) return;
     checkpoints_.save(std::to_string(ends_.size()), std::exchange(unsaved_, {}));
     ends_.push_back(static_cast<std::int64_t>(turn));
-    Tensors state = turn < turns_.size() ? fit_.state_before(turns_[turn].layer) : Tensors{};
     state[kEnds] = vector_tensor(ends_);
     checkpoints_.save("state", state);
   }
