@@ -4,11 +4,18 @@ project(qfuse VERSION 0.1.0 DESCRIPTION "A quantization toolkit for ONNX models"
 option(QFUSE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(QFUSE_BENCHMARKS "Build the kernel benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(QFUSE_INSTALL "Build the shared libraries, and add the rules that install the package" ${PROJECT_IS_TOP_LEVEL})
+option(QFUSE_PROVIDER "Build the plugin for ONNX Runtime" ${PROJECT_IS_TOP_LEVEL})
 option(QFUSE_READER "Give the programs in the build folder a Python that reads text and audio" ${PROJECT_IS_TOP_LEVEL})
 option(QFUSE_PYTHON "Build the Python extension, with the nanobind that Python_EXECUTABLE has" OFF)
 option(QFUSE_UNITY "Compile each module's files in batches, which is quicker from scratch" ON)
 option(QFUSE_WERROR "Treat warnings as errors" OFF)
 option(QFUSE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer, and link the fuzzers; needs Clang" OFF)
+
+if(QFUSE_PYTHON)
+  set(QFUSE_PROVIDER ON) # the package holds it
+elseif(QFUSE_SANITIZE)
+  set(QFUSE_PROVIDER OFF) # no stock host could load it
+endif()
 
 include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
@@ -24,6 +31,9 @@ if(QFUSE_SANITIZE)
   endforeach()
 endif()
 add_subdirectory(tools)
+if(QFUSE_PROVIDER)
+  include(cmake/Provider.cmake)
+endif()
 if(QFUSE_READER AND NOT SKBUILD)
   include(cmake/Reader.cmake)
 endif()

@@ -52,6 +52,13 @@ qfuse_shared_library(qfuse_kernels_shared kernels qfuse-kernels kernels)
 qfuse_export_only(qfuse_kernels_shared "${headers_folder}/error.h" "_ZN5qfuse7compute*")
 add_custom_target(installable DEPENDS quantize-model qfuse_shared qfuse_kernels_shared)
 
+if(QFUSE_PROVIDER)
+  add_dependencies(installable qfuse_provider_plugin)
+  set_target_properties(qfuse_provider_plugin PROPERTIES EXPORT_NAME provider INSTALL_RPATH "$ORIGIN/qfuse")
+  install(TARGETS qfuse_provider_plugin EXPORT qfuse RUNTIME_DEPENDENCY_SET loaded
+          LIBRARY DESTINATION "${CMAKE_INSTALL_LIBDIR}")
+endif()
+
 file(RELATIVE_PATH to_libraries "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
 set_target_properties(quantize-model PROPERTIES INSTALL_RPATH "$ORIGIN/${to_libraries}/qfuse")
 install(TARGETS quantize-model RUNTIME_DEPENDENCY_SET loaded)

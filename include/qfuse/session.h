@@ -35,8 +35,8 @@ struct NodeTime {
   double milliseconds = 0;
 };
 
-/// A model, float or quantized, made ready to run. Threads may share it: each run that overlaps all the earlier ones
-/// adds a copy of the packed weights and the buffers, which later runs reuse.
+/// A model, float or quantized, made ready to run. Threads may share it: all runs use the same packed weights,
+/// and each that overlaps all the earlier ones adds a set of buffers, which later runs reuse.
 class Session {
  public:
   /// Throws UnsupportedError, with a list, if the model has ops that qfuse cannot run.

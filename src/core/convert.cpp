@@ -49,8 +49,9 @@ void convert_into(const Tensor& source, Tensor& target) {
   if (is_narrow(source.type())) return convert_into(widened(source), target);
   visit_convertible(source.type(), [&]<class From>() {
     visit_convertible(target.type(), [&]<class To>() {
-      const auto* from = reinterpret_cast<const From*>(source.bytes());
-      std::transform(from, from + source.size(), reinterpret_cast<To*>(target.bytes()), convert<To, From>);
+      using Stored = std::conditional_t<std::is_same_v<From, bool>, std::uint8_t, From>;  // which vectorizes
+      const auto* from = reinterpret_cast<const Stored*>(source.bytes());
+      std::transform(from, from + source.size(), reinterpret_cast<To*>(target.bytes()), convert<To, Stored>);
     });
   });
 }

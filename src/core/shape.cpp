@@ -14,10 +14,10 @@ std::int64_t element_count(std::span<const std::int64_t> shape) {
   bool empty = false;
   for (const std::int64_t dimension : shape) {
     if (dimension < 0) fail_input("the shape [{}] has a negative dimension", listed(shape));
-    if (dimension > input_limits.tensor_elements / count)
+    if (__builtin_mul_overflow(count, std::max<std::int64_t>(dimension, 1), &count) ||
+        count > input_limits.tensor_elements)
       fail_input("the shape [{}] is too large: the limit is {} elements", listed(shape), input_limits.tensor_elements);
     empty |= dimension == 0;
-    count *= std::max<std::int64_t>(dimension, 1);
   }
   return empty ? 0 : count;
 }

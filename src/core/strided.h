@@ -24,7 +24,9 @@ struct Run {
 void for_each_run(const Shape& shape, std::span<const Shape> strides, FunctionRef<void(const Run&)> visit);
 
 /// Fills `target` from `source`, reading at `offset` plus the target's index times `strides`.
-void copy_strided(const Tensor& source, std::int64_t offset, const Shape& strides, Tensor& target);
+/// Threads may each take one `part` of so many.
+void copy_strided(const Tensor& source, std::int64_t offset, const Shape& strides, Tensor& target,
+                  std::int64_t part = 0, std::int64_t parts = 1);
 
 /// Element i is `values[permutation[i]]`.
 Shape permuted(const Shape& values, const Shape& permutation);

@@ -6,7 +6,6 @@
 #include "core/shape.h"
 #include "io/guarded_inference.h"
 #include "io/onnx_file.h"
-#include "io/opset_changes.h"
 #include "io/proto.h"
 #include "ir/queries.h"
 
@@ -31,7 +30,7 @@ constexpr NewMode kNewModes[] = {{"Pad", "mode", "wrap", 19},
                                  {"ScatterND", "reduction", "min", 18}};
 
 void move_operands(ir::NodeSpec& node, std::int64_t opset) {
-  for (const MovedOperand& moved : kMovedOperands) {
+  for (const ir::MovedOperand& moved : ir::kMovedOperands) {
     if (node.op != moved.op || opset >= moved.since || node.inputs.size() != moved.input + 1) continue;
     if (const ir::Value* operand = node.inputs.back()) {
       if (!operand->constant()) fail_unsupported("its {} would have to be constant", moved.attribute);

@@ -7,7 +7,6 @@
 #include "core/limits.h"
 #include "io/c_locale.h"
 #include "io/files.h"
-#include "io/opset_changes.h"
 #include "io/proto.h"
 #include "io/validation.h"
 #include "ir/fused_ops.h"
@@ -99,7 +98,7 @@ bool is_standard(const std::string& domain) { return domain.empty() || domain ==
 void expect_unchanged(const google::protobuf::RepeatedPtrField<onnx::NodeProto>& nodes, std::int64_t own,
                       std::int64_t wanted) {
   for (const onnx::NodeProto& node : nodes) {
-    if (is_standard(node.domain()) && changes_between(node.op_type(), std::min(own, wanted), std::max(own, wanted)))
+    if (is_standard(node.domain()) && ir::changes_between(node.op_type(), std::min(own, wanted), std::max(own, wanted)))
       fail_unsupported("{}: this op differs between its opset {} and the model's {}", label_of(node), own, wanted);
     for (const auto& attribute : node.attribute()) expect_unchanged(attribute.g().node(), own, wanted);
   }

@@ -4,12 +4,11 @@
 #include <filesystem>
 #include <set>
 
-#include "ir/ir.h"
+#include "ir/opset_changes.h"
 
 namespace qfuse::io {
 
-/// Per-axis QuantizeLinear came with this opset, and the executor knows the ops as they are from here on.
-inline constexpr std::int64_t kOldestWorkingOpset = 13;
+using ir::kOldestWorkingOpset;
 
 /// The newest whose ops are known here.
 std::int64_t newest_opset();

@@ -55,9 +55,10 @@ class Panels {
       const TileOutput direct{.kind = TileOutput::Kind::clamped,
                               .values = reinterpret_cast<std::byte*>(output + first),
                               .stride = output_stride * 4,
+                              .columns = static_cast<int>(std::min(vectors * lanes_, writable - first)),
                               .min = -INFINITY,
                               .max = INFINITY};
-      const bool is_direct = microkernels_.float_dense.finishes && vectors * lanes_ <= writable - first;
+      const bool is_direct = microkernels_.float_dense.finishes;
       const std::int64_t slice = divide_up(depth_, divide_up(depth_, kSliceSteps));
       for (std::int64_t step = 0; step < depth_; step += slice) {
         const Span span{step * kStepBytes, static_cast<int>(std::min(slice, depth_ - step))};

@@ -1,5 +1,6 @@
 // The public face of the kernels: it checks what the executor would have checked, and adds no arithmetic but scales.
 #include <algorithm>
+#include <bit>
 #include <optional>
 
 #include "core/error.h"
@@ -221,10 +222,8 @@ void multiply(Context& context, const Input& a, const Input& b, const Output& ou
 void look_up(Context& context, std::span<const std::uint8_t> input, const std::array<std::uint8_t, 256>& table,
              std::span<std::uint8_t> output) {
   expect_size("output", output.size(), input.size());
-  kernels::ByteTable wide;
-  std::ranges::copy(table, wide.begin());
-  kernels::look_up(Call(context).kernels, std::as_bytes(input).data(), std::ssize(input), wide,
-                   std::as_writable_bytes(output).data());
+  kernels::look_up(Call(context).kernels, std::as_bytes(input).data(), std::ssize(input),
+                   std::bit_cast<kernels::ByteTable>(table), std::as_writable_bytes(output).data());
 }
 
 void quantize(Context& context, std::span<const float> input, const Output& output) {

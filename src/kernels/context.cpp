@@ -18,7 +18,7 @@ Context::Context(const Isa& isa, int threads) : isa_(isa), threads_(threads == 0
 std::byte* Context::scratch(std::size_t size, Use use) {
   auto& scratch = scratch_[static_cast<int>(use)];
   if (size > scratch.size) scratch = {allocate_streamed(size), size};
-  return scratch.bytes.get();
+  return scratch.bytes.get() + (scratch.size - size) / 128 * 64;  // in the middle, as in BufferPool
 }
 
 void Context::parallel_for(std::int64_t count, std::int64_t item_cost,

@@ -17,6 +17,7 @@ class Context {
   const Isa& isa() const { return isa_; }
   const VectorKernels& vectors() const { return *isa_.vectors; }
   int threads() const { return threads_; }
+  void set_threads(int threads) { threads_ = threads; }
 
   /// A kernel that pads an image can have work memory beside it.
   enum class Use { image, work };

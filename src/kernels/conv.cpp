@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "core/shape.h"
 #include "kernels/depthwise.h"
+#include "kernels/float_depthwise.h"
 #include "kernels/results.h"
 #include "kernels/winograd.h"
 
@@ -239,6 +240,7 @@ void convolve(Context& context, const Window& window, const float* input, const 
                                    .fill = 0,
                                    .overread = filter.packed.overreads};
   const Results results(context, shape.output_channels(), epilogue, output);
+  if (convolve_depthwise(context, window, input, filter.packed, results)) return;
   Product(context, window, source, filter.packed, nullptr, results).run();
 }
 

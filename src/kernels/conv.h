@@ -15,6 +15,8 @@ struct FloatEpilogue {
   std::span<const float> bias;  // empty, or one per output channel
   float min = -std::numeric_limits<float>::infinity();
   float max = std::numeric_limits<float>::infinity();
+  /// In place of the bounds. Its rows are the windows, and if it ends in rounding, the output is of bytes.
+  std::span<const Link> chain;
 };
 
 void convolve(Context& context, const Window& window, const float* input, const FloatFilter& filter,
@@ -33,6 +35,7 @@ struct IntegerEpilogue {
   ByteRounding rounding{};
   std::span<const float> row_factors;  // for floats: empty, or one per window
   std::span<const float> float_bias;   // for floats: empty, or one per output channel
+  std::span<const Link> chain;         // for floats: as in a FloatEpilogue
 };
 
 /// Packs for windows with the kernel, strides and dilations of this one, and in the form that is fastest at its size.

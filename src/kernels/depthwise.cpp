@@ -1,6 +1,7 @@
 #include "kernels/depthwise.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <numeric>
 
@@ -85,7 +86,7 @@ class DepthwiseWorker {
     std::int64_t bundle_bytes() const {
       const WindowAxis& axis = window.axes[1];
       const std::int64_t reach = (axis.output - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1;
-      return element_count(Shape{std::max(reach, axis.pad_begin + axis.input), pixel_bytes()});
+      return element_count(std::array{std::max(reach, axis.pad_begin + axis.input), pixel_bytes()});
     }
     std::int64_t slots() const {
       const std::int64_t lines = filter.microkernels.lines;

@@ -66,7 +66,8 @@ ByteTable make_table(ByteParams input, ByteParams output, FunctionRef<float(floa
   ByteTable table{};
   for (std::int32_t value = from.min; value <= from.max; ++value) {
     const float result = function(static_cast<float>(value - input.zero_point) * input.scale);
-    table[value & 0xff] = quantize_value(result, output.scale, output.zero_point, {to.min, to.max});
+    table[value & 0xff] =
+        static_cast<std::byte>(quantize_value(result, output.scale, output.zero_point, {to.min, to.max}));
   }
   return table;
 }

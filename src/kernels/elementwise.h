@@ -37,8 +37,8 @@ void dequantize(const Context& context, const ByteInput& input, std::int64_t cou
 void add(const Context& context, const ByteInput& a, const ByteInput& b, std::int64_t count, const ByteOutput& output);
 void mul(const Context& context, const ByteInput& a, const ByteInput& b, std::int64_t count, const ByteOutput& output);
 
-/// Indexed by the input's bits, read as uint8. The entries are 32 bits wide because gathers are.
-using ByteTable = std::array<std::int32_t, 256>;
+/// Indexed by the input's bits, read as uint8.
+using ByteTable = std::array<std::byte, 256>;
 
 /// Tabulates dequantize, `function`, quantize.
 ByteTable make_table(ByteParams input, ByteParams output, FunctionRef<float(float)> function);

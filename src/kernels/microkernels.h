@@ -37,7 +37,7 @@ struct TileOutput {
   enum class Kind {
     bytes,    // as requantize_sums, for multipliers between -1 and 1
     scaled,   // as scale_sums, for whole vectors
-    clamped,  // as clamp_sums, for whole vectors
+    clamped,  // as clamp_sums
   };
 
   Kind kind;
@@ -149,6 +149,95 @@ struct PoolBlock {
   std::size_t tap_count;
   std::size_t channels;
   std::byte* output;
+  const std::byte* readable_end;  // of the memory that the taps lie in
+};
+
+/// Folds all rows of a matrix of floats into one. The order of a sum is the same on every instruction set.
+struct ColumnBlock {
+  static constexpr int kPartialSums = 4;  // each takes every fourth row
+
+  const float* input;
+  std::ptrdiff_t stride;  // in floats
+  std::ptrdiff_t rows;
+  std::size_t columns;
+  bool takes_maximum;
+  float factor;  // of a sum
+  float* output;
+};
+
+/// Two places along an axis, and their shares of an interpolated value.
+struct Blend {
+  std::int64_t first, second;
+  float first_share, second_share;
+};
+
+/// Up to kPixels neighbouring windows of a depthwise filter on floats, which has no dilation along its lines. Taps in
+/// the padding are left out, so the image needs no padded copy.
+struct DepthwiseBlock {
+  static constexpr int kPixels = 8;
+
+  const float* image;  // at the block's first channel
+  /// In floats, to the first tap of the first window on each of the kernel's lines that lies on the image.
+  std::ptrdiff_t offset, line_stride;
+  int lines;
+  std::ptrdiff_t pixel_stride;
+  std::uint32_t on_image;  // bit i: whether the pixel i after the first tap does
+  int width, stride;       // 3 or 5, and 1 or 2
+  const float* weights;    // [line][tap][channel], from the first of those lines on, with room for whole vectors
+  std::ptrdiff_t weight_stride;
+  const float* bias;
+  int pixels, channels;
+  float min, max;
+  float* output;
+  std::ptrdiff_t output_stride;
+};
+
+/// One element-wise step on a running float x.
+struct Link {
+  enum class Kind {
+    // With an operand y.
+    load,
+    add,
+    subtract,
+    subtract_from,
+    multiply,
+    divide,
+    // With the terms a and b.
+    clamp,
+    hard_sigmoid,  // a * x + b, between 0 and 1
+    hard_swish,    // x times that
+    leaky_relu,
+    sigmoid,
+    silu,
+    gelu,
+    gelu_tanh,
+    // These end a chain: x * a is rounded, and the zero point b added.
+    to_uint8,
+    to_int8,
+  };
+  /// Bytes stand for (byte - b) * a. A `column` has one float for each row.
+  enum class Form { floats, uint8, int8, column };
+
+  Kind kind;
+  float a, b;
+  Form form;
+  const std::byte* operand;
+  std::ptrdiff_t row_stride;  // in elements
+};
+
+/// Takes some rows and columns of a matrix through a chain of links, in registers.
+struct ChainBlock {
+  const Link* links;
+  int link_count;
+  std::ptrdiff_t first_row, first_column;  // within the operands, the output and the arrays below
+  std::ptrdiff_t rows, columns;
+  std::byte* output;
+  std::ptrdiff_t output_stride;  // in elements
+
+  /// Unless the first link loads, x starts as this block of sums. With multipliers they are int32, and scaled as by
+  /// scale_sums, but with a fused multiply-add.
+  const std::byte* sums;
+  const float *multipliers, *bias, *row_factors;
 };
 
 /// y = round(a * a_ratio + (b * b_ratio + offset)), by two fused multiply-adds.
@@ -174,18 +263,6 @@ struct BytePair {
 };
 
 enum class FloatFunction { exp, sigmoid, tanh, erf, gelu, gelu_tanh, silu };
-
-enum class FloatOperation { add, subtract, multiply, divide };
-
-/// An operand that is `single` has one value, which stands for all.
-struct FloatPair {
-  const float* a;
-  bool a_is_single;
-  const float* b;
-  bool b_is_single;
-  std::size_t count;
-  float* output;
-};
 
 struct RowMoments {
   float mean;
@@ -216,7 +293,6 @@ struct ScoreBlock {
 
 /// The micro-kernels that take one row of floats, which is not empty. The output may be the input.
 struct RowKernels {
-  void (*combine)(FloatOperation, const FloatPair&);
   /// Softmax of `input * scale + mask`; the mask may be null. Returns false if the results are NaN.
   bool (*softmax)(const float* input, std::size_t count, float scale, const float* mask, float* output);
   RowMoments (*normalize)(const float* input, std::size_t count, const NormTerms&, float* output);
@@ -268,6 +344,14 @@ struct CodeKernels {
   void (*quantize_block)(const float* input, int count, std::byte* output, float* scale, float* sum);
 };
 
+struct ImageKernels {
+  void (*fold_columns)(const ColumnBlock&);
+  /// Makes `count` stretches of `length` floats, each from two such stretches of the input.
+  void (*blend)(const float* input, std::size_t length, const Blend* blends, std::size_t count, float* output);
+  /// A shortcut to the results of `float_depthwise`. It may be null.
+  void (*depthwise)(const DepthwiseBlock&);
+};
+
 struct VectorKernels {
   TileKernel float_dense;
   TileKernel float_depthwise;
@@ -285,7 +369,7 @@ struct VectorKernels {
                      float* output);
   void (*add)(const BytePair&, AddTerms, ByteRounding);
   void (*mul)(const BytePair&, MulTerms, ByteRounding);
-  void (*look_up)(const std::byte* input, std::size_t count, const std::int32_t* table, std::byte* output);
+  void (*look_up)(const std::byte* input, std::size_t count, const std::byte* table, std::byte* output);
   void (*map_floats)(FloatFunction, const float* input, std::size_t count, float* output);
   /// Widens the bounds to hold every finite value.
   void (*widen_bounds)(const float* input, std::size_t count, float* min, float* max);
@@ -299,6 +383,8 @@ struct VectorKernels {
 
   RowKernels rows;
   CodeKernels codes;
+  ImageKernels images;
+  void (*run_chain)(const ChainBlock&);
 };
 
 extern const IntegerTiles kScalarTiles, kAvx2Tiles, kAvxVnniTiles, kAvx512bwTiles, kAvx512VnniTiles;

@@ -16,11 +16,9 @@ void for_each_block(Context& context, const Pooling& pooling, const Element* inp
   const std::int64_t pixels = pooling.window.output_pixels(),
                      pixel_bytes = pooling.channels * std::int64_t{sizeof(Element)};
   if (pixels == 0 || pixel_bytes == 0) return;
-  const PaddedImage image(context, pooling.window,
-                          {.pixels = reinterpret_cast<const std::byte*>(input),
-                           .pixel_bytes = pixel_bytes,
-                           .fill = fill,
-                           .overread = pixel_bytes % kOverreadBytes != 0});
+  const PaddedImage image(
+      context, pooling.window,
+      {.pixels = reinterpret_cast<const std::byte*>(input), .pixel_bytes = pixel_bytes, .fill = fill});
   const std::vector<std::ptrdiff_t> taps = image.tap_offsets();
   context.parallel_for(
       pixels, std::ssize(taps) * divide_up(pixel_bytes, 32), [&](std::int64_t begin, std::int64_t end) {
@@ -29,7 +27,7 @@ void for_each_block(Context& context, const Pooling& pooling, const Element* inp
           const auto count = static_cast<int>(std::min<std::int64_t>(kMaxBlockRows, end - first));
           image.locate(first, count, rows);
           microkernel({rows, count, taps.data(), taps.size(), static_cast<std::size_t>(pooling.channels),
-                       reinterpret_cast<std::byte*>(output) + first * pixel_bytes},
+                       reinterpret_cast<std::byte*>(output) + first * pixel_bytes, image.end()},
                       first);
         }
       });
@@ -41,21 +39,20 @@ std::pair<std::int64_t, std::int64_t> taps_inside(const WindowAxis& axis, std::i
   return {std::max<std::int64_t>(-start, 0), std::min(axis.kernel, axis.input - start)};
 }
 
-/// A maximum can leave the padding out, so planes of whole vectors need no padded copy. False for other images.
+/// A maximum can leave the padding out, so planes need no padded copy. False for other images.
 bool pool_unpadded(const Context& context, const Pooling& pooling, const std::byte* input, std::int64_t pixel_bytes,
                    std::byte* output, FunctionRef<void(const PoolBlock&)> microkernel) {
-  constexpr std::int64_t kMostTaps = 64;
+  constexpr std::int64_t kMostTaps = 256;
   const Window& window = pooling.window;
   const auto suits = [](const WindowAxis& axis) {
     return axis.dilation == 1 && axis.input > 0 && axis.pad_begin < axis.kernel &&
            (axis.output - 1) * axis.stride - axis.pad_begin < axis.input;
   };
-  if (window.axes.size() != 2 || !std::ranges::all_of(window.axes, suits) || window.taps() > kMostTaps ||
-      pixel_bytes % kOverreadBytes != 0) {
+  if (window.axes.size() != 2 || !std::ranges::all_of(window.axes, suits) || window.taps() > kMostTaps) {
     return false;
   }
   const WindowAxis &down = window.axes[0], &across = window.axes[1];
-  const std::int64_t cost = across.output * window.taps() * pixel_bytes / 32;
+  const std::int64_t cost = across.output * window.taps() * divide_up(pixel_bytes, 32);
   context.parallel_for(window.batch * down.output, cost, [&](std::int64_t begin, std::int64_t end) {
     const std::byte* rows[kMaxBlockRows];
     std::ptrdiff_t taps[kMostTaps];
@@ -69,7 +66,8 @@ bool pool_unpadded(const Context& context, const Pooling& pooling, const std::by
                         taps,
                         0,
                         static_cast<std::size_t>(pooling.channels),
-                        output + (line * across.output + x) * pixel_bytes};
+                        output + (line * across.output + x) * pixel_bytes,
+                        input + window.batch * down.input * across.input * pixel_bytes};
         for (std::int64_t row = 0; row < bottom - top; ++row) {
           for (std::int64_t column = 0; column < columns.second - columns.first; ++column)
             taps[block.tap_count++] = (row * across.input + column) * pixel_bytes;
@@ -80,6 +78,27 @@ bool pool_unpadded(const Context& context, const Pooling& pooling, const std::by
         }
         microkernel(block);
       }
+    }
+  });
+  return true;
+}
+
+/// Pools whose one window is the whole image read it in the order of its memory. False for any other.
+bool pool_whole_images(const Context& context, const Pooling& pooling, const float* input, bool takes_maximum,
+                       float* output) {
+  const auto covers = [](const WindowAxis& axis) {
+    return axis.kernel == axis.input && axis.dilation == 1 && axis.pad_begin == 0 && axis.output == 1;
+  };
+  if (!std::ranges::all_of(pooling.window.axes, covers)) return false;
+  const std::int64_t pixels = pooling.window.taps(), channels = pooling.channels;
+  const std::int64_t panels = divide_up(channels, kSumsStride);
+  context.parallel_for(pooling.window.batch * panels, pixels * 4, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t task = begin; task < end; ++task) {
+      const std::int64_t image = task / panels, first = task % panels * kSumsStride;
+      context.vectors().images.fold_columns(
+          {input + image * pixels * channels + first, channels, pixels,
+           static_cast<std::size_t>(std::min<std::int64_t>(kSumsStride, channels - first)), takes_maximum,
+           1 / static_cast<float>(pixels), output + image * channels + first});
     }
   });
   return true;
@@ -111,6 +130,7 @@ std::array<float, kMaxBlockRows> multipliers(const Pooling& pooling, std::int64_
 }  // namespace
 
 void max_pool(Context& context, const Pooling& pooling, const float* input, float* output) {
+  if (pool_whole_images(context, pooling, input, /*takes_maximum=*/true, output)) return;
   if (pool_unpadded(context, pooling, reinterpret_cast<const std::byte*>(input), pooling.channels * 4,
                     reinterpret_cast<std::byte*>(output),
                     [&](const PoolBlock& block) { context.vectors().max_pool_floats(block); })) {
@@ -128,6 +148,7 @@ void max_pool(Context& context, const Pooling& pooling, const std::byte* input, 
 }
 
 void average_pool(Context& context, const Pooling& pooling, const float* input, float* output) {
+  if (pool_whole_images(context, pooling, input, /*takes_maximum=*/false, output)) return;
   for_each_block(context, pooling, input, 0, output, [&](const PoolBlock& block, std::int64_t first) {
     context.vectors().average_pool_floats(block, multipliers(pooling, first, block.row_count, 1, 1).data());
   });

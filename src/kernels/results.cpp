@@ -31,12 +31,14 @@ bool are_fractions(std::span<const float> values) {
 Results::Results(const Context& context, std::int64_t channels, const FloatEpilogue& epilogue, float* output)
     : microkernels_(context.vectors()),
       initial_(channels + kSumsStride),
+      chain_(epilogue.chain),
       output_{.kind = Kind::clamped,
               .values = reinterpret_cast<std::byte*>(output),
               .stride = channels * 4,
               .min = epilogue.min,
               .max = epilogue.max} {
-  std::memcpy(initial_.data(), per_channel(epilogue.bias, channels).data(), channels * 4);
+  ensure(epilogue.bias.empty() || std::ssize(epilogue.bias) == channels, "there is a bias for each channel");
+  std::ranges::copy(std::as_bytes(epilogue.bias), reinterpret_cast<std::byte*>(initial_.data()));
 }
 
 Results::Results(const Context& context, const IntegerFilter& filter, std::uint32_t zero_point,
@@ -44,6 +46,7 @@ Results::Results(const Context& context, const IntegerFilter& filter, std::uint3
     : microkernels_(context.vectors()),
       initial_(per_channel(epilogue.bias, std::ssize(filter.sums))),
       multipliers_(per_channel(epilogue.multipliers, std::ssize(filter.sums))),
+      chain_(epilogue.chain),
       output_{.kind = epilogue.output == IntegerEpilogue::Output::bytes ? Kind::bytes : Kind::scaled,
               .values = output,
               .rounding = epilogue.rounding,
@@ -59,8 +62,8 @@ Results::Results(const Context& context, const IntegerFilter& filter, std::uint3
 }
 
 void Results::multiply_and_write(const TileKernel& kernel, TileBlock& block, const Region& region) const {
-  const bool fits = output_.kind == Kind::bytes || region.columns == block.vectors * kernel.lanes;
-  if (!kernel.finishes || !suits_tiles_ || !fits) {
+  const bool fits = output_.kind != Kind::scaled || region.columns == block.vectors * kernel.lanes;
+  if (!kernel.finishes || !suits_tiles_ || !fits || !chain_.empty()) {
     kernel.multiply(block);
     return write(block.sums, region);
   }
@@ -75,7 +78,24 @@ void Results::multiply_and_write(const TileKernel& kernel, TileBlock& block, con
   block.output = nullptr;
 }
 
+void Results::convolve_and_write(DepthwiseBlock& block, std::byte* sums, const Region& region) const {
+  block.bias = reinterpret_cast<const float*>(initial(region.first_channel));
+  block.min = output_.min;
+  block.max = output_.max;
+  block.output = reinterpret_cast<float*>(chain_.empty() ? address_of(region) : sums);
+  block.output_stride = chain_.empty() ? output_.stride / 4 : kSumsStride;
+  microkernels_.images.depthwise(block);
+  if (!chain_.empty()) write(sums, region);
+}
+
 void Results::write(const std::byte* sums, const Region& region) const {
+  if (!chain_.empty()) {
+    const bool scales = output_.kind == Kind::scaled;
+    return microkernels_.run_chain({chain_.data(), static_cast<int>(chain_.size()), region.first_window,
+                                    region.first_channel, region.rows, region.columns, output_.values,
+                                    output_.stride / 4, sums, scales ? multipliers_.data() : nullptr, bias_.data(),
+                                    output_.row_factors});
+  }
   const SumsBlock block{sums, region.rows, region.columns, address_of(region), output_.stride};
   if (keeps_sums_) {
     for (std::ptrdiff_t row = 0; row < block.rows; ++row)

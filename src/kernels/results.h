@@ -33,6 +33,9 @@ class Results {
 
   void write(const std::byte* sums, const Region& region) const;
 
+  /// The same for a block of a depthwise filter, which may leave its results in `sums` on their way.
+  void convolve_and_write(DepthwiseBlock& block, std::byte* sums, const Region& region) const;
+
  private:
   std::byte* address_of(const Region& region) const {
     return output_.values + region.first_window * output_.stride + region.first_channel * element_size_;
@@ -41,6 +44,7 @@ class Results {
   const VectorKernels& microkernels_;
   std::vector<std::int32_t> initial_;
   std::vector<float> multipliers_, bias_;
+  std::span<const Link> chain_;
   TileOutput output_;
   std::int64_t element_size_ = 4;
   bool keeps_sums_ = false;

@@ -40,9 +40,11 @@ thread_local bool is_at_work = false;
 
 class Team {
  public:
-  explicit Team(int threads) : shares_(threads) {
+  /// Threads from outside may follow() in place of those that it does not start.
+  Team(int threads, bool starts_them) : shares_(threads) {
     try {
-      for (int thread = 1; thread < threads; ++thread) followers_.emplace_back([this, thread] { follow(thread); });
+      for (int thread = 1; starts_them && thread < threads; ++thread)
+        followers_.emplace_back([this, thread] { follow(thread); });
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): those that started take the others' shares
     }
   }
@@ -50,9 +52,13 @@ class Team {
   Team& operator=(const Team&) = delete;
 
   ~Team() {
+    dismiss();
+    for (std::thread& follower : followers_) follower.join();
+  }
+
+  void dismiss() {
     dismissed_.store(true);
     announce();
-    for (std::thread& follower : followers_) follower.join();
   }
 
   void lead(int shares, int pieces_per_share, FunctionRef<void(int)> work) {
@@ -72,17 +78,18 @@ class Team {
     std::rethrow_exception(std::exchange(failure_, nullptr));
   }
 
- private:
   void follow(std::size_t thread) {
-    is_at_work = true;
+    const bool was_at_work = std::exchange(is_at_work, true);
     for (std::uint32_t seen = 0;;) {
       if (!spin_until([&] { return news_.load() != seen; })) news_.wait(seen);
       seen = news_.load();
-      if (dismissed_.load()) return;
+      if (dismissed_.load()) break;
       help(thread);
     }
+    is_at_work = was_at_work;
   }
 
+ private:
   static constexpr int kEndShift = 32;
 
   /// The pieces that nobody has taken: the first in the low half, and their end in the high half.
@@ -134,6 +141,9 @@ class Team {
 /// Those that this thread leads, by their size.
 thread_local std::map<int, std::unique_ptr<Team>> teams;
 
+/// The one that an engine has lent to this thread, for the length of a job.
+thread_local Team* lent_team = nullptr;
+
 /// A forked child has none of the followers, so it must neither count on them nor wait for their end.
 void abandon_teams() {
   for (auto& [size, team] : teams) std::ignore = team.release();
@@ -142,6 +152,7 @@ void abandon_teams() {
 }  // namespace
 
 void share_work(int threads, int shares, int pieces_per_share, FunctionRef<void(int)> work) {
+  if (lent_team && !is_at_work) return lent_team->lead(shares, pieces_per_share, work);
   // Inside a caller's OpenMP region, the cores are taken too.
   if (is_at_work || omp_in_parallel() != 0) {
     for (int piece = 0; piece < shares * pieces_per_share; ++piece) work(piece);
@@ -149,8 +160,30 @@ void share_work(int threads, int shares, int pieces_per_share, FunctionRef<void(
   }
   [[maybe_unused]] static const int watches_forks = pthread_atfork(nullptr, nullptr, abandon_teams);
   std::unique_ptr<Team>& team = teams[threads];
-  if (!team) team = std::make_unique<Team>(threads);
+  if (!team) team = std::make_unique<Team>(threads, /*starts_them=*/true);
   team->lead(shares, pieces_per_share, work);
+}
+
+int with_lent_team(int most, const compute::ThreadPool& pool, FunctionRef<void()> job) {
+  Team team(most, /*starts_them=*/false);
+  std::atomic<int> arrivals = 0;
+  int took_part = 1;
+  std::exception_ptr failure;
+  // Whoever comes first leads, so no task waits for one that has not started.
+  pool(most, [&](int /*task*/) {
+    if (const int thread = arrivals++; thread > 0) return team.follow(thread);
+    lent_team = &team;
+    try {
+      job();
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    lent_team = nullptr;
+    took_part = arrivals.load();
+    team.dismiss();
+  });
+  if (failure) std::rethrow_exception(failure);
+  return took_part;
 }
 
 }  // namespace qfuse::kernels

@@ -1,6 +1,7 @@
 #include "kernels/window.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "core/shape.h"
@@ -49,9 +50,11 @@ PaddedImage::PaddedImage(Context& context, const Window& window, const Source& s
       source_strides_(strides_),
       origin_(source.pixels) {
   for (std::size_t axis = window.axes.size(); axis-- > 0;) {
-    strides_[axis] = element_count(Shape{strides_[axis + 1], padded_length(window.axes[axis])});
+    strides_[axis] = element_count(std::array{strides_[axis + 1], padded_length(window.axes[axis])});
     source_strides_[axis] = source_strides_[axis + 1] * window.axes[axis].input;
   }
+  is_dense_ = std::ranges::all_of(
+      window.axes, [](const WindowAxis& axis) { return axis.stride == 1 && axis.output == padded_length(axis); });
   if (strides_ == source_strides_ && !source.flip_sign && !source.overread) return;
 
   const std::int64_t sizes[] = {window.batch, strides_[0]};
@@ -103,6 +106,12 @@ std::vector<std::ptrdiff_t> PaddedImage::tap_offsets() const {
 
 void PaddedImage::locate(std::int64_t first, int count, const std::byte** windows) const {
   const auto& axes = window_.axes;
+  if (is_dense_) {
+    const std::int64_t step = strides_.back();
+    const std::byte* const start = origin_ + first * step;
+    for (std::int64_t i = 0, at = 0; i < count; ++i, at += step) windows[i] = start + at;
+    return;
+  }
   const std::int64_t line = axes.empty() ? window_.batch : axes.back().output;
   const std::int64_t step = strides_.back() * (axes.empty() ? 1 : axes.back().stride);
   for (int done = 0; done < count;) {

@@ -47,6 +47,8 @@ class PaddedImage {
   /// Byte offsets from the start of a window, in row-major order of the kernel.
   std::vector<std::ptrdiff_t> tap_offsets() const;
 
+  const std::byte* end() const { return origin_ + window_.batch * strides_[0]; }
+
   /// Writes the addresses of `count` windows, from output pixel `first` on.
   void locate(std::int64_t first, int count, const std::byte** windows) const;
 
@@ -58,6 +60,7 @@ class PaddedImage {
   std::vector<std::int64_t> strides_;         // in bytes: of an image, then of each axis
   std::vector<std::int64_t> source_strides_;  // the same without padding
   const std::byte* origin_;
+  bool is_dense_ = false;  // each pixel starts a window
 };
 
 }  // namespace qfuse::kernels

@@ -54,6 +54,8 @@ void note_decisions(const FloatModel& source, const Settings& settings, const Su
 bool follow_layers(const FloatModel& source, const Precedent& precedent, Recipe& recipe) {
   for_each_gather(source, [&](std::size_t content, const std::string& name) {
     const auto twin = precedent.tables.find(content);
+    const qdq::NodeChoice own = qdq::choice_for(recipe.choices, name);
+    if (own.pinned && own.weights) return;
     if (twin != precedent.tables.end() && !twin->second.empty()) recipe.choices[name].parts = twin->second;
   });
   for (const qdq::Layer& layer : qdq::find_layers(source.model.graph())) {

@@ -142,7 +142,7 @@ void Survey::read_samples(DataSource& data, const ir::Model& model, Recorder& re
     // Where every op is rounded, the ranges must hold the padding's values too.
     if (!settings_.runtime().rounds_every_op()) inputs = unpadded(std::move(inputs));
     scene_ = scenes.of(inputs);
-    if (may_skim && !samples_.empty() && total_work_ > policy::kSurveyedWork)
+    if (may_skim && !samples_.empty() && total_work_ > policy::kSurveyedWork && is_finite(inputs))
       return samples_.offer(
           {.inputs = std::move(inputs), .powers = last_powers, .scene = scene_.index, .index = index});
     Visit visit = recorder.run(std::move(inputs));

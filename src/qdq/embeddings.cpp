@@ -186,6 +186,8 @@ void insert_table(ir::Model& model, const ir::Value& table, const formats::Block
   const formats::BlockFormat& format = rows.format();
   ensure(takes_blocks(table, format.block_size) && table.constant()->shape() == Shape{rows.channels(), rows.depth()},
          "the blocks are the table's");
+  ensure(restoration.column_factors.empty() || std::ssize(restoration.column_factors) == rows.depth(),
+         "each column has a factor");
   const Tensor packed = rows.codes().reshaped({rows.channels(), rows.depth() * format.bits / 8});
   const ir::Value *codes = model.add_constant(table.name() + "_packed", packed),
                   *scales = model.add_constant(table.name() + "_scales", rows.scales()),

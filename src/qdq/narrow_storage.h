@@ -13,7 +13,8 @@ namespace qfuse::qdq {
 /// Exact. It takes the operands of packed ops, and int8 weights. Nothing may follow that folds constants.
 void store_narrowly(ir::Model& model);
 
-/// At most what a file then has for one packed matrix's constants, but for their names.
+/// About what a file then has for one packed matrix's constants, but for their names. One with unusually many distinct
+/// scales takes a little more, so a job checks the finished file.
 double stored_bytes(std::int64_t depth, const formats::BlockPart& part);
 
 /// The same for the codes of an int8 weight that keep to so few bits.

@@ -2,6 +2,7 @@
 
 #include "core/convert.h"
 #include "core/element_type.h"
+#include "ir/op_facts.h"
 #include "ir/queries.h"
 #include "qdq/data_flow.h"
 #include "qdq/op_table.h"
@@ -52,7 +53,7 @@ class Placer {
   };
 
   void find_candidate(const ir::Node& node) {
-    if (layout_.rounds_skip_input) note_depths(node);
+    if (layout_.rounds_skip_input != Skips::none) note_depths(node);
     const OpSpec* spec = find_spec(node);
     if (placement_.integer_nodes.contains(&node)) return;  // a layer's bias
     if (!spec) {
@@ -82,7 +83,9 @@ class Placer {
   /// For an Add after a Conv on integers, where the target wants only its other operand quantized. Of two such Convs,
   /// the one at the end of the shorter branch is the shortcut.
   const ir::Value* skip_input_of(const ir::Node& add) const {
-    if (!layout_.rounds_skip_input || !add.is("Add")) return nullptr;
+    if (layout_.rounds_skip_input == Skips::none || !add.is("Add")) return nullptr;
+    const ir::Node* next = add.output()->sole_consumer();
+    if (layout_.rounds_skip_input == Skips::before_clamps && !(next && ir::clamp_bounds(*next))) return nullptr;
     const auto depth_of = [&](const ir::Value* value) {
       return value->sole_consumer() && convolved_.contains(value) ? depths_.at(value) : 0;
     };

@@ -73,6 +73,13 @@ struct PlacementOptions {
   ElementType activations = ElementType::uint8;
 };
 
+enum class Skips {
+  none,
+  /// A residual stream that is clamped is the wide part of its block, so in floats it would cost much memory traffic.
+  before_clamps,
+  all,
+};
+
 /// Where a runtime wants its Q and DQ pairs. By default they stand before and after each Conv, and around the ops
 /// between two layers.
 struct Layout {
@@ -81,7 +88,7 @@ struct Layout {
   bool only_layer_inputs = false;
   std::span<const std::string_view> joining_ops;
   /// Of a residual Add after a Conv, only the other operand is quantized.
-  bool rounds_skip_input = false;
+  Skips rounds_skip_input = Skips::none;
   /// A ConvTranspose runs on integers only if its input has no offset.
   bool centres_transposed_input = false;
 };

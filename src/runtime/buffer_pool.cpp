@@ -23,7 +23,10 @@ Tensor BufferPool::take(ElementType type, Shape shape) {
     chosen = buffers_.insert(std::ranges::lower_bound(buffers_, size, {}, &Buffer::size),
                              {size, kernels::allocate_streamed(size)});
   }
-  return {type, std::move(shape), chosen->bytes};
+  // Threads share most tensors by their first axes. In the middle of its buffer, each half of a tensor lies where the
+  // same threads worked before, so fewer cache lines change cores.
+  const std::size_t margin = (chosen->size - size) / 128 * 64;
+  return {type, std::move(shape), {chosen->bytes, chosen->bytes.get() + margin}};
 }
 
 std::size_t BufferPool::total_bytes() const {

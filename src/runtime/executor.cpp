@@ -41,9 +41,9 @@ ir::Model lowered(const ir::Model& original, const std::vector<std::string>& obs
   return model;
 }
 
-Program::OperatorFactory operators_with(Observer observer) {
-  return [observer = std::move(observer)](const ir::Node& node, const SubgraphFactory& subgraphs) -> Operator {
-    if (!node.is("Observe", kPrivate) || !observer) return create_operator(node, subgraphs);
+Program::OperatorFactory operators_with(KeptByNode& kept, Observer observer) {
+  return [&kept, observer = std::move(observer)](const ir::Node& node, const SubgraphFactory& subgraphs) -> Operator {
+    if (!node.is("Observe", kPrivate) || !observer) return create_operator(node, subgraphs, &kept);
     return [observer, index = node.integer("index", 0)](Call& call) { observer(index, call.input(0)); };
   };
 }
@@ -51,16 +51,46 @@ Program::OperatorFactory operators_with(Observer observer) {
 }  // namespace
 
 Executor::Executor(const ir::Model& model, const ExecutorOptions& options, Observer observer)
-    : model_(lowered(model, options.observed)),
+    : shared_(std::make_shared<Shared>(Shared{lowered(model, options.observed), options.isa})),
       resources_{kernels::Context(kernels::find_isa(options.isa), options.threads), options.keeps_all_weights},
-      program_(model_.graph(), resources_, operators_with(std::move(observer))) {}
+      program_(graph(), resources_, operators_with(shared_->kept, std::move(observer))) {
+  shared_->threads = resources_.kernels.threads();
+  for (const auto& [place, kept] : shared_->kept) {
+    if (!kept->replaces.empty()) shared_->awaited.push_back(kept.get());
+  }
+}
+
+Executor::Executor(const Executor& other, Sibling /*tag*/)
+    : shared_(other.shared_),
+      resources_{kernels::Context(kernels::find_isa(shared_->isa), shared_->threads),
+                 other.resources_.keeps_all_weights},
+      program_(graph(), resources_, operators_with(shared_->kept, {})) {}
 
 std::vector<Tensor> Executor::run(std::span<const Tensor> inputs) {
-  resources_.work = {};
-  std::vector<Tensor> results = program_.run(inputs);
+  std::vector<Tensor> results = run_in_place(inputs);
   // The caller must hold neither a pooled buffer nor one of the model's constants.
   for (Tensor& result : results) result = deep_copy(result);
   return results;
+}
+
+std::vector<Tensor> Executor::run_in_place(std::span<const Tensor> inputs) {
+  resources_.work = {};
+  return program_.run(inputs);
+}
+
+void Executor::release_replaced_constants() {
+  Shared& shared = *shared_;
+  const auto is_replaced = [&](const ir::Use& use) { return shared.replaced.contains({use.node, use.index}); };
+  for (const Kept* kept : shared.awaited) {
+    if (!kept->value) continue;
+    for (const auto [node, index] : kept->replaces) {
+      shared.replaced.emplace(node, index);
+      const ir::Value& value = *node->input(index);
+      if (!value.is_graph_output() && std::ranges::all_of(value.uses(), is_replaced))
+        shared.model.make_constant(value, Tensor(value.constant()->type(), value.constant()->shape(), nullptr));
+    }
+  }
+  std::erase_if(shared.awaited, [](const Kept* kept) { return kept->value != nullptr; });
 }
 
 std::set<std::string> Executor::unreached_subgraphs() const {

@@ -23,10 +23,23 @@ class Executor {
   /// Tidies and lowers its own copy of the model. Throws UnsupportedError with every op that it cannot run.
   Executor(const ir::Model& model, const ExecutorOptions& options, Observer observer = {});
 
+  /// Another executor of the same model, without an observer. The two share what they derive from its constants.
+  struct Sibling {};
+  Executor(const Executor& other, Sibling);
+
   /// Takes and returns tensors in the order of the graph's inputs and outputs. One run at a time.
   std::vector<Tensor> run(std::span<const Tensor> inputs);
 
-  const ir::Graph& graph() const { return model_.graph(); }
+  /// The same without a copy of the results, which must not be changed, and must be dropped before the next run.
+  std::vector<Tensor> run_in_place(std::span<const Tensor> inputs);
+
+  void time_steps() { resources_.times_steps = true; }
+  void set_threads(int threads) { resources_.kernels.set_threads(threads); }
+
+  /// Drops the elements of each constant that all its readers have packed. No sibling may be running.
+  void release_replaced_constants();
+
+  const ir::Graph& graph() const { return shared_->model.graph(); }
   const std::vector<Program::Step>& steps() const { return program_.steps(); }
 
   /// The work counted there is that of the last run.
@@ -36,7 +49,16 @@ class Executor {
   std::set<std::string> unreached_subgraphs() const;
 
  private:
-  ir::Model model_;
+  struct Shared {
+    ir::Model model;
+    std::string isa;
+    int threads = 1;
+    KeptByNode kept;
+    std::vector<const Kept*> awaited;  // those that will replace a constant, and were not made at the last look
+    std::set<std::pair<const ir::Node*, std::size_t>> replaced;
+  };
+
+  std::shared_ptr<Shared> shared_;
   Resources resources_;
   Program program_;
 };

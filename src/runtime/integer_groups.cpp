@@ -52,15 +52,6 @@ struct Group {
   }
 };
 
-/// The value of a constant, or of a DQ of constants.
-std::optional<Tensor> real_constant(const ir::Value& value) {
-  if (value.constant()) return *value.constant();
-  const ir::Node* dequantize = qdq::dequantize_of(&value);
-  const std::optional<QuantParams> params = dequantize ? qdq::constant_params(*dequantize) : std::nullopt;
-  if (!params || !dequantize->constant_input(0)) return std::nullopt;
-  return dequantized(*dequantize->constant_input(0), *params);
-}
-
 /// Appends the op's inputs from `first` on as float constants. False if one is not constant.
 bool append_real_constants(Group& group, std::size_t first, ir::Values& operands) {
   for (std::size_t index = first; index < group.node.inputs().size(); ++index) {
@@ -126,6 +117,14 @@ ir::Outcome pad_bytes(Group& group) {
 }
 
 }  // namespace
+
+std::optional<Tensor> real_constant(const ir::Value& value) {
+  if (value.constant()) return *value.constant();
+  const ir::Node* dequantize = qdq::dequantize_of(&value);
+  const std::optional<QuantParams> params = dequantize ? qdq::constant_params(*dequantize) : std::nullopt;
+  if (!params || !dequantize->constant_input(0)) return std::nullopt;
+  return dequantized(*dequantize->constant_input(0), *params);
+}
 
 ir::Outcome fuse_private_group(const ir::Node& node) {
   const bool is_norm = has_trait(node, ir::kCentres);

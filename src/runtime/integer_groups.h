@@ -7,6 +7,9 @@
 
 namespace qfuse::runtime {
 
+/// The value of a constant, or of a DQ of constants.
+std::optional<Tensor> real_constant(const ir::Value& value);
+
 /// ConvTranspose, Softmax, the layer, group and instance normalizations and linear Resize become integer ops, which
 /// are within one step of the group. Pad runs on the bytes themselves, which is exact.
 ir::Outcome fuse_private_group(const ir::Node& node);

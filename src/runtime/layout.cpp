@@ -1,3 +1,4 @@
+#include "core/convert.h"
 #include "core/shape.h"
 #include "core/strided.h"
 #include "ir/op_traits.h"
@@ -25,18 +26,24 @@ ir::NodeSpec transpose_node(const ir::Value* input, Shape permutation, ir::Value
 
 const ir::Value* channels_last_form(const ir::Value& value, std::size_t rank, ir::Patch& patch) {
   if (restored_rank(&value) == rank) return value.producer()->input(0);
-  if (!value.constant()) return patch.compute(value.name(), transpose_node(&value, to_channels_last(rank)));
+  if (!value.constant())
+    return patch.compute(value.name(), transpose_node(&value, to_channels_last(rank)), {value.type.element});
   Shape shape = value.constant()->shape();
   shape.insert(shape.begin(), rank - std::min(rank, shape.size()), 1);
   return patch.constant(value.name(), transposed(value.constant()->reshaped(shape), to_channels_last(rank)));
 }
 
-/// The node on channels-last forms of its `data` inputs, and then a Transpose back.
-ir::Patch run_channels_last(ir::NodeSpec node, const std::vector<std::size_t>& data, std::size_t rank) {
-  ir::Patch patch;
+/// The node on channels-last forms of its `data` inputs, and then Transposes back, of `result_rank` axes.
+ir::Patch run_channels_last(ir::Patch patch, ir::NodeSpec node, const std::vector<std::size_t>& data, std::size_t rank,
+                            std::size_t result_rank) {
   for (const std::size_t index : data) node.inputs[index] = channels_last_form(*node.inputs[index], rank, patch);
-  const ir::Value* output = node.outputs[0];
-  patch.add(transpose_node(patch.compute(output->name(), std::move(node)), to_channels_first(rank), {output}));
+  const ir::Values outputs = node.outputs;
+  for (const ir::Value*& output : node.outputs)
+    output = output ? patch.value(output->name(), {output->type.element}) : nullptr;
+  patch.add(node);
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs[i]) patch.add(transpose_node(node.outputs[i], to_channels_first(result_rank), {outputs[i]}));
+  }
   return patch;
 }
 
@@ -61,12 +68,66 @@ ir::Outcome enter_channels_last(const ir::Node& node) {
   if (rank < 3 || node.integer(kChannelsLast, 0) != 0) return ir::no_match;
   ir::NodeSpec spec = node.spec();
   spec.attributes[kChannelsLast] = std::int64_t{1};
-  return run_channels_last(std::move(spec), {0}, rank);
+  return run_channels_last({}, std::move(spec), {0}, rank, rank);
 }
 
-/// Whether the op runs in either layout, once it is told which.
-bool can_be_marked(const ir::Node& node) {
-  return node.is("QLinearResize", kPrivate) && node.integer(kChannelsLast, 0) == 0;
+/// Where these axes of a channels-first tensor lie in its channels-last form. Empty if one is out of range.
+Shape moved_axes(Shape axes, std::size_t rank) {
+  const Shape places = to_channels_first(rank);
+  for (std::int64_t& axis : axes) {
+    if (axis < -std::ssize(places) || axis >= std::ssize(places)) return {};
+    axis = places[resolve_axis(axis, rank)];
+  }
+  return axes;
+}
+
+/// Makes an op that names axes of its input 0 name those of the channels-last form. Returns the rank of its result, or
+/// 0 for an op that cannot be told so.
+std::size_t move_axes(const ir::Node& node, std::size_t rank, ir::NodeSpec& spec, ir::Patch& patch) {
+  const auto as_input = [&](std::size_t index, const Shape& axes, std::size_t result_rank) -> std::size_t {
+    spec.inputs.resize(std::max(spec.inputs.size(), index + 1));
+    spec.inputs[index] = patch.constant("axes", vector_tensor(axes));
+    return axes.empty() ? 0 : result_rank;
+  };
+  const bool picks_entries = node.is("Gather") && node.input(1)->rank() == 1;
+  if (node.op().ends_with("Concat") || picks_entries || is_any_of(node, {"Split", "Softmax", "LogSoftmax"})) {
+    const Shape axes = moved_axes({node.integer("axis", node.op().ends_with("Softmax") ? -1 : 0)}, rank);
+    if (!axes.empty()) spec.attributes["axis"] = axes[0];
+    return axes.empty() ? 0 : rank;
+  }
+  if (node.is("Resize") || node.is("QLinearResize", kPrivate)) {
+    const Shape axes = moved_axes(node.attribute("axes", all_axes(rank)), rank);
+    spec.attributes["axes"] = axes;
+    return axes.empty() ? 0 : rank;
+  }
+  if (is_any_of(node, {"Slice", "Pad"})) {
+    if (node.constant_input(3))
+      return as_input(3, moved_axes(to_vector<std::int64_t>(*node.constant_input(3)), rank), rank);
+    if (node.input(3) || (node.is("Slice") && !node.constant_input(1))) return 0;
+    return as_input(3, moved_axes(all_axes(node.is("Pad") ? rank : node.constant_input(1)->size()), rank), rank);
+  }
+  if (is_any_of(node, {"Squeeze", "Unsqueeze"}) && node.constant_input(1)) {  // of spatial axes
+    const std::size_t count = node.constant_input(1)->size();
+    if (node.is("Squeeze") && count + 3 > rank) return 0;
+    const std::size_t result_rank = node.is("Squeeze") ? rank - count : rank + count,
+                      longer = std::max(rank, result_rank);
+    const Shape axes = moved_axes(to_vector<std::int64_t>(*node.constant_input(1)), longer);
+    const auto is_spatial = [&](std::size_t axis) { return axis > 0 && axis + 1 < longer; };
+    return std::ranges::all_of(axes, is_spatial) ? as_input(1, axes, result_rank) : 0;
+  }
+  if (!node.is("DepthToSpace") || rank != 4 || node.integer(kChannelsLast, 0) != 0) return 0;
+  spec.attributes[kChannelsLast] = std::int64_t{1};
+  return rank;
+}
+
+/// Shape(Transpose(x)) -> the lengths of x, in the other order.
+ir::Outcome read_shape_in_place(const ir::Node& node) {
+  const std::size_t rank = node.is("Shape") && node.spec().attributes.empty() ? restored_rank(node.input(0)) : 0;
+  if (rank == 0) return ir::no_match;
+  ir::Patch patch;
+  const ir::Value* lengths = patch.compute(node.output()->name(), {"Shape", {node.input(0)->producer()->input(0)}});
+  patch.add({"Gather", {lengths, patch.constant("order", vector_tensor(to_channels_first(rank)))}, node.outputs()});
+  return patch;
 }
 
 /// The inputs that an op treats element by element, whatever the order of their axes.
@@ -85,10 +146,16 @@ std::vector<std::size_t> layout_free_inputs(const ir::Node& node) {
 
 ir::Outcome sink_transpose(const ir::Node& node) {
   if (std::ranges::none_of(node.inputs(), restored_rank)) return ir::no_match;
-  const std::vector<std::size_t> data = can_be_marked(node) ? std::vector<std::size_t>{0} : layout_free_inputs(node);
+  std::vector<std::size_t> data = layout_free_inputs(node);
+  const bool names_axes = data.empty() || node.op().ends_with("Concat");
+  if (data.empty()) data = {0};
   std::size_t rank = 0;
   for (const std::size_t index : data) rank = std::max(rank, restored_rank(node.input(index)));
   if (rank == 0 || (!node.outputs().empty() && !node.output())) return ir::no_match;
+  ir::Patch patch;
+  ir::NodeSpec spec = node.spec();
+  const std::size_t result_rank = names_axes ? move_axes(node, rank, spec, patch) : rank;
+  if (result_rank == 0) return ir::no_match;
   for (const std::size_t index : data) {
     const ir::Value* input = node.input(index);
     const bool fits =
@@ -99,16 +166,10 @@ ir::Outcome sink_transpose(const ir::Node& node) {
       return ir::Declined{"only some of its three-axis inputs are transposed"};
   }
   if (node.outputs().empty()) {  // an observer
-    ir::Patch patch;
     patch.set_input(node, 0, node.input(0)->producer()->input(0));
     return patch;
   }
-  ir::NodeSpec spec = node.spec();
-  if (can_be_marked(node)) spec.attributes[kChannelsLast] = std::int64_t{1};
-  if (node.op().ends_with("Concat")) {
-    spec.attributes["axis"] = to_channels_first(rank)[resolve_axis(node.integer("axis", 0), rank)];
-  }
-  return run_channels_last(std::move(spec), data, rank);
+  return run_channels_last(std::move(patch), std::move(spec), data, rank, result_rank);
 }
 
 ir::Outcome merge_transposes(const ir::Node& outer) {
@@ -142,7 +203,7 @@ Shape to_channels_first(std::size_t rank) {
 }
 
 void keep_channels_last(ir::Model& model) {
-  ir::rewrite(model, {enter_channels_last, sink_transpose, merge_transposes});
+  ir::rewrite(model, {enter_channels_last, sink_transpose, read_shape_in_place, merge_transposes});
 }
 
 }  // namespace qfuse::runtime

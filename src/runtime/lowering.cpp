@@ -3,10 +3,13 @@
 #include "core/convert.h"
 #include "core/element_type.h"
 #include "ir/op_facts.h"
+#include "ir/tidy.h"
 #include "qdq/folded_weights.h"
 #include "qdq/fusion.h"
 #include "qdq/quantizer_nodes.h"
+#include "runtime/chains.h"
 #include "runtime/fold_constants.h"
+#include "runtime/image_steps.h"
 #include "runtime/integer_groups.h"
 #include "runtime/layer_steps.h"
 #include "runtime/registry.h"
@@ -15,13 +18,14 @@
 namespace qfuse::runtime {
 namespace {
 
-/// A pointwise `function` of the DQ's output, which is multiplied by that output again if `gated`.
+/// A pointwise `function`, if any, of the DQ's output, which is multiplied by that output again if `gated`.
 struct Curve {
   const ir::Node* dequantize = nullptr;
   const ir::Node* function = nullptr;
   bool gated = false;
 
   Tensor operator()(const Tensor& arguments) const {
+    if (!function) return arguments;
     std::vector<const Tensor*> inputs{&arguments};
     for (std::size_t i = 1; i < function->inputs().size(); ++i) inputs.push_back(function->constant_input(i));
     Tensor results = evaluate(*function, inputs)[0].clone();
@@ -35,6 +39,7 @@ struct Curve {
 
 /// Without a DQ if the node ends no curve.
 Curve curve_ending_in(const ir::Node& node) {
+  if (qdq::is_dequantize(node)) return {&node};
   if (is_pointwise(node)) return {qdq::dequantize_of(node.input(0)), &node};
   if (!node.is("Mul")) return {};
   for (const std::size_t side : {0, 1}) {
@@ -112,13 +117,19 @@ ir::Outcome fuse_clamp_into_conv(const ir::Node& clamp) {
 void lower(ir::Model& model) {
   ir::rewrite(model, {qdq::fold_weight, fold_constants});
   ir::rewrite(model, {qdq::drop_redundant_clamp, move_clamp_behind_quantize, qdq::cancel_requantize});
-  ir::rewrite(model, {fuse_decomposed_norm, fuse_decomposed_activation, widen_weight});
+  ir::rewrite(model, {fuse_decomposed_norm, fuse_decomposed_activation, ir::gather_hard_sigmoid, widen_weight});
+  ir::rewrite(model, {tile_conv_transpose});
   ir::rewrite(model, {qdq::fuse_group, fuse_private_group});
+  // The Qs that move up may complete further groups.
+  ir::rewrite(model, {compute_before_moving, qdq::drop_redundant_clamp, qdq::cancel_requantize});
+  ir::rewrite(model, {qdq::fuse_group, gather_shuffled_channels});
   ir::rewrite(model,
               {tabulate, fuse_clamp_into_conv, keep_weights_packed, fuse_row_peaks, fuse_scales, scale_conv_sums});
   ir::rewrite(model, {fold_dequantize, fold_constants, fuse_bias, absorb_quantizer});
   keep_channels_last(model);
-  ir::rewrite(model, {fuse_attention});
+  ir::rewrite(model, {fuse_attention, repeat_depthwise_inputs, join_hard_swish});
+  ir::rewrite(model, {join_chain});
+  ir::rewrite(model, {chain_to_product});
 }
 
 }  // namespace qfuse::runtime

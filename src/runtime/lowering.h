@@ -33,8 +33,8 @@ bool is_pointwise(const ir::Node& node);
 Shape to_channels_last(std::size_t rank);
 Shape to_channels_first(std::size_t rank);
 
-/// All of the above, around qdq::fuse_group, fuse_private_group, and the rules of layer_steps.h and
-/// transformer_steps.h.
+/// All of the above, around qdq::fuse_group, fuse_private_group, and the rules of layer_steps.h,
+/// transformer_steps.h, image_steps.h and chains.h.
 void lower(ir::Model& model);
 
 }  // namespace qfuse::runtime

@@ -30,9 +30,19 @@ Subgraph Setup::subgraph(std::string_view name) const {
   fail_input("the attribute {} is missing", name);
 }
 
-bool Setup::are_constant(std::initializer_list<std::size_t> inputs) const {
-  return std::ranges::all_of(inputs,
-                             [&](std::size_t index) { return !node_.input(index) || node_.constant_input(index); });
+std::shared_ptr<Kept> Setup::keep(std::initializer_list<std::size_t> inputs,
+                                  std::initializer_list<std::size_t> replaced) {
+  if (std::ranges::any_of(inputs,
+                          [&](std::size_t index) { return node_.input(index) && !node_.constant_input(index); }))
+    return nullptr;
+  std::shared_ptr<Kept>& kept = kept_[{&node_, kept_count_++}];
+  if (kept) return kept;
+  kept = std::make_shared<Kept>();
+  for (const std::size_t index : replaced) {
+    // 16-bit floats are widened before each call.
+    if (node_.input(index) && !is_half(node_.constant_input(index)->type())) kept->replaces.push_back({&node_, index});
+  }
+  return kept;
 }
 
 void Setup::expect_all_read() const {

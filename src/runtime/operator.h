@@ -8,6 +8,7 @@
 #include "ir/ir.h"
 #include "kernels/context.h"
 #include "runtime/buffer_pool.h"
+#include "runtime/derived.h"
 
 namespace qfuse::runtime {
 
@@ -24,6 +25,7 @@ struct Work {
 struct Resources {
   kernels::Context kernels;
   bool keeps_all_weights = false;
+  bool times_steps = false;
   BufferPool pool;
   Work work;
 };
@@ -91,7 +93,8 @@ using SubgraphFactory = std::function<Subgraph(const ir::Graph&)>;
 /// Hands out a node's attributes and notes which were asked for, so that none can be ignored by accident.
 class Setup {
  public:
-  Setup(const ir::Node& node, const SubgraphFactory& subgraphs) : node_(node), subgraphs_(subgraphs) {}
+  Setup(const ir::Node& node, const SubgraphFactory& subgraphs, KeptByNode& kept)
+      : node_(node), subgraphs_(subgraphs), kept_(kept) {}
 
   const ir::Node& node() const { return node_; }
 
@@ -127,8 +130,10 @@ class Setup {
   /// For an attribute that cannot affect the result here.
   void ignore(std::string_view name) { read_.emplace(name); }
 
-  /// Whether those of the inputs that are present never change, so that what is derived from them can be kept.
-  bool are_constant(std::initializer_list<std::size_t> inputs) const;
+  /// For a Derived. Null unless those of the inputs that are present never change. Once it is made, the op must read
+  /// no more than the type and shape of the `replaced` inputs.
+  std::shared_ptr<Kept> keep(std::initializer_list<std::size_t> inputs,
+                             std::initializer_list<std::size_t> replaced = {});
 
   /// Throws UnsupportedError for an attribute that nobody asked for.
   void expect_all_read() const;
@@ -138,6 +143,8 @@ class Setup {
 
   const ir::Node& node_;
   const SubgraphFactory& subgraphs_;
+  KeptByNode& kept_;
+  int kept_count_ = 0;
   std::set<std::string, std::less<>> read_;
 };
 
@@ -161,22 +168,5 @@ template <class Op>
 Operator create(Setup& setup) {
   return Op(setup);
 }
-
-/// Something derived from an op's inputs: made once if they are constant, else on every call.
-template <class T>
-class Derived {
- public:
-  explicit Derived(bool from_constants) : keep_(from_constants) {}
-
-  template <class Make>
-  const T& get(Make make) {
-    if (!value_ || !keep_) value_ = make();
-    return *value_;
-  }
-
- private:
-  bool keep_;
-  std::optional<T> value_;
-};
 
 }  // namespace qfuse::runtime

@@ -55,7 +55,9 @@ std::vector<Tensor> Program::run(std::span<const Tensor> inputs) {
   ensure(inputs.size() == inputs_.size(), "there is a tensor for each input");
   reached_ = true;
   std::ranges::copy(inputs, inputs_.begin());
-  auto start = std::chrono::steady_clock::now();
+  // A step with subgraphs counts as one.
+  const bool is_timed = resources_.times_steps && !outer_;
+  auto start = is_timed ? std::chrono::steady_clock::now() : std::chrono::steady_clock::time_point{};
   for (Step& step : steps_) {
     try {
       Call call(resources_, step.inputs, step.outputs);
@@ -65,6 +67,7 @@ std::vector<Tensor> Program::run(std::span<const Tensor> inputs) {
       rethrow_in(step.node->label());
     }
     for (Tensor* tensor : step.released) *tensor = {};
+    if (!is_timed) continue;
     const auto end = std::chrono::steady_clock::now();
     step.elapsed = end - std::exchange(start, end);
   }

@@ -16,7 +16,7 @@ class Program {
     Operator run;
     std::vector<const Tensor*> inputs;
     std::vector<Tensor*> released;                  // what no later step reads, so its buffer can be reused
-    std::chrono::steady_clock::duration elapsed{};  // in the last run
+    std::chrono::steady_clock::duration elapsed{};  // in the last run, if it was timed
   };
 
   /// Makes a node's operator. The second argument plans the node's subgraphs.

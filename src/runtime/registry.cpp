@@ -71,14 +71,15 @@ const OpEntry* find_op(const ir::Node& node) {
   return found == entries.end() ? nullptr : found->second;
 }
 
-Operator create_operator(const ir::Node& node, const SubgraphFactory& subgraphs) {
+Operator create_operator(const ir::Node& node, const SubgraphFactory& subgraphs, KeptByNode* shared) {
   const OpEntry* entry = find_op(node);
   if (!entry) fail_unsupported("this op is not supported");
   if (node.outputs().empty()) fail_input("it has no output");
   for (std::size_t index = entry->max_outputs; index < node.outputs().size(); ++index) {
     if (node.output(index)) fail_unsupported("output {} is not supported", index);
   }
-  Setup setup(node, subgraphs);
+  KeptByNode own;
+  Setup setup(node, subgraphs, shared ? *shared : own);
   Operator result = entry->create(setup);
   setup.expect_all_read();
   if (!entry->takes_half) result = in_float32(node, std::move(result));

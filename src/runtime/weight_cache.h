@@ -14,27 +14,24 @@ std::shared_ptr<void> lease_cache(std::size_t bytes, std::int64_t rows);
 template <class Filter>
 class Packed {
  public:
-  explicit Packed(bool from_constants) : from_constants_(from_constants) {}
+  explicit Packed(std::shared_ptr<Kept> kept) : derived_(std::move(kept)) {}
 
   /// Whether a constant weight will not be kept.
   bool lacks_room(Call& call, std::size_t bytes, std::int64_t rows) {
-    if (!from_constants_ || call.resources().keeps_all_weights) return false;
+    if (!derived_.is_kept() || call.resources().keeps_all_weights) return false;
     if (!lease_) lease_ = lease_cache(bytes, rows);
     return !lease_;
   }
 
   template <class Make>
   std::shared_ptr<const Filter> get(Call& call, std::size_t bytes, std::int64_t rows, Make make) {
-    if (kept_) return kept_;
-    auto filter = std::make_shared<const Filter>(make());
-    if (from_constants_ && !lacks_room(call, bytes, rows)) kept_ = filter;
-    return filter;
+    if (derived_.is_kept() && !lacks_room(call, bytes, rows)) return derived_.share(make);
+    return std::make_shared<const Filter>(make());
   }
 
  private:
-  bool from_constants_;
   std::shared_ptr<void> lease_;
-  std::shared_ptr<const Filter> kept_;
+  Derived<Filter> derived_;
 };
 
 }  // namespace qfuse::runtime

@@ -45,6 +45,6 @@ def test_the_architecture_page_lists_the_modules_and_what_each_links():
     page = (ROOT / "docs/architecture.md").read_text()
     rows = re.findall(r"^\| `(\w+)` \|.*\| (.*) \|$", page, re.MULTILINE)
     documented = {name: set(re.findall(r"`(\w+)`", uses)) for name, uses in rows}
-    calls = re.findall(r"^qfuse_module\((\w+)([^)]*)\)", (ROOT / "src/CMakeLists.txt").read_text(), re.MULTILINE)
+    calls = re.findall(r"^ *qfuse_module\((\w+)([^)]*)\)", (ROOT / "src/CMakeLists.txt").read_text(), re.MULTILINE)
     assert documented == {name: set(re.findall(r"qfuse::(\w+)", links)) for name, links in calls}
     assert documented.keys() == {file.parent.name for file in ROOT.glob("src/*/*.cpp")}

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import pytest
 from harness import FORMATS, PROGRAM, ROOT, call, report, run_ort, sqnr_db
+from plugin import needs_plugin, run_plugged
 
 SHARED = ROOT.parent / "shared"
 pytestmark = pytest.mark.skipif(not SHARED.exists(), reason=f"{SHARED} is missing")
@@ -84,6 +85,23 @@ def test_a_quantized_model_runs_before_and_after_convert(tmp_path, folder):
     for path in (model, *converted):
         assert sqnr_db(expected, run_ours(path, tmp_path)) > 25
     assert_each_op_is_within_one_step(converted[0], samples, tmp_path)
+
+
+@needs_plugin
+@folders("wild")
+def test_a_wild_model_gives_the_same_with_the_plugin(folder):
+    samples = samples_for(folder)
+    assert sqnr_db(run_ort(folder / "model.onnx", samples), run_plugged(folder / "model.onnx", samples, threads=2)) > 70
+
+
+@needs_plugin
+@folders("prequantized")
+def test_a_quantized_model_gives_the_same_with_the_plugin(folder):
+    model, samples = folder / "model.onnx", samples_for(folder)
+    found = run_plugged(model, samples)
+    # Without VNNI, ONNX Runtime's own kernels saturate on some of these, unless they are unfused or unsigned.
+    modes = [{}, {"optimize": False}, {"unsigned_weights": True}]
+    assert any(sqnr_db(run_ort(model, samples, **mode), found) > 30 for mode in modes)
 
 
 def assert_each_op_is_within_one_step(path, samples, folder):

@@ -85,16 +85,16 @@ def test_per_token_scales_around_a_plain_quantizer(tmp_path):
     scales = graph.add("Div", row_peaks(graph), np.float32(127))
     left = graph.add("QuantizeLinear", graph.add("Div", "x", scales), np.float32(1), np.uint8(128))
     graph.add("Mul", scaled_product(graph, left, np.uint8(128), scales), reals((3, 1, 1)))
-    check(graph.job(tmp_path, np.float32), "RowPeaks Div Div QuantizeLinear ScaledMatMul")
+    check(graph.job(tmp_path, np.float32), "RowPeaks Div Chain ScaledMatMul")
 
 
 def test_a_product_takes_in_only_the_start_of_a_long_chain_of_scales(tmp_path):
     graph = Graph(reals((3, 40)))
     peaks = row_peaks(graph)
     product = scaled_product(graph, *quantize_dynamically(graph, "x"))
-    for _ in range(8):
+    for _ in range(24):
         product = graph.add("Mul", product, peaks)
-    check(graph.job(tmp_path, np.float32), "RowPeaks ScaledMatMul Mul Mul")
+    check(graph.job(tmp_path, np.float32), "RowPeaks ScaledMatMul Chain")
 
 
 def test_the_search_for_a_scale_stops_at_a_wide_node(tmp_path):
@@ -104,14 +104,14 @@ def test_the_search_for_a_scale_stops_at_a_wide_node(tmp_path):
     for _ in range(3):
         factor = graph.add("Max", *[factor] * 1000)
     graph.add("Mul", scaled_product(graph, *quantize_dynamically(graph, "x")), factor)
-    check(graph.job(tmp_path, np.float32), "RowPeaks Max Max Max ScaledMatMul Mul")
+    check(graph.job(tmp_path, np.float32), "RowPeaks Max Max Max ScaledMatMul")
 
 
 def test_products_share_their_quantizer(tmp_path):
     graph = Graph(reals((3, 40)))
     left = quantize_dynamically(graph, "x")
     graph.add("Mul", scaled_product(graph, *left), scaled_product(graph, *left, np.uint8))
-    check(graph.job(tmp_path, np.float32), "DynamicQuantizeLinear ScaledMatMul ScaledMatMul Mul")
+    check(graph.job(tmp_path, np.float32), "DynamicQuantizeLinear ScaledMatMul ScaledMatMul")
 
 
 @pytest.mark.parametrize("rows", [1, 50])

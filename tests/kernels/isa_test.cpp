@@ -70,7 +70,9 @@ TEST_CASE("float division gives the nearest float on every instruction set") {
   for (const Isa& isa : supported_isas()) {
     CAPTURE(isa.name);
     std::vector<float> found(a.size());
-    isa.vectors->rows.combine(FloatOperation::divide, {a.data(), false, b.data(), false, a.size(), found.data()});
+    const Link links[] = {{.kind = Link::Kind::load, .operand = std::as_bytes(std::span(a)).data()},
+                          {.kind = Link::Kind::divide, .operand = std::as_bytes(std::span(b)).data()}};
+    isa.vectors->run_chain({links, 2, 0, 0, 1, std::ssize(a), std::as_writable_bytes(std::span(found)).data()});
     CHECK((found == expected));
   }
 }

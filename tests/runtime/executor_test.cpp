@@ -27,8 +27,7 @@ TEST_CASE("a CNN is transposed once on the way in and once on the way out") {
       y = Conv(q, v)
     })",
                                       {"w", "gain", "v"});
-  CHECK(ops_of(testing::lowered(model)) ==
-        "Transpose Conv GlobalAveragePool Sigmoid Mul Mul Concat MaxPool Conv Transpose");
+  CHECK(ops_of(testing::lowered(model)) == "Transpose Conv GlobalAveragePool Chain Concat MaxPool Conv Transpose");
   CHECK(distance(model, testing::lowered(model)) < 1e-5);
 }
 

@@ -141,7 +141,7 @@ TEST_CASE("a Transpose of three axes stops at an op with another input") {
   check_group({"2,5,5",
                "p = Transpose <perm = [0,2,1]> (a)  q = QuantizeLinear(p, s, z)  d = DequantizeLinear(q, s, z)  "
                "r = Sub(a, d)"},
-              "DequantizeLinear DequantizeLinear Transpose Sub QuantizeLinear", 0);
+              "DequantizeLinear Transpose Chain", 0);
 }
 
 TEST_CASE("a quantized Pad runs on the bytes") {
@@ -157,7 +157,7 @@ TEST_CASE("SiLU is one table") {
   check_group({"4,500", "g = Sigmoid(a)  r = Mul(a, g)"}, "Table", 0);
   check_group({"4,500", "d = DequantizeLinear(x, s, z)  g = HardSigmoid(d)  r = Mul(g, a)"}, "Table", 0);
   const Group other_scale{"4,500", "d = DequantizeLinear(x, t, z)  g = Sigmoid(d)  r = Mul(a, g)"};
-  CHECK(ops_of(testing::lowered(other_scale.model())).ends_with("Sigmoid Mul QuantizeLinear"));
+  CHECK(ops_of(testing::lowered(other_scale.model())).ends_with("Chain"));
 }
 
 TEST_CASE("a MaxPool with indices runs on the bytes between equal parameters") {

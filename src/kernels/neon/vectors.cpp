@@ -2,8 +2,7 @@
 
 #ifdef __aarch64__
 #include "kernels/neon/batch_functions.h"
-#include "kernels/simd/code_kernels.h"
-#include "kernels/simd/row_kernels.h"
+#include "kernels/simd/all_kernels.h"
 
 namespace qfuse::kernels {
 namespace {
@@ -24,13 +23,29 @@ struct Neon {
     __builtin_memcpy(address, &word, sizeof word);
   }
 
+  /// An instruction takes 64 entries, and leaves a lane as it is if its index is beyond them.
+  class Table {
+   public:
+    explicit Table(const std::byte* entries) { __builtin_memcpy(parts_, entries, sizeof parts_); }
+
+    uint8x16_t operator()(uint8x16_t bytes) const {
+      uint8x16_t result = vqtbl4q_u8(parts_[0], bytes);
+      for (int part = 1; part < 4; ++part)
+        result = vqtbx4q_u8(result, parts_[part], vsubq_u8(bytes, vdupq_n_u8(64 * part)));
+      return result;
+    }
+
+   private:
+    uint8x16x4_t parts_[4];
+  };
+
   static float32x4_t greater_or_second(float32x4_t a, float32x4_t b) { return vbslq_f32(vcgtq_f32(a, b), a, b); }
   static float32x4_t lesser_or_second(float32x4_t a, float32x4_t b) { return vbslq_f32(vcltq_f32(a, b), a, b); }
 };
 
 }  // namespace
 
-constinit const VectorKernels kNeonVectors = Simd<Neon>::kernels(SimdRows<Neon>::kernels(), SimdCodes<Neon>::kernels());
+constinit const VectorKernels kNeonVectors = vector_kernels<Neon>();
 
 }  // namespace qfuse::kernels
 #endif

@@ -134,8 +134,8 @@ void mul(const BytePair& pair, MulTerms terms, ByteRounding rounding) {
   }
 }
 
-void look_up(const std::byte* input, std::size_t count, const std::int32_t* table, std::byte* output) {
-  for (std::size_t i = 0; i < count; ++i) output[i] = static_cast<std::byte>(table[read_byte(input + i, false)]);
+void look_up(const std::byte* input, std::size_t count, const std::byte* table, std::byte* output) {
+  for (std::size_t i = 0; i < count; ++i) output[i] = table[read_byte(input + i, false)];
 }
 
 float logistic(float x) { return 1 / (1 + std::exp(-x)); }
@@ -207,6 +207,80 @@ void average_pool_floats(const PoolBlock& block, const float* multipliers) {
       [&](float sum, int row) { return sum * multipliers[row]; });
 }
 
+void fold_columns(const ColumnBlock& block) {
+  for (std::size_t column = 0; column < block.columns; ++column) {
+    float sums[ColumnBlock::kPartialSums] = {}, best = -std::numeric_limits<float>::infinity();
+    for (std::ptrdiff_t row = 0; row < block.rows; ++row) {
+      const float value = block.input[row * block.stride + column];
+      sums[row % ColumnBlock::kPartialSums] += value;
+      best = std::max(best, value);
+    }
+    block.output[column] = block.takes_maximum ? best : ((sums[0] + sums[1]) + (sums[2] + sums[3])) * block.factor;
+  }
+}
+
+void blend(const float* input, std::size_t length, const Blend* blends, std::size_t count, float* output) {
+  for (const Blend* each = blends; each != blends + count; ++each) {
+    for (std::size_t i = 0; i < length; ++i)
+      *output++ =
+          input[each->first * length + i] * each->first_share + input[each->second * length + i] * each->second_share;
+  }
+}
+
+float operand_of(const Link& link, std::ptrdiff_t row, std::ptrdiff_t column) {
+  const std::ptrdiff_t at = row * link.row_stride + (link.form == Link::Form::column ? 0 : column);
+  if (link.form == Link::Form::floats || link.form == Link::Form::column) return read<float>(link.operand, at);
+  return (static_cast<float>(read_byte(link.operand + at, link.form == Link::Form::int8)) - link.b) * link.a;
+}
+
+float apply_link(const Link& link, float x, float y) {
+  const auto gate = [&] { return std::min(std::max(std::fma(link.a, x, link.b), 0.0F), 1.0F); };
+  switch (link.kind) {
+    case Link::Kind::load: return y;
+    case Link::Kind::add: return x + y;
+    case Link::Kind::subtract: return x - y;
+    case Link::Kind::subtract_from: return y - x;
+    case Link::Kind::multiply: return x * y;
+    case Link::Kind::divide: return x / y;
+    case Link::Kind::clamp: return std::min(std::max(x, link.a), link.b);
+    case Link::Kind::hard_sigmoid: return gate();
+    case Link::Kind::hard_swish: return x * gate();
+    case Link::Kind::leaky_relu: return x < 0 ? x * link.a : x;
+    case Link::Kind::sigmoid: return logistic(x);
+    case Link::Kind::silu: return x * logistic(x);
+    case Link::Kind::gelu: return gelu(x);
+    case Link::Kind::gelu_tanh: return gelu_tanh(x);
+    case Link::Kind::to_uint8:
+    case Link::Kind::to_int8: break;
+  }
+  return x * link.a;
+}
+
+void run_chain(const ChainBlock& block) {
+  const Link& last = block.links[block.link_count - 1];
+  const std::int32_t least = last.kind == Link::Kind::to_int8 ? -128 : 0;
+  for (std::ptrdiff_t r = 0, row = block.first_row; r < block.rows; ++r, ++row) {
+    for (std::ptrdiff_t c = 0, column = block.first_column; c < block.columns; ++c, ++column) {
+      float x = 0;
+      if (block.multipliers) {
+        const float multiplier = block.multipliers[column] * (block.row_factors ? block.row_factors[row] : 1);
+        x = std::fma(static_cast<float>(read<std::int32_t>(block.sums, r * kSumsStride + c)), multiplier,
+                     block.bias[column]);
+      } else if (block.sums) {
+        x = read<float>(block.sums, r * kSumsStride + c);
+      }
+      for (const Link* link = block.links; link <= &last; ++link)
+        x = apply_link(*link, x, link->kind < Link::Kind::clamp ? operand_of(*link, row, column) : 0);
+      const std::ptrdiff_t at = row * block.output_stride + column;
+      if (last.kind < Link::Kind::to_uint8) {
+        write(block.output, at, x);
+      } else {
+        block.output[at] = round_to_byte(x, {static_cast<std::int32_t>(last.b), least, least + 255});
+      }
+    }
+  }
+}
+
 }  // namespace
 
 constinit const IntegerTiles kScalarTiles{.dense = kTile<dense_bytes>, .depthwise = kTile<depthwise_bytes>};
@@ -229,6 +303,8 @@ constinit const VectorKernels kScalarVectors{kTile<dense_floats>,
                                              average_pool_bytes,
                                              average_pool_floats,
                                              scalar::kRows,
-                                             scalar::kCodes};
+                                             scalar::kCodes,
+                                             {fold_columns, blend},
+                                             run_chain};
 
 }  // namespace qfuse::kernels

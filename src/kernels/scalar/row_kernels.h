@@ -13,19 +13,6 @@ namespace qfuse::kernels::scalar {
 
 inline constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
-inline void combine(FloatOperation operation, const FloatPair& pair) {
-  const auto run = [&](auto apply) {
-    for (std::size_t i = 0; i < pair.count; ++i)
-      pair.output[i] = apply(pair.a[pair.a_is_single ? 0 : i], pair.b[pair.b_is_single ? 0 : i]);
-  };
-  switch (operation) {
-    case FloatOperation::add: return run(std::plus());
-    case FloatOperation::subtract: return run(std::minus());
-    case FloatOperation::multiply: return run(std::multiplies());
-    case FloatOperation::divide: return run(std::divides());
-  }
-}
-
 inline bool softmax(const float* input, std::size_t count, float scale, const float* mask, float* output) {
   for (std::size_t i = 0; i < count; ++i) output[i] = input[i] * scale + (mask ? mask[i] : 0);
   const float peak = *std::max_element(output, output + count);
@@ -133,7 +120,7 @@ inline void quantize_quotients(const float* input, std::size_t count, float divi
   for (std::size_t i = 0; i < count; ++i) output[i] = round_to_byte(input[i] / divisor / scale, rounding);
 }
 
-inline constexpr RowKernels kRows{combine, softmax, normalize, extremes, softmax_rows, quantize_quotients};
+inline constexpr RowKernels kRows{softmax, normalize, extremes, softmax_rows, quantize_quotients};
 inline constexpr CodeKernels kCodes{dequantize, multiply_row, widen, add_sums, quantize_block};
 
 }  // namespace qfuse::kernels::scalar

@@ -12,7 +12,7 @@ struct SimdCodes {
   using Floats = typename Base::Floats;
   using Ints = typename Base::Ints;
   using Words = xsimd::batch<std::uint32_t, typename Target::Arch>;
-  using Bytes = xsimd::batch<std::uint8_t, typename Target::Arch>;
+  using Bytes = typename Base::Bytes;
   static constexpr std::ptrdiff_t kWidth = Base::kWidth, kVectors = Target::kVectors;
 
   template <class Work>

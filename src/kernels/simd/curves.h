@@ -35,6 +35,17 @@ Floats logistic(Floats x) {
   return xsimd::select(x < 0.0F, small, Floats(1.0F)) / (small + 1.0F);
 }
 
+/// 1 + exp(-x), or infinity, to a relative 3e-7 * (1 + |x| / 2): enough for a divisor, in half the steps of decay().
+template <class Floats>
+Floats one_plus_decay(Floats x) {
+  constexpr float kLog2E = 1.44269504F, kRounder = 0x1.8p23F + 127;  // leaves the biased exponent in the low bits
+  const Floats power = xsimd::min(xsimd::max(x * -kLog2E, Floats(-64.0F)), Floats(128.0F));
+  const Floats shifted = power + kRounder, rest = power - (shifted - kRounder);
+  const Floats series =
+      polynomial(rest, 1.32764722e-3F, 9.67554096e-3F, 5.55071328e-2F, 0.240221197F, 0.693146967F, 1.00000007F);
+  return xsimd::fma(series, xsimd::bitwise_cast<float>(xsimd::bitwise_cast<std::int32_t>(shifted) << 23), Floats(1.0F));
+}
+
 /// The normal distribution's tail is exp(-x^2 / 2) times a slowly falling function. The polynomial is a minimax fit
 /// of that, with a relative error of 2e-7.
 template <class Floats>
@@ -50,7 +61,7 @@ Floats gelu(Floats x) {
 template <class Floats>
 Floats gelu_tanh(Floats x) {
   constexpr float kLinear = 2 * 0.797884561F, kCubic = kLinear * 0.044715F;
-  return x * logistic(x * polynomial(x * x, kCubic, kLinear));
+  return x / one_plus_decay(x * polynomial(x * x, kCubic, kLinear));
 }
 
 }  // namespace

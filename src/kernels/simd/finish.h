@@ -62,20 +62,24 @@ struct IntegerFinish {
   }
 };
 
-/// `Target` and `Floats` are those of vector_kernels.h.
-template <class Target, class Floats>
+/// `Target` and `Base`, its Simd, are those of vector_kernels.h.
+template <class Target, class Base>
 struct FloatFinish {
   template <class Vector, int Rows, int Vectors>
   [[gnu::always_inline]] static void write(const Vector (&sums)[Rows][Vectors], const TileOutput& output,
                                            std::ptrdiff_t first_row) {
+    using Floats = typename Base::Floats;
     const std::ptrdiff_t stride = output.stride;
+    const std::size_t last_lanes = output.columns - (Vectors - 1) * Floats::size;
     std::byte* const values = output.values + first_row * stride;
     const Floats min(output.min), max(output.max);
 #pragma GCC unroll 8
     for (int r = 0; r < Rows; ++r) {
 #pragma GCC unroll 4
-      for (int v = 0; v < Vectors; ++v)
-        store_vector(values + r * stride, v, Target::lesser_or_second(max, Target::greater_or_second(min, sums[r][v])));
+      for (int v = 0; v < Vectors; ++v) {
+        Base::store(Floats(Target::lesser_or_second(max, Target::greater_or_second(min, sums[r][v]))),
+                    values + r * stride + v * sizeof(Floats), v + 1 < Vectors ? Floats::size : last_lanes);
+      }
     }
   }
 };

@@ -23,34 +23,6 @@ struct SimdRows {
     return xsimd::select(indices < static_cast<float>(lanes), values, Floats(fill));
   }
 
-  template <class Operation>
-  static void combine_by(const FloatPair pair, Operation operation) {
-    const auto run = [=](auto a, auto b) {
-      Base::by_vectors(pair.count, [=](std::size_t i, std::size_t lanes) {
-        Base::store(operation(a(i, lanes), b(i, lanes)), pair.output + i, lanes);
-      });
-    };
-    const auto single = [](const float* at) {
-      return [value = Floats(*at)](std::size_t, std::size_t) { return value; };
-    };
-    const auto whole = [](const float* at) {
-      return [=](std::size_t i, std::size_t lanes) { return load(at + i, lanes); };
-    };
-    if (pair.a_is_single && pair.b_is_single) return run(single(pair.a), single(pair.b));
-    if (pair.a_is_single) return run(single(pair.a), whole(pair.b));
-    if (pair.b_is_single) return run(whole(pair.a), single(pair.b));
-    run(whole(pair.a), whole(pair.b));
-  }
-
-  [[gnu::flatten]] static void combine(FloatOperation operation, const FloatPair& pair) {
-    switch (operation) {
-      case FloatOperation::add: return combine_by(pair, [](Floats a, Floats b) { return a + b; });
-      case FloatOperation::subtract: return combine_by(pair, [](Floats a, Floats b) { return a - b; });
-      case FloatOperation::multiply: return combine_by(pair, [](Floats a, Floats b) { return a * b; });
-      case FloatOperation::divide: return combine_by(pair, [](Floats a, Floats b) { return a / b; });
-    }
-  }
-
   /// The last, partial vector stays in a register between the passes, since moving one is slow.
   [[gnu::flatten]] static bool softmax(const float* input, std::size_t count, float scale, const float* mask,
                                        float* output) {
@@ -176,9 +148,7 @@ struct SimdRows {
     *max = xsimd::any(has_nan) ? __builtin_nanf("") : xsimd::reduce_max(high);
   }
 
-  static constexpr RowKernels kernels() {
-    return {combine, softmax, normalize, extremes, softmax_rows, quantize_quotients};
-  }
+  static constexpr RowKernels kernels() { return {softmax, normalize, extremes, softmax_rows, quantize_quotients}; }
 };
 
 }  // namespace

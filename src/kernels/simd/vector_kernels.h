@@ -3,7 +3,10 @@
 // `Target` gives the xsimd `Arch`, the float tile's `kRows` and `kVectors`, and what xsimd lacks:
 //   widen(bytes, is_signed), narrow(integers, bytes)   in registers; narrowing keeps each low byte
 //   greater_or_second(a, b), lesser_or_second(a, b)    maximum and minimum that give b if either is NaN
-// and optionally a `Packer`, which rounds four vectors to bytes at once.
+//   Table(entries)(bytes)                              looks a register of bytes up in 256 entries
+// and optionally a `Packer`, which rounds four vectors to bytes at once; load_part(address, bytes) and
+// store_part(register, address, bytes), for multiples of `kPartBytes`, with
+// narrow_part(integers, bytes, count) if that is 1.
 #pragma once
 
 #include <xsimd/xsimd.hpp>
@@ -18,6 +21,7 @@ template <class Target>
 struct Simd {
   using Floats = xsimd::batch<float, typename Target::Arch>;
   using Ints = xsimd::batch<std::int32_t, typename Target::Arch>;
+  using Bytes = xsimd::batch<std::uint8_t, typename Target::Arch>;
   static constexpr std::size_t kWidth = Floats::size;
   static constexpr std::ptrdiff_t kSumsRowBytes = std::ptrdiff_t{kSumsStride} * 4;
   static constexpr float kInfinity = __builtin_inff();
@@ -31,10 +35,15 @@ struct Simd {
     if (index < count) step(index, count - index);
   }
 
+  template <class Element>
+  static constexpr bool kMasks = requires { requires sizeof(Element) >= Target::kPartBytes; };
+
   template <class Batch>
   static Batch load(const void* address, std::size_t lanes = Batch::size) {
     using Element = typename Batch::value_type;
     if (lanes == Batch::size) return Batch::load_unaligned(static_cast<const Element*>(address));
+    if constexpr (kMasks<Element>)
+      return xsimd::bitwise_cast<Element>(Ints(Target::load_part(address, lanes * sizeof(Element))));
     Element part[Batch::size] = {};
     __builtin_memcpy(part, address, lanes * sizeof(Element));
     return Batch::load_unaligned(part);
@@ -44,6 +53,8 @@ struct Simd {
   static void store(Batch values, void* address, std::size_t lanes) {
     using Element = typename Batch::value_type;
     if (lanes == Batch::size) return values.store_unaligned(static_cast<Element*>(address));
+    if constexpr (kMasks<Element>)
+      return Target::store_part(xsimd::bitwise_cast<std::int32_t>(values), address, lanes * sizeof(Element));
     Element part[Batch::size];
     values.store_unaligned(part);
     __builtin_memcpy(address, part, lanes * sizeof(Element));
@@ -51,13 +62,14 @@ struct Simd {
 
   static Ints load_bytes(const std::byte* address, bool is_signed, std::size_t lanes) {
     if (lanes == kWidth) return Target::widen(address, is_signed);
-    std::byte part[kWidth] = {};
-    __builtin_memcpy(part, address, lanes);
-    return Target::widen(part, is_signed);
+    std::uint8_t part[Bytes::size];
+    load<Bytes>(address, lanes).store_unaligned(part);
+    return Target::widen(reinterpret_cast<const std::byte*>(part), is_signed);
   }
 
   static void store_bytes(Ints values, std::byte* address, std::size_t lanes) {
     if (lanes == kWidth) return Target::narrow(values, address);
+    if constexpr (kMasks<std::byte>) return Target::narrow_part(values, address, lanes);
     std::byte part[kWidth];
     Target::narrow(values, part);
     __builtin_memcpy(address, part, lanes);
@@ -96,7 +108,7 @@ struct Simd {
   static Floats packable(Floats values) { return Target::lesser_or_second(Floats(1024.0F), values); }
 
   struct FloatTile {
-    using Finish = FloatFinish<Target, Floats>;
+    using Finish = FloatFinish<Target, Simd>;
     using Vector = typename Floats::register_type;
     static constexpr int kLanes = kWidth, kRows = Target::kRows, kVectors = Target::kVectors;
     static Vector accumulate(Vector sum, Vector input, Vector weights) {
@@ -246,10 +258,11 @@ struct Simd {
     });
   }
 
-  [[gnu::flatten]] static void look_up(const std::byte* input, std::size_t count, const std::int32_t* table,
+  [[gnu::flatten]] static void look_up(const std::byte* input, std::size_t count, const std::byte* table,
                                        std::byte* output) {
-    by_vectors(count, [=](std::size_t i, std::size_t lanes) {
-      store_bytes(Ints::gather(table, load_bytes(input + i, false, lanes)), output + i, lanes);
+    const typename Target::Table entries(table);
+    by_vectors<Bytes::size>(count, [&](std::size_t i, std::size_t lanes) {
+      store(Bytes(entries(load<Bytes>(input + i, lanes))), output + i, lanes);
     });
   }
 
@@ -304,14 +317,25 @@ struct Simd {
   static constexpr std::int32_t kLaneIndices[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
 
   /// Folds the taps of each window into `initial`, and hands the result to `finish(result, row, output, lanes)`.
+  /// `fold(result, tap, lanes)` reads whole vectors wherever the memory goes on.
   template <class Element, class Batch, class Fold, class Finish>
   static void pool(const PoolBlock block, Batch initial, Fold fold, Finish finish) {
+    const std::ptrdiff_t reach = block.taps[block.tap_count - 1] + Batch::size * sizeof(Element);
     for (int row = 0; row < block.row_count; ++row) {
       by_vectors<Batch::size>(block.channels, [=](std::size_t channel, std::size_t lanes) {
         const std::byte* window = block.rows[row] + channel * sizeof(Element);
         Batch result = initial;
-        for (std::size_t tap = 0; tap < block.tap_count; ++tap) result = fold(result, window + block.taps[tap]);
-        finish(result, row, block.output + (row * block.channels + channel) * sizeof(Element), lanes);
+        if (lanes == Batch::size || block.readable_end - window >= reach) {
+          for (std::size_t tap = 0; tap < block.tap_count; ++tap)
+            result = fold(result, window + block.taps[tap], Batch::size);
+        } else {
+          for (std::size_t tap = 0; tap < block.tap_count; ++tap)
+            result = fold(result, window + block.taps[tap], lanes);
+        }
+        // What passes a window's channels is overwritten by the windows that follow.
+        const std::size_t at = row * block.channels + channel;
+        const bool has_room = at + Batch::size <= block.row_count * block.channels;
+        finish(result, row, block.output + at * sizeof(Element), has_room ? Batch::size : lanes);
       });
     }
   }
@@ -320,7 +344,8 @@ struct Simd {
   static void max_pool(const PoolBlock& block, Element lowest) {
     using Batch = xsimd::batch<Element, typename Target::Arch>;
     pool<Element>(
-        block, Batch(lowest), [](Batch best, const std::byte* tap) { return xsimd::max(best, load<Batch>(tap)); },
+        block, Batch(lowest),
+        [](Batch best, const std::byte* tap, std::size_t lanes) { return xsimd::max(best, load<Batch>(tap, lanes)); },
         [](Batch best, int /*row*/, std::byte* output, std::size_t lanes) { store(best, output, lanes); });
   }
 
@@ -333,7 +358,8 @@ struct Simd {
   [[gnu::flatten]] static void average_pool_bytes(const PoolBlock& block, bool is_signed, std::int32_t offset,
                                                   const float* multipliers, ByteRounding rounding) {
     pool<std::byte>(
-        block, Ints(offset), [=](Ints sum, const std::byte* tap) { return sum + load_bytes(tap, is_signed, kWidth); },
+        block, Ints(offset),
+        [=](Ints sum, const std::byte* tap, std::size_t lanes) { return sum + load_bytes(tap, is_signed, lanes); },
         [=](Ints sum, int row, std::byte* output, std::size_t lanes) {
           store_rounded(xsimd::to_float(sum) * multipliers[row], rounding, output, lanes);
         });
@@ -341,13 +367,15 @@ struct Simd {
 
   [[gnu::flatten]] static void average_pool_floats(const PoolBlock& block, const float* multipliers) {
     pool<float>(
-        block, Floats(0.0F), [](Floats sum, const std::byte* tap) { return sum + load<Floats>(tap); },
+        block, Floats(0.0F),
+        [](Floats sum, const std::byte* tap, std::size_t lanes) { return sum + load<Floats>(tap, lanes); },
         [=](Floats sum, int row, std::byte* output, std::size_t lanes) {
           store(sum * multipliers[row], output, lanes);
         });
   }
 
-  static constexpr VectorKernels kernels(RowKernels rows, CodeKernels codes) {
+  static constexpr VectorKernels kernels(RowKernels rows, CodeKernels codes, ImageKernels images,
+                                         void (*run_chain)(const ChainBlock&)) {
     return {.float_dense = tile_kernel<FloatDense>(),
             .float_depthwise = tile_kernel<FloatDepthwise>(),
             .requantize_sums = requantize_sums,
@@ -366,7 +394,9 @@ struct Simd {
             .average_pool_bytes = average_pool_bytes,
             .average_pool_floats = average_pool_floats,
             .rows = rows,
-            .codes = codes};
+            .codes = codes,
+            .images = images,
+            .run_chain = run_chain};
   }
 };
 

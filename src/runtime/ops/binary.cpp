@@ -6,7 +6,7 @@
 #include "core/element_type.h"
 #include "core/shape.h"
 #include "core/strided.h"
-#include "runtime/ops/float_arithmetic.h"
+#include "runtime/ops/chain.h"
 #include "runtime/registry.h"
 
 namespace qfuse::runtime {
@@ -47,17 +47,10 @@ void fold_operands(Call& call) {
   call.set_output(result);
 }
 
-/// Floats take the SIMD kernel, unless their rows are too short to fill a vector.
-template <class Function, kernels::FloatOperation Operation>
+template <class Function, Link::Kind Kind>
 void arithmetic(Call& call) {
-  constexpr std::int64_t kShortestRow = 16;
-  const Tensor &left = call.input(0), &right = call.input(1);
-  const auto has_long_rows = [](const Tensor& tensor) {
-    return tensor.rank() > 0 && tensor.shape().back() >= kShortestRow;
-  };
-  if (left.type() != ElementType::float32 || !(has_long_rows(left) || has_long_rows(right)))
-    return fold_operands<Function>(call);
-  call.set_output(combine_floats(call, Operation, left, right));
+  if (call.input(0).type() != ElementType::float32) return fold_operands<Function>(call);
+  call.set_output(run_link(call, call.input(0), {Kind}, &call.input(1)));
 }
 
 /// Integers wrap around, as they do in other runtimes, where signed overflow in C++ is undefined.
@@ -223,11 +216,11 @@ void where(Call& call) {
 }
 
 constexpr OpEntry kBinaryOps[] = {
-    {"Add", stateless<arithmetic<Wrapping<std::plus<>>, kernels::FloatOperation::add>>},
+    {"Add", stateless<arithmetic<Wrapping<std::plus<>>, Link::Kind::add>>},
     {"Sum", stateless<fold_operands<Wrapping<std::plus<>>>>},
-    {"Sub", stateless<arithmetic<Wrapping<std::minus<>>, kernels::FloatOperation::subtract>>},
-    {"Mul", stateless<arithmetic<Wrapping<std::multiplies<>>, kernels::FloatOperation::multiply>>},
-    {"Div", stateless<arithmetic<Divide, kernels::FloatOperation::divide>>},
+    {"Sub", stateless<arithmetic<Wrapping<std::minus<>>, Link::Kind::subtract>>},
+    {"Mul", stateless<arithmetic<Wrapping<std::multiplies<>>, Link::Kind::multiply>>},
+    {"Div", stateless<arithmetic<Divide, Link::Kind::divide>>},
     {"Min", stateless<fold_operands<Extremum<std::less<>>>>},
     {"Max", stateless<fold_operands<Extremum<std::greater<>>>>},
     {"PRelu", stateless<fold_operands<ParametricRelu>>},

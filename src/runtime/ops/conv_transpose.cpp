@@ -133,7 +133,7 @@ class TransposedConvolution {
 class ConvTranspose : TransposedConvolution {
  public:
   explicit ConvTranspose(Setup& setup)
-      : TransposedConvolution(setup), filter_(setup.are_constant({1})), phases_(setup.are_constant({1})) {}
+      : TransposedConvolution(setup), filter_(setup.keep({1})), phases_(setup.keep({1})) {}
 
   void operator()(Call& call) {
     const float* input = call.floats(0).data();
@@ -187,7 +187,7 @@ class QLinearConvTranspose : TransposedConvolution {
   explicit QLinearConvTranspose(Setup& setup)
       : TransposedConvolution(setup),
         clamp_{setup.real(kClampMin, -INFINITY), setup.real(kClampMax, INFINITY)},
-        filter_(setup.are_constant({3, 5})) {}
+        filter_(setup.keep({3, 5}, {3})) {}
 
   void operator()(Call& call) {
     const Geometry shape = geometry(call.input(0).shape(), call.input(3).shape());

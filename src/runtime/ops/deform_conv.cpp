@@ -82,7 +82,7 @@ class DeformConv {
       : attributes_(setup, /*has_ceil_mode=*/false),
         groups_(setup.integer("group", 1)),
         offset_groups_(setup.integer("offset_group", 1)),
-        filter_(setup.are_constant({kWeight})) {}
+        filter_(setup.keep({kWeight})) {}
 
   void operator()(Call& call) {
     const Shape &image = call.input(kImage).shape(), &weight = call.input(kWeight).shape();

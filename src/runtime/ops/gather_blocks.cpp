@@ -81,7 +81,7 @@ class GatherBlockQuantized {
         quantize_axis_(setup.integer("quantize_axis", 1)),
         block_size_(setup.integer("block_size", 128)),
         bits_(setup.integer("bits", 4)),
-        scales_(setup.are_constant({2})) {
+        scales_(setup.keep({2})) {
     if (block_size_ < 1) fail_input("expected a positive block_size, found {}", block_size_);
     if (bits_ != 2 && bits_ != 4 && bits_ != 8) fail_unsupported("expected data of 2, 4 or 8 bits, found {}", bits_);
   }

@@ -37,6 +37,7 @@ kernels::Window WindowAttributes::describe(const Shape& image, const Shape& kern
   }
   element_count(kernel);  // rejects a kernel whose taps cannot be numbered
   kernels::Window window{.batch = image[0]};
+  window.axes.reserve(count);
   const bool padded = auto_pad_ == AutoPad::notset;
   for (std::size_t axis = 0; axis < count; ++axis) {
     window.axes.push_back({.input = image[axis + 1],
@@ -72,7 +73,9 @@ kernels::Window WindowAttributes::slide(const Shape& image, const Shape& kernel)
 }
 
 Shape output_shape(const kernels::Window& window, std::int64_t channels) {
-  Shape shape{window.batch};
+  Shape shape;
+  shape.reserve(window.axes.size() + 2);
+  shape.push_back(window.batch);
   for (const kernels::WindowAxis& axis : window.axes) shape.push_back(axis.output);
   shape.push_back(channels);
   return shape;

@@ -3,7 +3,6 @@
 #include "core/convert.h"
 #include "core/shape.h"
 #include "kernels/interpolation.h"
-#include "runtime/lowering.h"
 #include "runtime/ops/operands.h"
 #include "runtime/registry.h"
 
@@ -14,22 +13,19 @@ namespace {
 class IntegerResize {
  public:
   explicit IntegerResize(Setup& setup)
-      : float_resize_(resize_ops()[0].create(setup)),
-        axes_(setup.optional<Shape>("axes")),
-        channels_last_(setup.flag(kChannelsLast)) {}
+      : float_resize_(resize_ops()[0].create(setup)), axes_(setup.optional<Shape>("axes")) {}
 
   void operator()(Call& call) const {
     const Tensor& input = call.input(0);
     if (input.rank() == 0) fail_input("expected an input of 1 or more axes, found a scalar");
-    const Shape stored_at = channels_last_ ? to_channels_first(input.rank()) : all_axes(input.rank());
     const Shape named = axes_.value_or(all_axes(input.rank()));
     Shape shape = input.shape();
     std::vector<kernels::InterpolatedAxis> axes;
     for (const std::int64_t length : shape) axes.push_back({length});
     for (std::size_t i = 0; i < named.size(); ++i) {
-      const std::size_t axis = resolve_axis(named[i], input.rank()), at = stored_at[axis];
+      const std::size_t at = resolve_axis(named[i], input.rank());
       Shape line(input.rank(), 1);
-      line[axis] = axes[at].input;
+      line[at] = axes[at].input;
       const Tensor ramp = ramp_of(line);
       axes[at].positions = resized(call, ramp, i, named.size());
       shape[at] = std::ssize(axes[at].positions);
@@ -62,7 +58,6 @@ class IntegerResize {
 
   Operator float_resize_;
   std::optional<Shape> axes_;
-  bool channels_last_;
 };
 
 constexpr OpEntry kIntegerResizeOps[] = {{"QLinearResize", create<IntegerResize>, kPrivate}};

@@ -5,6 +5,7 @@
 #include "core/shape.h"
 #include "core/strided.h"
 #include "kernels/unpacked.h"
+#include "runtime/ops/chain.h"
 #include "runtime/ops/conversion.h"
 #include "runtime/ops/movement.h"
 #include "runtime/ops/operands.h"
@@ -28,6 +29,11 @@ struct Problem {
 
   kernels::FilterShape filter() const { return {.outputs = columns, .inputs = depth}; }
   std::int64_t multiply_adds() const { return std::ssize(pairs) * rows * depth * columns; }
+
+  /// Whether one call of a kernel gives the whole output, whose last axis is its columns.
+  bool is_one_matrix() const {
+    return right_matrices == 1 && multiply_adds() > 0 && !output.empty() && output.back() == columns;
+  }
 };
 
 Problem describe(const Tensor& left, const Shape& right, bool right_transposed) {
@@ -102,32 +108,38 @@ class FloatProduct {
       : orientation_(setup),
         alpha_(setup.real("alpha", 1)),
         beta_(setup.real("beta", 1)),
-        filters_(setup.are_constant({1})) {}
+        chain_(setup),
+        filters_(setup.keep({1}, {1})) {}
 
   void operator()(Call& call) {
     const float* right = call.floats(1).data();
     const Problem problem = orientation_.problem(call, call.input(1));
-    Tensor& output = call.output(ElementType::float32, problem.output);
+    call.resources().work.floating += problem.multiply_adds();
     const Tensor* addend = call.optional_input(2);
     kernels::FloatEpilogue epilogue;
-    if (problem.multiply_adds() == 0) {
-      std::ranges::fill(output.values<float>(), 0.0F);
-      return scale_and_add(call, output, alpha_, addend, beta_);
-    }
-    if (addend && addend->shape() == Shape{problem.columns} && alpha_ == 1 && beta_ == 1) {
+    if (addend && problem.multiply_adds() > 0 && addend->shape() == Shape{problem.columns} && alpha_ == 1 && beta_ == 1)
       epilogue.bias = std::exchange(addend, nullptr)->values<float>();
+    const bool is_unpacked = problem.multiply_adds() > 0 && problem.right_matrices == 1 &&
+                             filters_.lacks_room(call, call.input(1).byte_size(), problem.rows);
+    if (problem.is_one_matrix() && !is_unpacked && !addend && alpha_ == 1) {
+      return chain_.run(call, problem.output, [&](std::span<const Link> links, std::byte* output) {
+        epilogue.chain = links;
+        multiply(call, problem, epilogue, reinterpret_cast<float*>(output));
+      });
     }
-    float* out = output.values<float>().data();
-    const std::size_t bytes = call.input(1).byte_size();
-    if (problem.right_matrices == 1 && filters_.lacks_room(call, bytes, problem.rows)) {
+    Tensor result = call.temporary(ElementType::float32, problem.output);
+    float* out = result.values<float>().data();
+    if (problem.multiply_adds() == 0) {
+      std::ranges::fill(result.values<float>(), 0.0F);
+    } else if (is_unpacked) {
       multiply_unpacked(call.kernels(), problem.rows, problem.left.values<float>().data(), problem.filter(), right,
                         problem.right_strides, epilogue.bias, out);
       release_pages(call.input(1));
     } else {
       multiply(call, problem, epilogue, out);
     }
-    scale_and_add(call, output, alpha_, addend, beta_);
-    call.resources().work.floating += problem.multiply_adds();
+    scale_and_add(call, result, alpha_, addend, beta_);
+    chain_.run_after(call, result);
   }
 
  private:
@@ -142,15 +154,17 @@ class FloatProduct {
       release_pages(call.input(1));
       return packed;
     });
-    for (const auto& [left, filter] : problem.pairs) {
+    for (std::int64_t i = 0; i < std::ssize(problem.pairs); ++i) {
+      const auto [left, filter] = problem.pairs[i];
       const float* rows = problem.left.values<float>().data() + left * problem.rows * problem.depth;
-      convolve(call.kernels(), {.batch = problem.rows}, rows, (*filters)[filter], epilogue, out);
-      out += problem.rows * problem.columns;
+      convolve(call.kernels(), {.batch = problem.rows}, rows, (*filters)[filter], epilogue,
+               out + i * problem.rows * problem.columns);
     }
   }
 
   Orientation orientation_;
   float alpha_, beta_;
+  ProductChain chain_;
   Packed<std::vector<kernels::FloatFilter>> filters_;
 };
 
@@ -192,30 +206,43 @@ class IntegerProduct {
       : orientation_(setup),
         at_(at),
         alpha_(setup.real("alpha", 1)),
-        filters_(setup.are_constant({at.weight.values, at.weight.zero_point})) {}
+        chain_(setup),
+        filters_(setup.keep({at.weight.values, at.weight.zero_point}, {at.weight.values})) {}
 
   void operator()(Call& call) {
     const Problem problem = orientation_.problem(call, call.input(at_.weight.values));
-    const bool rounds = call.optional_input(at_.output.scale) != nullptr, scaled = at_.input.scale != ir::kAbsent;
-    Tensor wide = rounds ? Tensor{} : call.output(scaled ? ElementType::float32 : ElementType::int32, problem.output);
-    const kernels::ByteOutput output = rounds ? byte_output(call, problem.output, at_.output.scale, problem.left.type())
-                                              : kernels::ByteOutput{wide.bytes()};
-    if (element_count(problem.output) == 0) return;
-    if (problem.depth == 0) fail_unsupported("an integer product over an empty axis is not supported");
-    const Tensor* addend = call.optional_input(at_.float_bias);
-    const bool is_row = addend && addend->shape() == Shape{problem.columns};
-    multiply(call, problem,
-             rounds   ? Output::bytes
-             : scaled ? Output::floats
-                      : Output::sums,
-             is_row ? addend->values<float>() : std::span<const float>(), output);
-    if (addend && !is_row) scale_and_add(call, wide, 1, addend, 1);
+    if (problem.depth == 0 && element_count(problem.output) > 0)
+      fail_unsupported("an integer product over an empty axis is not supported");
     call.resources().work.integer += problem.multiply_adds();
+    if (call.optional_input(at_.output.scale))
+      return multiply(call, problem, {Output::bytes},
+                      byte_output(call, problem.output, at_.output.scale, problem.left.type()));
+    if (at_.input.scale == ir::kAbsent)
+      return multiply(call, problem, {Output::sums}, {call.output(ElementType::int32, problem.output).bytes()});
+
+    const Tensor* addend = call.optional_input(at_.float_bias);
+    kernels::IntegerEpilogue epilogue{Output::floats};
+    if (addend && addend->shape() == Shape{problem.columns})
+      epilogue.float_bias = std::exchange(addend, nullptr)->values<float>();
+    const Tensor* zero_point = call.optional_input(at_.input.zero_point);
+    if (problem.is_one_matrix() && !addend && (!zero_point || zero_point->size() == 1)) {
+      return chain_.run(call, problem.output, [&](std::span<const Link> links, std::byte* output) {
+        epilogue.chain = links;
+        multiply(call, problem, epilogue, {output});
+      });
+    }
+    Tensor result = call.temporary(ElementType::float32, problem.output);
+    multiply(call, problem, epilogue, {result.bytes()});
+    scale_and_add(call, result, 1, addend, 1);
+    chain_.run_after(call, result);
   }
 
  private:
-  void multiply(Call& call, const Problem& problem, Output kind, std::span<const float> float_bias,
+  /// `given` has the kind of output and what only floats take.
+  void multiply(Call& call, const Problem& problem, const kernels::IntegerEpilogue& given,
                 const kernels::ByteOutput& output) {
+    if (problem.multiply_adds() == 0) return;
+    const Output kind = given.output;
     Shape rows = problem.left.shape(), columns = problem.right_stack;
     rows.back() = 1;
     columns.insert(columns.end(), {1, problem.columns});
@@ -229,7 +256,7 @@ class IntegerProduct {
     // The kernel takes rows that share their zero point, and unless it gives floats, their scale too.
     const bool scales_rows = kind == Output::floats && left.scales.size() > 1 && left.zero_points.size() == 1;
     const std::int64_t together = left.is_uniform() || scales_rows ? problem.rows : 1;
-    std::byte* out = output.values;
+    std::int64_t done = 0;
     for (const auto& [matrix, filter] : problem.pairs) {
       const std::span<const float> right_scales = part_of(right.scales, filter, problem.columns);
       const QuantParams weight{.scales = {right_scales.begin(), right_scales.end()}};
@@ -239,9 +266,10 @@ class IntegerProduct {
         convolve(call.kernels(), {.batch = together}, {problem.left.bytes() + row * problem.depth, params},
                  (*filters)[filter],
                  {kind, bias, multipliers(alpha_ * params.scale, weight, output.params.scale), output.params.rounding(),
-                  scales_rows ? part_of(left.scales, matrix, problem.rows) : std::span<const float>(), float_bias},
-                 out);
-        out += together * problem.columns * (kind == Output::bytes ? 1 : 4);
+                  scales_rows ? part_of(left.scales, matrix, problem.rows) : std::span<const float>(), given.float_bias,
+                  given.chain},
+                 output.values + done * problem.columns * (kind == Output::bytes ? 1 : 4));
+        done += together;
       }
     }
   }
@@ -270,6 +298,7 @@ class IntegerProduct {
   Orientation orientation_;
   ir::LayerOperands at_;
   float alpha_;
+  ProductChain chain_;
   Tensor no_bias_{ElementType::int32, {0}};
   Packed<std::vector<kernels::IntegerFilter>> filters_;
 };

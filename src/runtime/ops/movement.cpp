@@ -6,17 +6,39 @@
 
 #include "core/convert.h"
 #include "core/element_type.h"
+#include "core/planes.h"
 #include "core/shape.h"
 #include "core/strided.h"
+#include "runtime/lowering.h"
 #include "runtime/registry.h"
 
 namespace qfuse::runtime {
 namespace {
 
 Tensor strided_copy(Call& call, const Tensor& input, Shape shape, std::int64_t offset, const Shape& strides) {
+  // Where only axes of length 1 move, the elements stay as they are.
+  bool keeps_order = offset == 0 && element_count(shape) == static_cast<std::int64_t>(input.size());
+  for (std::int64_t axis = std::ssize(shape), dense = 1; keeps_order && axis-- > 0; dense *= shape[axis])
+    keeps_order = shape[axis] == 1 || strides[axis] == dense;
+  if (keeps_order && bits_of(input.type()) >= 8) return input.reshaped(std::move(shape));
+  bytes_of(input.type());  // refuses a type that cannot be moved, which a thread must not
   Tensor result = call.temporary(input.type(), std::move(shape));
-  copy_strided(input, offset, strides, result);
+  const std::int64_t parts = call.kernels().threads();
+  call.kernels().parallel_for(parts, std::ssize(result) / parts / 4, [&](std::int64_t begin, std::int64_t end) {
+    if (end - begin == parts) return copy_strided(input, offset, strides, result);
+    for (std::int64_t part = begin; part < end; ++part) copy_strided(input, offset, strides, result, part, parts);
+  });
   return result;
+}
+
+/// Calls `copy(first, count)` for all of `rows`, in blocks that stay in the cache while several passes fill them.
+void by_blocks(Call& call, std::int64_t rows, std::int64_t row_bytes,
+               FunctionRef<void(std::int64_t, std::int64_t)> copy) {
+  constexpr std::int64_t kBlockBytes = 16384, kLeastRows = 8;
+  const std::int64_t together = std::max(kBlockBytes / row_bytes, kLeastRows);
+  call.kernels().parallel_for(rows, row_bytes / 16 + 1, [&](std::int64_t begin, std::int64_t end) {
+    for (; begin < end; begin += together) copy(begin, std::min(together, end - begin));
+  });
 }
 
 Operator transpose_op(Setup& setup) {
@@ -119,27 +141,44 @@ std::int64_t block_size(Setup& setup) {
   return block;
 }
 
-std::array<std::int64_t, 4> image_shape(const Tensor& input) {
+const Shape& image_shape(const Tensor& input) {
   if (input.rank() != 4) fail_input("expected 4 axes, found the shape {}", shape_text(input.shape()));
-  return {input.shape()[0], input.shape()[1], input.shape()[2], input.shape()[3]};
+  return input.shape();
 }
 
 Operator depth_to_space(Setup& setup) {
-  return [block = block_size(setup), channels_outermost = setup.choice<bool>("mode", {"DCR", "CRD"})](Call& call) {
+  return [block = block_size(setup), channels_outermost = setup.choice<bool>("mode", {"DCR", "CRD"}),
+          channels_last = setup.flag(kChannelsLast)](Call& call) {
     const Tensor& input = call.input(0);
-    const auto [batch, depth, height, width] = image_shape(input);
-    const std::int64_t channels = depth / (block * block);
-    const Tensor moved =
-        channels_outermost
-            ? transpose(call, input.reshaped({batch, channels, block, block, height, width}), {0, 1, 4, 2, 5, 3})
-            : transpose(call, input.reshaped({batch, block, block, channels, height, width}), {0, 3, 4, 1, 5, 2});
-    call.set_output(moved.reshaped({batch, channels, height * block, width * block}));
+    Shape image = image_shape(input);
+    const std::int64_t depth = channels_last ? 3 : 1, channels = image[depth] / (block * block);
+    // The axes, with the depth in three: its channel, and the row and column within a block.
+    Shape split = image;
+    split[depth] = block;
+    split.insert(split.begin() + depth + (channels_outermost ? 0 : 1), {channels, block});
+    if (!channels_outermost) std::swap(split[depth + 1], split[depth + 2]);
+    const std::int64_t channel = depth + (channels_outermost ? 0 : 2), row = depth + (channels_outermost ? 1 : 0);
+    const Shape order = channels_last ? Shape{0, 1, row, 2, row + 1, channel} : Shape{0, channel, 4, row, 5, row + 1};
+    for (std::int64_t axis = 1; axis < 4; ++axis) image[axis] = axis == depth ? channels : image[axis] * block;
+    call.set_output(transpose(call, input.reshaped(split), order).reshaped(image));
+  };
+}
+
+Operator repeat_channels(Setup& setup) {
+  return [repeats = setup.required<std::int64_t>("repeats")](Call& call) {
+    const Tensor& input = call.input(0);
+    Shape shape = input.shape();
+    const std::int64_t count = std::ssize(input);
+    const Tensor repeated = expand(call, input.reshaped({count, 1}), {count, repeats});
+    shape[resolve_axis(-1, shape.size())] *= repeats;
+    call.set_output(repeated.reshaped(shape));
   };
 }
 
 Operator space_to_depth(Setup& setup) {
   return [block = block_size(setup)](Call& call) {
-    const auto [batch, channels, height, width] = image_shape(call.input(0));
+    const Shape& image = image_shape(call.input(0));
+    const std::int64_t batch = image[0], channels = image[1], height = image[2], width = image[3];
     const Tensor blocks = call.input(0).reshaped({batch, channels, height / block, block, width / block, block});
     call.set_output(transpose(call, blocks, {0, 3, 5, 1, 2, 4})
                         .reshaped({batch, channels * block * block, height / block, width / block}));
@@ -151,6 +190,7 @@ constexpr OpEntry kMovementOps[] = {
     {.op = "DepthToSpace", .create = depth_to_space, .takes_half = true},
     {.op = "Expand", .create = stateless<expand_op>, .takes_half = true},
     {.op = "Gather", .create = gather, .takes_half = true},
+    {"RepeatChannels", repeat_channels, kPrivate},
     {.op = "Slice", .create = stateless<slice>, .takes_half = true},
     {.op = "SpaceToDepth", .create = space_to_depth, .takes_half = true},
     {.op = "Split", .create = split, .max_outputs = SIZE_MAX, .takes_half = true},
@@ -186,14 +226,15 @@ Tensor concatenate(Call& call, std::span<const Tensor> parts, std::int64_t given
   Tensor result = call.temporary(parts[0].type(), shape);
   if (result.size() == 0) return result;
   const std::int64_t outer = element_count(shape, 0, axis);
-  const std::size_t entry_bytes = element_count(shape, axis + 1, shape.size()) * bytes_of(result.type());
-  std::byte* out = result.bytes();
-  for (std::int64_t row = 0; row < outer; ++row) {
+  const std::int64_t row_bytes = static_cast<std::int64_t>(result.size() * bytes_of(result.type())) / outer;
+  by_blocks(call, outer, row_bytes, [&](std::int64_t first, std::int64_t count) {
+    std::byte* out = result.bytes() + first * row_bytes;
     for (const Tensor& part : parts) {
-      const std::size_t bytes = part.shape()[axis] * entry_bytes;
-      out = std::copy_n(part.bytes() + row * bytes, bytes, out);
+      const std::int64_t bytes = row_bytes / shape[axis] * part.shape()[axis];
+      copy_rows(part.bytes() + first * bytes, bytes, out, row_bytes, bytes, count);
+      out += bytes;
     }
-  }
+  });
   return result;
 }
 
@@ -223,24 +264,40 @@ Tensor take_along(Call& call, const Tensor& input, std::size_t axis, const Shape
   Shape shape = input.shape();
   const std::int64_t length = std::exchange(shape[axis], std::ssize(indices));
   const std::int64_t outer = element_count(shape, 0, axis), inner = element_count(shape, axis + 1, shape.size());
+  const std::int64_t count = std::ssize(indices), step = count > 1 ? indices[1] - indices[0] : 0;
+  const auto breaks_step = [&](std::int64_t a, std::int64_t b) { return b - a != step; };
+  if (count > 0 && std::min(indices[0], indices.back()) >= 0 &&
+      std::ranges::adjacent_find(indices, breaks_step) == indices.end()) {
+    Shape strides = strides_of(input.shape());
+    strides[axis] *= step;
+    return strided_copy(call, input, std::move(shape), indices[0] * inner, strides);
+  }
   Tensor result = call.temporary(input.type(), shape);
   if (result.size() == 0) return result;
-  visit_by_size(input.type(), [&]<std::int64_t Size>() {
-    std::byte* out = result.bytes();
-    for (std::int64_t row = 0; row < outer; ++row) {
-      const std::byte* in = input.bytes() + row * length * inner * Size;
-      for (const std::int64_t index : indices) {
-        if (index < 0) {
-          for (std::int64_t i = 0; i < inner; ++i) std::memcpy(out + i * Size, fill->bytes(), Size);
-        } else if (inner == 1) {
-          std::memcpy(out, in + index * Size, Size);
-        } else {
-          std::memcpy(out, in + index * inner * Size, inner * Size);
-        }
-        out += inner * Size;
+  const auto size = static_cast<std::int64_t>(bytes_of(input.type()));
+  const std::int64_t entry = inner * size;
+  // Indices that count up are copied as one run.
+  const auto copy = [&](std::int64_t row, std::int64_t rows, std::int64_t at, std::int64_t end) {
+    for (std::int64_t run = 1; at < end; at += run) {
+      const std::int64_t index = indices[at];
+      const std::int64_t rise = index >= 0 && at + 1 < end && indices[at + 1] == index + 1 ? 1 : 0;
+      for (run = 1; at + run < end && indices[at + run] == index + run * rise;) ++run;
+      std::byte* const out = result.bytes() + (row * count + at) * entry;
+      if (index < 0) {
+        for (std::int64_t i = 0; i < rows; ++i)
+          copy_rows(fill->bytes(), 0, out + i * count * entry, size, size, run * inner);
+        continue;
       }
+      const std::byte* const in = input.bytes() + (row * length + index) * entry;
+      for (std::int64_t copies = 0; copies < (rise == 0 ? run : 1); ++copies)
+        copy_rows(in, length * entry, out + copies * entry, count * entry, (rise == 0 ? 1 : run) * entry, rows);
     }
-  });
+  };
+  if (outer > 1) {
+    by_blocks(call, outer, count * entry, [&](std::int64_t row, std::int64_t rows) { copy(row, rows, 0, count); });
+  } else {
+    call.kernels().parallel_for(count, entry / 16 + 1, [&](std::int64_t at, std::int64_t end) { copy(0, 1, at, end); });
+  }
   return result;
 }
 

@@ -170,6 +170,22 @@ void log_softmax_row(const kernels::VectorKernels& leaves, std::span<const float
   std::ranges::transform(x, y.begin(), [=](float value) { return value - greatest - shift; });
 }
 
+/// For rows that would fill little of a vector: their exponentials are taken together.
+void softmax_of_short_rows(Call& call, const float* x, std::int64_t rows, std::int64_t length, float* y) {
+  call.kernels().parallel_for(rows, 4 * length, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t start = begin * length; start < end * length; start += length) {
+      const float greatest = *std::max_element(x + start, x + start + length);
+      for (std::int64_t i = start; i < start + length; ++i) y[i] = x[i] - greatest;
+    }
+    call.kernels().vectors().map_floats(kernels::FloatFunction::exp, y + begin * length, (end - begin) * length,
+                                        y + begin * length);
+    for (float* row = y + begin * length; row < y + end * length; row += length) {
+      const float factor = 1 / std::accumulate(row, row + length, 0.0F);
+      for (std::int64_t i = 0; i < length; ++i) row[i] *= factor;
+    }
+  });
+}
+
 template <bool Logarithm>
 Operator softmax(Setup& setup) {
   return [given_axis = setup.integer("axis", -1)](Call& call) {
@@ -181,7 +197,11 @@ Operator softmax(Setup& setup) {
     Tensor result = call.temporary(rows.type(), rows.shape());
     const std::int64_t length = rows.shape().back();
     const kernels::VectorKernels& leaves = call.kernels().vectors();
-    for_each_row(call, element_count(rows.shape()) / length, length, [&](std::int64_t row) {
+    const std::int64_t count = count_of(rows) / length;
+    const bool is_short = !Logarithm && length <= 4;
+    if (is_short)
+      softmax_of_short_rows(call, rows.values<float>().data(), count, length, result.values<float>().data());
+    for_each_row(call, is_short ? 0 : count, length, [&](std::int64_t row) {
       const std::span<const float> x = rows.values<float>().subspan(row * length, length);
       const std::span<float> y = result.values<float>().subspan(row * length, length);
       if constexpr (Logarithm) {

@@ -42,8 +42,8 @@ class MatMulNBits {
       : shape_{setup.required<std::int64_t>("N"), setup.required<std::int64_t>("K"),
                setup.required<std::int64_t>("block_size"), read_bits(setup)},
         allows_bytes_(setup.integer("accuracy_level", 0) == kInt8Level),
-        packed_(setup.are_constant({kWeights, kScales, kZeroPoints})),
-        dequantized_(setup.are_constant({kWeights, kScales, kZeroPoints, kBlockIndices})) {
+        packed_(setup.keep({kWeights, kScales, kZeroPoints}, {kWeights, kScales, kZeroPoints})),
+        dequantized_(setup.keep({kWeights, kScales, kZeroPoints, kBlockIndices})) {
     if (setup.flag("weight_prepacked")) fail_unsupported("weights that are prepacked for a GPU are not supported");
     if (element_count(Shape{shape_.depth, shape_.outputs, shape_.block_size}) == 0 || shape_.block_size % 8 != 0) {
       fail_input("K = {}, N = {} and block_size = {} describe no weight", shape_.depth, shape_.outputs,
@@ -191,7 +191,9 @@ kernels::BlockedFilter pack_dequantize_operands(Call& call, std::int64_t block_s
 
 Operator blocked_matmul(Setup& setup) {
   return [block_size = setup.required<std::int64_t>("block_size"), transposed = setup.flag("transB"),
-          filter = Derived<kernels::BlockedFilter>(true)](Call& call) mutable {
+          filter = Derived<kernels::BlockedFilter>(
+              setup.keep({blocked::kWeights, blocked::kScales, blocked::kZeroPoints},
+                         {blocked::kWeights, blocked::kScales, blocked::kZeroPoints}))](Call& call) mutable {
     multiply_blocked(call, filter.get([&] { return pack_dequantize_operands(call, block_size, transposed); }),
                      blocked::kBias);
   };

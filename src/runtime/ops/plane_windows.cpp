@@ -55,7 +55,8 @@ std::span<const WindowTap> PlaneWindows::taps_of(std::int64_t window) const {
 
 PlaneWindows windows_of(const ir::Node& node, const Shape& image) {
   const SubgraphFactory no_subgraphs;
-  Setup setup(node, no_subgraphs);
+  KeptByNode kept;
+  Setup setup(node, no_subgraphs, kept);
   const bool is_conv = node.is("Conv");
   const WindowAttributes attributes(setup, /*has_ceil_mode=*/!is_conv);
   return {attributes, image, is_conv ? spatial_shape(node.constant_input(1)->shape()) : attributes.kernel_shape()};

@@ -22,7 +22,7 @@ void qlinear_binary(Call& call) {
 
 template <class Function>
 Operator qlinear_unary(Setup& setup, Function function) {
-  return [=, table = Derived<kernels::ByteTable>(setup.are_constant({1, 2, 3, 4}))](Call& call) mutable {
+  return [=, table = Derived<kernels::ByteTable>(setup.keep({1, 2, 3, 4}))](Call& call) mutable {
     const kernels::ByteInput input = byte_input(call, {0});
     const kernels::ByteOutput output = byte_output(call, call.input(0).shape(), 3, call.input(0).type());
     look_up(call.kernels(), input.values, count_of(call.input(0)),
@@ -39,12 +39,12 @@ Operator qlinear_leaky_relu(Setup& setup) {
 }
 
 /// The quantized input at `index`, with other parameters. It is shared if it has those already.
-Tensor requantized(Call& call, std::size_t index, kernels::ByteParams wanted) {
+Tensor requantized(Call& call, std::size_t index, kernels::ByteParams wanted, Derived<kernels::ByteTable>& table) {
   const kernels::ByteInput input = byte_input(call, {index});
   if (input.params == wanted) return call.input(index);
   Tensor result = call.temporary(wanted.is_signed ? ElementType::int8 : ElementType::uint8, call.input(index).shape());
-  look_up(call.kernels(), input.values, count_of(result), make_table(input.params, wanted, [](float x) { return x; }),
-          result.bytes());
+  look_up(call.kernels(), input.values, count_of(result),
+          table.get([&] { return make_table(input.params, wanted, [](float x) { return x; }); }), result.bytes());
   return result;
 }
 
@@ -53,18 +53,23 @@ void qlinear_where(Call& call) {
       broadcast_shape(call.input(0).shape(), broadcast_shape(call.input(1).shape(), call.input(4).shape()));
   const kernels::ByteOutput output = byte_output(call, shape, 7, call.input(1).type());
   const Tensor condition = expand(call, call.input(0), shape);
-  const Tensor x = expand(call, requantized(call, 1, output.params), shape);
-  const Tensor y = expand(call, requantized(call, 4, output.params), shape);
+  Derived<kernels::ByteTable> table(nullptr);
+  const Tensor x = expand(call, requantized(call, 1, output.params, table), shape);
+  const Tensor y = expand(call, requantized(call, 4, output.params, table), shape);
   const std::span<const bool> takes_x = condition.values<bool>();
   for (std::size_t i = 0; i < takes_x.size(); ++i) output.values[i] = takes_x[i] ? x.bytes()[i] : y.bytes()[i];
 }
 
 Operator qlinear_concat(Setup& setup) {
-  return [axis = setup.required<std::int64_t>("axis")](Call& call) {
+  std::vector<Derived<kernels::ByteTable>> tables;
+  for (std::size_t at = 2; at < setup.node().inputs().size(); at += 3)
+    tables.emplace_back(setup.keep({0, 1, at + 1, at + 2}));
+  return [axis = setup.required<std::int64_t>("axis"), tables](Call& call) mutable {
     const ElementType type = call.input(1).type();
     const kernels::ByteParams wanted = single_params(byte_params(call.input(0), &call.input(1), type));
     std::vector<Tensor> parts;
-    for (std::size_t at = 2; at < call.input_count(); at += 3) parts.push_back(requantized(call, at, wanted));
+    for (std::size_t at = 2; at < call.input_count(); at += 3)
+      parts.push_back(requantized(call, at, wanted, tables[at / 3]));
     call.set_output(concatenate(call, parts, axis));
   };
 }
@@ -74,10 +79,9 @@ void table(Call& call) {
   const Tensor &input = call.input(0), &entries = call.input(1);
   if (!is_8_bit(input.type()) || !is_8_bit(entries.type()) || entries.size() != 256)
     fail_input("expected bytes, and a table of 256");
-  kernels::ByteTable wide{};
-  std::transform(entries.bytes(), entries.bytes() + wide.size(), wide.begin(),
-                 [](std::byte entry) { return static_cast<int>(entry); });
-  kernels::look_up(call.kernels(), input.bytes(), count_of(input), wide,
+  kernels::ByteTable results;
+  std::copy_n(entries.bytes(), results.size(), results.begin());
+  kernels::look_up(call.kernels(), input.bytes(), count_of(input), results,
                    call.output(entries.type(), input.shape()).bytes());
 }
 

@@ -217,7 +217,7 @@ class Recurrent {
         batch_first_(setup.flag("layout")),
         quantized_(setup.node().domain() == ir::kMicrosoft),
         activations_(read_activations(setup, default_activations(cell), directions())),
-        weights_(setup.are_constant({kW, kR, kWScales, kWZeroPoints, kRScales, kRZeroPoints})) {
+        weights_(setup.keep({kW, kR, kWScales, kWZeroPoints, kRScales, kRZeroPoints}, {kW, kR})) {
     if (!(options_.clip > 0)) fail_input("expected a positive clip, found {}", options_.clip);
   }
 

@@ -144,14 +144,29 @@ void fold_into(const Tensor& input, const Shape& kept_shape, Tensor& output) {
       partials[run.offset[0]] = partial;
       return;
     }
-    for (std::int64_t i = 0; i < run.length; ++i) {
-      Stored& partial = partials[run.offset[0] + i * run.step[0]];
-      partial = Fold::template fold<T>(partial, values[run.position + i]);
-    }
+    Stored* const line = &partials[run.offset[0]];
+    std::transform(line, line + run.length, values + run.position, line,
+                   [](Stored partial, T x) { return Fold::template fold<T>(partial, x); });
   });
   const auto count = static_cast<std::int64_t>(input.size() / std::max<std::size_t>(output.size(), 1));
   std::ranges::transform(partials, output.values<T>().begin(),
                          [&](Stored partial) { return Fold::template finish<T>(partial, count); });
+}
+
+/// The least or greatest of each row, where the reduced axes are the last. False for any other reduction.
+bool fold_extremes(Call& call, const Tensor& input, const std::vector<bool>& reduced, bool greatest, Tensor& output) {
+  if (input.type() != ElementType::float32 || input.size() == 0 || !std::is_sorted(reduced.begin(), reduced.end()))
+    return false;
+  const std::span<float> results = output.values<float>();
+  const auto length = static_cast<std::int64_t>(input.size() / results.size());
+  call.kernels().parallel_for(std::ssize(results), length / 4, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t row = begin; row < end; ++row) {
+      float min = 0, max = 0;
+      call.kernels().vectors().rows.extremes(&input.values<float>()[row * length], length, &min, &max);
+      results[row] = greatest ? max : min;
+    }
+  });
+  return true;
 }
 
 template <class Fold>
@@ -163,6 +178,9 @@ Operator reduce(Setup& setup) {
     const std::vector<bool> reduced =
         axis_mask(axes.empty() && !empty_means_none ? all_axes(input.rank()) : axes, input.rank());
     Tensor& output = call.output(input.type(), reduced_shape(input.shape(), reduced, keep_axes));
+    constexpr bool kGreatest = std::is_same_v<Fold, Extreme<true>>;
+    if ((kGreatest || std::is_same_v<Fold, Extreme<false>>) && fold_extremes(call, input, reduced, kGreatest, output))
+      return;
     const Shape kept_shape = reduced_shape(input.shape(), reduced, true);
     if constexpr (std::is_same_v<Fold, LogSum> || std::is_same_v<Fold, LogSumExp>) {
       Tensor wide = call.temporary(ElementType::float64, kept_shape);

@@ -92,6 +92,28 @@ T* blend_slab(const T* in, std::int64_t inner, const TapTable& table, T* out) {
   return out;
 }
 
+/// The same for all slabs, where no output has more than two taps.
+void blend_pairs(Call& call, const float* input, std::int64_t length, std::int64_t inner, const TapTable& table,
+                 std::span<float> output) {
+  std::vector<kernels::Blend> blends;
+  for (std::size_t at = 0; at + 1 < table.starts.size(); ++at) {
+    // A tap by itself counts as two halves, since a share of 0 would turn infinity into NaN.
+    const std::size_t count = table.starts[at + 1] - table.starts[at];
+    const Tap none{0, 0}, first = count > 0 ? table.taps[table.starts[at]] : none;
+    const Tap second = count > 1 ? table.taps[table.starts[at] + 1] : first;
+    const float share = count > 1 ? 1 : 0.5F;
+    blends.push_back({first.index, second.index, first.weight * share, second.weight * share});
+  }
+  const std::int64_t count = std::ssize(blends);
+  call.kernels().parallel_for(std::ssize(output) / inner, inner / 4 + 4, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t size = 0; begin < end; begin += size) {
+      size = std::min(count - begin % count, end - begin);
+      call.kernels().vectors().images.blend(input + begin / count * length * inner, inner, &blends[begin % count], size,
+                                            &output[begin * inner]);
+    }
+  });
+}
+
 class Resize {
  public:
   explicit Resize(Setup& setup)
@@ -215,6 +237,10 @@ class Resize {
     Tensor result = call.temporary(input.type(), shape);
     const TapTable table = tap_table(axis);
     const std::int64_t inner = element_count(shape, axis.index + 1, shape.size());
+    if (mode_ == Mode::linear && !antialias_ && input.type() == ElementType::float32 && inner > 1) {
+      blend_pairs(call, input.values<float>().data(), axis.input, inner, table, result.values<float>());
+      return result;
+    }
     visit_among<float, double>(input.type(), [&]<class T>() {
       const std::span<const T> in = input.values<T>();
       T* out = result.values<T>().data();

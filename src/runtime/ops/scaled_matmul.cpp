@@ -2,16 +2,14 @@
 #include "core/convert.h"
 #include "core/shape.h"
 #include "runtime/layer_steps.h"
+#include "runtime/ops/chain.h"
 #include "runtime/ops/conversion.h"
-#include "runtime/ops/float_arithmetic.h"
 #include "runtime/ops/operands.h"
 #include "runtime/registry.h"
 #include "runtime/weight_cache.h"
 
 namespace qfuse::runtime {
 namespace {
-
-using kernels::FloatOperation;
 
 /// Each row's largest magnitude, or `least` if that is greater, on an axis of length 1. `bounds` is empty, or gets each
 /// row's least and greatest value.
@@ -52,7 +50,7 @@ LeftSide quantize_by_row(Call& call, const Tensor& input, float least) {
   const Tensor peaks = row_peaks(call, input, least, bounds);
   const std::span<const float> divisors = peaks.values<float>();
   if (!std::ranges::all_of(divisors, [](float peak) { return peak > 0 && std::isfinite(peak); }))
-    return quantize_whole(call, combine_floats(call, FloatOperation::divide, input, peaks), {peaks});
+    return quantize_whole(call, run_link(call, input, {Link::Kind::divide}, &peaks), {peaks});
   Range all{0, 0};
   for (std::int64_t row = 0; row < rows; ++row)
     all = {std::min(all.min, bounds[row].min / divisors[row]), std::max(all.max, bounds[row].max / divisors[row])};
@@ -104,13 +102,14 @@ struct Factors {
 
 class ScaledMatMul {
  public:
-  explicit ScaledMatMul(Setup& setup) : filter_(setup.are_constant({scaled::kWeights, scaled::kWeightZeroPoints})) {}
+  explicit ScaledMatMul(Setup& setup)
+      : chain_(setup), filter_(setup.keep({scaled::kWeights, scaled::kWeightZeroPoints}, {scaled::kWeights})) {}
 
   void operator()(Call& call) {
     const Shape& matrix = call.input(scaled::kWeights).shape();
     Shape shape = product_shape(call.input(scaled::kLeft), matrix.at(0), matrix.at(1));
     LeftSide left = left_side(call);
-    for (std::size_t i = scaled::kFirstFactor; i < call.input_count(); ++i) left.factors.push_back(call.input(i));
+    for (std::size_t i = scaled::kFirstFactor; i < chain_.own_inputs(call); ++i) left.factors.push_back(call.input(i));
     const Factors factors(left.factors, shape);
     const Tensor* bias = call.optional_input(scaled::kBias);
     kernels::IntegerEpilogue epilogue{.output = kernels::IntegerEpilogue::Output::floats,
@@ -118,17 +117,22 @@ class ScaledMatMul {
                                       .row_factors = factors.by_row};
     if (factors.others.empty()) epilogue.float_bias = bias_operand<float>(call, scaled::kBias, matrix[1]);
 
-    Tensor result = call.temporary(ElementType::float32, std::move(shape));
     const kernels::ByteParams params{.zero_point = left.zero_point,
                                      .is_signed = left.bytes.type() == ElementType::int8};
-    convolve(call.kernels(), {.batch = count_of(left.bytes) / matrix[0]}, {left.bytes.bytes(), params},
-             *filter_.get(call, call.input(scaled::kWeights).byte_size(), count_of(left.bytes) / matrix[0],
-                          [&] { return pack(call); }),
-             epilogue, result.bytes());
-    for (const Tensor& factor : factors.others) result = combine_floats(call, FloatOperation::multiply, result, factor);
-    if (bias && !factors.others.empty()) result = combine_floats(call, FloatOperation::add, result, *bias);
-    call.set_output(result);
+    const std::int64_t rows = count_of(left.bytes) / matrix[0];
+    const auto multiply = [&](std::span<const Link> links, std::byte* output) {
+      epilogue.chain = links;
+      convolve(call.kernels(), {.batch = rows}, {left.bytes.bytes(), params},
+               *filter_.get(call, call.input(scaled::kWeights).byte_size(), rows, [&] { return pack(call); }), epilogue,
+               output);
+    };
     call.resources().work.integer += count_of(left.bytes) * matrix[1];
+    if (factors.others.empty()) return chain_.run(call, std::move(shape), multiply);
+
+    Tensor result = call.temporary(ElementType::float32, std::move(shape));
+    multiply({}, result.bytes());
+    for (const Tensor& factor : factors.others) result = run_link(call, result, {Link::Kind::multiply}, &factor);
+    chain_.run_after(call, bias ? run_link(call, result, {Link::Kind::add}, bias) : result);
   }
 
  private:
@@ -140,6 +144,7 @@ class ScaledMatMul {
                                 {weights.bytes(), weights.type() == ElementType::int8, {1, columns, 0}, zero_points});
   }
 
+  ProductChain chain_;
   Packed<kernels::IntegerFilter> filter_;
 };
 

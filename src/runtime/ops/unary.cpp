@@ -5,6 +5,7 @@
 #include "core/convert.h"
 #include "core/element_type.h"
 #include "kernels/elementwise.h"
+#include "runtime/ops/chain.h"
 #include "runtime/registry.h"
 
 namespace qfuse::runtime {
@@ -41,6 +42,13 @@ Operator vectorized(FloatFunction function, Operator fallback) {
     if (input.type() != ElementType::float32) return fallback(call);
     kernels::map_floats(call.kernels(), function, input.values<float>().data(), std::ssize(input.values<float>()),
                         call.output_like(input).values<float>().data());
+  };
+}
+
+Operator vectorized(Link link, Operator fallback) {
+  return [link, fallback = std::move(fallback)](Call& call) {
+    call.input(0).type() == ElementType::float32 ? void(call.set_output(run_link(call, call.input(0), link)))
+                                                 : fallback(call);
   };
 }
 
@@ -84,7 +92,11 @@ void clip(Call& call) {
     const T least = Limits::has_infinity ? negated(greatest) : Limits::min();
     const T min = call.scalar_or(1, least);
     const T max = call.scalar_or(2, greatest);
-    map<T>(call, [=](T x) { return std::min(std::max(x, min), max); });
+    if constexpr (std::is_same_v<T, float>) {
+      call.set_output(run_link(call, call.input(0), {Link::Kind::clamp, min, max}));
+    } else {
+      map<T>(call, [=](T x) { return std::min(std::max(x, min), max); });
+    }
   });
 }
 
@@ -99,7 +111,8 @@ Operator silu(Setup& /*setup*/) {
 }
 
 Operator leaky_relu(Setup& setup) {
-  return on_reals([alpha = setup.real("alpha", 0.01F)](auto x) { return x * (x < 0 ? alpha : 1.0F); });
+  const float alpha = setup.real("alpha", 0.01F);
+  return vectorized({Link::Kind::leaky_relu, alpha}, on_reals([=](auto x) { return x * (x < 0 ? alpha : 1.0F); }));
 }
 
 Operator elu(Setup& setup) {
@@ -107,9 +120,18 @@ Operator elu(Setup& setup) {
 }
 
 Operator hard_sigmoid_op(Setup& setup) {
-  return on_reals([alpha = setup.real("alpha", 0.2F), beta = setup.real("beta", 0.5F)](auto x) {
-    return hard_sigmoid(x, alpha, beta);
-  });
+  const float alpha = setup.real("alpha", 0.2F), beta = setup.real("beta", 0.5F);
+  return vectorized({Link::Kind::hard_sigmoid, alpha, beta},
+                    on_reals([=](auto x) { return hard_sigmoid(x, alpha, beta); }));
+}
+
+Operator hard_swish(Setup& /*setup*/) {
+  return vectorized({Link::Kind::hard_swish, 1.0F / 6, 0.5F},
+                    on_reals([](auto x) { return x * hard_sigmoid(x, 1.0F / 6, 0.5F); }));
+}
+
+Operator relu(Setup& /*setup*/) {
+  return vectorized({Link::Kind::clamp, 0, INFINITY}, on_numbers([](auto x) { return std::max<decltype(x)>(x, 0); }));
 }
 
 void logical_not(Call& call) {
@@ -140,7 +162,6 @@ void bitwise_not(Call& call) {
 constexpr OpEntry kUnaryOps[] = {
     {"Abs",        [](Setup&) { return on_numbers([](auto x) { return magnitude(x); }); }},
     {"Neg",        [](Setup&) { return on_numbers([](auto x) { return negated(x); }); }},
-    {"Relu",       [](Setup&) { return on_numbers([](auto x) { return std::max<decltype(x)>(x, 0); }); }},
     {"Sign",       [](Setup&) { return on_numbers([](auto x) { return sign(x); }); }},
     {"Ceil",       [](Setup&) { return on_reals([](auto x) { return std::ceil(x); }); }},
     {"Floor",      [](Setup&) { return on_reals([](auto x) { return std::floor(x); }); }},
@@ -161,7 +182,6 @@ constexpr OpEntry kUnaryOps[] = {
     {"Atanh",      [](Setup&) { return on_reals([](auto x) { return std::atanh(x); }); }},
     {"Softplus",   [](Setup&) { return on_reals([](auto x) { return softplus(x); }); }},
     {"Mish",       [](Setup&) { return on_reals([](auto x) { return x * std::tanh(softplus(x)); }); }},
-    {"HardSwish",  [](Setup&) { return on_reals([](auto x) { return x * hard_sigmoid(x, 1.0F / 6, 0.5F); }); }},
     {"Exp",        [](Setup&) { return vectorized(FloatFunction::exp, on_reals([](auto x) { return std::exp(x); })); }},
     {"Tanh",       [](Setup&) { return vectorized(FloatFunction::tanh, on_reals([](auto x) { return std::tanh(x); })); }},
     {"Erf",        [](Setup&) { return vectorized(FloatFunction::erf, on_reals([](auto x) { return std::erf(x); })); }},
@@ -174,9 +194,11 @@ constexpr OpEntry kUnaryOps[] = {
     {"Elu", elu},
     {"Gelu", gelu},
     {"HardSigmoid", hard_sigmoid_op},
+    {"HardSwish", hard_swish},
     {"IsInf", is_inf},
     {"LeakyRelu", leaky_relu},
     {"Not", stateless<logical_not>},
+    {"Relu", relu},
     {"Silu", silu, kPrivate},
 };
 // clang-format on

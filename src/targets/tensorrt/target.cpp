@@ -25,17 +25,18 @@ constexpr std::string_view kNotInTensorRt[] = {
 
 }  // namespace
 
-const TargetSpec kSpec{.target = Target::tensorrt,
-                       .name = "tensorrt",
-                       .title = "TensorRT",
-                       .activation_types = kSignedBytes,
-                       .weight_types = kSignedBytes,
-                       .symmetric = true,
-                       .gathers_integers = false,
-                       .computes_in_half = true,
-                       .layout = {.runtime = "TensorRT", .only_layer_inputs = true, .rounds_skip_input = true},
-                       .forms = kForms,
-                       .audit = check};
+const TargetSpec kSpec{
+    .target = Target::tensorrt,
+    .name = "tensorrt",
+    .title = "TensorRT",
+    .activation_types = kSignedBytes,
+    .weight_types = kSignedBytes,
+    .symmetric = true,
+    .gathers_integers = false,
+    .computes_in_half = true,
+    .layout = {.runtime = "TensorRT", .only_layer_inputs = true, .rounds_skip_input = qdq::Skips::all},
+    .forms = kForms,
+    .audit = check};
 
 bool has_op(const ir::Node& node) { return node.domain().empty() && !is_any_of(node, kNotInTensorRt); }
 

@@ -1,10 +1,12 @@
 // What raising and lowering an opset both go by.
 #pragma once
 
-#include <cstdint>
-#include <string_view>
+#include "ir/ir.h"
 
-namespace qfuse::io {
+namespace qfuse::ir {
+
+/// Per-axis QuantizeLinear came with this opset, and the executor knows the ops as they are from here on.
+inline constexpr std::int64_t kOldestWorkingOpset = 13;
 
 /// An input that was an attribute before some opset.
 struct MovedOperand {
@@ -44,4 +46,8 @@ inline constexpr MovedOperand kMovedOperands[] = {
 /// Whether a node of this standard op may have to be rewritten on the way from one opset to a later one.
 bool changes_between(std::string_view op, std::int64_t older, std::int64_t newer);
 
-}  // namespace qfuse::io
+/// Rewrites a standard node of the model's opset for a later one, which is at least 13. Throws UnsupportedError if it
+/// has no equivalent there.
+void raise_node(Model& model, const Node& node, std::int64_t to);
+
+}  // namespace qfuse::ir
