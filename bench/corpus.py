@@ -32,6 +32,7 @@ VARIANTS = {
     "mse": "--method mse",
     "best": "--effort best",
     "no-pair-rule": "--no-pair-rule",
+    "qfuse": "--target qfuse",
     "openvino": "--target openvino",
     "tensorrt": "--target tensorrt",
     "qnn": "--target qnn",
@@ -114,6 +115,10 @@ class Corpus:
     def times(self, name: str, model: Path, *options: object) -> Times:
         data = self.source(name, "calib.npz")
         return dict(json_of("engine_times.py", PROGRAM, model, data, "--rounds", self.args.rounds, *options))
+
+    def plugged(self, name: str, threads: int) -> Times:
+        plugin, others = PROGRAM.parents[1] / "lib/libqfuse_provider.so", [self.ours(name), self.source(name)]
+        return self.times(name, self.ours(name, "qfuse"), "--plugin", plugin, "--threads", threads, "--also", *others)
 
     def int8(self, name: str, *options: object) -> Times:
         return self.times(name, self.ours(name), *options, "--also", self.nncf(name))

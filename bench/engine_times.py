@@ -2,6 +2,7 @@
 
 The engines take turns on the first sample. The two peers also try the files after --also, and their best one counts.
 Under --isa, OpenVINO is capped at the same instruction set, and ONNX Runtime, which has no cap, is left out.
+With --plugin, ONNX Runtime with that library takes OpenVINO's place.
 """
 
 import argparse
@@ -35,18 +36,21 @@ def best_ms(run: Callable[[], object], seconds: float) -> float:
     return min(times)
 
 
-def onnxruntime_session(model: Path, threads: int) -> Any:
+def onnxruntime_session(model: Path, threads: int, plugin: Path | None = None) -> Any:
     import onnxruntime as ort
 
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
     options.add_session_config_entry("session.force_spinning_stop", "1")  # or it spins through the others' turns
-    return ort.InferenceSession(str(model), options, providers=["CPUExecutionProvider"])
+    if plugin:
+        ort.register_execution_provider_library("qfuse", str(plugin.resolve()))
+        options.add_provider_for_devices([each for each in ort.get_ep_devices() if "Qfuse" in each.ep_name], {})
+    return ort.InferenceSession(str(model), options, providers=None if plugin else ["CPUExecutionProvider"])
 
 
-def onnxruntime(model: Path, feed: Feed, threads: int) -> Timer:
-    session = onnxruntime_session(model, threads)
+def onnxruntime(model: Path, feed: Feed, threads: int, plugin: Path | None = None) -> Timer:
+    session = onnxruntime_session(model, threads, plugin)
     return partial(best_ms, lambda: session.run(None, feed))
 
 
@@ -86,6 +90,7 @@ def main() -> None:
     parser.add_argument("--also", type=Path, nargs="*", default=[])
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--isa", default="auto", choices=["auto", *ONEDNN_CAPS])
+    parser.add_argument("--plugin", type=Path)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--one-token", action="store_true", help="cut the last axis of each input to 1")
     args = parser.parse_args()
@@ -94,7 +99,11 @@ def main() -> None:
         os.environ["ONEDNN_MAX_CPU_ISA"] = ONEDNN_CAPS[args.isa]
 
     timers: list[tuple[str, Timer]] = []
-    for engine in [onnxruntime, openvino] if args.isa == "auto" else [openvino]:
+    engines: list[Callable[[Path, Feed, int], Timer]] = [onnxruntime, openvino] if args.isa == "auto" else [openvino]
+    if args.plugin:
+        engines = [onnxruntime]
+        timers.append(("plugin", onnxruntime(args.model, feed, args.threads, args.plugin)))
+    for engine in engines:
         for model in [args.model, *args.also]:
             try:
                 timers.append((engine.__name__, engine(model, feed, args.threads)))

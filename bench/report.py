@@ -23,7 +23,7 @@ KERNELS = Path("build/release/bin/kernel-benchmarks")
 DECODER = "smollm2"
 PEERS = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
 MODEL_PARTS = ["int8", "capped", "float", "int4"]
-SPEED_PARTS = ["kernels", *MODEL_PARTS]
+SPEED_PARTS = ["kernels", *MODEL_PARTS, "plugin"]
 
 
 def cpu_name() -> str:
@@ -115,6 +115,15 @@ def print_models(corpus: Corpus, isas: list[str]) -> None:
         print_times(f"int8, `{isa}`, 1 thread", {name: corpus.int8(name, "--isa", isa) for name in names})
 
 
+def print_plugin(corpus: Corpus) -> None:
+    print_heading("The plugin, ms per sample", ["Threads", "Model", "Plugin", "`bench`", "ONNX Runtime", "Speed-up"])
+    for threads in corpus.args.threads:
+        for name in corpus.chosen(name for name, source in MODELS.items() if source.reads != "text"):
+            times = corpus.plugged(name, threads)
+            figures = [times["plugin"], times["qfuse"], times["onnxruntime"], times["onnxruntime"] / times["plugin"]]
+            print_row([str(threads), name, *(f"{figure:.2f}" for figure in figures)])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument(
@@ -148,6 +157,8 @@ def main() -> None:
         print_kernels(isas, args.rounds)
     if set(args.parts) & set(MODEL_PARTS):
         print_models(Corpus(args), isas)
+    if "plugin" in args.parts:
+        print_plugin(Corpus(args))
     for part in filter(quality.PARTS.__contains__, args.parts):
         quality.PARTS[part](Corpus(args))
 

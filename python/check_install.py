@@ -42,6 +42,10 @@ feed = dict(image=numpy.ones((1, 1, 28, 28), "float32"))
 [theirs] = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feed)
 [ours] = qfuse.Session(model).run(feed).values()
 assert numpy.allclose(ours, theirs, atol=0.1)
+import qfuse.provider
+plugged = onnxruntime.InferenceSession(model.SerializeToString(), qfuse.provider.add_to())
+assert plugged.get_providers()[0] == qfuse.provider.get_ep_name()
+assert numpy.allclose(ours, plugged.run(None, feed)[0], atol=1e-3)
 """
 
 
@@ -69,7 +73,7 @@ def build_wheel(python: Path, folder: Path) -> Path:
 
 def check_libraries(environment: Path) -> None:
     [package] = environment.glob("lib/python*/site-packages/qfuse")
-    for binary in (package / "bin/quantize-model", *package.glob("_native*.so")):
+    for binary in (package / "bin/quantize-model", *package.glob("*.so")):
         for line in run("ldd", binary).splitlines():
             place = line.partition("=> ")[2]
             if place and not place.startswith((str(environment), "/lib", "/usr/lib")):

@@ -105,24 +105,27 @@ class Product {
                        teams = divide_up(panels, together);
     // Few rows wait for their weights, as long as this many would compute.
     constexpr std::int64_t kLeastRows = 16;
+    const std::int64_t even_rows = pixels_ / blocks_, taller_blocks = pixels_ % blocks_;
     const std::int64_t cost =
-        std::max(pixels_ / blocks_, kLeastRows) * (static_cast<std::int64_t>(filter_.weight_bytes) / teams / 64 + 32);
+        std::max(even_rows, kLeastRows) * (static_cast<std::int64_t>(filter_.weight_bytes) / teams / 64 + 32);
     context_.parallel_for(blocks_ * teams, cost, [&](std::int64_t begin, std::int64_t end) {
       Sums sums[kPanelsTogether];
       RowSums row_sums;
       const std::byte* rows[kMaxBlockRows];
+      TileBlock tiles{.rows = rows};  // passed by reference: copying it would wait for the stores to its fields
       std::int64_t located_block = -1;
       for (std::int64_t task = begin; task < end; ++task) {
         const std::int64_t block = panels_inside ? task / teams : task % blocks_;
         const std::int64_t lead = (panels_inside ? task % teams : task / blocks_) * together;
         const Panels team = std::span(filter_.panels).subspan(lead, std::min(together, panels - lead));
-        const std::int64_t first = pixels_ * block / blocks_;
-        const auto count = static_cast<int>(pixels_ * (block + 1) / blocks_ - first);
+        const std::int64_t first = block * even_rows + std::min(block, taller_blocks);
+        const auto count = static_cast<int>(even_rows + (block < taller_blocks ? 1 : 0));
         if (std::exchange(located_block, block) != block) {
           image_.locate(first, count, rows);
           row_sums.input_offset = -1;
         }
-        const TileBlock tiles{.rows = rows, .row_count = count, .input_offset = team[0].input_offset};
+        tiles.row_count = count;
+        tiles.input_offset = team[0].input_offset;
         multiply(tiles, team, filter_.weights.get(), results_.initial(0), sums, corrects_ ? kKeepSums : first);
         for (std::size_t i = 0; i < team.size() && corrects_; ++i) {
           correct(tiles, lead + i, row_sums, sums[i]);
@@ -143,7 +146,7 @@ class Product {
   };
 
   /// Writes the results from `first_window` on, or with kKeepSums fills one of `sums` for each panel.
-  void multiply(TileBlock block, Panels panels, const std::byte* weights, const std::byte* initial, Sums* sums,
+  void multiply(TileBlock& block, Panels panels, const std::byte* weights, const std::byte* initial, Sums* sums,
                 std::int64_t first_window) const {
     block.spans = spans_.data();
     std::size_t steps_done = 0;
@@ -171,7 +174,7 @@ class Product {
   }
 
   /// Leaves out the windows to which the slice adds nothing. The last slice writes the results.
-  void multiply_slice(TileBlock block, std::size_t slice, const Region& region) const {
+  void multiply_slice(TileBlock& whole, std::size_t slice, const Region& region) const {
     const auto row_of = [&](std::int64_t window) {
       return static_cast<int>(std::clamp<std::int64_t>(window - region.first_window, 0, region.rows));
     };
@@ -180,6 +183,11 @@ class Product {
     };
     const int first = row_of(stretches_[slice].begin), last = std::max(first, row_of(stretches_[slice].end));
     const bool is_last = slice + 1 == stretches_.size();
+    const auto run = [&](TileBlock& rows) {
+      is_last ? results_.multiply_and_write(filter_.kernel, rows, part(first, last)) : filter_.kernel.multiply(rows);
+    };
+    if (last - first == region.rows) return run(whole);
+    TileBlock block = whole;
     for (const auto& [begin, end] : {std::pair(0, first), std::pair(last, region.rows)}) {
       for (int row = begin; row < end && slice == 0; ++row)
         std::memcpy(block.sums + row * kSumsRowBytes, block.initial, kSumsRowBytes);
@@ -190,11 +198,11 @@ class Product {
     block.row_count = last - first;
     block.initial += first * block.initial_stride;
     block.sums += first * kSumsRowBytes;
-    is_last ? results_.multiply_and_write(filter_.kernel, block, part(first, last)) : filter_.kernel.multiply(block);
+    run(block);
   }
 
   /// For the weights' excesses and zero points.
-  void correct(const TileBlock& tiles, std::size_t index, RowSums& row_sums, Sums& sums) const {
+  void correct(TileBlock& tiles, std::size_t index, RowSums& row_sums, Sums& sums) const {
     if (!integers_->excesses.empty()) {
       constexpr int kTogether = 6;
       for (int row = 0; row < tiles.row_count;) {

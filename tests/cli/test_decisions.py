@@ -55,7 +55,7 @@ def test_a_run_draws_new_numbers_for_each_sample(tmp_path):
     assert not np.array_equal(first, second)
 
 
-@pytest.mark.parametrize("target", ["onnxruntime", "openvino", "tensorrt"])
+@pytest.mark.parametrize("target", ["onnxruntime", "qfuse", "openvino", "tensorrt"])
 @pytest.mark.parametrize("name", CHOOSERS)
 def test_chosen_rows_are_measured_with_the_float_model_s_choices(tmp_path, name, target):
     job = Job(tmp_path, build(CHOOSERS[name], "bsdvw"))

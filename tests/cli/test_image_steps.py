@@ -1,4 +1,4 @@
-"""The executor's fused steps for image networks, against ONNX Runtime. QFUSE_IMAGE_GRAPHS=FIRST:END chooses the seeds."""
+"""The executor's steps for image networks, against ONNX Runtime. QFUSE_IMAGE_GRAPHS=FIRST:END chooses the seeds."""
 
 import os
 
@@ -33,7 +33,7 @@ def test_the_targets_file_computes_what_it_says(tmp_path, seed, isas):  # noqa: 
     exact, literal = run_ort(job.model, job.samples), run_ort(path, job.samples, optimize=False)
     # A near-tie that falls the other way moves later roundings too, but by far less than quantizing does.
     for isa in isas:
-        assert sqnr_db(literal, job.run(path, "--isa", isa)) > sqnr_db(exact, literal) + 5, isa
+        assert sqnr_db(literal, job.run(path, "--isa", isa)) >= sqnr_db(exact, literal) + 5, isa
 
 
 def test_all_between_two_layers_happens_in_the_first(tmp_path):

@@ -33,6 +33,7 @@ OPTIONS = [
     "--format fake-quant",
     "--mode dynamic",
     "--mode weights --weights int4 --format qoperator",
+    "--target qfuse",
     "--target openvino",
     "--target tensorrt",
     "--target qnn",

@@ -8,9 +8,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
-from harness import EXAMPLE, ROOT, ops_in
+from harness import EXAMPLE, ROOT, ops_in, ort_session
 
 pytestmark = pytest.mark.full
 
@@ -64,7 +65,7 @@ def examples(prefix, tmp_path_factory):
 
 
 def test_nothing_comes_from_the_checkout_or_the_downloads(prefix, libraries):
-    for binary in (prefix / "bin/quantize-model", libraries / "libqfuse.so", libraries / "libqfuse-kernels.so"):
+    for binary in (prefix / "bin/quantize-model", *libraries.glob("libqfuse*.so")):
         loaded = run("ldd", binary) + run("readelf", "--dynamic", binary)
         assert [word for word in (f"{ROOT}/", f"{CACHE}/", "not found") if word in loaded] == []
     for file in (*libraries.glob("cmake/qfuse/*"), *libraries.glob("pkgconfig/*")):
@@ -130,6 +131,13 @@ def test_onnx_runtime_calibrates_a_custom_op(examples, tmp_path):
     assert int(products) == 3
     assert 25 < float(decibels) < 60
     assert ops_in(tmp_path / "int8.onnx")["Squash"] == 1
+
+
+def test_a_cxx_program_loads_the_plugin(examples, prefix, folder):
+    run(prefix / "bin/quantize-model", "model.onnx", "--data=calib.npz", "--target=qfuse", "-o", "8.onnx", cwd=folder)
+    found = np.array(run(examples / "with-plugin", folder / "8.onnx").split(), float)
+    [expected] = ort_session(folder / "8.onnx").run(None, {"image": np.ones((1, 1, 28, 28), np.float32)})
+    assert np.allclose(found, expected[0], atol=0.1)
 
 
 @pytest.mark.parametrize(("language", "code"), SNIPPETS)

@@ -233,7 +233,7 @@ def refusals(path, target):
     return [each for each in report("inspect", path, "--target", target)["findings"] if each["fault"] == "refused"]
 
 
-@pytest.mark.parametrize("target", ["onnxruntime", "openvino", "tensorrt", "qnn"])
+@pytest.mark.parametrize("target", ["onnxruntime", "qfuse", "openvino", "tensorrt", "qnn"])
 def test_a_target_finds_no_fault_with_its_own_files(cnn, tmp_path, target):
     (tmp_path / "text").mkdir()
     for job in (cnn, Job(tmp_path / "text", decoder(), padded_tokens())):
@@ -410,7 +410,7 @@ def test_convert_keeps_a_type_that_no_zero_point_states(tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(*map(int, os.environ.get("QFUSE_RANDOM_GRAPHS", "18:24").split(":"))))
-@pytest.mark.parametrize("target", ["openvino", "tensorrt", "qnn", "qnn --activations uint16"])
+@pytest.mark.parametrize("target", ["qfuse", "openvino", "tensorrt", "qnn", "qnn --activations uint16"])
 def test_a_random_graph_is_as_close_as_reported_on_every_target(tmp_path, target, seed):
     job = Job(tmp_path, random_graph(seed))
     path = job.quantize("--threads", 1, "--target", *target.split())

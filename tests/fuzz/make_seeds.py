@@ -61,6 +61,7 @@ JOBS = [
     ["--mode", "dynamic"],
     ["--mode", "weights", "--weights", "int4", "--block-size", "16"],
     ["--mode", "weights", "--weights", "int4", "--block-size", "16", "--format", "qoperator"],
+    ["--target", "qfuse"],
     ["--target", "openvino"],
     ["--target", "tensorrt"],
     ["--target", "qnn"],

@@ -2,15 +2,18 @@ import re
 from pathlib import Path
 
 import onnx
+import pytest
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
 
 
-def test_the_snippets_run_and_write_valid_models(folder):
-    text = (DOCS / "python.md").read_text()
+@pytest.mark.parametrize("page", ["python.md", "plugin.md"])
+def test_the_snippets_run_and_write_valid_models(folder, page):
+    text = (DOCS / page).read_text()
     names = {"__name__": "snippets"}
     for snippet in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        exec(snippet, names)
+        if "sentence_transformers" not in snippet:  # test_hub_models.py has that library, and runs it
+            exec(snippet, names)
     written = set(re.findall(r'"(int\d\.onnx)"', text))
     assert written
     for name in written:

@@ -59,6 +59,14 @@ struct SimdImages {
     }
   }
 
+  /// Or GCC loads the value again for each instruction that takes it.
+  static Floats in_register(Floats value) {
+#if defined(__x86_64__) && !defined(QFUSE_EMULATE_X86)
+    asm("" : "+v"(value.data));
+#endif
+    return value;
+  }
+
   /// Each pixel of a line is loaded once, and serves every window that it lies in.
   template <int Width, int Stride, bool AtEdge>
   [[gnu::flatten, gnu::noinline]] static void convolve_windows(const DepthwiseBlock& given) {
@@ -77,7 +85,7 @@ struct SimdImages {
 #pragma GCC unroll 19
         for (int i = 0; i < kReach; ++i, at += block.pixel_stride) {
           if (AtEdge && (block.on_image >> i & 1) == 0) continue;
-          const Floats x = load(block.image + at, lanes);
+          const Floats x = in_register(load(block.image + at, lanes));
 #pragma GCC unroll 5
           for (int tap = 0; tap < Width; ++tap) {
             if (i >= tap && (i - tap) % Stride == 0 && (i - tap) / Stride < kPixels)

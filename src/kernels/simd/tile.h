@@ -112,13 +112,24 @@ template <class Ops, int Rows = Ops::kRows, int Vectors = Ops::kVectors>
 
 template <class Ops>
 void multiply_block(const TileBlock& block) {
-  const unsigned count = block.row_count, tiles = (count + Ops::kRows - 1) / Ops::kRows;
+  unsigned count = block.row_count, tiles = (count + Ops::kRows - 1) / Ops::kRows;
   const unsigned step_bytes = block.vectors * sizeof(typename Ops::Vector);
   Prefetcher prefetcher{reinterpret_cast<std::uintptr_t>(block.weights) + block.weight_bytes,
                         (step_bytes + tiles - 1) / tiles};
+  // With one vector, it takes so many sums to hide the latency of a multiply-add.
+  constexpr int kTall = 8;
+  int first = 0;
+  if (block.vectors == 1 && count >= kTall) {
+    first = static_cast<int>(count / kTall * kTall);
+    multiply_tiles<Ops, kTall, 1>(block, 0, first, prefetcher);
+    count -= first;
+    if (count == 0) return;
+    tiles = (count + Ops::kRows - 1) / Ops::kRows;
+  }
   // Even heights: a last tile of one row would wait on the latency of its few sums.
-  const auto height = static_cast<int>(count / tiles), in_taller = static_cast<int>(count % tiles) * (height + 1);
-  if (in_taller > 0) select_tiles<Ops>(block, 0, in_taller, height + 1, prefetcher);
+  const auto height = static_cast<int>(count / tiles),
+             in_taller = first + static_cast<int>(count % tiles) * (height + 1);
+  if (in_taller > first) select_tiles<Ops>(block, first, in_taller, height + 1, prefetcher);
   select_tiles<Ops>(block, in_taller, block.row_count, height, prefetcher);
 }
 
