@@ -11,6 +11,7 @@ from qfuse._errors import UnsupportedError
 __all__ = ["add_to", "get_ep_name", "get_library_path"]
 
 _OLDEST_ONNXRUNTIME = (1, 23)
+_ISA_ENTRY = "ep.qfuseexecutionprovider.isa"
 _registering = threading.Lock()
 
 
@@ -39,5 +40,11 @@ def add_to(options: Any = None, *, isa: str | None = None) -> Any:
         if not devices():
             onnxruntime.register_execution_provider_library(get_ep_name(), get_library_path())
     options = onnxruntime.SessionOptions() if options is None else options
-    options.add_provider_for_devices(devices(), {} if isa is None else {"isa": isa})
+    try:
+        earlier = options.get_session_config_entry(_ISA_ENTRY)
+    except RuntimeError:  # the provider is not in them yet
+        options.add_provider_for_devices(devices(), {"isa": isa or "auto"})
+    else:
+        if isa not in (None, earlier):
+            options.add_session_config_entry(_ISA_ENTRY, isa)
     return options

@@ -53,7 +53,9 @@ void CompiledPart::run(Ort::KernelContext context) {
   for (const std::size_t index : inputs_) inputs.push_back(borrowed_tensor(context.GetInput(index)));
   runtime::ExecutorPool::Loan executor(executors_);
   std::vector<Tensor> results;
-  run_on_host_threads(context, *executor, [&] { results = executor->run_in_place(inputs); });
+  std::int64_t size = 0;
+  for (const Tensor& input : inputs) size += static_cast<std::int64_t>(input.size());
+  run_on_host_threads(context, *executor, size, [&] { results = executor->run_in_place(inputs); });
   for (std::size_t i = 0; i < results.size(); ++i) {
     void* const output = context.GetOutput(outputs_[i], results[i].shape()).GetTensorMutableRawData();
     // A host may give one buffer for an input and an output.
@@ -61,7 +63,7 @@ void CompiledPart::run(Ort::KernelContext context) {
   }
 }
 
-void CompiledPart::run_on_host_threads(Ort::KernelContext context, runtime::Executor& executor,
+void CompiledPart::run_on_host_threads(Ort::KernelContext context, runtime::Executor& executor, std::int64_t input_size,
                                        FunctionRef<void()> job) {
   // A run that is shorter than this is over before a thread has woken.
   constexpr std::chrono::microseconds kBrief{60};
@@ -69,9 +71,10 @@ void CompiledPart::run_on_host_threads(Ort::KernelContext context, runtime::Exec
   const auto timed_job = [&] {
     const auto start = std::chrono::steady_clock::now();
     job();
-    is_brief_ = std::chrono::steady_clock::now() - start < kBrief;
+    const bool was_brief = std::chrono::steady_clock::now() - start < kBrief;
+    brief_size_ = was_brief ? std::max(brief_size_.load(), input_size) : std::min(brief_size_.load(), input_size - 1);
   };
-  if (is_brief_) {
+  if (input_size <= brief_size_) {
     executor.set_threads(1);
     return timed_job();
   }

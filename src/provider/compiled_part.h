@@ -17,13 +17,14 @@ class CompiledPart : public OrtNodeComputeInfo {
   CompiledPart(const ir::Model& model, Ort::ConstNode fused, const std::string& isa);
 
   void run(Ort::KernelContext context);
-  void run_on_host_threads(Ort::KernelContext context, runtime::Executor& executor, FunctionRef<void()> job);
+  void run_on_host_threads(Ort::KernelContext context, runtime::Executor& executor, std::int64_t input_size,
+                           FunctionRef<void()> job);
 
   runtime::ExecutorPool executors_;
   std::vector<std::size_t> inputs_, outputs_;  // the fused node's index for each of the model's
   /// The host does not tell how many threads a session has, so this is the most that a run has met. 0 before the first.
   std::atomic<int> threads_ = 0;
-  std::atomic<bool> is_brief_ = false;
+  std::atomic<std::int64_t> brief_size_ = -1;  // runs on inputs of up to so many elements have been brief
 };
 
 }  // namespace qfuse::provider

@@ -25,8 +25,9 @@ struct Factory : OrtEpFactory {
       });
     };
     CreateEp = [](OrtEpFactory*, const OrtHardwareDevice* const*, const OrtKeyValuePairs* const*, std::size_t,
-                  const OrtSessionOptions* options, const OrtLogger*,
-                  OrtEp** provider) noexcept { return status_of([&] { *provider = new Provider(*options); }); };
+                  const OrtSessionOptions* options, const OrtLogger*, OrtEp** provider) noexcept {
+      return status_of([&] { *provider = std::make_unique<Provider>(*options).release(); });
+    };
     ReleaseEp = [](OrtEpFactory*, OrtEp* provider) noexcept { delete static_cast<Provider*>(provider); };
     CreateAllocator = [](OrtEpFactory*, const OrtMemoryInfo*, const OrtKeyValuePairs*,
                          OrtAllocator** allocator) noexcept -> OrtStatus* {

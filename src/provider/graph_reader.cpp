@@ -14,8 +14,9 @@ ir::ValueType type_of(Ort::ConstValueInfo info) {
   ir::ValueType type{static_cast<ElementType>(tensor.GetElementType())};
   // This version of the interface gives no lengths both for a scalar and for an unknown rank.
   const std::vector<std::int64_t> lengths = tensor.GetShape();
-  if (!lengths.empty()) type.shape.emplace();
-  for (const std::int64_t length : lengths) type.shape->push_back({length < 0 ? std::nullopt : std::optional(length)});
+  if (lengths.empty()) return type;
+  auto& shape = type.shape.emplace();
+  for (const std::int64_t length : lengths) shape.push_back({length < 0 ? std::nullopt : std::optional(length)});
   return type;
 }
 

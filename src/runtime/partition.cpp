@@ -2,9 +2,11 @@
 
 #include <unordered_set>
 
+#include "core/convert.h"
 #include "core/element_type.h"
 #include "ir/extract.h"
 #include "ir/fused_ops.h"
+#include "ir/known_shapes.h"
 #include "ir/op_traits.h"
 #include "ir/opset_changes.h"
 #include "ir/queries.h"
@@ -40,7 +42,29 @@ bool has_kernels(const ir::Node& node, const ir::Value& value) {
   return std::ranges::count(kTypes, type) > 0;
 }
 
+/// Where ONNX Runtime departs from the specification, or takes what that forbids, a model may count on it.
+bool host_has_own_rule(const ir::Node& node) {
+  const auto any_value = [&](std::size_t input, auto test) {
+    const Tensor* constant = node.constant_input(input);
+    return constant && std::ranges::any_of(to_vector<double>(*constant), test);
+  };
+  if (node.is("Slice")) {
+    return any_value(4, [](double step) { return step < 0; }) &&
+           any_value(2, [](double end) { return end >= std::numeric_limits<std::int32_t>::max(); });
+  }
+  if (qdq::is_quantize(node) || qdq::is_dequantize(node))
+    return !node.constant_input(0) && any_value(1, [](double scale) { return !(scale > 0); });
+  if (!node.attribute("auto_pad", std::string()).starts_with("SAME")) return false;
+  if (node.op().ends_with("Pool"))
+    return std::ranges::any_of(node.attribute("dilations", Shape{}), [](std::int64_t step) { return step > 1; });
+  if (!node.is("ConvTranspose")) return false;
+  const Shape strides = node.attribute("strides", Shape{}), weight = ir::static_shape(*node.input(1)).value_or(Shape{});
+  return weight.size() == strides.size() + 2 &&
+         !std::equal(strides.begin(), strides.end(), weight.begin() + 2, std::less_equal());
+}
+
 bool suits_operands(const ir::Node& node) {
+  if (host_has_own_rule(node)) return false;
   if (is_any_of(node, {"MatMul", "Gemm", "Erf"})) return node.input(0)->type.element == ElementType::float32;
   if (node.is("Dropout")) return !node.input(2);  // it may be told to train
   if (node.is("QGemm", ir::kMicrosoft)) {

@@ -29,7 +29,7 @@ def plugged(path, threads=1, optimize=True, profile_in=None, **plugin_options):
     if not optimize:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.add_provider_for_devices(devices(), plugin_options)
-    return ort.InferenceSession(str(path), options, enable_fallback=0)
+    return ort.InferenceSession(str(path), options)
 
 
 def run_plugged(path, samples, **options):

@@ -12,7 +12,7 @@ import onnx
 import pytest
 from harness import EXAMPLE, FORMATS, Job, build, ort_session, random_samples, run_ort, sqnr_db
 from image_graphs import image_graph
-from plugin import PLUGIN, needs_plugin, plugged, run_plugged, steps_of
+from plugin import NAME, PLUGIN, needs_plugin, plugged, run_plugged, steps_of
 from random_graphs import random_graph
 from test_targets import cnn_model
 
@@ -148,6 +148,30 @@ def test_an_error_names_the_node_and_the_session_goes_on(tmp_path):
     with pytest.raises(Exception, match='Gather "pick": index 5 is out of range'):
         session.run(None, picture(2, 8) | {"row": np.array([5])})
     assert session.run(None, picture(2, 8) | {"row": np.array([1])})[0].shape == (1, 8)
+    assert session.get_providers()[0] == NAME
+
+
+@pytest.mark.parametrize(
+    "tail",
+    [
+        "y = Slice(h, last, greatest, last, last)",
+        'y = MaxPool <kernel_shape = [3,3], dilations = [2,2], auto_pad = "SAME_UPPER"> (h)',
+        'y = ConvTranspose <strides = [3,3], auto_pad = "SAME_UPPER"> (h, k)',
+        "y = MaxPool <kernel_shape = [5,7], strides = [2,7]> (h)",
+        "y = AveragePool <kernel_shape = [7,7], strides = [7,7]> (h)",
+        "q = QuantizeLinear(h, negative, middle)  y = DequantizeLinear(q, negative, middle)",
+        "column = ReduceSum(h, last)  y = Sub(column, none)",
+    ],
+)
+def test_corners_give_the_same_with_it_as_without(tmp_path, tail):
+    graph = f"""g (float[N,2,H,4] x, float[4,4] a, float[2,2,2,2] k) => (float[A,B,C,D] y) <int64[1] last = {{-1}},
+      int64[1] greatest = {{{2**63 - 1}}}, float negative = {{-0.1}}, uint8 middle = {{128}}, float[0] none = {{}}>
+      {{ h = MatMul(x, a)  {tail} }}"""
+    onnx.save(build(graph, weights="ak"), tmp_path / "model.onnx")
+    feed = picture(1, 2, 4, 4)
+    [expected], [found] = (load(tmp_path / "model.onnx").run(None, feed) for load in (ort_session, plugged))
+    assert found.shape == expected.shape
+    assert np.allclose(found, expected, atol=1e-5)
 
 
 def test_its_options(free):

@@ -9,7 +9,8 @@ import qfuse.provider
 
 def test_it_joins_the_options_that_it_is_given(mlp, samples):
     options = onnxruntime.SessionOptions()
-    assert qfuse.provider.add_to(options, isa="scalar") is options
+    for isa in (None, "scalar", None):  # as when a notebook's cell runs again
+        assert qfuse.provider.add_to(options, isa=isa) is options
     plugged = onnxruntime.InferenceSession(mlp.SerializeToString(), options)
     assert plugged.get_providers()[0] == qfuse.provider.get_ep_name()
     assert Path(qfuse.provider.get_library_path()).is_file()

@@ -202,7 +202,7 @@ Tensor run_links(Call& call, std::span<const Link> links, std::span<const Tensor
     const Tensor* operand = takes_operand(link) ? operands[next++] : nullptr;
     if (operand && count == 0) {
       shape = operand->shape();
-    } else if (operand && operand->size() + operand->rank() > 1 && operand->shape() != shape) {
+    } else if (operand && operand->rank() > 0 && operand->shape() != shape) {
       Shape wider = broadcast_shape(shape, operand->shape());
       // What came before is computed at its own size.
       if (count > 1 && element_count(wider) > element_count(shape)) {

@@ -39,7 +39,7 @@ class Convolution {
 
   /// Valid until the shapes change.
   const Geometry& geometry(const Shape& image, const Shape& weight) {
-    if (last_ && last_->image == image && last_->weight == weight) return last_->plain;
+    if (!last_.weight.empty() && last_.image == image && last_.weight == weight) return last_.plain;
     if (weight.size() < 3 || element_count(weight) == 0 || groups_ < 1 || weight[0] % groups_ != 0) {
       fail_input("a weight of shape {} does not suit a convolution in {} groups", shape_text(weight), groups_);
     }
@@ -49,21 +49,22 @@ class Convolution {
     const kernels::WindowAxis& last = window.axes.back();
     const kernels::FilterShape filter{groups_, weight[0] / groups_, weight[1], window.taps(),
                                       last.dilation == 1 ? last.kernel : 1};
-    return last_.emplace(Shapes{image, weight, {window, filter, output_shape(window, weight[0])}}).plain;
+    last_ = {image, weight, {window, filter, output_shape(window, weight[0])}};
+    return last_.plain;
   }
 
   /// The last geometry(), with its windows folded.
   const Geometry& folded(std::int64_t fold) {
-    if (last_->fold != fold) last_->folded = last_->plain.folded(fold);
-    last_->fold = fold;
-    return last_->folded;
+    if (last_.fold != fold) last_.folded = last_.plain.folded(fold);
+    last_.fold = fold;
+    return last_.folded;
   }
 
   /// Folded windows may give more pixels than a line has. `compute(output)` writes all those, and this drops the rest.
   Tensor without_excess(Call& call, ElementType type, FunctionRef<void(std::byte*)> compute) const {
-    Shape shape = last_->plain.output;
+    Shape shape = last_.plain.output;
     const std::size_t axis = shape.size() - 2;
-    const std::int64_t length = std::exchange(shape[axis], round_up(shape[axis], last_->fold));
+    const std::int64_t length = std::exchange(shape[axis], round_up(shape[axis], last_.fold));
     Tensor all = call.temporary(type, std::move(shape));
     compute(all.bytes());
     return all.shape()[axis] == length ? all : stretch_of(call, all, axis, 0, length);
@@ -72,8 +73,8 @@ class Convolution {
   /// Sets the output to the floats that `compute(links, output)` gives on the folded windows, through the chain.
   void finish_floats(Call& call, const ProductChain& chain,
                      FunctionRef<void(std::span<const Link>, std::byte*)> compute) const {
-    if (last_->plain.window.axes.back().output % last_->fold == 0)
-      return chain.run(call, last_->plain.output, compute, last_->fold);
+    if (last_.plain.window.axes.back().output % last_.fold == 0)
+      return chain.run(call, last_.plain.output, compute, last_.fold);
     chain.run_after(call, without_excess(call, ElementType::float32, [&](std::byte* output) { compute({}, output); }));
   }
 
@@ -88,7 +89,7 @@ class Convolution {
 
   WindowAttributes attributes_;
   std::int64_t groups_;
-  std::optional<Shapes> last_;
+  Shapes last_;
 };
 
 class FloatConv : Convolution {

@@ -13,9 +13,10 @@ std::int64_t windows_to_fold(const kernels::TileKernel& tile, const kernels::Fil
   if (filter.groups != 1 || last.dilation != 1 || last.output == 0 || last.stride > last.kernel) return 1;
   // In cycles. A tile of one vector waits for its few sums, and each window has a cost of its own.
   constexpr double kStep = 0.5, kLeastStep = 0.7, kWindow = 5, kVector = 4, kCrop = 1, kLeastGain = 1.15;
+  const std::int64_t lines = filter.taps / last.kernel;
   const auto time_of = [&](std::int64_t fold) {
     const std::int64_t bytes = (last.kernel + (fold - 1) * last.stride) * filter.inputs * element_size;
-    const auto steps = static_cast<double>(filter.taps / last.kernel) * divide_up(bytes, kernels::kStepBytes);
+    const auto steps = static_cast<double>(lines * divide_up(bytes, kernels::kStepBytes));
     const auto vectors = static_cast<double>(divide_up(fold * filter.outputs, tile.lanes));
     const double each = steps * std::max(kStep * vectors, kLeastStep) + kWindow + kVector * vectors;
     return (each + (last.output % fold == 0 ? 0 : kCrop * fold)) * static_cast<double>(divide_up(last.output, fold));

@@ -27,6 +27,7 @@ WindowAttributes::WindowAttributes(Setup& setup, bool has_ceil_mode)
       dilations_(setup.integers("dilations")),
       pads_(setup.integers("pads")),
       auto_pad_(setup.choice<AutoPad>("auto_pad", {"NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"})),
+      is_pool_(has_ceil_mode),
       ceil_mode_(has_ceil_mode && setup.flag("ceil_mode")) {}
 
 kernels::Window WindowAttributes::describe(const Shape& image, const Shape& kernel) const {
@@ -63,7 +64,9 @@ kernels::Window WindowAttributes::slide(const Shape& image, const Shape& kernel)
     }
     const std::int64_t padded = axis.pad_begin + axis.input + axis.pad_end;
     const std::int64_t room = padded - span_of(axis) + (ceil_mode_ ? axis.stride - 1 : 0);
-    if (room < 0) fail_input("a window of {} does not fit an axis of {}, padding included", span_of(axis), padded);
+    // As in ONNX Runtime, a pool's only window may overhang by less than a stride.
+    if (room < (is_pool_ && !ceil_mode_ && axis.input > 0 ? 1 - axis.stride : 0))
+      fail_input("a window of {} does not fit an axis of {}, padding included", span_of(axis), padded);
     axis.output = room / axis.stride + 1;
     // No window may start in the padding at the end.
     if (ceil_mode_ && (axis.output - 1) * axis.stride >= axis.pad_begin + axis.input) --axis.output;

@@ -25,7 +25,7 @@ class WindowAttributes {
  private:
   Shape kernel_shape_, strides_, dilations_, pads_;
   AutoPad auto_pad_;
-  bool ceil_mode_;
+  bool is_pool_, ceil_mode_;
 };
 
 /// The distance from a window's first tap to just past its last.
