@@ -92,6 +92,11 @@ target_compile_definitions(qfuse_targets PRIVATE "QFUSE_TARGETS=${targets}")
 qfuse_optimize("-O2;-ftree-vectorize" qfuse_ir qfuse_io qfuse_data qfuse_qdq qfuse_pipeline qfuse_harness)
 qfuse_optimize(-O1 qfuse_prepare qfuse_targets qfuse_options qfuse_folders qfuse_api)
 
+# A small model's time is mostly short calls, which position-independent code would neither inline nor make directly.
+foreach(module qfuse_core qfuse_kernels qfuse_runtime)
+  target_compile_options(${module} PRIVATE -fno-semantic-interposition -fno-plt)
+endforeach()
+
 # The micro-kernels of each instruction set keep their own flags and symbols.
 file(GLOB microkernels kernels/*/*.cpp)
 set_property(SOURCE ${microkernels} PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)

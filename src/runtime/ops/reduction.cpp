@@ -134,9 +134,20 @@ template <class Fold, class T>
 void fold_into(const Tensor& input, const Shape& kept_shape, Tensor& output) {
   using Partial = decltype(Fold::template start<T>());
   using Stored = std::conditional_t<std::is_same_v<Partial, bool>, std::uint8_t, Partial>;
+  const T* values = input.values<T>().data();
+  const auto count = static_cast<std::int64_t>(input.size() / std::max<std::size_t>(output.size(), 1));
+  const auto first_folded = std::ranges::mismatch(kept_shape, input.shape()).in1;
+  if (std::all_of(first_folded, kept_shape.end(), [](std::int64_t length) { return length == 1; })) {
+    // Rows, which may be too short to repay a walk.
+    for (T& result : output.values<T>()) {
+      Partial partial = Fold::template start<T>();
+      for (std::int64_t i = 0; i < count; ++i) partial = Fold::template fold<T>(partial, *values++);
+      result = Fold::template finish<T>(partial, count);
+    }
+    return;
+  }
   std::vector<Stored> partials(output.size(), Fold::template start<T>());
   const Shape strides = broadcast_strides(kept_shape, input.shape());
-  const T* values = input.values<T>().data();
   for_each_run(input.shape(), {&strides, 1}, [&](const Run& run) {
     if (run.step[0] == 0) {  // in a register, where the next step need not wait for a store
       Stored partial = partials[run.offset[0]];
@@ -148,7 +159,6 @@ void fold_into(const Tensor& input, const Shape& kept_shape, Tensor& output) {
     std::transform(line, line + run.length, values + run.position, line,
                    [](Stored partial, T x) { return Fold::template fold<T>(partial, x); });
   });
-  const auto count = static_cast<std::int64_t>(input.size() / std::max<std::size_t>(output.size(), 1));
   std::ranges::transform(partials, output.values<T>().begin(),
                          [&](Stored partial) { return Fold::template finish<T>(partial, count); });
 }
