@@ -54,7 +54,8 @@ add_custom_target(installable DEPENDS quantize-model qfuse_shared qfuse_kernels_
 
 if(QFUSE_PROVIDER)
   add_dependencies(installable qfuse_provider_plugin)
-  set_target_properties(qfuse_provider_plugin PROPERTIES EXPORT_NAME provider INSTALL_RPATH "$ORIGIN/qfuse")
+  set_target_properties(qfuse_provider_plugin PROPERTIES EXPORT_NAME provider INSTALL_RPATH "$ORIGIN/qfuse"
+                                                         INTERFACE_LINK_LIBRARIES "")
   install(TARGETS qfuse_provider_plugin EXPORT qfuse RUNTIME_DEPENDENCY_SET loaded
           LIBRARY DESTINATION "${CMAKE_INSTALL_LIBDIR}")
 endif()

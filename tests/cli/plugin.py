@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime as ort
 import pytest
-from harness import PROGRAM
+from harness import PROGRAM, ROOT
 
 PLUGIN = PROGRAM.parents[1] / "lib/libqfuse_provider.so"
 NAME = "QfuseExecutionProvider"
@@ -18,6 +18,13 @@ needs_plugin = pytest.mark.skipif(not PLUGIN.exists(), reason="this build has no
 def devices():
     ort.register_execution_provider_library("qfuse", str(PLUGIN))
     return [device for device in ort.get_ep_devices() if device.ep_name == NAME]
+
+
+def link_provider_module(folder):
+    """Makes `qfuse.provider` importable from there, without the extension, which serves one release of Python."""
+    (folder / "qfuse").mkdir()
+    for file in (PLUGIN, ROOT / "python/qfuse/provider.py", ROOT / "python/qfuse/_errors.py"):
+        (folder / "qfuse" / file.name).symlink_to(file)
 
 
 def plugged(path, threads=1, optimize=True, profile_in=None, **plugin_options):

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from harness import ROOT, report
-from plugin import NAME, PLUGIN
+from plugin import NAME, link_provider_module
 
 PEERS = Path(os.environ.get("QFUSE_HUB_PEERS", ""))
 pytestmark = [pytest.mark.full, pytest.mark.skipif(not PEERS.name, reason="QFUSE_HUB_PEERS is not set")]
@@ -106,10 +106,7 @@ def test_minilm_from_the_hub_embeds_in_sentence_transformers(tmp_path):
 def test_the_manuals_snippet_runs_sentence_transformers_on_the_plugin(tmp_path):
     name = "Xenova/all-MiniLM-L6-v2"
     report(f"hf://{name}", "--target", "qfuse", "--data", lines(tmp_path, SENTENCES), "-o", tmp_path / "minilm-int8")
-    # Without the extension, which was built for another Python than the peers'.
-    (tmp_path / "qfuse").mkdir()
-    for file in (PLUGIN, ROOT / "python/qfuse/provider.py", ROOT / "python/qfuse/_errors.py"):
-        (tmp_path / "qfuse" / file.name).symlink_to(file)
+    link_provider_module(tmp_path)
     snippet = re.findall(r"```python\n(.*?)```", (ROOT / "docs/plugin.md").read_text(), re.DOTALL)[-1]
     shown = "print(json.dumps([model[0].auto_model.session.get_providers(), embeddings.tolist()]))"
     printed = peer("optimum", "-B", "-c", f"import json, os\nos.chdir({str(tmp_path)!r})\n{snippet}{shown}")

@@ -12,7 +12,7 @@ import onnx
 import pytest
 from harness import EXAMPLE, FORMATS, Job, build, ort_session, random_samples, run_ort, sqnr_db
 from image_graphs import image_graph
-from plugin import NAME, PLUGIN, needs_plugin, plugged, run_plugged, steps_of
+from plugin import NAME, PLUGIN, link_provider_module, needs_plugin, plugged, run_plugged, steps_of
 from random_graphs import random_graph
 from test_targets import cnn_model
 
@@ -189,21 +189,36 @@ def test_it_exports_two_functions_and_brings_no_protobuf():
     assert not re.search("onnx|protobuf|absl", subprocess.check_output(["ldd", PLUGIN], text=True))
 
 
-@pytest.mark.full
-@pytest.mark.parametrize(
-    ("version", "printed"), [("1.22.1", "needs ONNX Runtime 1.23 or later"), ("1.23.2", "(1, 10)")]
-)
-def test_the_oldest_release_runs_it_and_the_one_before_gets_a_message(tmp_path, version, printed):
-    install = ["install", "--quiet", "--no-deps", "--target", tmp_path, f"onnxruntime=={version}"]
+def printed_with(version, folder, script):
+    install = ["install", "--quiet", "--no-deps", "--target", folder, f"onnxruntime=={version}"]
     subprocess.run([sys.executable, "-m", "pip", *install], check=True)
+    link_provider_module(folder)
+    done = subprocess.run([sys.executable, "-B", "-c", script], cwd=folder, capture_output=True, text=True, check=False)
+    return done.stdout + done.stderr
+
+
+@pytest.mark.full
+def test_the_oldest_release_runs_it(tmp_path):
     script = f"""if True:
-        import numpy, plugin
-        session = plugin.plugged({str(EXAMPLE / "model.onnx")!r}, profile_in=".")
+        import numpy, onnxruntime, qfuse.provider
+        options = qfuse.provider.add_to()
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+        session = onnxruntime.InferenceSession({str(EXAMPLE / "model.onnx")!r}, options)
         [logits] = session.run(None, dict(image=numpy.ones((1, 1, 28, 28), "float32")))
-        assert plugin.steps_of(session) == ["qfuse"]
-        print(logits.shape)"""
-    environment = os.environ | {"PYTHONPATH": f"{tmp_path}:{Path(__file__).parent}"}
-    done = subprocess.run(
-        [sys.executable, "-B", "-c", script], cwd=tmp_path, env=environment, capture_output=True, text=True, check=False
-    )
-    assert printed in done.stdout + done.stderr
+        print(onnxruntime.__version__, session.get_providers()[0], logits.shape)"""
+    assert f"1.23.2 {NAME} (1, 10)" in printed_with("1.23.2", tmp_path, script)
+
+
+@pytest.mark.full
+def test_the_release_before_gets_a_message_in_c_and_in_python(tmp_path):
+    script = """if True:
+        import glob, qfuse.provider
+        from ctypes import CDLL, CFUNCTYPE, POINTER, c_char_p, c_void_p, cast
+        host, plugin = CDLL(glob.glob("onnxruntime/capi/libonnxruntime.so*")[0]), CDLL("qfuse/libqfuse_provider.so")
+        host.OrtGetApiBase.restype, plugin.CreateEpFactories.restype = POINTER(c_void_p), c_void_p
+        base = host.OrtGetApiBase()
+        get_error_message = CFUNCTYPE(POINTER(c_void_p), c_void_p)(base[0])(1)[2]
+        status = plugin.CreateEpFactories(None, base, None, None, None, None)
+        print(cast(get_error_message, CFUNCTYPE(c_char_p, c_void_p))(status))
+        qfuse.provider.add_to()"""
+    assert printed_with("1.22.1", tmp_path, script).count("needs ONNX Runtime 1.23 or later, found 1.22.1") == 2
