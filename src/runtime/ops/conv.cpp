@@ -130,6 +130,10 @@ class FloatConv : Convolution {
   std::vector<float> folded_bias_;
 };
 
+struct NoChain {
+  explicit NoChain(Setup& /*setup*/) {}
+};
+
 /// With `Rounds` off, the private ScaledConv: it gives floats, and has a float bias where the output's scale would be.
 template <bool Rounds>
 class QLinearConv : Convolution {
@@ -137,9 +141,8 @@ class QLinearConv : Convolution {
   explicit QLinearConv(Setup& setup)
       : Convolution(setup),
         weight_(setup.keep({3, 4, 5}, {3})),
-        scaling_(Rounds ? setup.keep({1, 2, 3, 4, 5, 6, 7, 8}) : setup.keep({1, 2, 3, 4, 5, 6})) {
-    if constexpr (!Rounds) chain_.emplace(setup);
-  }
+        scaling_(Rounds ? setup.keep({1, 2, 3, 4, 5, 6, 7, 8}) : setup.keep({1, 2, 3, 4, 5, 6})),
+        chain_(setup) {}
 
   void operator()(Call& call) {
     const Geometry& plain = geometry(call.input(0).shape(), call.input(3).shape());
@@ -155,7 +158,7 @@ class QLinearConv : Convolution {
                  {.bias = scaling.bias, .multipliers = scaling.multipliers, .rounding = scaling.rounding}, output);
       }));
     } else {
-      finish_floats(call, *chain_, [&](std::span<const Link> links, std::byte* output) {
+      finish_floats(call, chain_, [&](std::span<const Link> links, std::byte* output) {
         convolve(call.kernels(), window, input, weight.filter,
                  {.output = kernels::IntegerEpilogue::Output::floats,
                   .multipliers = scaling.multipliers,
@@ -213,7 +216,7 @@ class QLinearConv : Convolution {
 
   Derived<Weight> weight_;
   Derived<Scaling> scaling_;
-  std::optional<ProductChain> chain_;
+  std::conditional_t<Rounds, NoChain, ProductChain> chain_;
 };
 
 class ConvInteger : Convolution {
