@@ -27,17 +27,19 @@ struct Register {
     return __builtin_shufflevector(a, b, (Half * kLanes / 2 + Lane / 2 + Lane % 2 * kLanes)...);
   }
 
-  static void transpose(Lanes (&square)[kLanes]) {
+  /// Takes a lane of each line in turn. That transposes as many lines as there are lanes.
+  template <std::int64_t Count>
+  [[gnu::always_inline]] static void interleave(Lanes (&lines)[Count]) {
 #pragma GCC unroll 4
-    for (std::int64_t round = 1; round < kLanes; round *= 2) {
-      Lanes zipped[kLanes];
+    for (std::int64_t round = 1; round < Count; round *= 2) {
+      Lanes zipped[Count];
 #pragma GCC unroll 8
-      for (std::int64_t i = 0; i < kLanes / 2; ++i) {
-        zipped[2 * i] = zip<0>(square[i], square[i + kLanes / 2], std::make_index_sequence<kLanes>());
-        zipped[2 * i + 1] = zip<1>(square[i], square[i + kLanes / 2], std::make_index_sequence<kLanes>());
+      for (std::int64_t i = 0; i < Count / 2; ++i) {
+        zipped[2 * i] = zip<0>(lines[i], lines[i + Count / 2], std::make_index_sequence<kLanes>());
+        zipped[2 * i + 1] = zip<1>(lines[i], lines[i + Count / 2], std::make_index_sequence<kLanes>());
       }
 #pragma GCC unroll 16
-      for (std::int64_t i = 0; i < kLanes; ++i) square[i] = zipped[i];
+      for (std::int64_t i = 0; i < Count; ++i) lines[i] = zipped[i];
     }
   }
 };
@@ -65,7 +67,7 @@ void transpose_plane(const std::byte* source, const Plane plane, std::byte* targ
 #pragma GCC unroll 16
         for (std::int64_t i = 0; i < kSide; ++i)
           square[i] = Square::load(source + (row + (column + i) * plane.column_step) * kSize);
-        Square::transpose(square);
+        Square::interleave(square);
 #pragma GCC unroll 16
         for (std::int64_t i = 0; i < kSide; ++i)
           std::memcpy(target + ((row + i) * plane.columns + column) * kSize, &square[i], 16);
@@ -86,17 +88,7 @@ void interleave_columns(const std::byte* source, Plane plane, std::byte* target)
 #pragma GCC unroll 16
     for (std::int64_t i = 0; i < Padded; ++i)
       lines[i] = Line::load(source + std::min(i, plane.columns - 1) * plane.column_step * kSize);
-#pragma GCC unroll 4
-    for (std::int64_t round = 1; round < Padded; round *= 2) {
-      typename Line::Lanes zipped[Padded];
-#pragma GCC unroll 8
-      for (std::int64_t i = 0; i < Padded / 2; ++i) {
-        zipped[2 * i] = Line::template zip<0>(lines[i], lines[i + Padded / 2], std::make_index_sequence<kRows>());
-        zipped[2 * i + 1] = Line::template zip<1>(lines[i], lines[i + Padded / 2], std::make_index_sequence<kRows>());
-      }
-#pragma GCC unroll 16
-      for (std::int64_t i = 0; i < Padded; ++i) lines[i] = zipped[i];
-    }
+    Line::interleave(lines);
 #pragma GCC unroll 16
     for (std::int64_t row = 0; row < kRows; ++row)
       std::memcpy(target + row * row_bytes, reinterpret_cast<std::byte*>(lines) + row * Padded * kSize, Padded * kSize);

@@ -6,33 +6,18 @@
 #include "core/element_type.h"
 #include "core/shape.h"
 #include "core/strided.h"
+#include "ir/known_shapes.h"
 #include "ir/op_traits.h"
 #include "ir/queries.h"
 #include "qdq/op_table.h"
 #include "qdq/quantizer_nodes.h"
 #include "runtime/integer_groups.h"
 #include "runtime/lowering.h"
+#include "runtime/ops/folded_windows.h"
 #include "runtime/registry.h"
 
 namespace qfuse::runtime {
 namespace {
-
-template <class T>
-std::vector<T> copies_of(const std::vector<T>& values, std::int64_t count) {
-  std::vector<T> result;
-  for (std::int64_t copy = 0; copy < count; ++copy) result.insert(result.end(), values.begin(), values.end());
-  return result;
-}
-
-/// Empty unless all lengths are known.
-Shape fixed_shape_of(const ir::Value& value) {
-  Shape shape;
-  for (const ir::Dim& dim : value.type.shape.value_or(std::vector<ir::Dim>{})) {
-    if (!dim.size) return {};
-    shape.push_back(*dim.size);
-  }
-  return shape;
-}
 
 /// Whether a ConvTranspose's output_shape, if any, is known to be `side` times its input's.
 bool asks_for_whole_output(const ir::Node& node, std::int64_t side) {
@@ -110,8 +95,8 @@ ir::Outcome tile_conv_transpose(const ir::Node& node) {
       node.input(1)->name(), transposed(*weight, {2, 3, 1, 0}).reshaped({taps * shape[1], shape[0], 1, 1}));
   if (params) {
     if (!params->per_tensor()) {
-      params->scales = copies_of(params->scales, taps);
-      params->zero_points = copies_of(params->zero_points, taps);
+      params->scales = folded_channels<float>(params->scales, shape[1], taps);
+      params->zero_points = folded_channels<std::int32_t>(params->zero_points, shape[1], taps);
     }
     filter = patch.compute(filter->name(), {.op = "DequantizeLinear",
                                             .inputs = {filter, patch.constant("scale", scale_tensor(*params)),
@@ -119,7 +104,9 @@ ir::Outcome tile_conv_transpose(const ir::Node& node) {
                                             .attributes = {{"axis", std::int64_t{0}}}});
   }
   ir::NodeSpec conv{"Conv", {node.input(0), filter}, {}, {{"kernel_shape", Shape{1, 1}}}, "", node.name()};
-  if (bias) conv.inputs.push_back(patch.constant("bias", vector_tensor(copies_of(to_vector<float>(*bias), taps))));
+  if (bias)
+    conv.inputs.push_back(
+        patch.constant("bias", vector_tensor(folded_channels(bias->values<float>(), shape[1], taps))));
   const ir::Value* tiled = patch.compute(node.output()->name(), std::move(conv), {node.output()->type.element});
   patch.add({"DepthToSpace", {tiled}, node.outputs(), {{"blocksize", side}}});
   return patch;
@@ -148,12 +135,13 @@ ir::Outcome compute_before_moving(const ir::Node& node) {
 ir::Outcome gather_shuffled_channels(const ir::Node& last) {
   constexpr std::size_t kMostNodes = 6;
   constexpr std::int64_t kMostElements = std::int64_t{1} << 22;
-  const Shape result = only_rearranges(last) && last.output() ? fixed_shape_of(*last.output()) : Shape{};
+  const Shape result =
+      only_rearranges(last) && last.output() ? ir::static_shape(*last.output()).value_or(Shape{}) : Shape{};
   if (result.size() != 4) return ir::no_match;
   std::vector<const ir::Node*> nodes{&last};
   for (; nodes.size() <= kMostNodes; nodes.push_back(nodes.back()->input(0)->producer())) {
     const ir::Value& source = *nodes.back()->input(0);
-    const Shape image = fixed_shape_of(source);
+    const Shape image = ir::static_shape(source).value_or(Shape{});
     if (image.size() == 4 && image == Shape{result[0], image[1], result[2], result[3]}) {
       const bool suits = nodes.size() > 1 && std::ranges::min(image) > 0 && std::ranges::max(image) < (1 << 15) &&
                          image[0] * image[1] * image[2] * image[3] <= kMostElements;
