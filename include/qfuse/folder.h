@@ -138,6 +138,30 @@ std::vector<FolderComparison> compare(const Folder& reference, std::span<const F
 /// The thresholds hold for each graph, but a generator's top-1 agreement is its share of equal tokens.
 std::vector<std::string> shortfalls(const FolderComparison& comparison, const Thresholds& thresholds);
 
+struct GenerationSpeedOptions {
+  RunOptions run;
+  /// The prompt of a decoder alone. Unless it is given, 256 tokens or as many as the model has room for.
+  std::optional<std::size_t> prompt_tokens;
+  /// Texts are generated until this has passed, and at least twice.
+  double seconds = 1;
+};
+
+/// The median times of a text, after one that warms up.
+struct GenerationSpeed {
+  std::optional<double> encoder_ms;
+  std::size_t prompt_tokens = 0;
+  double prompt_ms = 0;
+  /// For each of the tokens that follow the prompt, of which there are up to 32.
+  double step_ms = 0;
+  std::size_t runs = 0;
+  std::string isa;
+  int threads = 0;
+};
+
+/// Times a generator in qfuse's executor. One with an encoder needs `data`, whose first sample it takes; for a decoder
+/// alone, that must be null.
+GenerationSpeed time_generation(const Folder& folder, DataSource* data, const GenerationSpeedOptions& options = {});
+
 /// The Python that reads text and audio, for a host that has one. The variable QFUSE_PYTHON still wins.
 void set_default_python(const std::filesystem::path& program);
 

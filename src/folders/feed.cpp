@@ -2,9 +2,12 @@
 
 #include <numeric>
 
+#include "core/planes.h"
+#include "core/shape.h"
 #include "data/samples.h"
 #include "folders/layout.h"
 #include "io/model_access.h"
+#include "ir/patterns.h"
 #include "prepare/copies.h"
 
 namespace qfuse::folders {
@@ -55,6 +58,31 @@ std::optional<Tensor> derived(const ir::Value& input, const Sample& offered, std
   return positions;
 }
 
+/// GroupQueryAttention is told how much of its past is filled. No other reader could tell that from the shape.
+std::map<std::size_t, std::size_t> roomy_pasts(const ir::Graph& graph) {
+  std::map<std::size_t, std::size_t> pasts;
+  for (std::size_t index = 0; index < graph.inputs().size(); ++index) {
+    const ir::Value& past = *graph.inputs()[index];
+    const ir::Node* reader = past.sole_consumer();
+    if (!reader || !reader->is("GroupQueryAttention", ir::kMicrosoft) || past.type.element != ElementType::float32) continue;
+    const std::optional<ir::CacheUse> cache = ir::match_cache(past.uses()[0]);
+    const auto output = std::ranges::find(graph.outputs(), cache ? cache->present : nullptr);
+    if (output != graph.outputs().end()) pasts[output - graph.outputs().begin()] = index;
+  }
+  return pasts;
+}
+
+/// For a cache of [batch, head, token, size].
+Tensor with_room(const Tensor& past, std::int64_t tokens) {
+  constexpr std::int64_t kGrowth = 64;
+  Shape shape = past.shape();
+  if (shape.size() != 4 || shape[2] >= tokens) return past;
+  const std::int64_t filled_bytes = std::exchange(shape[2], round_up(tokens, kGrowth)) * shape[3] * 4;
+  Tensor roomy(past.type(), shape);
+  copy_rows(past.bytes(), filled_bytes, roomy.bytes(), shape[2] * shape[3] * 4, filled_bytes, shape[0] * shape[1]);
+  return roomy;
+}
+
 }  // namespace
 
 bool is_past(const std::string& input) { return input.starts_with("past"); }
@@ -75,16 +103,31 @@ Sample feed(const ir::Graph& graph, const Sample& offered, std::int64_t seen) {
   return sample;
 }
 
-Runner::Runner(const Model& model, const RunOptions& options)
+Runner::Runner(const Model& model, const RunOptions& options, bool keeps_all_weights)
     : model_(model), executor_(on_model(model, [&] {
-        return runtime::Executor(prepare::executable(ModelAccess::ir(model)), {options.isa, options.threads});
-      })) {}
+        return runtime::Executor(prepare::executable(ModelAccess::ir(model)), {options.isa, options.threads, {}, keeps_all_weights});
+      })), roomy_pasts_(roomy_pasts(graph())) {}
 
 const ir::Graph& Runner::graph() const { return ModelAccess::ir(model_).graph(); }
 
 Sample Runner::run(const Sample& offered, std::int64_t seen) {
   return on_model(model_, [&] {
     return data::name_outputs(graph(), executor_.run(data::fit_sample(graph(), feed(graph(), offered, seen))));
+  });
+}
+
+Sample Runner::step(const Sample& offered, std::int64_t seen) {
+  return on_model(model_, [&] {
+    std::vector<Tensor> inputs = data::fit_sample(graph(), feed(graph(), offered, seen));
+    if (seen == 0 || roomy_pasts_.empty()) return data::name_outputs(graph(), executor_.run_in_place(inputs));
+    std::vector<Tensor> outputs(graph().outputs().size());
+    for (const auto& [output, input] : roomy_pasts_)
+      outputs[output] = inputs[input] = with_room(inputs[input], seen + offered.at(kTokens).shape().back());
+    executor_.run_into(inputs, [&](std::size_t index, ElementType type, const Shape& shape) {
+      const bool fits = outputs[index].type() == type && outputs[index].shape() == shape;
+      return fits ? outputs[index] : outputs[index] = Tensor(type, shape);
+    });
+    return data::name_outputs(graph(), outputs);
   });
 }
 

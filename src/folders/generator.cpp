@@ -65,11 +65,11 @@ GenerationRules::GenerationRules(const Folder& folder) {
     longest = std::min<std::size_t>(longest, integer_at(config, key).value_or(INT64_MAX));
 }
 
-Generator::Generator(const Layout& layout, GraphFor graph_for, const RunOptions& options) : has_cache_(layout.later) {
-  if (layout.encoder) encoder_ = std::make_unique<Runner>(graph_for(*layout.encoder), options);
-  first_ = std::make_unique<Runner>(graph_for(*layout.first), options);
+Generator::Generator(const Layout& layout, GraphFor graph_for, const RunOptions& options, bool keeps_all_weights) : has_cache_(layout.later) {
+  if (layout.encoder) encoder_ = std::make_unique<Runner>(graph_for(*layout.encoder), options, keeps_all_weights);
+  first_ = std::make_unique<Runner>(graph_for(*layout.first), options, keeps_all_weights);
   if (layout.later && layout.later != layout.first)
-    later_ = std::make_unique<Runner>(graph_for(*layout.later), options);
+    later_ = std::make_unique<Runner>(graph_for(*layout.later), options, keeps_all_weights);
 }
 
 Sample Generator::encode(const Sample& inputs) {
@@ -93,7 +93,7 @@ Tensor Generator::step(const Tensor& tokens) {
   Runner& runner = seen_ > 0 && later_ ? *later_ : *first_;
   const std::int64_t rows = tokens.shape()[0], length = tokens.shape()[1];
   state_[kTokens] = has_cache_ ? tokens : with_earlier(tokens);
-  const Sample outputs = runner.run(state_, has_cache_ ? seen_ : 0);
+  const Sample outputs = runner.step(state_, has_cache_ ? seen_ : 0);
   seen_ += length;
   std::map<std::string_view, const Tensor*> presents;
   for (const auto& [name, tensor] : outputs) {

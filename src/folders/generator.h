@@ -29,7 +29,9 @@ using GraphFor = FunctionRef<Model(const GraphRole&)>;
 
 class Generator {
  public:
-  Generator(const Layout& layout, GraphFor graph_for, const RunOptions& options);
+  Generator(const Layout& layout, GraphFor graph_for, const RunOptions& options, bool keeps_all_weights = false);
+
+  const kernels::Context& kernels() const { return first_->kernels(); }
 
   /// What a decoder takes of the encoder's run on the sample. Empty without an encoder.
   Sample encode(const Sample& inputs);

@@ -3,165 +3,237 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <utility>
+#include <map>
+#include <vector>
 
+#include "core/error.h"
+#include "core/planes.h"
 #include "core/shape.h"
 
 namespace qfuse::kernels {
 namespace {
 
-constexpr std::int64_t kBlockRows = ScoreBlock::kMostRows, kSliceSteps = 72;
+/// With more queries than this, giving each a lane is faster than taking them one by one.
+constexpr std::int64_t kFewQueries = 6;
 
-/// The right side of a product, as the float tile's panels, in memory that the caller owns.
-class Panels {
- public:
-  Panels(const VectorKernels& microkernels, std::int64_t depth, std::int64_t columns, float* storage)
-      : microkernels_(microkernels),
-        lanes_(microkernels.float_dense.lanes),
-        width_(lanes_ * microkernels.float_dense.max_vectors),
-        depth_(depth),
-        columns_(columns),
-        storage_(storage) {}
-
-  static std::int64_t size(std::int64_t depth, std::int64_t columns) { return depth * round_up(columns, kSumsStride); }
-
-  void pack(const MatrixView& matrix) {
-    float* out = storage_;
-    for (std::int64_t first = 0; first < columns_; first += width_) {
-      const std::int64_t columns = std::min(width_, columns_ - first), padded = round_up(columns, lanes_);
-      const float* from = matrix.values + first * matrix.column_stride;
-      const std::int64_t done = matrix.row_stride == 1 ? turn(from, matrix.column_stride, columns, out, padded) : 0;
-      for (std::int64_t step = 0; step < depth_; ++step, out += padded, from += matrix.row_stride) {
-        if (matrix.column_stride == 1) {
-          std::copy_n(from, columns, out);
-        } else {
-          for (std::int64_t column = done; column < columns; ++column)
-            out[column] = from[column * matrix.column_stride];
-        }
-        std::fill(out + columns, out + padded, 0.0F);
-      }
-    }
-  }
-
-  /// It may overwrite `writable` columns of the output.
-  void multiply(const float* left, std::int64_t left_stride, int count, float* output, std::int64_t output_stride,
-                std::int64_t writable) const {
-    static constexpr float kZeros[kSumsStride] = {};
-    alignas(64) std::byte sums[kBlockRows * kSumsStride * 4];
-    const std::byte* rows[kBlockRows];
-    for (int row = 0; row < count; ++row) rows[row] = reinterpret_cast<const std::byte*>(left + row * left_stride);
-    for (std::int64_t first = 0; first < columns_; first += width_) {
-      const std::int64_t columns = std::min(width_, columns_ - first), vectors = divide_up(columns, lanes_);
-      const TileOutput direct{.kind = TileOutput::Kind::clamped,
-                              .values = reinterpret_cast<std::byte*>(output + first),
-                              .stride = output_stride * 4,
-                              .columns = static_cast<int>(std::min(vectors * lanes_, writable - first)),
-                              .min = -INFINITY,
-                              .max = INFINITY};
-      const bool is_direct = microkernels_.float_dense.finishes;
-      const std::int64_t slice = divide_up(depth_, divide_up(depth_, kSliceSteps));
-      for (std::int64_t step = 0; step < depth_; step += slice) {
-        const Span span{step * kStepBytes, static_cast<int>(std::min(slice, depth_ - step))};
-        microkernels_.float_dense.multiply(
-            {.rows = rows,
-             .row_count = count,
-             .spans = &span,
-             .span_count = 1,
-             .weights = reinterpret_cast<const std::byte*>(storage_ + first * depth_ + step * vectors * lanes_),
-             .vectors = static_cast<int>(vectors),
-             .initial = step == 0 ? reinterpret_cast<const std::byte*>(kZeros) : sums,
-             .initial_stride = step == 0 ? 0 : kSumsStride * 4,
-             .sums = sums,
-             .output = is_direct && step + slice >= depth_ ? &direct : nullptr});
-      }
-      if (!is_direct)
-        microkernels_.clamp_sums({sums, count, static_cast<int>(columns), direct.values, direct.stride}, -INFINITY,
-                                 INFINITY);
-    }
-  }
-
- private:
-  /// Packs columns that lie along the memory, four by four, and returns how many of them it did.
-  std::int64_t turn(const float* from, std::int64_t stride, std::int64_t columns, float* out,
-                    std::int64_t padded) const {
-    using Four [[gnu::vector_size(16)]] = float;
-    if (depth_ % 4 != 0) return 0;
-    for (std::int64_t column = 0; column + 4 <= columns; column += 4) {
-      for (std::int64_t step = 0; step < depth_; step += 4) {
-        Four in[4];
-        for (std::int64_t i = 0; i < 4; ++i) std::memcpy(&in[i], from + (column + i) * stride + step, sizeof(Four));
-        const auto low = [](Four a, Four b) { return Four{a[0], b[0], a[1], b[1]}; };
-        const auto high = [](Four a, Four b) { return Four{a[2], b[2], a[3], b[3]}; };
-        const Four a = low(in[0], in[2]), b = low(in[1], in[3]), c = high(in[0], in[2]), d = high(in[1], in[3]);
-        const Four turned[] = {low(a, b), high(a, b), low(c, d), high(c, d)};
-        for (std::int64_t i = 0; i < 4; ++i) std::memcpy(out + (step + i) * padded + column, &turned[i], sizeof(Four));
-      }
-    }
-    return columns / 4 * 4;
-  }
-
-  const VectorKernels& microkernels_;
-  std::int64_t lanes_, width_, depth_, columns_;
-  float* storage_;
+struct KeyRange {
+  std::int64_t first, end;
 };
 
-/// One thread's memory, and the head whose keys and values are packed in it.
-class AttentionWorker {
- public:
-  AttentionWorker(const VectorKernels& microkernels, const Attention& shape, float* storage)
-      : microkernels_(microkernels),
-        shape_(shape),
-        keys_(microkernels, shape.depth, shape.keys, storage),
-        values_(microkernels, shape.keys, shape.width, storage + Panels::size(shape.depth, shape.keys)),
-        scores_(storage + size(shape) - kBlockRows * score_stride(shape)) {}
+KeyRange within_window(const Attention& attention, const AttentionHead& head, std::int64_t query) {
+  if (attention.window == 0) return {0, head.keys};
+  const std::int64_t end = std::min(head.first_place + query + 1, head.keys);
+  return {std::max<std::int64_t>(end - attention.window, 0), end};
+}
 
-  static std::int64_t size(const Attention& shape) {
-    return Panels::size(shape.depth, shape.keys) + Panels::size(shape.keys, shape.width) +
-           kBlockRows * score_stride(shape);
+void transpose(const float* source, std::int64_t rows, std::int64_t columns, std::int64_t stride, float* target) {
+  copy_plane(reinterpret_cast<const std::byte*>(source), {sizeof(float), columns, rows, 1, stride},
+             reinterpret_cast<std::byte*>(target));
+}
+
+void copy_floats(const float* from, std::int64_t from_stride, float* to, std::int64_t to_stride, std::int64_t columns,
+                 std::int64_t rows) {
+  copy_rows(reinterpret_cast<const std::byte*>(from), from_stride * 4, reinterpret_cast<std::byte*>(to), to_stride * 4,
+            columns * 4, rows);
+}
+
+void copy_past(const Attention& attention, const AttentionHead& head, KeyRange rows) {
+  const std::int64_t count = std::min(rows.end, head.past) - rows.first;
+  if (count <= 0) return;
+  for (const auto& [past, size] : {std::pair(head.past_keys, attention.depth), {head.past_values, attention.width}}) {
+    if (past.to != past.from) std::memcpy(past.to + rows.first * size, past.from + rows.first * size, count * size * sizeof(float));
+  }
+}
+
+/// A mask as panels take it. Causal, windowed and padding masks come down to a range of keys for each query.
+class PanelMask {
+ public:
+  void read(const MatrixView& mask, std::int64_t queries, std::int64_t keys) {
+    // Beside any greater number, so low a one leaves a weight of exactly 0.
+    const auto is_shown = [](float value) { return !(value <= -1e30F); };
+    const std::int64_t rows = mask.row_stride == 0 ? 1 : queries;
+    bool adds = false;
+    for (std::int64_t query = 0; query < rows; ++query) {
+      const float *const row = mask.values + query * mask.row_stride, *first = std::find_if(row, row + keys, is_shown);
+      const float* end = std::find_if(std::reverse_iterator(row + keys), std::reverse_iterator(first), is_shown).base();
+      if (first == end) first = row;
+      ranges_.push_back({first - row, end - row});
+      adds = adds || std::count(first, end, 0.0F) != end - first;
+    }
+    if (!adds) return;
+    by_key_ = {mask.values, 1, 0};
+    if (rows == 1) return;
+    transposed_.resize(keys * queries + kSumsStride);
+    transpose(mask.values, queries, keys, mask.row_stride, transposed_.data());
+    by_key_ = {transposed_.data(), queries};
   }
 
-  void attend(const AttentionHead& head, std::int64_t first, int count) {
-    if (std::exchange(packed_, &head) != &head) {
-      keys_.pack(head.key);
-      values_.pack(head.value);
-    }
-    const std::int64_t stride = score_stride(shape_);
-    keys_.multiply(head.query.values + first * head.query.row_stride, head.query.row_stride, count, scores_, stride,
-                   stride);
-    const float* mask = head.mask.values ? head.mask.values + first * head.mask.row_stride : nullptr;
-    microkernels_.rows.softmax_rows({scores_, stride, count, static_cast<std::size_t>(shape_.keys), shape_.scale, mask,
-                                     head.mask.row_stride, shape_.nan_as_zero});
-    values_.multiply(scores_, stride, count, head.output + first * head.output_stride, head.output_stride,
-                     shape_.width);
+  KeyRange range_of(std::int64_t query) const { return ranges_[ranges_.size() == 1 ? 0 : query]; }
+
+  MatrixView from_query(std::int64_t first) const {
+    return {by_key_.values ? by_key_.values + first * by_key_.column_stride : nullptr, by_key_.row_stride,
+            by_key_.column_stride};
   }
 
  private:
-  /// Rows start on a cache line, and an odd number of lines apart, so that they share no cache set.
-  static std::int64_t score_stride(const Attention& shape) { return (divide_up(shape.keys, 16) | 1) * 16; }
+  std::vector<KeyRange> ranges_;
+  std::vector<float> transposed_;
+  MatrixView by_key_{};
+};
 
-  const VectorKernels& microkernels_;
-  const Attention& shape_;
-  Panels keys_, values_;
-  float* scores_;
-  const AttentionHead* packed_ = nullptr;
+/// `storage` has room for two panels.
+void attend_panel(const VectorKernels& microkernels, const Attention& attention, const AttentionHead& head,
+                  const PanelMask* mask, KeyRange queries, std::span<float> storage) {
+  const std::int64_t count = queries.end - queries.first, depth = attention.depth, width = attention.width;
+  const std::int64_t vectors = divide_up(count, microkernels.float_dense.lanes);
+  const std::int64_t lanes = vectors * microkernels.float_dense.lanes;
+  float *const turned = storage.data(), *const results = turned + storage.size() / 2;
+  for (std::int64_t row = 0; row < count; ++row) {
+    const float* const query = head.query.values + (queries.first + row) * head.query.row_stride;
+    std::transform(query, query + depth, results + row * depth, [scale = attention.scale](float x) { return x * scale; });
+  }
+  std::fill(results + count * depth, results + lanes * depth, 0.0F);
+  transpose(results, lanes, depth, depth, turned);
+
+  std::int32_t firsts[kSumsStride], ends[kSumsStride];
+  for (std::int64_t lane = 0; lane < lanes; ++lane) {
+    const std::int64_t query = queries.first + std::min(lane, count - 1);
+    const KeyRange range = mask ? mask->range_of(query) : within_window(attention, head, query);
+    firsts[lane] = static_cast<std::int32_t>(range.first);
+    ends[lane] = static_cast<std::int32_t>(range.end);
+  }
+  const auto [first, common_first] = std::ranges::minmax(std::span(firsts, lanes));
+  const auto [common_end, end] = std::ranges::minmax(std::span(ends, lanes));
+  microkernels.attention.attend_panel({turned, static_cast<int>(vectors), depth, width, head.key, head.value, first, end,
+                                       mask ? mask->from_query(queries.first) : MatrixView{}, firsts, ends, common_first,
+                                       common_end, attention.softcap, attention.nan_as_zero, results});
+  transpose(results, width, lanes, lanes, turned);
+  copy_floats(turned, width, head.output + queries.first * head.output_stride, head.output_stride, width, count);
+}
+
+void attend_by_panels(Context& context, const Attention& attention, std::span<const AttentionHead> heads,
+                      std::int64_t keys) {
+  std::map<const float*, PanelMask> masks;
+  for (std::int64_t index = 0; const AttentionHead& head : heads) {
+    if (index++ % attention.group == 0) copy_past(attention, head, {0, head.past});
+    if (head.mask.values && !masks.contains(head.mask.values))
+      masks[head.mask.values].read(head.mask, attention.queries, head.keys);
+  }
+  const TileKernel& tile = context.vectors().float_dense;
+  const std::int64_t vectors = divide_up(attention.queries, tile.lanes), panels = divide_up(vectors, tile.max_vectors);
+  const std::int64_t size = std::max(attention.depth, attention.width) * tile.lanes * tile.max_vectors;
+  const std::int64_t cost = vectors / panels * keys * (attention.depth + attention.width);
+  context.parallel_for(std::ssize(heads) * panels, cost, [&](std::int64_t begin, std::int64_t end) {
+    std::vector<float> storage(2 * size + 16);
+    float* const aligned = storage.data() + (-reinterpret_cast<std::uintptr_t>(storage.data()) % 64) / sizeof(float);
+    for (std::int64_t task = begin; task < end; ++task) {
+      const AttentionHead& head = heads[task / panels];
+      const auto start_of = [&](std::int64_t panel) {
+        return std::min(vectors * panel / panels * tile.lanes, attention.queries);
+      };
+      attend_panel(context.vectors(), attention, head, head.mask.values ? &masks.at(head.mask.values) : nullptr,
+                   {start_of(task % panels), start_of(task % panels + 1)}, std::span(aligned, 2 * size));
+    }
+  });
+}
+
+/// Each query attends to each chunk of keys by itself, and the chunks are then weighed against each other. So threads
+/// can share even one head, and a chunk is in the L1 cache for all of its group's queries, and for its copy.
+class RowAttention {
+ public:
+  RowAttention(Context& context, const Attention& attention, std::span<const AttentionHead> heads, std::int64_t keys)
+      : context_(context),
+        attention_(attention),
+        heads_(heads),
+        chunks_(divide_up(keys, kChunk)),
+        stride_(round_up(attention.width + 2, 16)),
+        parts_(reinterpret_cast<float*>(
+            context.scratch(heads.size() * attention.queries * chunks_ * stride_ * sizeof(float)))) {}
+
+  void run() const {
+    const std::int64_t cost = (attention_.group * attention_.queries + 4) * (attention_.depth + attention_.width) * 8;
+    context_.parallel_for(std::ssize(heads_) / attention_.group * chunks_, cost, [&](std::int64_t begin, std::int64_t end) {
+      for (std::int64_t task = begin; task < end; ++task) attend_chunk(task / chunks_ * attention_.group, task % chunks_);
+    });
+    for (std::int64_t head = 0; head < std::ssize(heads_); ++head) {
+      for (std::int64_t query = 0; query < attention_.queries; ++query) merge(head, query);
+    }
+  }
+
+ private:
+  static constexpr std::int64_t kChunk = QueryRow::kMostKeys;
+
+  float* part_of(std::int64_t head, std::int64_t query, std::int64_t chunk) const {
+    return parts_ + ((head * attention_.queries + query) * chunks_ + chunk) * stride_;
+  }
+
+  void attend_chunk(std::int64_t first_head, std::int64_t chunk) const {
+    const AttentionHead& shared = heads_[first_head];
+    const KeyRange rows{chunk * kChunk, (chunk + 1) * kChunk};
+    const bool is_past = rows.end <= shared.past;
+    if (!is_past) copy_past(attention_, shared, rows);
+    const float* const keys = is_past ? shared.past_keys.from : shared.key.values;
+    const float* const values = is_past ? shared.past_values.from : shared.value.values;
+    for (std::int64_t index = first_head; index < first_head + attention_.group; ++index) {
+      const AttentionHead& head = heads_[index];
+      for (std::int64_t query = 0; query < attention_.queries; ++query) {
+        const KeyRange seen = within_window(attention_, head, query);
+        const std::int64_t first = std::max(seen.first, rows.first), end = std::min(seen.end, rows.end);
+        if (first >= end) continue;
+        context_.vectors().attention.attend_row(
+            {head.query.values + query * head.query.row_stride,
+             attention_.depth,
+             attention_.width,
+             {keys + first * head.key.row_stride, head.key.row_stride},
+             {values + first * head.value.row_stride, head.value.row_stride},
+             static_cast<int>(end - first),
+             head.mask.values ? head.mask.values + query * head.mask.row_stride + first : nullptr,
+             attention_.scale,
+             attention_.softcap,
+             part_of(index, query, chunk)});
+      }
+    }
+    if (is_past) copy_past(attention_, shared, rows);
+  }
+
+  void merge(std::int64_t head, std::int64_t query) const {
+    const std::int64_t width = attention_.width;
+    const KeyRange seen = within_window(attention_, heads_[head], query);
+    const float *const first = part_of(head, query, seen.first / kChunk),
+                       *const end = part_of(head, query, divide_up(seen.end, kChunk));
+    float peak = first[width], total = 0;
+    for (const float* part = first; part != end; part += stride_) peak = std::max(peak, part[width]);
+    float* const output = heads_[head].output + query * heads_[head].output_stride;
+    std::fill_n(output, width, 0.0F);
+    for (const float* part = first; part != end; part += stride_) {
+      const float share = std::exp(part[width] - peak);
+      total += share * part[width + 1];
+      for (std::int64_t i = 0; i < width; ++i) output[i] += share * part[i];
+    }
+    const float factor = 1 / total;
+    for (std::int64_t i = 0; i < width; ++i) output[i] *= factor;
+    if (attention_.nan_as_zero && !(total > 0)) std::fill_n(output, width, 0.0F);
+  }
+
+  const Context& context_;
+  const Attention& attention_;
+  std::span<const AttentionHead> heads_;
+  std::int64_t chunks_, stride_;
+  float* parts_;
 };
 
 }  // namespace
 
 void attend(Context& context, const Attention& attention, std::span<const AttentionHead> heads) {
-  const std::int64_t queries = attention.queries, blocks = divide_up(queries, kBlockRows);
-  const std::int64_t tasks = std::ssize(heads) * blocks, workers = std::min<std::int64_t>(context.threads(), tasks);
-  if (tasks == 0) return;
-  const std::int64_t size = AttentionWorker::size(attention);
-  auto* const storage = reinterpret_cast<float*>(context.scratch(workers * size * sizeof(float)));
-  const std::int64_t task_cost = (queries / blocks / 16 + 1) * attention.keys * (attention.depth + attention.width);
-  context.parallel_for(workers, tasks / workers * task_cost, [&](std::int64_t begin, std::int64_t end) {
-    AttentionWorker worker(context.vectors(), attention, storage + begin * size);
-    for (std::int64_t task = tasks * begin / workers; task < tasks * end / workers; ++task) {
-      const std::int64_t block = task % blocks, first = queries * block / blocks;
-      worker.attend(heads[task / blocks], first, static_cast<int>(queries * (block + 1) / blocks - first));
-    }
-  });
+  if (heads.empty()) return;
+  const AttentionHead& head = heads[0];
+  const std::int64_t keys = std::ranges::max(heads, {}, &AttentionHead::keys).keys;
+  if (keys > INT32_MAX / 2) fail_unsupported("attention to {} keys is not supported", keys);
+  ensure(attention.window == 0 || !head.mask.values, "a mask holds the window too");
+  const bool has_rows = (head.key.column_stride == 1 || attention.depth == 1) &&
+                        (head.value.column_stride == 1 || attention.width == 1);
+  if (attention.queries <= kFewQueries && has_rows) return RowAttention(context, attention, heads, keys).run();
+  attend_by_panels(context, attention, heads, keys);
 }
 
 }  // namespace qfuse::kernels

@@ -12,8 +12,8 @@
 namespace qfuse::kernels {
 namespace {
 
-/// The rows of one task. Dequantizing is repaid by many; integer sums and their float totals must share the L1 cache.
-constexpr std::int64_t kFloatRows = 256, kIntegerRows = 48;
+/// The rows of one task. Dequantizing is repaid by many.
+constexpr std::int64_t kFloatRows = 256;
 
 /// 16 KB of floats for the widest panel.
 constexpr std::int64_t kCodeSliceSteps = 64;
@@ -33,17 +33,8 @@ std::uint32_t spread_codes(std::uint32_t adjacent) {
 }
 
 template <int Bits>
-void pack_words(BlockedFilter& filter, const BlockedWeights& weights, std::int64_t panel) {
-  const std::int64_t width = filter.width, columns = std::min(width, filter.shape.outputs - panel * width);
-  const std::int64_t stride = weights.strides.output;
-  auto* const words = reinterpret_cast<std::uint32_t*>(filter.words.get()) + panel * filter.words_per_column * width;
-  for (std::int64_t column = 0; column < columns; ++column) {
-    const std::byte* from = weights.values + (panel * width + column) * stride;
-    const std::int64_t whole = std::min(filter.words_per_column, stride / 4);
-    for (std::int64_t word = 0; word < whole; ++word) std::memcpy(&words[word * width + column], from + 4 * word, 4);
-    if (whole < filter.words_per_column) std::memcpy(&words[whole * width + column], from + 4 * whole, stride % 4);
-  }
-  for (std::uint32_t& word : std::span(words, filter.words_per_column * width)) word = spread_codes<Bits>(word);
+void spread_all(std::span<std::uint32_t> words) {
+  for (std::uint32_t& word : words) word = spread_codes<Bits>(word);
 }
 
 void pack_codes(BlockedFilter& filter, const BlockedWeights& weights, std::int64_t panels) {
@@ -53,7 +44,9 @@ void pack_codes(BlockedFilter& filter, const BlockedWeights& weights, std::int64
   filter.words = allocate_streamed(panels * filter.words_per_column * width * 4);
   for (std::int64_t panel = 0; panel < panels; ++panel) {
     if (weights.shares_bytes) {
-      (bits == 2 ? pack_words<2> : bits == 4 ? pack_words<4> : pack_words<8>)(filter, weights, panel);
+      const std::int64_t size = filter.words_per_column * width;
+      pack_words(filter.shape, weights, panel * width, width,
+                 std::span(reinterpret_cast<std::uint32_t*>(filter.words.get()) + panel * size, size));
       continue;
     }
     const std::int64_t columns = std::min(width, outputs - panel * width);
@@ -84,9 +77,6 @@ void pack_params(BlockedFilter& filter, const BlockedWeights& weights, std::int6
   }
   if (std::ranges::all_of(filter.zero_points, [=](float value) { return value == first; }))
     filter.zero_points = std::vector(width, first);
-  const auto is_code = [](float value) { return value >= 0 && value <= 255 && value == std::floor(value); };
-  if (filter.integer_input && std::ranges::all_of(filter.zero_points, is_code))
-    filter.zero_codes.assign(filter.zero_points.begin(), filter.zero_points.end());
 }
 
 /// The steps from `first` on, which lie in one block and start a word.
@@ -153,99 +143,24 @@ void add_float_products(const Context& context, const BlockedFilter& filter, con
   }
 }
 
-/// The input as bytes, with a scale and a sum for each block of each row. All three are [block][row].
-struct RoundedInput {
-  std::int64_t rows;
-  float* scales;
-  float* sums;
-  std::byte* bytes;
-};
-
-RoundedInput round_input(Context& context, const BlockedShape& shape, std::int64_t rows, const float* input) {
-  const std::int64_t size = shape.block_size, blocks = shape.blocks(), count = rows * blocks;
-  auto* const floats = reinterpret_cast<float*>(context.scratch(count * (2 * sizeof(float) + size)));
-  const RoundedInput rounded{rows, floats, floats + count, reinterpret_cast<std::byte*>(floats + 2 * count)};
-  context.parallel_for(rows, shape.depth, [&](std::int64_t begin, std::int64_t end) {
-    float short_block[BlockedShape::kLargestIntegerBlock] = {};
-    for (std::int64_t row = begin; row < end; ++row) {
-      for (std::int64_t block = 0, at = row; block < blocks; ++block, at += rows) {
-        const float* values = input + row * shape.depth + block * size;
-        if (const std::int64_t left = shape.depth - block * size; left < size) {
-          std::copy_n(values, left, short_block);
-          values = short_block;
-        }
-        context.vectors().codes.quantize_block(values, static_cast<int>(size), rounded.bytes + at * size,
-                                               rounded.scales + at, rounded.sums + at);
-      }
-    }
-  });
-  return rounded;
-}
-
-void add_integer_products(const Context& context, const BlockedFilter& filter, const RoundedInput& input,
-                          const Task& task) {
-  const CodeKernels& microkernels = context.vectors().codes;
-  const TileKernel& tile = context.isa().tiles->dense;
-  const std::int64_t size = filter.shape.block_size, blocks = filter.shape.blocks();
-  const bool split = tile.saturates && filter.shape.bits == 8;
-  const Span span{0, static_cast<int>(size / kStepBytes)}, spans[] = {span, span};
-  const std::byte* rows[kIntegerRows];
-  for (int row = 0; row < task.rows; ++row) rows[row] = input.bytes + (task.first_row + row) * size;
-  alignas(64) std::byte weights[2 * BlockedShape::kLargestIntegerBlock * kSumsStride];
-  alignas(64) std::int32_t initial[kSumsStride], sums[kIntegerRows * kSumsStride];
-  for (std::int64_t block = 0; block < blocks; ++block) {
-    const CodeBlock codes = codes_of(filter, task.panel, block, block * size, size);
-    microkernels.widen(codes, split, weights, initial);
-    tile.multiply({.rows = rows,
-                   .row_count = task.rows,
-                   .input_offset = block * input.rows * size,
-                   .spans = spans,
-                   .span_count = split ? 2 : 1,
-                   .weights = weights,
-                   .vectors = tile.max_vectors,
-                   .initial = reinterpret_cast<const std::byte*>(initial),
-                   .sums = reinterpret_cast<std::byte*>(sums)});
-    const std::int64_t at = block * input.rows + task.first_row;
-    microkernels.add_sums(codes, {sums, task.rows, input.scales + at, input.sums + at, task.totals});
-  }
-}
-
-bool has_row_kernel(const Context& context, const BlockedFilter& filter) {
-  return context.isa().tiles->multiply_codes && !filter.zero_codes.empty();
-}
-
-/// A single row, at the speed of the memory that holds the weights.
-void multiply_single_row(Context& context, const float* input, const BlockedFilter& filter, std::span<const float> bias,
-                         float* output) {
-  const BlockedShape& shape = filter.shape;
-  const RoundedInput rounded = round_input(context, shape, 1, input);
-  const std::int64_t width = filter.width, blocks = shape.blocks();
-  for (std::byte& value : std::span(rounded.bytes, blocks * shape.block_size)) value ^= std::byte{0x80};
-  const std::int64_t zero_stride = std::ssize(filter.zero_codes) == width ? 0 : width;
-  context.parallel_for(
-      divide_up(shape.outputs, width), shape.depth * width / 4, [&](std::int64_t begin, std::int64_t end) {
-        for (std::int64_t panel = begin; panel < end; ++panel) {
-          const std::int64_t columns = std::min(width, shape.outputs - panel * width);
-          float totals[kSumsStride] = {};
-          if (!bias.empty()) std::copy_n(&bias[panel * width], columns, totals);
-          const CodeBlock codes = codes_of(filter, panel, 0, 0, shape.block_size);
-          context.isa().tiles->multiply_codes({codes.words, shape.bits, codes.steps, static_cast<int>(blocks),
-                                               codes.scales, &filter.zero_codes[panel * blocks * zero_stride],
-                                               zero_stride, rounded.bytes, rounded.scales, rounded.sums, totals});
-          std::copy_n(totals, columns, output + panel * width);
-        }
-      });
-}
-
 }  // namespace
 
-BlockedFilter pack_blocked(const Isa& isa, const BlockedShape& shape, const BlockedWeights& weights,
-                           bool integer_input) {
+void pack_words(const BlockedShape& shape, const BlockedWeights& weights, std::int64_t first_column, std::int64_t width,
+                std::span<std::uint32_t> words) {
+  const std::int64_t columns = std::min(width, shape.outputs - first_column), stride = weights.strides.output;
+  const std::int64_t count = std::ssize(words) / width, whole = std::min(count, stride / 4);
+  for (std::int64_t column = 0; column < columns; ++column) {
+    const std::byte* from = weights.values + (first_column + column) * stride;
+    for (std::int64_t word = 0; word < whole; ++word) std::memcpy(&words[word * width + column], from + 4 * word, 4);
+    if (whole < count) std::memcpy(&words[whole * width + column], from + 4 * whole, stride % 4);
+  }
+  if (shape.bits < 8) (shape.bits == 2 ? spread_all<2> : spread_all<4>)(words);
+}
+
+BlockedFilter pack_blocked(const Isa& isa, const BlockedShape& shape, const BlockedWeights& weights) {
   ensure(shape.outputs > 0 && shape.depth > 0 && shape.can_be_packed(), "the blocks can be packed");
-  ensure(!integer_input || shape.allows_integer_input(), "the blocks suit the integer tiles");
-  const TileKernel& tile = integer_input ? isa.tiles->dense : isa.vectors->float_dense;
-  const std::int64_t steps = integer_input ? shape.blocks() * shape.block_size : shape.depth;
-  BlockedFilter filter{shape, integer_input, tile.lanes * tile.max_vectors, divide_up(steps, 32 / shape.bits)};
+  const TileKernel& tile = isa.vectors->float_dense;
+  BlockedFilter filter{shape, tile.lanes * tile.max_vectors, divide_up(shape.depth, 32 / shape.bits)};
   const std::int64_t panels = divide_up(shape.outputs, filter.width);
   pack_codes(filter, weights, panels);
   pack_params(filter, weights, panels);
@@ -255,10 +170,8 @@ BlockedFilter pack_blocked(const Isa& isa, const BlockedShape& shape, const Bloc
 void multiply(Context& context, std::int64_t rows, const float* input, const BlockedFilter& filter,
               std::span<const float> bias, float* output) {
   if (rows == 0) return;
-  if (rows == 1 && has_row_kernel(context, filter)) return multiply_single_row(context, input, filter, bias, output);
   const std::int64_t outputs = filter.shape.outputs, width = filter.width, panels = divide_up(outputs, width);
-  const std::int64_t groups = divide_up(rows, filter.integer_input ? kIntegerRows : kFloatRows);
-  const RoundedInput rounded = filter.integer_input ? round_input(context, filter.shape, rows, input) : RoundedInput{};
+  const std::int64_t groups = divide_up(rows, kFloatRows);
   context.parallel_for(
       groups * panels, (rows / groups + 4) * filter.shape.depth, [&](std::int64_t begin, std::int64_t end) {
         alignas(64) float totals[kFloatRows * kSumsStride];
@@ -269,8 +182,7 @@ void multiply(Context& context, std::int64_t rows, const float* input, const Blo
           float start[kSumsStride] = {};
           if (!bias.empty()) std::copy_n(&bias[first_column], columns, start);
           for (std::int64_t row = 0; row < task.rows; ++row) std::ranges::copy(start, totals + row * kSumsStride);
-          filter.integer_input ? add_integer_products(context, filter, rounded, task)
-                               : add_float_products(context, filter, input, task);
+          add_float_products(context, filter, input, task);
           context.vectors().clamp_sums(
               {reinterpret_cast<const std::byte*>(totals), task.rows, static_cast<int>(columns),
                reinterpret_cast<std::byte*>(output + first_row * outputs + first_column), outputs * 4},

@@ -17,11 +17,6 @@ struct BlockedShape {
 
   /// Whether blocks end where the packed words do.
   bool can_be_packed() const { return blocks() == 1 || block_size % (32 / bits) == 0; }
-
-  /// Whether the input can be rounded to 8 bits in the same blocks.
-  bool allows_integer_input() const { return block_size % 16 == 0 && block_size <= kLargestIntegerBlock; }
-
-  static constexpr std::int64_t kLargestIntegerBlock = 256;
 };
 
 /// A weight is (value - zero point) * scale.
@@ -38,21 +33,20 @@ struct BlockedWeights {
 
 struct BlockedFilter {
   BlockedShape shape;
-  /// Each block of each input row is rounded to int8 at its own scale, and multiplied on integers. That gives the same
-  /// bits on every instruction set. Otherwise the result is that of convolve() on the dequantized weights.
-  bool integer_input;
   int width;  // of a panel of outputs
   std::int64_t words_per_column;
   std::shared_ptr<std::byte> words;      // [panel][word][column], as in CodeBlock
   std::vector<float> scales;             // [panel][block][column]
   std::vector<float> zero_points;        // the same, or a single row if they are all equal
-  std::vector<std::uint8_t> zero_codes;  // the zero points again, if `integer_input` is set: a single row reads less
 };
 
-BlockedFilter pack_blocked(const Isa& isa, const BlockedShape& shape, const BlockedWeights& weights,
-                           bool integer_input);
+BlockedFilter pack_blocked(const Isa& isa, const BlockedShape& shape, const BlockedWeights& weights);
 
-/// `bias` is empty, or has a value per output.
+/// Fills the zeroed words of a panel, as in CodeBlock, from weights that share bytes.
+void pack_words(const BlockedShape& shape, const BlockedWeights& weights, std::int64_t first_column, std::int64_t width,
+                std::span<std::uint32_t> words);
+
+/// Gives the result of convolve() on the dequantized weights. `bias` is empty, or has a value per output.
 void multiply(Context& context, std::int64_t rows, const float* input, const BlockedFilter& filter,
               std::span<const float> bias, float* output);
 

@@ -19,22 +19,24 @@ constexpr std::string_view kNames[] = {"auto",        "scalar", "avx2",         
 
 #ifdef __aarch64__
 /// Starts from the scalar table, which so supplies any tile that Arm has no code for.
-template <const TileKernel& Dense>
+template <const TileKernel& Dense, const RoundedKernel& Rounded>
 Isa neon_isa(std::string_view name) {
   static const IntegerTiles tiles = [] {
     IntegerTiles table = kScalarTiles;
     table.dense = Dense;
     table.depthwise = kNeonDepthwise;
+    table.rounded = Rounded;
     return table;
   }();
   return {name, &tiles, &kNeonVectors};
 }
 
 void add_arm_isas(std::vector<Isa>& isas) {
-  isas.push_back(neon_isa<kNeonDense>("neon"));
+  isas.push_back(neon_isa<kNeonDense, kNeonRounded>("neon"));
 #ifdef __linux__
-  if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) isas.push_back(neon_isa<kNeonDotprodDense>("neon-dotprod"));
-  if (getauxval(AT_HWCAP2) & HWCAP2_I8MM) isas.push_back(neon_isa<kNeonI8mmDense>("neon-i8mm"));
+  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) == 0) return;
+  isas.push_back(neon_isa<kNeonDotprodDense, kNeonDotprodRounded>("neon-dotprod"));
+  if (getauxval(AT_HWCAP2) & HWCAP2_I8MM) isas.push_back(neon_isa<kNeonI8mmDense, kNeonDotprodRounded>("neon-i8mm"));
 #endif
 }
 #endif

@@ -107,29 +107,52 @@ struct WinogradKernels {
   float dense_step_cycles;
 };
 
-/// One row of input by a whole panel of codes, block after block. See CodeBlock and BlockSums.
-struct CodeRow {
-  const std::uint32_t* words;
-  int bits;
-  int block_size;
+/// A stretch of one row of input, in blocks that are each rounded to int8 at a scale of their own.
+struct RoundedSlice {
+  static constexpr int kSteps = 256, kMostBlocks = 16;
+
+  std::int8_t values[kSteps];
+  float scales[kMostBlocks];
+  std::int32_t negated_sums[kMostBlocks];  // of each block's values
+};
+
+/// A panel of unsigned codes, block after block. Each block has its scales, its zero points unless all blocks share
+/// them, and its words as [word][column]. Byte j of a column's words, from the low bit of the first on, holds the
+/// codes of steps j, j + 4, j + 8 and so on. So a shift and a mask give the four bytes that one instruction takes.
+struct CodePanel {
+  const std::byte* scales;
+  const std::byte* zero_points;  // uint8
+  const std::byte* words;
+  std::ptrdiff_t stride, zero_point_stride;  // from block to block
+  /// The upper 16 bits of each float. Word i has that of column i in its low half, and of column i + width / 2 above.
+  bool short_scales;
+  int bits;        // 2 to 8
+  int block_size;  // a power of two from 16 to 256; from 32 for odd bits
   int blocks;
-  const float* scales;               // [block][column]
-  const std::uint8_t* zero_points;   // the same
-  std::ptrdiff_t zero_point_stride;  // 0 if all blocks share them
-  const std::byte* input;            // int8
-  const float* input_scales;
-  const float* input_sums;
-  float* totals;
+};
+
+/// For each block in turn, totals[r][c] = fma(the sum of value * (code - zero point), scale * input's scale, totals).
+struct RoundedProduct {
+  CodePanel codes;
+  const RoundedSlice* input;  // [slice][row]
+  std::ptrdiff_t slice_stride;
+  int rows;
+  float* totals;  // rows of kSumsStride
+};
+
+struct RoundedKernel {
+  void (*multiply)(const RoundedProduct&);
+  int width;  // of a panel
 };
 
 struct IntegerTiles {
   TileKernel dense;      // a weight element is four int8, for four consecutive uint8 of input
   TileKernel depthwise;  // a weight element is one int32 within 16 bits, for its own channel's uint8
+  RoundedKernel rounded;
 
   // Shortcuts to the same results. An instruction set may leave them null.
   BundleKernels bundles;
   WinogradKernels winograd;
-  void (*multiply_codes)(const CodeRow&);
 };
 
 /// A block of sums and where its rows go. Per-column arrays are readable up to a multiple of 16 columns.
@@ -277,20 +300,6 @@ struct NormTerms {
   bool centres;
 };
 
-/// Rows of scores, whose softmax takes their place. Each has room up to a multiple of 16 values.
-struct ScoreBlock {
-  static constexpr int kMostRows = 48;
-
-  float* scores;
-  std::ptrdiff_t stride;  // in floats, as is the mask's
-  int rows;
-  std::size_t count;
-  float scale;
-  const float* mask;  // may be null
-  std::ptrdiff_t mask_stride;
-  bool nan_as_zero;
-};
-
 /// The micro-kernels that take one row of floats, which is not empty. The output may be the input.
 struct RowKernels {
   /// Softmax of `input * scale + mask`; the mask may be null. Returns false if the results are NaN.
@@ -298,16 +307,13 @@ struct RowKernels {
   RowMoments (*normalize)(const float* input, std::size_t count, const NormTerms&, float* output);
   /// Both are NaN if any value is.
   void (*extremes)(const float* input, std::size_t count, float* min, float* max);
-  /// As softmax on each row. Short rows are faster together, since each step of one waits for the step before.
-  void (*softmax_rows)(const ScoreBlock&);
   /// Quantizes input / divisor.
   void (*quantize_quotients)(const float* input, std::size_t count, float divisor, float scale, ByteRounding,
                              std::byte* output);
 };
 
 /// Weights of 2, 4 or 8 bits that share a scale and zero point per column, as [word][column]. Word w of a column holds
-/// the unsigned codes from step `w * 32 / bits` on, and the one of step s at bit `s % 4 * 8 + s / 4 * bits`, so that
-/// a shift and a mask give the four bytes that an integer tile takes.
+/// the unsigned codes from step `w * 32 / bits` on, and the one of step s at bit `s % 4 * 8 + s / 4 * bits`.
 struct CodeBlock {
   const std::uint32_t* words;
   int bits;
@@ -315,15 +321,6 @@ struct CodeBlock {
   int columns;  // a multiple of 16
   const float* scales;
   const float* zero_points;
-};
-
-/// totals[r][c] += (sums[r][c] - input_sums[r] * zero point of c) * (input_scales[r] * scale of c)
-struct BlockSums {
-  const std::int32_t* sums;  // rows of kSumsStride, as are the totals
-  int rows;
-  const float* input_scales;
-  const float* input_sums;
-  float* totals;
 };
 
 /// A block of inputs below this counts as zeros, since the reciprocal of its step could overflow.
@@ -334,14 +331,52 @@ struct CodeKernels {
   void (*dequantize)(const CodeBlock&, float* weights);
   /// Adds one row's products with those weights to `sums`, exactly as the float tile would. The block is as wide as it.
   void (*multiply_row)(const CodeBlock&, const float* input, float* sums);
-  /// Writes the codes as an integer tile's weights, and -128 times each column's sum of them. 8-bit codes are moved
-  /// down by 128, and if `split` is set written as two halves, one after the other, that obey the pair rule.
-  void (*widen)(const CodeBlock&, bool split, std::byte* weights, std::int32_t* initial);
-  /// Takes the 128 into account that `widen` took off 8-bit codes.
-  void (*add_sums)(const CodeBlock&, const BlockSums&);
-  /// Rounds finite values to 128 + (-127 to 127), and gives their step and the sum of the integers without the 128.
-  /// Any other value makes the step NaN. `count` is a multiple of 16.
-  void (*quantize_block)(const float* input, int count, std::byte* output, float* scale, float* sum);
+  /// Rounds each block's finite values to -127..127. Any other value makes its scale NaN.
+  void (*round_blocks)(const float* input, int block_size, int blocks, RoundedSlice& output);
+};
+
+/// Element [row][column] is at `row * row_stride + column * column_stride`.
+struct MatrixView {
+  const float* values;
+  std::ptrdiff_t row_stride;
+  std::ptrdiff_t column_stride = 1;
+};
+
+/// A panel of queries that attends to a run of keys. Each query has a lane, so a softmax needs no sum across lanes, and
+/// the keys and values are read where they lie.
+struct QueryPanel {
+  const float* queries;  // [depth][vectors * lanes], with the scale in them
+  int vectors;
+  std::ptrdiff_t depth, width;
+  MatrixView keys, values;  // a row for each key
+  std::int32_t first_key, end_key;
+  /// A row for each key, with a column for each lane or a column stride of 0. Its values may be null.
+  MatrixView mask;
+  const std::int32_t *first_keys, *end_keys;  // of each lane
+  std::int32_t common_first, common_end;      // the keys that all lanes see
+  float softcap;                              // unless 0, scores are bent to stay within it
+  bool nan_as_zero;
+  float* results;  // [width][vectors * lanes]
+};
+
+/// One query's share of a few keys, whose rows and values have adjacent columns.
+struct QueryRow {
+  static constexpr int kMostKeys = 64;
+
+  const float* query;
+  std::ptrdiff_t depth, width;
+  MatrixView keys, values;
+  int count;
+  const float* mask;  // may be null
+  float scale, softcap;
+  /// Gets the values' sum by the weights exp(score - peak), then the peak, then the sum of the weights. The peak is at
+  /// least the lowest float.
+  float* results;
+};
+
+struct AttentionKernels {
+  void (*attend_panel)(const QueryPanel&);
+  void (*attend_row)(const QueryRow&);
 };
 
 struct ImageKernels {
@@ -384,6 +419,7 @@ struct VectorKernels {
   RowKernels rows;
   CodeKernels codes;
   ImageKernels images;
+  AttentionKernels attention;
   void (*run_chain)(const ChainBlock&);
 };
 

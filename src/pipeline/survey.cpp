@@ -283,7 +283,7 @@ void Survey::watch_gradients(std::vector<calibrate::GradientWatch> watches, poli
                          return metrics::random_probe(view, values, powers[i], ++probes);
                        }});
   }
-  const ir::Model model = as_run(source_.model);
+  const ir::Model model = prepare::differentiable(as_run(source_.model));
   calibrate::Backward backward(model, std::move(seeds), std::move(watches), engine());
 
   const auto samples = samples_.most_informative(affordable(budget));

@@ -359,12 +359,12 @@ void rotary_embedding(Body& body) {
 
 }  // namespace
 
-void write_out_attention(ir::Model& model) {
+void write_out_attention(ir::Model& model, FunctionRef<bool(const ir::Node&)> stays) {
   const std::map<std::string_view, void (*)(Body&)> writers{{"MultiHeadAttention", multi_head_attention},
                                                             {"GroupQueryAttention", group_query_attention},
                                                             {"RotaryEmbedding", rotary_embedding}};
   const auto calls = ir::nodes_where(model.graph(), [&](const ir::Node& node) {
-    return node.domain() == ir::kMicrosoft && writers.contains(node.op());
+    return node.domain() == ir::kMicrosoft && writers.contains(node.op()) && !stays(node);
   });
   std::map<std::string, ir::Model> parsed;
   for (const ir::Node* node : calls) {

@@ -8,6 +8,6 @@ namespace qfuse::prepare {
 
 /// MultiHeadAttention, GroupQueryAttention and RotaryEmbedding from com.microsoft. Throws UnsupportedError for a node
 /// with an input or attribute that the bodies do not follow.
-void write_out_attention(ir::Model& model);
+void write_out_attention(ir::Model& model, FunctionRef<bool(const ir::Node&)> stays);
 
 }  // namespace qfuse::prepare

@@ -34,9 +34,15 @@ void open_fused_ops(ir::Model& model) {
 ir::Model executable(const ir::Model& model) {
   ir::Model copy = model.clone();
   open_fused_ops(copy);
-  write_out_attention(copy);
-  io::expand_functions(copy, [](const ir::Node& node) { return runtime::find_op(node) != nullptr; });
+  const auto is_known = [](const ir::Node& node) { return runtime::find_op(node) != nullptr; };
+  write_out_attention(copy, is_known);
+  io::expand_functions(copy, is_known);
   return copy;
+}
+
+ir::Model differentiable(ir::Model model) {
+  write_out_attention(model, [](const ir::Node&) { return false; });
+  return model;
 }
 
 ir::Model repeatable(const ir::Model& model) {

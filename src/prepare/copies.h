@@ -18,6 +18,9 @@ ir::Model executable(const ir::Model& model);
 /// model. Otherwise a measurement would take the model's own noise for error.
 ir::Model repeatable(const ir::Model& model);
 
+/// Writes out the attention ops of an executable() copy too, since only small ops have gradients.
+ir::Model differentiable(ir::Model model);
+
 /// Takes data::cache_outputs() off the graph's outputs.
 ir::Model without_caches(ir::Model model);
 

@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "core/sequence.h"
 #include "kernels/team.h"
 #include "provider/graph_reader.h"
 #include "runtime/partition.h"
@@ -52,15 +53,15 @@ void CompiledPart::run(Ort::KernelContext context) {
   inputs.reserve(inputs_.size());
   for (const std::size_t index : inputs_) inputs.push_back(borrowed_tensor(context.GetInput(index)));
   runtime::ExecutorPool::Loan executor(executors_);
-  std::vector<Tensor> results;
+  std::vector<Tensor> outputs(outputs_.size());
+  const auto place = [&](std::size_t index, ElementType type, const Shape& shape) {
+    if (is_nothing(outputs[index]))
+      outputs[index] = borrowed_tensor(type, shape, context.GetOutput(outputs_[index], shape).GetTensorMutableRawData());
+    return outputs[index];
+  };
   std::int64_t size = 0;
   for (const Tensor& input : inputs) size += static_cast<std::int64_t>(input.size());
-  run_on_host_threads(context, *executor, size, [&] { results = executor->run_in_place(inputs); });
-  for (std::size_t i = 0; i < results.size(); ++i) {
-    void* const output = context.GetOutput(outputs_[i], results[i].shape()).GetTensorMutableRawData();
-    // A host may give one buffer for an input and an output.
-    if (results[i].size() > 0) std::memmove(output, results[i].bytes(), results[i].byte_size());
-  }
+  run_on_host_threads(context, *executor, size, [&] { executor->run_into(inputs, place); });
 }
 
 void CompiledPart::run_on_host_threads(Ort::KernelContext context, runtime::Executor& executor, std::int64_t input_size,

@@ -143,11 +143,14 @@ ir::Model read_graph(Ort::ConstGraph graph, Constants constants) { return GraphR
 
 Tensor borrowed_tensor(Ort::ConstValue value) {
   const Ort::TensorTypeAndShapeInfo info = value.GetTensorTypeAndShapeInfo();
+  return borrowed_tensor(static_cast<ElementType>(info.GetElementType()), info.GetShape(), value.GetTensorRawData());
+}
+
+Tensor borrowed_tensor(ElementType type, Shape shape, const void* elements) {
   // The host has no memory for an empty tensor.
   alignas(16) static std::byte nothing[16];
-  auto* const bytes = static_cast<std::byte*>(const_cast<void*>(value.GetTensorRawData()));
-  return {static_cast<ElementType>(info.GetElementType()), info.GetShape(),
-          std::shared_ptr<std::byte>(std::shared_ptr<void>(), bytes ? bytes : nothing)};
+  auto* const bytes = static_cast<std::byte*>(const_cast<void*>(elements));
+  return {type, std::move(shape), std::shared_ptr<std::byte>(std::shared_ptr<void>(), bytes ? bytes : nothing)};
 }
 
 }  // namespace qfuse::provider

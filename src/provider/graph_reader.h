@@ -16,5 +16,6 @@ ir::Model read_graph(Ort::ConstGraph graph, Constants constants);
 
 /// Shares the value's memory, and does not keep it alive.
 Tensor borrowed_tensor(Ort::ConstValue value);
+Tensor borrowed_tensor(ElementType type, Shape shape, const void* elements);
 
 }  // namespace qfuse::provider

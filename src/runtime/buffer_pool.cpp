@@ -19,9 +19,12 @@ Tensor BufferPool::take(ElementType type, Shape shape) {
   if (chosen == buffers_.end()) {
     // The largest free buffer gives way, so the pool never holds more buffers than were in use at one time.
     const auto outgrown = std::find_if(std::make_reverse_iterator(fitting), buffers_.rend(), is_free);
+    // One that was only a little too small may hold a cache, which grows on every run.
+    const bool creeps = outgrown != buffers_.rend() && outgrown->size > size - size / 16;
+    const std::size_t room = creeps ? size + size / 8 : size;
     if (outgrown != buffers_.rend()) buffers_.erase(std::prev(outgrown.base()));
-    chosen = buffers_.insert(std::ranges::lower_bound(buffers_, size, {}, &Buffer::size),
-                             {size, kernels::allocate_streamed(size)});
+    chosen = buffers_.insert(std::ranges::lower_bound(buffers_, room, {}, &Buffer::size),
+                             {room, kernels::allocate_streamed(room)});
   }
   // Threads share most tensors by their first axes. In the middle of its buffer, each half of a tensor lies where the
   // same threads worked before, so fewer cache lines change cores.

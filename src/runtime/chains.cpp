@@ -7,6 +7,7 @@
 #include "runtime/layer_steps.h"
 #include "runtime/lowering.h"
 #include "runtime/ops/chain.h"
+#include "runtime/ops/packed_weights.h"
 
 namespace qfuse::runtime {
 namespace {
@@ -46,6 +47,7 @@ std::optional<std::size_t> product_inputs(const ir::Node* node) {
   const bool is_last = node->integer(kChannelsLast, 0) != 0;
   if ((node->is("Conv") && is_last) || is_any_of(*node, {"Gemm", "MatMul"})) return 3;
   if ((node->is("ScaledConv", kPrivate) && is_last) || node->is("MatMulIntegerToFloat", ir::kMicrosoft)) return 7;
+  if (rounds_input(*node)) return 6;
   if (node->is("ScaledMatMul", kPrivate)) return std::max<std::size_t>(node->inputs().size(), scaled::kFirstFactor);
   return std::nullopt;
 }

@@ -1,5 +1,7 @@
 #include "runtime/executor.h"
 
+#include <cstring>
+
 #include "core/sequence.h"
 #include "ir/tidy.h"
 #include "runtime/fold_constants.h"
@@ -12,7 +14,8 @@ namespace {
 void expect_known_ops(const ir::Graph& graph) {
   std::map<std::string, std::string> example_by_op;
   ir::for_each_node(graph, [&](const ir::Node& node) {
-    if (find_op(node) || node.is("Observe", kPrivate)) return;
+    // The private ops trust their attributes, so no file may name one.
+    if (node.domain() == kPrivate ? node.op() == "Observe" : find_op(node) != nullptr) return;
     example_by_op.try_emplace(node.domain().empty() ? node.op() : node.domain() + "." + node.op(), node.display_name());
   });
   std::vector<std::string> missing;
@@ -67,14 +70,31 @@ Executor::Executor(const Executor& other, Sibling /*tag*/)
       program_(graph(), resources_, operators_with(shared_->kept, {})) {}
 
 std::vector<Tensor> Executor::run(std::span<const Tensor> inputs) {
-  std::vector<Tensor> results = run_in_place(inputs);
+  std::vector<Tensor> own(graph().outputs().size());
+  const auto place = [&](std::size_t index, ElementType type, const Shape& shape) { return own[index] = Tensor(type, shape); };
+  std::vector<Tensor> results = run_placed(inputs, place);
   // The caller must hold neither a pooled buffer nor one of the model's constants.
-  for (Tensor& result : results) result = deep_copy(result);
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    if (is_nothing(own[i])) results[i] = deep_copy(results[i]);
+  }
   return results;
 }
 
-std::vector<Tensor> Executor::run_in_place(std::span<const Tensor> inputs) {
+void Executor::run_into(std::span<const Tensor> inputs, Placer place) {
+  const std::vector<Tensor> results = run_placed(inputs, place);
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    Tensor placed = place(i, results[i].type(), results[i].shape());
+    if (placed.size() > 0 && placed.bytes() != results[i].bytes())
+      std::memmove(placed.bytes(), results[i].bytes(), placed.byte_size());
+  }
+}
+
+std::vector<Tensor> Executor::run_in_place(std::span<const Tensor> inputs) { return run_placed(inputs, std::nullopt); }
+
+std::vector<Tensor> Executor::run_placed(std::span<const Tensor> inputs, const std::optional<Placer>& place) {
   resources_.work = {};
+  resources_.place = place ? &*place : nullptr;
+  resources_.graph_inputs = inputs;
   return program_.run(inputs);
 }
 

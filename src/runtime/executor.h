@@ -30,8 +30,11 @@ class Executor {
   /// Takes and returns tensors in the order of the graph's inputs and outputs. One run at a time.
   std::vector<Tensor> run(std::span<const Tensor> inputs);
 
-  /// The same without a copy of the results, which must not be changed, and must be dropped before the next run.
+  /// The same without a copy of the results, which must not be changed. Their buffers serve again once they are dropped.
   std::vector<Tensor> run_in_place(std::span<const Tensor> inputs);
+
+  /// The same into memory that `place` gives, which may be that of an input. Large results are computed right there.
+  void run_into(std::span<const Tensor> inputs, Placer place);
 
   void time_steps() { resources_.times_steps = true; }
   void set_threads(int threads) { resources_.kernels.set_threads(threads); }
@@ -57,6 +60,8 @@ class Executor {
     std::vector<const Kept*> awaited;  // those that will replace a constant, and were not made at the last look
     std::set<std::pair<const ir::Node*, std::size_t>> replaced;
   };
+
+  std::vector<Tensor> run_placed(std::span<const Tensor> inputs, const std::optional<Placer>& place);
 
   std::shared_ptr<Shared> shared_;
   Resources resources_;

@@ -2,17 +2,20 @@
 
 #include "core/convert.h"
 #include "core/element_type.h"
+#include "core/memory.h"
 #include "ir/op_facts.h"
 #include "ir/tidy.h"
 #include "qdq/folded_weights.h"
 #include "qdq/fusion.h"
 #include "qdq/quantizer_nodes.h"
 #include "runtime/chains.h"
+#include "runtime/decoder_steps.h"
 #include "runtime/fold_constants.h"
 #include "runtime/image_steps.h"
 #include "runtime/integer_groups.h"
 #include "runtime/layer_steps.h"
 #include "runtime/registry.h"
+#include "runtime/size_steps.h"
 #include "runtime/transformer_steps.h"
 
 namespace qfuse::runtime {
@@ -54,6 +57,27 @@ Curve curve_ending_in(const ir::Node& node) {
 
 bool takes_clamp(const ir::Node& node) {
   return node.is("Conv") || node.is("QLinearConv") || node.is("QLinearConvTranspose", kPrivate);
+}
+
+/// An op that computes 16-bit floats in float32 would otherwise widen its constants on every call.
+ir::Outcome widen_half_constants(const ir::Node& node) {
+  const auto is_half_variable = [](const ir::Value* input) { return input && !input->constant() && is_half(input->type.element); };
+  const OpEntry* entry = find_op(node);
+  if (!entry || entry->takes_half || std::ranges::none_of(node.inputs(), is_half_variable)) return ir::no_match;
+  for (std::size_t index = 0; index < node.inputs().size(); ++index) {
+    const Tensor* constant = node.constant_input(index);
+    if (!constant || !is_half(constant->type())) continue;
+    const ir::Value& value = *node.input(index);
+    ir::Patch patch;
+    const ir::Value* wide = patch.constant(value.name(), stored_like(*constant, converted(*constant, ElementType::float32)));
+    // All layers may share one table.
+    for (const auto [reader, place] : value.uses()) {
+      const bool is_alike = reader->is(node.op(), node.domain()) && std::ranges::any_of(reader->inputs(), is_half_variable);
+      if (is_alike) patch.set_input(*reader, place, wide);
+    }
+    return patch;
+  }
+  return ir::no_match;
 }
 
 }  // namespace
@@ -127,9 +151,13 @@ void lower(ir::Model& model) {
               {tabulate, fuse_clamp_into_conv, keep_weights_packed, fuse_row_peaks, fuse_scales, scale_conv_sums});
   ir::rewrite(model, {fold_dequantize, fold_constants, fuse_bias, absorb_quantizer});
   keep_channels_last(model);
-  ir::rewrite(model, {fuse_attention, repeat_depthwise_inputs, join_hard_swish});
+  ir::rewrite(model, {gather_sizes, fold_constants, fuse_rotation, choose_before_slicing});
+  ir::rewrite(model, {fuse_attention, share_repeated_heads, append_in_attention, join_products});
+  merge_repeated_nodes(model);
+  ir::rewrite(model, {repeat_depthwise_inputs, join_hard_swish});
   ir::rewrite(model, {join_chain});
   ir::rewrite(model, {chain_to_product});
+  ir::rewrite(model, {widen_half_constants});
 }
 
 }  // namespace qfuse::runtime

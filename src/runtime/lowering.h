@@ -34,7 +34,7 @@ Shape to_channels_last(std::size_t rank);
 Shape to_channels_first(std::size_t rank);
 
 /// All of the above, around qdq::fuse_group, fuse_private_group, and the rules of layer_steps.h,
-/// transformer_steps.h, image_steps.h and chains.h.
+/// transformer_steps.h, decoder_steps.h, size_steps.h, image_steps.h and chains.h.
 void lower(ir::Model& model);
 
 }  // namespace qfuse::runtime

@@ -22,6 +22,28 @@ std::vector<Tensor> Call::inputs_between(std::size_t begin, std::size_t end) con
   return values;
 }
 
+Tensor& Call::result(ElementType type, Shape shape, std::size_t index) {
+  const Destination destination = index < destinations_.size() ? destinations_[index] : Destination{};
+  if (!resources_.place || !destination.output) return output(type, std::move(shape), index);
+  Tensor placed = (*resources_.place)(*destination.output, type, shape);
+  const std::byte *const begin = placed.bytes(), *const end = begin + placed.byte_size();
+  // A host may give one buffer for an input and an output.
+  const auto is_in_the_way = [&](const Tensor& input) {
+    if (!std::less()(input.bytes(), end) || input.size() == 0 || !std::less()(begin, input.bytes() + input.byte_size()))
+      return false;
+    return input.bytes() != begin || input.shape() != shape || !destination.may_overwrite ||
+           destination.may_overwrite->bytes() != begin;
+  };
+  if (std::ranges::any_of(resources_.graph_inputs, is_in_the_way)) return output(type, std::move(shape), index);
+  return set_output(std::move(placed), index);
+}
+
+void Setup::ignore_switched_off() {
+  for (const auto& [name, value] : node_.spec().attributes) {
+    if (const auto* number = std::get_if<std::int64_t>(&value); number && *number == 0) ignore(name);
+  }
+}
+
 Subgraph Setup::subgraph(std::string_view name) const {
   if (!subgraphs_) fail_unsupported("a subgraph runs only inside an executor");
   for (const auto& [attribute, graph] : node_.subgraphs()) {

@@ -21,6 +21,15 @@ struct Work {
   std::int64_t floating = 0;
 };
 
+/// Gives the caller's own memory for one of the graph's outputs. It may be asked twice for the same.
+using Placer = FunctionRef<Tensor(std::size_t output, ElementType, const Shape&)>;
+
+/// For a node's output that is one of the graph's.
+struct Destination {
+  std::optional<std::size_t> output;
+  const Tensor* may_overwrite = nullptr;  // an input that the op can update in place, and that no other reads
+};
+
 /// What all the calls of one executor share.
 struct Resources {
   kernels::Context kernels;
@@ -28,12 +37,15 @@ struct Resources {
   bool times_steps = false;
   BufferPool pool;
   Work work;
+  /// Of the run that is going on.
+  const Placer* place = nullptr;
+  std::span<const Tensor> graph_inputs;
 };
 
 class Call {
  public:
-  Call(Resources& resources, std::span<const Tensor* const> inputs, std::span<Tensor> outputs)
-      : resources_(resources), inputs_(inputs), outputs_(outputs) {}
+  Call(Resources& resources, std::span<const Tensor* const> inputs, std::span<Tensor> outputs, std::span<const Destination> destinations = {})
+      : resources_(resources), inputs_(inputs), outputs_(outputs), destinations_(destinations) {}
 
   std::size_t input_count() const { return inputs_.size(); }
   std::size_t output_count() const { return outputs_.size(); }
@@ -57,6 +69,8 @@ class Call {
   Tensor& output(ElementType type, Shape shape, std::size_t index = 0) {
     return set_output(temporary(type, std::move(shape)), index);
   }
+  /// The same for an output that the op will not replace, and that can therefore lie in the caller's memory.
+  Tensor& result(ElementType type, Shape shape, std::size_t index = 0);
   Tensor& output_like(const Tensor& model) { return output(model.type(), model.shape()); }
   Tensor& set_output(Tensor tensor, std::size_t index = 0) { return outputs_[index] = std::move(tensor); }
   Tensor temporary(ElementType type, Shape shape) { return resources_.pool.take(type, std::move(shape)); }
@@ -68,6 +82,7 @@ class Call {
   Resources& resources_;
   std::span<const Tensor* const> inputs_;
   std::span<Tensor> outputs_;
+  std::span<const Destination> destinations_;
 };
 
 /// May keep state between calls, such as packed weights.
@@ -129,6 +144,9 @@ class Setup {
 
   /// For an attribute that cannot affect the result here.
   void ignore(std::string_view name) { read_.emplace(name); }
+
+  /// For any other attribute that is 0, which is how ONNX Runtime's ops switch a feature off.
+  void ignore_switched_off();
 
   /// For a Derived. Null unless those of the inputs that are present never change. Once it is made, the op must read
   /// no more than the type and shape of the `replaced` inputs.

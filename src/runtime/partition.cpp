@@ -26,7 +26,7 @@ bool is_tuned(const ir::Node& node) {
   const auto families = {binary_ops(),   conv_ops(),   conv_transpose_ops(), gather_blocks_ops(), gather_scatter_ops(),
                          indexing_ops(), matmul_ops(), movement_ops(),       normalization_ops(), packed_weights_ops(),
                          pad_ops(),      pool_ops(),   quantized_ops(),      recurrent_ops(),     reduction_ops(),
-                         resize_ops(),   shape_ops(),  unary_ops()};
+                         resize_ops(),   shape_ops(),  unary_ops(), rotary_ops(), group_query_attention_ops()};
   const bool is_listed = node.is("If") || node.is("QLinearSoftmax", ir::kMicrosoft) ||
                          std::ranges::any_of(families, [&](auto family) { return is_in(family, node); });
   return is_listed && node.domain() != kPrivate;
@@ -125,7 +125,7 @@ void restate_for_executor(ir::Model& model) {
       ir::at_node(*node, [&] { ir::raise_node(model, *node, ir::kOldestWorkingOpset); });
     model.opsets[""] = ir::kOldestWorkingOpset;
   }
-  ir::rewrite(model, {ir::expand_fused_op});
+  ir::rewrite(model, {ir::expand_fused_op, ir::open_fused_op});
 }
 
 bool runs_well(const ir::Model& model, const ir::Node& node) {

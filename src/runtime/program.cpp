@@ -1,5 +1,7 @@
 #include "runtime/program.h"
 
+#include "ir/patterns.h"
+
 namespace qfuse::runtime {
 
 Program::Program(const ir::Graph& graph, Resources& resources, const OperatorFactory& factory, Program* outer)
@@ -7,6 +9,13 @@ Program::Program(const ir::Graph& graph, Resources& resources, const OperatorFac
   // Steps point at each other's tensors, so the vectors that hold those never move.
   steps_.reserve(graph.nodes().size());
   for (std::size_t i = 0; i < inputs_.size(); ++i) slots_[graph.inputs()[i]] = {&inputs_[i]};
+  // What a branch gives is what its If does.
+  const Step* const owner = outer ? &outer->steps_.back() : nullptr;
+  for (std::size_t i = 0; i < graph.outputs().size(); ++i) {
+    const bool is_passed_on = owner && owner->node->is("If") && i < owner->destinations.size();
+    if (const auto place = is_passed_on ? owner->destinations[i].output : owner ? std::nullopt : std::optional(i))
+      results_.emplace(graph.outputs()[i], *place);
+  }
   for (const ir::Node& node : graph.nodes()) {
     try {
       add_step(node, factory);
@@ -23,6 +32,7 @@ Program::Program(const ir::Graph& graph, Resources& resources, const OperatorFac
 void Program::add_step(const ir::Node& node, const OperatorFactory& factory) {
   Step& step = steps_.emplace_back(Step{&node, std::vector<Tensor>(node.outputs().size())});
   for (const ir::Value* input : node.inputs()) step.inputs.push_back(read(input));
+  step.destinations = destinations_of(step);
   step.run = factory(node, [&](const ir::Graph& subgraph) -> Subgraph {
     Program& program = inner_.emplace_back(subgraph, resources_, factory, this);
     return {&subgraph, [&program](std::span<const Tensor> inputs) { return program.run(inputs); }};
@@ -32,6 +42,26 @@ void Program::add_step(const ir::Node& node, const OperatorFactory& factory) {
     if (!output) continue;
     slots_[output] = {&step.outputs[i], output->is_graph_output() ? std::nullopt : std::optional(steps_.size() - 1)};
   }
+}
+
+std::vector<Destination> Program::destinations_of(const Step& step) const {
+  const ir::Node& node = *step.node;
+  std::vector<Destination> destinations;
+  for (std::size_t i = 0; i < node.outputs().size(); ++i) {
+    const auto found = results_.find(node.output(i));
+    if (found == results_.end()) continue;
+    destinations.resize(node.outputs().size());
+    destinations[i].output = found->second;
+    for (std::size_t input = 0; input < node.inputs().size() && node.domain() == ir::kMicrosoft; ++input) {
+      const std::optional<ir::CacheUse> cache = ir::match_cache({&node, input});
+      const ir::Value* past = node.input(input);
+      const auto reads_elements = [](const ir::Use& use) { return !use.node->is("Shape") && !use.node->is("Sizes", kPrivate); };
+      if (cache && cache->present == node.output(i) && past && !past->producer() && !past->is_graph_output() &&
+          std::ranges::count_if(past->uses(), reads_elements) == 1)
+        destinations[i].may_overwrite = step.inputs[input];
+    }
+  }
+  return destinations;
 }
 
 /// Keeps the value alive through the step that its own program is planning.
@@ -60,7 +90,7 @@ std::vector<Tensor> Program::run(std::span<const Tensor> inputs) {
   auto start = is_timed ? std::chrono::steady_clock::now() : std::chrono::steady_clock::time_point{};
   for (Step& step : steps_) {
     try {
-      Call call(resources_, step.inputs, step.outputs);
+      Call call(resources_, step.inputs, step.outputs, step.destinations);
       step.run(call);
     } catch (...) {
       release_all();

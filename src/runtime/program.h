@@ -15,6 +15,7 @@ class Program {
     std::vector<Tensor> outputs;
     Operator run;
     std::vector<const Tensor*> inputs;
+    std::vector<Destination> destinations;  // empty, or one for each output
     std::vector<Tensor*> released;                  // what no later step reads, so its buffer can be reused
     std::chrono::steady_clock::duration elapsed{};  // in the last run, if it was timed
   };
@@ -43,6 +44,7 @@ class Program {
 
   void add_step(const ir::Node& node, const OperatorFactory& factory);
   const Tensor* read(const ir::Value* value);
+  std::vector<Destination> destinations_of(const Step& step) const;
   void release_all();
 
   const ir::Graph& graph_;
@@ -53,6 +55,7 @@ class Program {
   std::vector<Step> steps_;
   std::list<Program> inner_;
   std::unordered_map<const ir::Value*, Slot> slots_;
+  std::unordered_map<const ir::Value*, std::size_t> results_;  // their places among the outermost graph's outputs
   bool reached_ = false;
 };
 

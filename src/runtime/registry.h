@@ -20,10 +20,10 @@ std::vector<Tensor> evaluate(const ir::Node& node, std::span<const Tensor* const
 // clang-format off
 #define QFUSE_OP_FAMILIES(X) \
   X(attention) X(binary) X(chain) X(control_flow) X(conv) X(conv_transpose) X(deform_conv) X(detection) \
-  X(determinant) X(einsum) X(gather_blocks) X(gather_scatter) X(grid_sample) X(indexing) X(integer_normalization) \
-  X(integer_resize) X(matmul) X(movement) X(normalization) X(packed_weights) X(pad) X(pool) X(quantized) X(random) \
-  X(recurrent) X(reduction) X(resize) X(scaled_matmul) X(sequence) X(shape) X(signal) X(sorting) X(unary) \
-  X(window_extras)
+  X(determinant) X(einsum) X(gather_blocks) X(gather_scatter) X(grid_sample) X(group_query_attention) X(indexing) \
+  X(integer_normalization) X(integer_resize) X(matmul) X(movement) X(normalization) X(packed_weights) X(pad) X(pool) \
+  X(quantized) X(random) X(recurrent) X(reduction) X(resize) X(rotary) X(scaled_matmul) X(sequence) X(shape) \
+  X(signal) X(sorting) X(unary) X(window_extras)
 // clang-format on
 
 #define QFUSE_DECLARE_FAMILY(family) std::span<const OpEntry> family##_ops();

@@ -8,14 +8,6 @@
 namespace qfuse::runtime {
 namespace {
 
-/// The permutation of a Transpose that Attention can do through strides, or none. Queries and results need their
-/// last axis to stay in place.
-Shape absorbable_order(const ir::Node* transpose, bool keeps_last_axis) {
-  const Shape order = transpose && transpose->is("Transpose") ? transpose->attribute("perm", Shape{}) : Shape{};
-  if (order.empty() || !std::ranges::is_permutation(order, all_axes(order.size()))) return {};
-  return keeps_last_axis && order.back() + 1 != std::ssize(order) ? Shape{} : order;
-}
-
 bool is_read_outside(const ir::AttentionMatch& match, const ir::Node& last) {
   const auto is_inside = [&](const ir::Use& use) {
     return use.node == &last ? use.index == 0 : std::ranges::count(match.inner, use.node->output()) > 0;
@@ -26,6 +18,12 @@ bool is_read_outside(const ir::AttentionMatch& match, const ir::Node& last) {
 }
 
 }  // namespace
+
+Shape absorbable_order(const ir::Node* transpose, bool keeps_last_axis) {
+  const Shape order = transpose && transpose->is("Transpose") ? transpose->attribute("perm", Shape{}) : Shape{};
+  if (order.empty() || !std::ranges::is_permutation(order, all_axes(order.size()))) return {};
+  return keeps_last_axis && order.back() + 1 != std::ssize(order) ? Shape{} : order;
+}
 
 ir::Outcome fuse_decomposed_norm(const ir::Node& last) {
   const auto match = last.op().ends_with("Normalization") ? std::nullopt : ir::match_normalization(last);

@@ -8,6 +8,17 @@ namespace qfuse::runtime {
 /// Private attributes of an Attention: the Transposes that it does by itself, of its three inputs and of its output.
 inline constexpr const char* kAttentionOrders[] = {"query_perm", "key_perm", "value_perm", "output_perm"};
 
+/// So many neighbouring heads of an Attention have the same keys and values.
+inline constexpr char kRepeats[] = "repeats";
+
+namespace attention_input {
+enum : std::size_t { kQuery, kKey, kValue, kMask, kPastKey, kPastValue };
+}
+
+/// The permutation of a Transpose that its reader can do through strides, or none. Queries and results need their last
+/// axis to stay in place.
+Shape absorbable_order(const ir::Node* transpose, bool keeps_last_axis);
+
 /// A norm in small ops -> LayerNormalization or RMSNormalization.
 ir::Outcome fuse_decomposed_norm(const ir::Node& last);
 

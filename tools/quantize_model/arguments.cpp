@@ -48,11 +48,12 @@ void add_run(CLI::App& app, Arguments& arguments) {
 }
 
 void add_bench(CLI::App& app, Arguments& arguments) {
-  app.description("Times a model on the first sample, after a warm-up.");
-  add_model(app, "MODEL", arguments.model, "A float or quantized model");
+  app.description("Times a model on the first sample, after a warm-up, or a folder's generator in tokens per second.");
+  add_model(app, "MODEL", arguments.model, "A float or quantized model, or a folder");
   add_common(app, arguments);
   add_option(app, "--seconds", arguments.seconds, "S", "How long to measure. Default: 1")
       ->check(CLI::Range(0.0, 3600.0));
+  add_option(app, "--prompt-tokens", arguments.prompt_tokens, "N", "For a language model's folder. Default: 256");
   app.add_flag("--profile", arguments.profile, "Give the time of each node");
 }
 
@@ -106,6 +107,7 @@ constexpr Entry kCommands[] = {{"compare", Command::compare, add_compare, R"(
                                {"bench", Command::bench, add_bench, R"(
   quantize-model bench int8.onnx --data test.npz
   quantize-model bench int8.onnx --data test.npz --threads 1 --profile
+  quantize-model bench smollm2-int4/
 )"},
                                {"calibrate", Command::calibrate, add_calibrate, R"(
   quantize-model calibrate model.onnx --data calib.npz -o all.stats

@@ -40,6 +40,7 @@ struct Arguments {
   Shard shard;
   std::optional<Target> target;  // of convert and inspect; the other commands have theirs in `quantize`
   double seconds = 1;
+  std::optional<std::size_t> prompt_tokens;
   bool profile = false;
   bool json = false;
   bool quiet = false;

@@ -56,7 +56,7 @@ void add_data(CLI::App& app, Arguments& arguments) {
   DataOptions& options = arguments.data_options;
   CLI::Option* data =
       add_option(app, "--data", arguments.data, "PATH", ".npz, .npy or pictures; for a folder also text or audio")
-          ->required(arguments.command != Command::quantize)
+          ->required(arguments.command != Command::quantize && arguments.command != Command::bench)
           ->group(kData);
   const auto store_count = [&options](const std::string& word) { options.samples = parse_count(word); };
   app.add_option_function<std::string>("--samples", store_count, "Use no more than these")

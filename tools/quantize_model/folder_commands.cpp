@@ -1,4 +1,4 @@
-// The main job and compare, for a model's folder.
+// The main job, compare and bench, for a model's folder.
 #include <fmt/format.h>
 
 #include "commands.h"
@@ -78,6 +78,14 @@ ExitStatus compare_folders_command(const Arguments& arguments) {
   }
   if (!own.html.empty()) write_html(own.html, pages);
   return status;
+}
+
+GenerationSpeed bench_folder_command(Arguments arguments) {
+  if (arguments.profile) throw InputError("--profile: it takes one graph's file, and not a folder");
+  const Folder folder = open_folder(arguments, arguments.model);
+  arguments.data_options.samples = 1;
+  const auto data = arguments.data.empty() ? nullptr : open_samples(arguments, folder);
+  return time_generation(folder, data.get(), {arguments.run, arguments.prompt_tokens, arguments.seconds});
 }
 
 }  // namespace qfuse::cli

@@ -135,4 +135,27 @@ std::string as_json(const CompareFoldersOutcome& outcome) {
                    {"candidates", array_of(outcome.candidates, candidate_json)}});
 }
 
+std::string as_text(const GenerationSpeed& speed) {
+  const auto count = static_cast<double>(speed.prompt_tokens);
+  const std::string start = speed.encoder_ms
+          ? fmt::format("Encoder: {:.2f} ms\nFirst step: {:.2f} ms\n", *speed.encoder_ms, speed.prompt_ms)
+          : fmt::format("Prompt: {:.0f} tokens/s ({:.2f} ms for {})\n", 1000 * count / speed.prompt_ms, speed.prompt_ms,
+                        counted(speed.prompt_tokens, "token"));
+  return start + fmt::format("Steps: {:.1f} tokens/s ({:.2f} ms each)\nMedians of {} ({}, {})\n", 1000 / speed.step_ms,
+                             speed.step_ms, counted(speed.runs, "text"), speed.isa, counted(speed.threads, "thread"));
+}
+
+std::string as_json(const GenerationSpeed& speed) {
+  Json json{{"prompt_tokens", speed.prompt_tokens},
+            {"prompt_ms", speed.prompt_ms},
+            {"prompt_tokens_per_second", 1000 * static_cast<double>(speed.prompt_tokens) / speed.prompt_ms},
+            {"step_ms", speed.step_ms},
+            {"step_tokens_per_second", 1000 / speed.step_ms},
+            {"runs", speed.runs},
+            {"isa", speed.isa},
+            {"threads", speed.threads}};
+  if (speed.encoder_ms) json["encoder_ms"] = *speed.encoder_ms;
+  return document(json);
+}
+
 }  // namespace qfuse::cli

@@ -80,6 +80,7 @@ std::string as_text(const FolderOutcome& outcome);
 std::string as_text(const CompareFoldersOutcome& outcome);
 std::string as_text(const RunOutcome& outcome);
 std::string as_text(const BenchOutcome& outcome);
+std::string as_text(const GenerationSpeed& speed);
 std::string as_text(const InspectOutcome& outcome);
 std::string as_text(const AuditOutcome& outcome);
 
@@ -89,6 +90,7 @@ std::string as_json(const FolderOutcome& outcome);
 std::string as_json(const CompareFoldersOutcome& outcome);
 std::string as_json(const RunOutcome& outcome);
 std::string as_json(const BenchOutcome& outcome);
+std::string as_json(const GenerationSpeed& speed);
 std::string as_json(const InspectOutcome& outcome);
 std::string as_json(const AuditOutcome& outcome);
 

@@ -30,6 +30,9 @@ struct Integers256 : IntegerVector<Types256> {
   static Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
 #endif
 
+  /// Of bytes and numbers within 16 bits.
+  static Vector times(Vector bytes, Vector numbers) { return lanes(_mm256_madd_epi16(raw(bytes), raw(numbers))); }
+
   static Vector widen(const std::byte* channels, std::ptrdiff_t vector) {
     return lanes(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(load_raw<std::int64_t>(channels + vector * kLanes))));
   }

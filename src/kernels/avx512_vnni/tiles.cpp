@@ -49,8 +49,8 @@ void interleave_four(const LineBundle& bundle) {
 
 constinit const IntegerTiles kAvx512VnniTiles{.dense = tile_kernel<Dense>(),
                                               .depthwise = tile_kernel<Depthwise>(),
+.rounded = rounded_kernel<Dense>(),
                                               .bundles = {4, interleave_four, tile_kernel<OnBundles<Dense>>()},
-                                              .winograd = winograd_kernels<Depthwise>(0.5F, 0.5F),
-                                              .multiply_codes = multiply_codes<Dense>};
+                                              .winograd = winograd_kernels<Depthwise>(0.5F, 0.5F)};
 
 }  // namespace qfuse::kernels

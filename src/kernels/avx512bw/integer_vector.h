@@ -31,6 +31,9 @@ struct Integers512 : IntegerVector<Types512> {
   static Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
 #endif
 
+  /// Of bytes and numbers within 16 bits.
+  static Vector times(Vector bytes, Vector numbers) { return lanes(_mm512_madd_epi16(raw(bytes), raw(numbers))); }
+
   static Vector widen(const std::byte* channels, std::ptrdiff_t vector) {
 #ifdef QFUSE_EMULATE_X86  // SIMDe lacks the intrinsic
     using Bytes [[gnu::vector_size(16)]] = std::uint8_t;

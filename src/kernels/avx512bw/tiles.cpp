@@ -5,10 +5,13 @@ namespace {
 
 struct Dense : Integers512 {
   static Vector input(const std::byte* step, int /*vector*/) { return broadcast(step); }
-  static Vector accumulate(Vector sum, Vector input, Vector weights) {
-    const __m512i pairs = _mm512_maddubs_epi16(raw(input), raw(weights));
-    return wrapping_add(sum, _mm512_madd_epi16(pairs, _mm512_set1_epi16(1)));
+  static Shorts pairs(Vector input, Vector weights) {
+    return __builtin_bit_cast(Shorts, _mm512_maddubs_epi16(raw(input), raw(weights)));
   }
+  static Vector add_pairs(Vector sum, Shorts pairs) {
+    return wrapping_add(sum, _mm512_madd_epi16(__builtin_bit_cast(Register, pairs), _mm512_set1_epi16(1)));
+  }
+  static Vector accumulate(Vector sum, Vector input, Vector weights) { return add_pairs(sum, pairs(input, weights)); }
 };
 
 struct Depthwise : Integers512 {
@@ -22,8 +25,8 @@ struct Depthwise : Integers512 {
 
 constinit const IntegerTiles kAvx512bwTiles{.dense = tile_kernel<Dense>(/*saturates=*/true),
                                             .depthwise = tile_kernel<Depthwise>(),
+.rounded = rounded_kernel<Dense>(),
                                             .bundles = bundles_of_two<Depthwise>(),
-                                            .winograd = winograd_kernels<Depthwise>(1, 1.5F),
-                                            .multiply_codes = multiply_codes<Dense>};
+                                            .winograd = winograd_kernels<Depthwise>(1, 1.5F)};
 
 }  // namespace qfuse::kernels

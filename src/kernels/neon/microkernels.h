@@ -6,6 +6,7 @@
 namespace qfuse::kernels {
 
 extern const TileKernel kNeonDense, kNeonDotprodDense, kNeonI8mmDense, kNeonDepthwise;
+extern const RoundedKernel kNeonRounded, kNeonDotprodRounded;
 extern const VectorKernels kNeonVectors;
 
 }  // namespace qfuse::kernels

@@ -29,8 +29,17 @@ struct Depthwise : NeonIntegers {
   }
 };
 
+struct Codes : NeonCodes {
+  static Vector accumulate(Vector sum, Vector codes, Vector input) {
+    const int8x16_t a = vreinterpretq_s8_s32(codes), b = vreinterpretq_s8_s32(input);
+    const int32x4_t low = vpaddlq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)));
+    return vaddq_s32(sum, vpaddq_s32(low, vpaddlq_s16(vmull_high_s8(a, b))));
+  }
+};
+
 }  // namespace
 
+constinit const RoundedKernel kNeonRounded = rounded_kernel<Codes>();
 constinit const TileKernel kNeonDense = tile_kernel<Dense>(), kNeonDepthwise = tile_kernel<Depthwise>();
 
 }  // namespace qfuse::kernels

@@ -50,8 +50,15 @@ constexpr TileKernel exact_dense() {
   return kernel;
 }
 
+struct Codes : NeonCodes {
+  static Vector accumulate(Vector sum, Vector codes, Vector input) {
+    return vdotq_s32(sum, vreinterpretq_s8_s32(codes), vreinterpretq_s8_s32(input));
+  }
+};
+
 }  // namespace
 
+constinit const RoundedKernel kNeonDotprodRounded = rounded_kernel<Codes>();
 constinit const TileKernel kNeonDotprodDense = exact_dense();
 
 }  // namespace qfuse::kernels

@@ -7,6 +7,7 @@
 #include <limits>
 #include <numbers>
 
+#include "kernels/scalar/attention_kernels.h"
 #include "kernels/scalar/row_kernels.h"
 
 namespace qfuse::kernels {
@@ -283,7 +284,7 @@ void run_chain(const ChainBlock& block) {
 
 }  // namespace
 
-constinit const IntegerTiles kScalarTiles{.dense = kTile<dense_bytes>, .depthwise = kTile<depthwise_bytes>};
+constinit const IntegerTiles kScalarTiles{.dense = kTile<dense_bytes>, .depthwise = kTile<depthwise_bytes>, .rounded = {scalar::multiply_rounded, scalar::kRoundedWidth}};
 
 constinit const VectorKernels kScalarVectors{kTile<dense_floats>,
                                              kTile<depthwise_floats>,
@@ -305,6 +306,7 @@ constinit const VectorKernels kScalarVectors{kTile<dense_floats>,
                                              scalar::kRows,
                                              scalar::kCodes,
                                              {fold_columns, blend},
+{scalar::attend_panel<kLanes>, scalar::attend_row},
                                              run_chain};
 
 }  // namespace qfuse::kernels

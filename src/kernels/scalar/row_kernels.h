@@ -2,7 +2,9 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <cstring>
 #include <functional>
 #include <limits>
 #include <numeric>
@@ -62,50 +64,49 @@ inline void multiply_row(const CodeBlock& block, const float* input, float* sums
   }
 }
 
-inline void widen(const CodeBlock& block, bool split, std::byte* weights, std::int32_t* initial) {
-  const int centre = block.bits == 8 ? 128 : 0;
-  std::fill_n(initial, block.columns, 0);
-  for (int step = 0; step < block.steps; ++step) {
-    for (int column = 0; column < block.columns; ++column) {
-      const int code = code_at(block, step, column), second = split ? code / 2 - centre / 2 : 0;
-      const int at = (step / 4 * block.columns + column) * 4 + step % 4;
-      weights[at] = static_cast<std::byte>(code - centre - second);
-      if (split) weights[at + block.steps * block.columns] = static_cast<std::byte>(second);
-      initial[column] -= 128 * (code - centre);
+inline void round_blocks(const float* input, int block_size, int blocks, RoundedSlice& output) {
+  for (int block = 0; block < blocks; ++block) {
+    const int first = block * block_size;
+    float min = 0, max = 0;
+    extremes(input + first, block_size, &min, &max);
+    const float peak = std::max(std::abs(min), std::abs(max));
+    const bool usable = peak >= kSmallestBlockPeak && std::isfinite(peak);
+    output.negated_sums[block] = 0;
+    for (int i = first; i < first + block_size; ++i) {
+      output.values[i] = static_cast<std::int8_t>(usable ? std::nearbyint(input[i] * (127 / peak)) : 0);
+      output.negated_sums[block] -= output.values[i];
     }
+    output.scales[block] = std::isfinite(peak) ? peak / 127 : kNan;
   }
 }
 
-inline void add_sums(const CodeBlock& block, const BlockSums& part) {
-  for (int row = 0; row < part.rows; ++row) {
-    for (int column = 0, at = row * kSumsStride; column < block.columns; ++column, ++at) {
-      const float zero_point = block.zero_points[column] - (block.bits == 8 ? 128.0F : 0.0F);
-      const float sum = std::fma(-part.input_sums[row], zero_point, static_cast<float>(part.sums[at]));
-      part.totals[at] = std::fma(sum, block.scales[column] * part.input_scales[row], part.totals[at]);
+inline constexpr int kRoundedWidth = 16;
+
+inline void multiply_rounded(const RoundedProduct& product) {
+  const CodePanel& codes = product.codes;
+  for (std::ptrdiff_t block = 0; block < codes.blocks; ++block) {
+    const std::ptrdiff_t first = block * codes.block_size, place = first % RoundedSlice::kSteps;
+    for (std::ptrdiff_t column = 0; column < kRoundedWidth; ++column) {
+      std::uint32_t scale = 0;
+      const std::ptrdiff_t word = codes.short_scales ? column % (kRoundedWidth / 2) : column;
+      std::memcpy(&scale, codes.scales + block * codes.stride + 4 * word, 4);
+      if (codes.short_scales) scale = word == column ? scale << 16 : scale >> 16 << 16;
+      int weights[RoundedSlice::kSteps];
+      for (std::ptrdiff_t step = 0; step < codes.block_size; ++step) {
+        const std::ptrdiff_t bit = step / 4 * codes.bits;
+        const std::byte* at = codes.words + block * codes.stride + (bit / 8 * kRoundedWidth + column) * 4 + step % 4;
+        const int next = bit % 8 + codes.bits > 8 ? std::to_integer<int>(at[std::ptrdiff_t{4} * kRoundedWidth]) : 0;
+        weights[step] = ((std::to_integer<int>(*at) | next << 8) >> bit % 8 & ((1 << codes.bits) - 1)) -
+                        std::to_integer<int>(codes.zero_points[block * codes.zero_point_stride + column]);
+      }
+      for (std::ptrdiff_t row = 0; row < product.rows; ++row) {
+        const RoundedSlice& input = product.input[first / RoundedSlice::kSteps * product.slice_stride + row];
+        const int sum = std::inner_product(weights, weights + codes.block_size, input.values + place, 0);
+        float& total = product.totals[row * kSumsStride + column];
+        total = std::fma(static_cast<float>(sum), std::bit_cast<float>(scale) * input.scales[place / codes.block_size],
+                         total);
+      }
     }
-  }
-}
-
-inline void quantize_block(const float* input, int count, std::byte* output, float* scale, float* sum) {
-  float min = 0, max = 0;
-  extremes(input, count, &min, &max);
-  const float peak = std::max(std::abs(min), std::abs(max));
-  const bool usable = peak >= kSmallestBlockPeak && std::isfinite(peak);
-  *sum = 0;
-  for (int i = 0; i < count; ++i) {
-    const float integer = usable ? std::nearbyint(input[i] * (127 / peak)) : 0;
-    output[i] = static_cast<std::byte>(static_cast<int>(integer) + 128);
-    *sum += integer;
-  }
-  *scale = std::isfinite(peak) ? peak / 127 : kNan;
-}
-
-inline void softmax_rows(const ScoreBlock& block) {
-  for (std::ptrdiff_t row = 0; row < block.rows; ++row) {
-    float* const scores = block.scores + row * block.stride;
-    const float* const mask = block.mask ? block.mask + row * block.mask_stride : nullptr;
-    if (!softmax(scores, block.count, block.scale, mask, scores) && block.nan_as_zero)
-      std::fill_n(scores, block.count, 0.0F);
   }
 }
 
@@ -120,7 +121,7 @@ inline void quantize_quotients(const float* input, std::size_t count, float divi
   for (std::size_t i = 0; i < count; ++i) output[i] = round_to_byte(input[i] / divisor / scale, rounding);
 }
 
-inline constexpr RowKernels kRows{softmax, normalize, extremes, softmax_rows, quantize_quotients};
-inline constexpr CodeKernels kCodes{dequantize, multiply_row, widen, add_sums, quantize_block};
+inline constexpr RowKernels kRows{softmax, normalize, extremes, quantize_quotients};
+inline constexpr CodeKernels kCodes{dequantize, multiply_row, round_blocks};
 
 }  // namespace qfuse::kernels::scalar

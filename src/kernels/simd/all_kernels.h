@@ -1,6 +1,7 @@
 // The whole table of micro-kernels, for any target of vector_kernels.h.
 #pragma once
 
+#include "kernels/simd/attention_kernels.h"
 #include "kernels/simd/chain_kernel.h"
 #include "kernels/simd/code_kernels.h"
 #include "kernels/simd/image_kernels.h"
@@ -12,7 +13,7 @@ namespace {
 template <class Target>
 constexpr VectorKernels vector_kernels() {
   return Simd<Target>::kernels(SimdRows<Target>::kernels(), SimdCodes<Target>::kernels(), SimdImages<Target>::kernels(),
-                               SimdChain<Target>::run);
+                               SimdAttention<Target>::kernels(), SimdChain<Target>::run);
 }
 
 }  // namespace

@@ -12,7 +12,6 @@ struct SimdCodes {
   using Floats = typename Base::Floats;
   using Ints = typename Base::Ints;
   using Words = xsimd::batch<std::uint32_t, typename Target::Arch>;
-  using Bytes = typename Base::Bytes;
   static constexpr std::ptrdiff_t kWidth = Base::kWidth, kVectors = Target::kVectors;
 
   template <class Work>
@@ -84,71 +83,36 @@ struct SimdCodes {
     });
   }
 
-  static void store_less(Words codes, std::uint8_t centre, std::byte* address) {
-    Base::store(xsimd::bitwise_cast<std::uint8_t>(codes) - Bytes(centre), address, Bytes::size);
-  }
-
-  [[gnu::flatten]] static void widen(const CodeBlock& given, bool split, std::byte* weights, std::int32_t* initial) {
-    by_bits(given.bits, [=, block = given]<int Bits>() {
-      constexpr int kCentre = Bits == 8 ? 128 : 0;
-      const std::ptrdiff_t stride = std::ptrdiff_t{block.columns} * 4, half = block.steps / 4 * stride;
-      for (std::ptrdiff_t column = 0; column < block.columns; column += kWidth) {
-        Words pair_sums(0);  // two of 16 bits, which hold blocks of up to 512 steps
-        const std::uint32_t* words = block.words + column;
-        for (std::byte *out = weights + column * 4, *end = out + half; out != end; words += block.columns) {
-#pragma GCC unroll 4
-          for (int shift = 0; shift < 8; shift += Bits, out += stride) {
-            const Words codes = (Words::load_unaligned(words) >> shift) & Words(((1U << Bits) - 1) * 0x01010101);
-            pair_sums += (codes & Words(0x00ff00ff)) + ((codes >> 8) & Words(0x00ff00ff));
-            if (Bits == 8 && split) {
-              const Words lesser = (codes >> 1) & Words(0x7f7f7f7f);
-              store_less(codes - lesser, kCentre / 2, out);
-              store_less(lesser, kCentre / 2, out + half);
-            } else {
-              store_less(codes, kCentre, out);
-            }
-          }
-        }
-        const Ints sums = xsimd::bitwise_cast<std::int32_t>((pair_sums & Words(0xffff)) + (pair_sums >> 16));
-        ((Ints(kCentre * block.steps) - sums) << 7).store_unaligned(initial + column);
+  /// In three loops, so that one block's reductions need not wait for the last one's.
+  [[gnu::flatten]] static void round_blocks(const float* input, int block_size, int blocks, RoundedSlice& output) {
+    alignas(64) float factors[RoundedSlice::kMostBlocks] = {};
+    for (std::ptrdiff_t block = 0; block < blocks; ++block) {
+      // As integers, magnitudes keep their order, and NaN comes last.
+      Ints peaks(0);
+      for (std::ptrdiff_t i = block * block_size; i < (block + 1) * block_size; i += kWidth)
+        peaks = xsimd::max(peaks, xsimd::bitwise_cast<std::int32_t>(xsimd::abs(Floats::load_unaligned(input + i))));
+      factors[block] = __builtin_bit_cast(float, xsimd::reduce_max(peaks));
+    }
+    for (std::ptrdiff_t first = 0; first < blocks; first += kWidth) {
+      const Floats peaks = Floats::load_aligned(factors + first);
+      const auto is_finite = peaks < Base::kInfinity;
+      xsimd::select(is_finite, peaks / 127.0F, Floats(__builtin_nanf(""))).store_unaligned(output.scales + first);
+      xsimd::select(is_finite & (peaks >= kSmallestBlockPeak), 127.0F / peaks, Floats(0.0F))
+          .store_aligned(factors + first);
+    }
+    for (std::ptrdiff_t block = 0; block < blocks; ++block) {
+      Ints sums(0);
+      for (std::ptrdiff_t i = block * block_size; i < (block + 1) * block_size; i += kWidth) {
+        const Ints integers =
+            factors[block] == 0 ? Ints(0) : xsimd::nearbyint_as_int(Floats::load_unaligned(input + i) * factors[block]);
+        Target::narrow(integers, reinterpret_cast<std::byte*>(output.values + i));
+        sums -= integers;
       }
-    });
-  }
-
-  [[gnu::flatten]] static void add_sums(const CodeBlock& block, const BlockSums& given) {
-    const BlockSums part = given;
-    for (std::ptrdiff_t column = 0; column < block.columns; column += kWidth) {
-      const Floats scales = Floats::load_unaligned(block.scales + column);
-      const Floats zero_points = Floats::load_unaligned(block.zero_points + column) - (block.bits == 8 ? 128.0F : 0.0F);
-      for (std::ptrdiff_t row = 0, at = column; row < part.rows; ++row, at += kSumsStride) {
-        const Floats sums = xsimd::fnma(Floats(part.input_sums[row]), zero_points,
-                                        xsimd::to_float(Ints::load_unaligned(part.sums + at)));
-        xsimd::fma(sums, scales * part.input_scales[row], Floats::load_unaligned(part.totals + at))
-            .store_unaligned(part.totals + at);
-      }
+      output.negated_sums[block] = xsimd::reduce_add(sums);
     }
   }
 
-  [[gnu::flatten]] static void quantize_block(const float* input, int count, std::byte* output, float* scale,
-                                              float* sum) {
-    // As integers, magnitudes keep their order, and NaN comes last.
-    Ints peaks(0);
-    for (std::ptrdiff_t i = 0; i < count; i += kWidth)
-      peaks = xsimd::max(peaks, xsimd::bitwise_cast<std::int32_t>(xsimd::abs(Floats::load_unaligned(input + i))));
-    const auto peak = __builtin_bit_cast(float, xsimd::reduce_max(peaks));
-    const bool usable = peak >= kSmallestBlockPeak && peak < Base::kInfinity;
-    Ints sums(0);
-    for (std::ptrdiff_t i = 0; i < count; i += kWidth) {
-      const Ints integers =
-          usable ? xsimd::nearbyint_as_int(Floats::load_unaligned(input + i) * (127 / peak)) : Ints(0);
-      Target::narrow(integers + 128, output + i);
-      sums += integers;
-    }
-    *scale = peak < Base::kInfinity ? peak / 127 : __builtin_nanf("");
-    *sum = static_cast<float>(xsimd::reduce_add(sums));
-  }
-
-  static constexpr CodeKernels kernels() { return {dequantize, multiply_row, widen, add_sums, quantize_block}; }
+  static constexpr CodeKernels kernels() { return {dequantize, multiply_row, round_blocks}; }
 };
 
 }  // namespace

@@ -6,6 +6,8 @@
 namespace qfuse::kernels {
 namespace {
 
+constexpr float kLog2E = 1.44269504F;
+
 /// The coefficients go from the highest power down.
 template <class Floats, class... Rest>
 Floats polynomial(Floats x, float highest, Rest... rest) {
@@ -18,7 +20,7 @@ Floats polynomial(Floats x, float highest, Rest... rest) {
 template <class Floats>
 Floats decay(Floats x) {
   using Ints = xsimd::batch<std::int32_t, typename Floats::arch_type>;
-  constexpr float kLowest = -87, kLog2E = 1.44269504F, kLn2High = 0.693359375F, kLn2Low = -2.12194440e-4F;
+  constexpr float kLowest = -87, kLn2High = 0.693359375F, kLn2Low = -2.12194440e-4F;
   constexpr float kRounder = 0x1.8p23F;  // adding it leaves the nearest integer in the low bits
   const auto vanishes = x < kLowest;
   x = xsimd::select(vanishes, Floats(0.0F), x);
@@ -35,15 +37,20 @@ Floats logistic(Floats x) {
   return xsimd::select(x < 0.0F, small, Floats(1.0F)) / (small + 1.0F);
 }
 
-/// 1 + exp(-x), or infinity, to a relative 3e-7 * (1 + |x| / 2): enough for a divisor, in half the steps of decay().
+/// 2^power + addend, to a relative 3e-7, in half the steps of decay(). A power of -127 gives 0, and 128 infinity.
 template <class Floats>
-Floats one_plus_decay(Floats x) {
-  constexpr float kLog2E = 1.44269504F, kRounder = 0x1.8p23F + 127;  // leaves the biased exponent in the low bits
-  const Floats power = xsimd::min(xsimd::max(x * -kLog2E, Floats(-64.0F)), Floats(128.0F));
+Floats power_of_two(Floats power, float addend) {
+  constexpr float kRounder = 0x1.8p23F + 127;  // leaves the biased exponent in the low bits
   const Floats shifted = power + kRounder, rest = power - (shifted - kRounder);
   const Floats series =
       polynomial(rest, 1.32764722e-3F, 9.67554096e-3F, 5.55071328e-2F, 0.240221197F, 0.693146967F, 1.00000007F);
-  return xsimd::fma(series, xsimd::bitwise_cast<float>(xsimd::bitwise_cast<std::int32_t>(shifted) << 23), Floats(1.0F));
+  return xsimd::fma(series, xsimd::bitwise_cast<float>(xsimd::bitwise_cast<std::int32_t>(shifted) << 23), Floats(addend));
+}
+
+/// 1 + exp(-x), or infinity, to a relative 3e-7 * (1 + |x| / 2): enough for a divisor.
+template <class Floats>
+Floats one_plus_decay(Floats x) {
+  return power_of_two(xsimd::min(xsimd::max(x * -kLog2E, Floats(-64.0F)), Floats(128.0F)), 1);
 }
 
 /// The normal distribution's tail is exp(-x^2 / 2) times a slowly falling function. The polynomial is a minimax fit

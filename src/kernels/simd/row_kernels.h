@@ -53,41 +53,6 @@ struct SimdRows {
     return !__builtin_isnan(factor);
   }
 
-  [[gnu::flatten]] static void softmax_rows(const ScoreBlock& given) {
-    const ScoreBlock block = given;
-    float peaks[ScoreBlock::kMostRows], totals[ScoreBlock::kMostRows];
-    for (std::ptrdiff_t row = 0; row < block.rows; ++row) {
-      float* const scores = block.scores + row * block.stride;
-      Floats peak(-Base::kInfinity);
-      Base::by_vectors(block.count, [&](std::size_t i, std::size_t lanes) {
-        Floats values = load(scores + i) * block.scale;
-        if (block.mask) values += load(block.mask + row * block.mask_stride + i, lanes);
-        values = padded(values, lanes, -Base::kInfinity);
-        values.store_unaligned(scores + i);
-        peak = xsimd::max(peak, values);
-      });
-      peaks[row] = xsimd::reduce_max(peak);
-    }
-    for (std::ptrdiff_t row = 0; row < block.rows; ++row) {
-      float* const scores = block.scores + row * block.stride;
-      const Floats peak(peaks[row]);
-      Floats sums(0.0F);
-      for (std::size_t i = 0; i < block.count; i += kWidth) {
-        const Floats weights = decay(load(scores + i) - peak);
-        weights.store_unaligned(scores + i);
-        sums += weights;
-      }
-      totals[row] = xsimd::reduce_add(sums);
-    }
-    for (std::ptrdiff_t row = 0; row < block.rows; ++row) {
-      float* const scores = block.scores + row * block.stride;
-      const float factor = 1 / totals[row];
-      const bool clears = block.nan_as_zero && __builtin_isnan(factor);
-      for (std::size_t i = 0; i < block.count; i += kWidth)
-        (clears ? Floats(0.0F) : load(scores + i) * factor).store_unaligned(scores + i);
-    }
-  }
-
   [[gnu::flatten]] static void quantize_quotients(const float* input, std::size_t count, float divisor, float scale,
                                                   ByteRounding rounding, std::byte* output) {
     // With an extreme scale the first quotient could overflow or vanish, where no reciprocal would follow it.
@@ -148,7 +113,7 @@ struct SimdRows {
     *max = xsimd::any(has_nan) ? __builtin_nanf("") : xsimd::reduce_max(high);
   }
 
-  static constexpr RowKernels kernels() { return {softmax, normalize, extremes, softmax_rows, quantize_quotients}; }
+  static constexpr RowKernels kernels() { return {softmax, normalize, extremes, quantize_quotients}; }
 };
 
 }  // namespace

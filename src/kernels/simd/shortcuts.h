@@ -126,54 +126,5 @@ constexpr BundleKernels bundles_of_two() {
   return {2, interleave_two<Words>, tile_kernel<OnBundles<Words>>()};
 }
 
-/// The codes take the unsigned side of the instruction here, and are too small to saturate it: those of 8 bits go in
-/// as two halves.
-template <class Dense, int Bits>
-void multiply_codes_of(const CodeRow& given) {
-  using Vector = typename Dense::Vector;
-  using Floats = typename Dense::Floats;
-  constexpr int kVectors = Dense::kVectors, kFieldBits = Bits < 4 ? Bits : 4;
-  const CodeRow row = given;
-  Floats totals[kVectors];
-  for (int v = 0; v < kVectors; ++v) totals[v] = load_vector<Floats>(row.totals, v);
-  const std::uint32_t* words = row.words;
-  const std::byte* input = row.input;
-  for (std::ptrdiff_t block = 0; block < row.blocks; ++block) {
-    Vector sums[kVectors] = {}, upper_sums[kVectors] = {};
-    for (const std::byte* end = input + row.block_size; input != end; words += kVectors * Dense::kLanes) {
-#pragma GCC unroll 4
-      for (int line = 0; line < kVectors * Dense::kLanes * 4; line += 64) prefetch(words, kAheadBytes + line);
-#pragma GCC unroll 4
-      for (int shift = 0; shift < 8; shift += kFieldBits) {
-#pragma GCC unroll 4
-        for (int v = 0; v < kVectors; ++v) {
-          const Vector codes = (load_vector<Vector>(words, v) >> shift) & (((1 << kFieldBits) - 1) * 0x01010101);
-          Vector& sum = Bits == 8 && shift > 0 ? upper_sums[v] : sums[v];
-          sum = Dense::accumulate(sum, codes, Dense::broadcast(input));
-        }
-        if (Bits < 8 || shift > 0) input += kStepBytes;
-      }
-    }
-    const float* scales = row.scales + block * kVectors * Dense::kLanes;
-    const auto* zero_points = reinterpret_cast<const std::byte*>(row.zero_points + block * row.zero_point_stride);
-    prefetch(zero_points, kAheadBytes / 8);
-#pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v) {
-      prefetch(scales + v * Dense::kLanes, kAheadBytes / 4);
-      const Floats sum =
-          Dense::fma(__builtin_convertvector(Dense::widen(zero_points, v), Floats), Floats{} - row.input_sums[block],
-                     __builtin_convertvector(sums[v] + upper_sums[v] * 16, Floats));
-      totals[v] = Dense::fma(sum, load_vector<Floats>(scales, v) * row.input_scales[block], totals[v]);
-    }
-  }
-  for (int v = 0; v < kVectors; ++v) store_vector(row.totals, v, totals[v]);
-}
-
-template <class Dense>
-void multiply_codes(const CodeRow& row) {
-  if (row.bits == 2) return multiply_codes_of<Dense, 2>(row);
-  row.bits == 4 ? multiply_codes_of<Dense, 4>(row) : multiply_codes_of<Dense, 8>(row);
-}
-
 }  // namespace
 }  // namespace qfuse::kernels

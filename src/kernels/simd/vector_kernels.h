@@ -375,7 +375,7 @@ struct Simd {
   }
 
   static constexpr VectorKernels kernels(RowKernels rows, CodeKernels codes, ImageKernels images,
-                                         void (*run_chain)(const ChainBlock&)) {
+                                         AttentionKernels attention, void (*run_chain)(const ChainBlock&)) {
     return {.float_dense = tile_kernel<FloatDense>(),
             .float_depthwise = tile_kernel<FloatDepthwise>(),
             .requantize_sums = requantize_sums,
@@ -396,6 +396,7 @@ struct Simd {
             .rows = rows,
             .codes = codes,
             .images = images,
+            .attention = attention,
             .run_chain = run_chain};
   }
 };

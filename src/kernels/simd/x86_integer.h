@@ -17,6 +17,7 @@
 #include <immintrin.h>
 #endif
 
+#include "kernels/simd/rounded_kernel.h"
 #include "kernels/simd/shortcuts.h"
 
 namespace qfuse::kernels {

@@ -55,6 +55,19 @@ Operator shape(Setup& setup) {
   };
 }
 
+/// See size_steps.h. Each input has three numbers in `terms`: the size that it adds to, its axis, and a factor.
+Operator sizes(Setup& setup) {
+  return [constants = setup.integers("constants"), terms = setup.integers("terms"), is_scalar = setup.flag("scalar")](Call& call) {
+    const auto sums = call.output(ElementType::int64, is_scalar ? Shape{} : Shape{std::ssize(constants)}).values<std::int64_t>();
+    std::ranges::copy(constants, sums.begin());
+    for (std::size_t i = 0; i < call.input_count(); ++i) {
+      const Shape& shape = call.input(i).shape();
+      const std::uint64_t length = shape[resolve_axis(terms[3 * i + 1], shape.size())];  // unsigned, to wrap
+      sums[terms[3 * i]] = static_cast<std::int64_t>(sums[terms[3 * i]] + length * terms[3 * i + 2]);
+    }
+  };
+}
+
 Operator reshape(Setup& setup) {
   return [allow_zero = setup.flag("allowzero")](Call& call) {
     const Tensor& input = call.input(0);
@@ -149,6 +162,7 @@ constexpr OpEntry kShapeOps[] = {
     {.op = "Reshape", .create = reshape, .takes_half = true},
     {.op = "Shape", .create = shape, .takes_half = true},
     {.op = "Size", .create = stateless<size>, .takes_half = true},
+    {.op = "Sizes", .create = sizes, .domain = kPrivate, .takes_half = true},
     {.op = "Squeeze", .create = stateless<squeeze>, .takes_half = true},
     {.op = "Unsqueeze", .create = stateless<unsqueeze>, .takes_half = true},
 };
