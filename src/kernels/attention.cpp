@@ -37,11 +37,16 @@ void copy_floats(const float* from, std::int64_t from_stride, float* to, std::in
             columns * 4, rows);
 }
 
-void copy_past(const Attention& attention, const AttentionHead& head, KeyRange rows) {
+void copy_past(const Context& context, const Attention& attention, const AttentionHead& head, KeyRange rows) {
   const std::int64_t count = std::min(rows.end, head.past) - rows.first;
-  if (count <= 0) return;
   for (const auto& [past, size] : {std::pair(head.past_keys, attention.depth), {head.past_values, attention.width}}) {
-    if (past.to != past.from) std::memcpy(past.to + rows.first * size, past.from + rows.first * size, count * size * sizeof(float));
+    if (count <= 0 || past.to == past.from) continue;
+    // Rows that attention reads from their source are not needed again before all weights have passed the caches.
+    if (rows.end <= head.past) {
+      context.vectors().rows.stream(past.from + rows.first * size, 0, past.to + rows.first * size, 0, count * size, 1);
+    } else {
+      std::copy_n(past.from + rows.first * size, count * size, past.to + rows.first * size);
+    }
   }
 }
 
@@ -115,7 +120,7 @@ void attend_by_panels(Context& context, const Attention& attention, std::span<co
                       std::int64_t keys) {
   std::map<const float*, PanelMask> masks;
   for (std::int64_t index = 0; const AttentionHead& head : heads) {
-    if (index++ % attention.group == 0) copy_past(attention, head, {0, head.past});
+    if (index++ % attention.group == 0) copy_past(context, attention, head, {0, head.keys + 1});
     if (head.mask.values && !masks.contains(head.mask.values))
       masks[head.mask.values].read(head.mask, attention.queries, head.keys);
   }
@@ -154,6 +159,7 @@ class RowAttention {
     const std::int64_t cost = (attention_.group * attention_.queries + 4) * (attention_.depth + attention_.width) * 8;
     context_.parallel_for(std::ssize(heads_) / attention_.group * chunks_, cost, [&](std::int64_t begin, std::int64_t end) {
       for (std::int64_t task = begin; task < end; ++task) attend_chunk(task / chunks_ * attention_.group, task % chunks_);
+      context_.vectors().rows.end_streams();
     });
     for (std::int64_t head = 0; head < std::ssize(heads_); ++head) {
       for (std::int64_t query = 0; query < attention_.queries; ++query) merge(head, query);
@@ -167,33 +173,41 @@ class RowAttention {
     return parts_ + ((head * attention_.queries + query) * chunks_ + chunk) * stride_;
   }
 
+  /// The keys and values of a head, from wherever that chunk of them lies.
+  static std::pair<MatrixView, MatrixView> rows_of(const AttentionHead& head, std::int64_t chunk) {
+    const bool is_past = (chunk + 1) * kChunk <= head.past;
+    return {{is_past ? head.past_keys.from : head.key.values, head.key.row_stride},
+            {is_past ? head.past_values.from : head.value.values, head.value.row_stride}};
+  }
+
+  static MatrixView from_row(const MatrixView& matrix, std::int64_t row) {
+    return {matrix.values + row * matrix.row_stride, matrix.row_stride};
+  }
+
   void attend_chunk(std::int64_t first_head, std::int64_t chunk) const {
-    const AttentionHead& shared = heads_[first_head];
     const KeyRange rows{chunk * kChunk, (chunk + 1) * kChunk};
-    const bool is_past = rows.end <= shared.past;
-    if (!is_past) copy_past(attention_, shared, rows);
-    const float* const keys = is_past ? shared.past_keys.from : shared.key.values;
-    const float* const values = is_past ? shared.past_values.from : shared.value.values;
+    copy_past(context_, attention_, heads_[first_head], rows);
+    const auto [keys, values] = rows_of(heads_[first_head], chunk);
+    // The group's queries each fetch a part of the next chunk.
+    const bool is_last = rows.end >= heads_[first_head].keys;
+    const AttentionHead& next = heads_[(first_head + (is_last ? attention_.group : 0)) % heads_.size()];
+    const auto [next_keys, next_values] = rows_of(next, is_last ? 0 : chunk + 1);
+    const std::int64_t share = divide_up(kChunk, attention_.group * attention_.queries);
+    std::int64_t ahead = is_last ? 0 : rows.end;
     for (std::int64_t index = first_head; index < first_head + attention_.group; ++index) {
       const AttentionHead& head = heads_[index];
-      for (std::int64_t query = 0; query < attention_.queries; ++query) {
+      for (std::int64_t query = 0; query < attention_.queries; ++query, ahead = std::min(ahead + share, next.keys - 1)) {
         const KeyRange seen = within_window(attention_, head, query);
         const std::int64_t first = std::max(seen.first, rows.first), end = std::min(seen.end, rows.end);
         if (first >= end) continue;
         context_.vectors().attention.attend_row(
-            {head.query.values + query * head.query.row_stride,
-             attention_.depth,
-             attention_.width,
-             {keys + first * head.key.row_stride, head.key.row_stride},
-             {values + first * head.value.row_stride, head.value.row_stride},
-             static_cast<int>(end - first),
-             head.mask.values ? head.mask.values + query * head.mask.row_stride + first : nullptr,
-             attention_.scale,
-             attention_.softcap,
-             part_of(index, query, chunk)});
+            {head.query.values + query * head.query.row_stride, attention_.depth, attention_.width, from_row(keys, first),
+             from_row(values, first), static_cast<int>(end - first),
+             head.mask.values ? head.mask.values + query * head.mask.row_stride + first : nullptr, attention_.scale,
+             attention_.softcap, part_of(index, query, chunk), from_row(next_keys, ahead).values,
+             from_row(next_values, ahead).values, static_cast<int>(share)});
       }
     }
-    if (is_past) copy_past(attention_, shared, rows);
   }
 
   void merge(std::int64_t head, std::int64_t query) const {

@@ -137,7 +137,8 @@ struct RoundedProduct {
   const RoundedSlice* input;  // [slice][row]
   std::ptrdiff_t slice_stride;
   int rows;
-  float* totals;  // rows of kSumsStride
+  const float* start;  // of each row's totals
+  float* totals;       // rows of kSumsStride
 };
 
 struct RoundedKernel {
@@ -310,6 +311,11 @@ struct RowKernels {
   /// Quantizes input / divisor.
   void (*quantize_quotients)(const float* input, std::size_t count, float divisor, float scale, ByteRounding,
                              std::byte* output);
+  /// Copies rows whose target would only crowd the caches, and so is not read into them first.
+  void (*stream)(const float* from, std::ptrdiff_t from_stride, float* to, std::ptrdiff_t to_stride, std::size_t count,
+                 std::ptrdiff_t rows);
+  /// Must follow such copies, before another thread reads their targets.
+  void (*end_streams)();
 };
 
 /// Weights of 2, 4 or 8 bits that share a scale and zero point per column, as [word][column]. Word w of a column holds
@@ -372,6 +378,9 @@ struct QueryRow {
   /// Gets the values' sum by the weights exp(score - peak), then the peak, then the sum of the weights. The peak is at
   /// least the lowest float.
   float* results;
+  /// So many of the keys and values that are needed next are fetched meanwhile.
+  const float *next_keys, *next_values;
+  int next_count;
 };
 
 struct AttentionKernels {

@@ -19,6 +19,9 @@ constexpr std::int64_t kSliceSteps = RoundedSlice::kSteps, kSmallestBlock = kSli
 /// The rows of one task. Widening the codes is repaid by many.
 constexpr std::int64_t kRoundedRows = 256;
 
+/// More floats than this, as the logits of a prompt are, outgrow any cache before they are read.
+constexpr std::int64_t kMostCachedResults = std::int64_t{4} << 20;
+
 constexpr std::uint32_t in_each_byte(int bits) { return ((1U << bits) - 1) * 0x01010101; }
 
 int bits_in_use(const BlockedShape& shape, const BlockedWeights& weights) {
@@ -115,9 +118,7 @@ void multiply_panel(const Context& context, const RoundedLayer& layer, std::int6
   const std::int64_t columns = std::min(width, layer.filter->shape.outputs - first);
   float start[kSumsStride] = {};
   if (!layer.bias.empty()) std::copy_n(&layer.bias[first], columns, start);
-  for (std::int64_t row = 0; row < product.rows; ++row) {
-    for (std::int64_t i = 0; i < width; i += 16) std::memcpy(product.totals + row * kSumsStride + i, start + i, 64);
-  }
+  product.start = start;
   product.codes = panel_of(*layer.filter, panel);
   context.isa().tiles->rounded.multiply(product);
   const auto* const totals = reinterpret_cast<const std::byte*>(product.totals);
@@ -125,9 +126,12 @@ void multiply_panel(const Context& context, const RoundedLayer& layer, std::int6
     return context.vectors().run_chain({layer.chain.data(), static_cast<int>(layer.chain.size()), first_row, first,
                                         product.rows, columns, layer.output, layer.output_stride, totals});
   }
-  context.vectors().clamp_sums({totals, product.rows, static_cast<int>(columns),
-                                layer.output + (first_row * layer.output_stride + first) * 4, layer.output_stride * 4},
-                               -INFINITY, INFINITY);
+  std::byte* const output = layer.output + (first_row * layer.output_stride + first) * 4;
+  if (product.slice_stride * layer.output_stride > kMostCachedResults) {
+    return context.vectors().rows.stream(product.totals, kSumsStride, reinterpret_cast<float*>(output), layer.output_stride,
+                                         columns, product.rows);
+  }
+  context.vectors().clamp_sums({totals, product.rows, static_cast<int>(columns), output, layer.output_stride * 4}, -INFINITY, INFINITY);
 }
 
 }  // namespace
@@ -185,6 +189,7 @@ void multiply(Context& context, std::int64_t rows, const float* input, std::span
                       .totals = totals},
                      first_row);
     }
+    if (rows > 1) context.vectors().rows.end_streams();
   });
 }
 

@@ -5,6 +5,7 @@
 #include "ir/queries.h"
 #include "qdq/quantizer_nodes.h"
 #include "runtime/lowering.h"
+#include "runtime/size_steps.h"
 #include "runtime/registry.h"
 
 namespace qfuse::runtime {
@@ -122,7 +123,7 @@ std::size_t move_axes(const ir::Node& node, std::size_t rank, ir::NodeSpec& spec
 
 /// Shape(Transpose(x)) -> the lengths of x, in the other order.
 ir::Outcome read_shape_in_place(const ir::Node& node) {
-  const std::size_t rank = node.is("Shape") && node.spec().attributes.empty() ? restored_rank(node.input(0)) : 0;
+  const std::size_t rank = gives_whole_shape(node) ? restored_rank(node.input(0)) : 0;
   if (rank == 0) return ir::no_match;
   ir::Patch patch;
   const ir::Value* lengths = patch.compute(node.output()->name(), {"Shape", {node.input(0)->producer()->input(0)}});

@@ -67,7 +67,7 @@ struct NodeSizes {
 
 NodeSizes from_shape(const ir::Node& shape) {
   const ir::Value& value = *shape.input(0);
-  if (!shape.spec().attributes.empty()) return {};
+  if (!gives_whole_shape(shape)) return {};
   if (const SizeList sizes = sizes_in(&value); !sizes.empty())
     return {is_scalar(value) ? SizeList{} : SizeList{{std::ssize(sizes)}}};
   SizeList sizes;
@@ -80,7 +80,7 @@ NodeSizes from_gather(const ir::Node& gather) {
   const SizeList from = sizes_in(gather.input(0));
   // Of a value whose rank is not known.
   const ir::Node* shape = gather.input(0)->produced_by("Shape");
-  const bool reads_shape = shape && shape->spec().attributes.empty();
+  const bool reads_shape = shape && gives_whole_shape(*shape);
   if (gather.integer("axis", 0) != 0 || (!reads_shape && (from.empty() || is_scalar(*gather.input(0))))) return {};
   SizeList sizes;
   for (const SizeSum& each : sizes_in(gather.input(1))) {
@@ -163,6 +163,10 @@ std::optional<std::string> signature_of(const ir::Node& node) {
 }
 
 }  // namespace
+
+bool gives_whole_shape(const ir::Node& node) {
+  return node.is("Shape") && node.integer("start", 0) == 0 && !node.spec().attributes.contains("end");
+}
 
 SizeSum length_of(const ir::Value& value, std::int64_t axis) {
   // Looking through these nodes leaves them without a reader, so that they can be fused away.

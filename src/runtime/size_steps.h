@@ -22,6 +22,9 @@ struct SizeSum {
   bool operator==(const SizeSum&) const = default;
 };
 
+/// Whether it is a Shape of all axes. A host may have written out the default start.
+bool gives_whole_shape(const ir::Node& node);
+
 SizeSum length_of(const ir::Value& value, std::int64_t axis);
 
 /// The elements of a scalar or short vector of int64. Empty unless all are known.

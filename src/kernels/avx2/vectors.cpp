@@ -67,6 +67,9 @@ struct Avx2 {
     __m256i rows_[16];
   };
 
+  static void stream(__m256 values, float* address) { _mm256_stream_ps(address, values); }
+  static void end_streams() { _mm_sfence(); }
+
   static __m256 greater_or_second(__m256 a, __m256 b) { return _mm256_max_ps(a, b); }
   static __m256 lesser_or_second(__m256 a, __m256 b) { return _mm256_min_ps(a, b); }
 };

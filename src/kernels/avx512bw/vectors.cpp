@@ -54,6 +54,9 @@ struct Avx512bw {
     __m512i parts_[4];
   };
 
+  static void stream(__m512 values, float* address) { _mm512_stream_ps(address, values); }
+  static void end_streams() { _mm_sfence(); }
+
   static __m512 greater_or_second(__m512 a, __m512 b) { return _mm512_max_ps(a, b); }
   static __m512 lesser_or_second(__m512 a, __m512 b) { return _mm512_min_ps(a, b); }
 };

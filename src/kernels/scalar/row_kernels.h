@@ -84,6 +84,8 @@ inline constexpr int kRoundedWidth = 16;
 
 inline void multiply_rounded(const RoundedProduct& product) {
   const CodePanel& codes = product.codes;
+  for (std::ptrdiff_t row = 0; row < product.rows; ++row)
+    std::copy_n(product.start, kRoundedWidth, product.totals + row * kSumsStride);
   for (std::ptrdiff_t block = 0; block < codes.blocks; ++block) {
     const std::ptrdiff_t first = block * codes.block_size, place = first % RoundedSlice::kSteps;
     for (std::ptrdiff_t column = 0; column < kRoundedWidth; ++column) {
@@ -121,7 +123,12 @@ inline void quantize_quotients(const float* input, std::size_t count, float divi
   for (std::size_t i = 0; i < count; ++i) output[i] = round_to_byte(input[i] / divisor / scale, rounding);
 }
 
-inline constexpr RowKernels kRows{softmax, normalize, extremes, quantize_quotients};
+inline void stream(const float* from, std::ptrdiff_t from_stride, float* to, std::ptrdiff_t to_stride, std::size_t count,
+                   std::ptrdiff_t rows) {
+  for (std::ptrdiff_t row = 0; row < rows; ++row) std::copy_n(from + row * from_stride, count, to + row * to_stride);
+}
+
+inline constexpr RowKernels kRows{softmax, normalize, extremes, quantize_quotients, stream, [] {}};
 inline constexpr CodeKernels kCodes{dequantize, multiply_row, round_blocks};
 
 }  // namespace qfuse::kernels::scalar

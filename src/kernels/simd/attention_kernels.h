@@ -150,7 +150,7 @@ struct SimdAttention {
   }
 
   /// A lane for each key from `first` on. The last one stands in for those that follow it.
-  static Floats dot_products(const QueryRow& row, std::ptrdiff_t first) {
+  static Floats dot_products(const QueryRow& row, std::ptrdiff_t first, Prefetcher& ahead) {
     Floats sums[kWidth];
     for (Floats& sum : sums) sum = 0.0F;
     const float* const last = row.keys.values + (row.count - 1) * row.keys.row_stride;
@@ -159,7 +159,7 @@ struct SimdAttention {
       const float* key = row.keys.values + first * row.keys.row_stride;
 #pragma GCC unroll 16
       for (std::ptrdiff_t lane = 0; lane < kWidth; ++lane, key += key == last ? 0 : row.keys.row_stride) {
-        prefetch(row.values.values, ((first + lane) * row.values.row_stride + i) * sizeof(float));
+        if (lane * kWidth % 16 == 0) ahead.step();
         sums[lane] = xsimd::fma(query, load(key + i, lanes), sums[lane]);
       }
     });
@@ -174,15 +174,14 @@ struct SimdAttention {
 
   /// Of the values' columns from `first` on. The last vector has `lanes`.
   template <int Vectors>
-  static void mix_values(const QueryRow& row, const float* weights, std::ptrdiff_t first, std::size_t lanes) {
+  static void mix_values(const QueryRow& row, const float* weights, std::ptrdiff_t first, std::size_t lanes, Prefetcher& ahead) {
     Floats sums[Vectors];
     for (Floats& sum : sums) sum = 0.0F;
     for (std::ptrdiff_t key = 0; key < row.count; ++key) {
 #pragma GCC unroll 8
       for (int v = 0; v < Vectors; ++v) {
         const std::ptrdiff_t column = first + v * kWidth;
-        if (v * kWidth % 16 == 0)
-          prefetch(row.keys.values, ((row.count + key) * row.keys.row_stride + column) * sizeof(float));
+        if (v * kWidth % 16 == 0) ahead.step();
         sums[v] = xsimd::fma(Floats(weights[key]), load(row.values.values + key * row.values.row_stride + column, lanes),
                              sums[v]);
       }
@@ -191,12 +190,14 @@ struct SimdAttention {
     for (int v = 0; v < Vectors; ++v) Base::store(sums[v], row.results + first + v * kWidth, lanes);
   }
 
-  /// Each half prefetches for the next: the values while it reads the keys, and then the keys that follow.
   [[gnu::flatten]] static void attend_row(const QueryRow& given) {
     const QueryRow row = given;
     alignas(64) float scores[QueryRow::kMostKeys];
+    // Each loop takes a step for each cache line that it reads.
+    Prefetcher ahead{reinterpret_cast<std::uintptr_t>(row.next_keys), std::uintptr_t{64} * row.next_count / row.count + 1};
+    if (ahead.bytes_per_step > 64) ahead.bytes_per_step = 64;
     for (std::ptrdiff_t first = 0; first < row.count; first += kWidth)
-      (dot_products(row, first) * row.scale).store_aligned(scores + first);
+      (dot_products(row, first, ahead) * row.scale).store_aligned(scores + first);
     if (row.softcap != 0) bend(scores, row.count, row.softcap);
     Floats peaks(kLowest), totals(0.0F);
     Base::by_vectors(row.count, [&](std::size_t i, std::size_t lanes) {
@@ -213,9 +214,10 @@ struct SimdAttention {
     }
     row.results[row.width + 1] = xsimd::reduce_add(totals);
     constexpr int kVectors = kWidth == 16 ? 4 : 8;
+    ahead.address = reinterpret_cast<std::uintptr_t>(row.next_values);
     std::ptrdiff_t done = 0;
-    for (; done + kVectors * kWidth <= row.width; done += kVectors * kWidth) mix_values<kVectors>(row, scores, done, kWidth);
-    Base::by_vectors(row.width - done, [&](std::ptrdiff_t i, std::size_t lanes) { mix_values<1>(row, scores, done + i, lanes); });
+    for (; done + kVectors * kWidth <= row.width; done += kVectors * kWidth) mix_values<kVectors>(row, scores, done, kWidth, ahead);
+    Base::by_vectors(row.width - done, [&](std::ptrdiff_t i, std::size_t lanes) { mix_values<1>(row, scores, done + i, lanes, ahead); });
   }
 
   static constexpr AttentionKernels kernels() { return {attend_panel<>, attend_row}; }

@@ -102,7 +102,10 @@ struct RoundedTiles {
     CodePanel codes;
     const std::byte* words;  // which may be a widened copy
     std::ptrdiff_t word_stride;
-    std::uintptr_t ahead;  // the next address to prefetch
+    const float* start;  // if set, what the totals begin with
+    /// Several rows spread the fetch of the next stretch over their tiles, by so many lines for each run of steps.
+    std::uintptr_t ahead;
+    int lines_ahead;
   };
 
   [[gnu::always_inline]] static Floats scales_at(const CodePanel& codes, const std::byte* scales, int v) {
@@ -118,6 +121,10 @@ struct RoundedTiles {
     const CodePanel& codes = stretch.codes;
     std::uintptr_t ahead = stretch.ahead;
     const auto* values = reinterpret_cast<const std::byte*>(input->values);
+    for (std::ptrdiff_t r = 0; stretch.start && r < Rows; ++r) {
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v) store_vector(totals + r * kSumsStride, v, load_vector<Floats>(stretch.start, v));
+    }
     for (std::ptrdiff_t block = 0; block < codes.blocks; ++block) {
       Vector sums[Rows][kVectors];
 #pragma GCC unroll 4
@@ -140,8 +147,8 @@ struct RoundedTiles {
 #pragma GCC unroll 32
           for (int line = 0; line < kBytes; line += 64) prefetch(words, kAheadBytes + line);
         } else {
-#pragma GCC unroll 4
-          for (int line = 0; line < kLineBytes; line += 64, ahead += 64) prefetch(nullptr, ahead);
+#pragma GCC unroll 1
+          for (int line = 0; line < stretch.lines_ahead; ++line, ahead += 64) prefetch(nullptr, ahead);
         }
         add_products<Rows, Stored, Used, Quads>(sums, words, values);
         words += kBytes;
@@ -158,6 +165,7 @@ struct RoundedTiles {
                                 load_vector<Floats>(row, v)));
         }
       }
+      if constexpr (Rows > 1) asm("" ::: "memory");  // or GCC keeps a second copy of the totals on the stack
     }
     shared.ahead = ahead;
   }
@@ -200,7 +208,7 @@ struct RoundedTiles {
     const int height = product.rows / tiles, taller = product.rows % tiles;
     const RoundedSlice* input = product.input;
     for (CodePanel rest = product.codes; rest.blocks > 0; input += product.slice_stride) {
-      Stretch stretch{rest, rest.words, rest.stride};
+      Stretch stretch{rest, rest.words, rest.stride, input == product.input ? product.start : nullptr};
       const int blocks = stretch.codes.blocks = rest.blocks < per_slice ? rest.blocks : per_slice;
       const std::ptrdiff_t bytes = blocks * rest.stride;
       if (product.rows == 1) {
@@ -208,9 +216,11 @@ struct RoundedTiles {
       } else {
         alignas(64) std::byte widened[kSliceSteps / kStepBytes * kLineBytes];
         if (Bits < 8) widen<Bits, Quads>(stretch, widened);
-        const std::uintptr_t next = stretch.ahead = reinterpret_cast<std::uintptr_t>(rest.scales) + bytes;
+        stretch.ahead = reinterpret_cast<std::uintptr_t>(rest.scales) + bytes;
+        const std::uintptr_t end = stretch.ahead + bytes;
+        stretch.lines_ahead = static_cast<int>(rest.stride * Quads * kStepBytes / rest.block_size / 64 / tiles + 1);
         for (std::ptrdiff_t tile = 0, first = 0; tile < tiles; first += tile++ < taller ? height + 1 : height) {
-          if (stretch.ahead > next + bytes) stretch.ahead = next;
+          if (stretch.ahead > end) stretch.lines_ahead = 0;
           multiply_rows<kind_of(Bits), Quads>(stretch, input + first, product.totals + first * kSumsStride,
                                               tile < taller ? height + 1 : height);
         }

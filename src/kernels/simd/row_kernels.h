@@ -113,7 +113,28 @@ struct SimdRows {
     *max = xsimd::any(has_nan) ? __builtin_nanf("") : xsimd::reduce_max(high);
   }
 
-  static constexpr RowKernels kernels() { return {softmax, normalize, extremes, quantize_quotients}; }
+  static constexpr bool kStreams = requires { Target::end_streams(); };
+
+  [[gnu::flatten]] static void stream(const float* from, std::ptrdiff_t from_stride, float* to, std::ptrdiff_t to_stride,
+                                      std::size_t count, std::ptrdiff_t rows) {
+    for (std::ptrdiff_t row = 0; row < rows; ++row, from += from_stride, to += to_stride) {
+      std::size_t done = 0;
+      if constexpr (kStreams) {
+        // Only whole cache lines can pass by the caches.
+        const std::size_t whole = reinterpret_cast<std::uintptr_t>(to) % 64 == 0 ? count / 16 * 16 : 0;
+        for (; done < whole; done += kWidth) Target::stream(load(from + done), to + done);
+      }
+      Base::by_vectors(count - done, [=](std::size_t i, std::size_t lanes) {
+        Base::store(load(from + done + i, lanes), to + done + i, lanes);
+      });
+    }
+  }
+
+  static void end_streams() {
+    if constexpr (kStreams) Target::end_streams();
+  }
+
+  static constexpr RowKernels kernels() { return {softmax, normalize, extremes, quantize_quotients, stream, end_streams}; }
 };
 
 }  // namespace

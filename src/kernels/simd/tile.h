@@ -28,10 +28,15 @@ constexpr int kAheadBytes = 4096;
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(base) + offset), 0, 2);
 }
 
-/// Spreads the fetch of the next weights over the whole block, so that it hides behind the arithmetic.
+/// Spreads the fetch of what comes next over the whole block, so that it hides behind the arithmetic.
 struct Prefetcher {
   std::uintptr_t address;
   std::uintptr_t bytes_per_step;
+
+  [[gnu::always_inline]] void step() {
+    prefetch(nullptr, address);
+    address += bytes_per_step;
+  }
 };
 
 template <class Ops>
@@ -61,8 +66,7 @@ template <class Ops, int Rows, int Vectors>
     std::ptrdiff_t offset = span->offset;
     const std::ptrdiff_t end = offset + std::ptrdiff_t{span->steps} * kStepBytes;
     do {
-      prefetch(nullptr, prefetcher.address);
-      prefetcher.address += prefetcher.bytes_per_step;
+      prefetcher.step();
 #pragma GCC unroll 8
       for (int r = 0; r < Rows; ++r) {
 #pragma GCC unroll 4

@@ -6,7 +6,7 @@
 //   Table(entries)(bytes)                              looks a register of bytes up in 256 entries
 // and optionally a `Packer`, which rounds four vectors to bytes at once; load_part(address, bytes) and
 // store_part(register, address, bytes), for multiples of `kPartBytes`, with
-// narrow_part(integers, bytes, count) if that is 1.
+// narrow_part(integers, bytes, count) if that is 1; and stream(floats, address), with end_streams().
 #pragma once
 
 #include <xsimd/xsimd.hpp>
