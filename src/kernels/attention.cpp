@@ -9,6 +9,7 @@
 #include "core/error.h"
 #include "core/planes.h"
 #include "core/shape.h"
+#include "kernels/short_attention.h"
 
 namespace qfuse::kernels {
 namespace {
@@ -24,11 +25,6 @@ KeyRange within_window(const Attention& attention, const AttentionHead& head, st
   if (attention.window == 0) return {0, head.keys};
   const std::int64_t end = std::min(head.first_place + query + 1, head.keys);
   return {std::max<std::int64_t>(end - attention.window, 0), end};
-}
-
-void transpose(const float* source, std::int64_t rows, std::int64_t columns, std::int64_t stride, float* target) {
-  copy_plane(reinterpret_cast<const std::byte*>(source), {sizeof(float), columns, rows, 1, stride},
-             reinterpret_cast<std::byte*>(target));
 }
 
 void copy_floats(const float* from, std::int64_t from_stride, float* to, std::int64_t to_stride, std::int64_t columns,
@@ -88,7 +84,7 @@ class PanelMask {
 
 /// `storage` has room for two panels.
 void attend_panel(const VectorKernels& microkernels, const Attention& attention, const AttentionHead& head,
-                  const PanelMask* mask, KeyRange queries, std::span<float> storage) {
+                  const PanelMask* mask, const ShortHead* shorts, KeyRange queries, std::span<float> storage) {
   const std::int64_t count = queries.end - queries.first, depth = attention.depth, width = attention.width;
   const std::int64_t vectors = divide_up(count, microkernels.float_dense.lanes);
   const std::int64_t lanes = vectors * microkernels.float_dense.lanes;
@@ -98,7 +94,10 @@ void attend_panel(const VectorKernels& microkernels, const Attention& attention,
     std::transform(query, query + depth, results + row * depth, [scale = attention.scale](float x) { return x * scale; });
   }
   std::fill(results + count * depth, results + lanes * depth, 0.0F);
+  float query_scales[kSumsStride];
+  if (shorts && !round_queries(microkernels, results, lanes, depth, query_scales)) shorts = nullptr;
   transpose(results, lanes, depth, depth, turned);
+  if (shorts) pair_rows(microkernels, turned, depth, lanes);
 
   std::int32_t firsts[kSumsStride], ends[kSumsStride];
   for (std::int64_t lane = 0; lane < lanes; ++lane) {
@@ -111,7 +110,7 @@ void attend_panel(const VectorKernels& microkernels, const Attention& attention,
   const auto [common_end, end] = std::ranges::minmax(std::span(ends, lanes));
   microkernels.attention.attend_panel({turned, static_cast<int>(vectors), depth, width, head.key, head.value, first, end,
                                        mask ? mask->from_query(queries.first) : MatrixView{}, firsts, ends, common_first,
-                                       common_end, attention.softcap, attention.nan_as_zero, results});
+                                       common_end, attention.softcap, attention.nan_as_zero, results, shorts, query_scales});
   transpose(results, width, lanes, lanes, turned);
   copy_floats(turned, width, head.output + queries.first * head.output_stride, head.output_stride, width, count);
 }
@@ -124,6 +123,7 @@ void attend_by_panels(Context& context, const Attention& attention, std::span<co
     if (head.mask.values && !masks.contains(head.mask.values))
       masks[head.mask.values].read(head.mask, attention.queries, head.keys);
   }
+  const std::vector<ShortRows> shorts = round_heads(context, attention, heads);
   const TileKernel& tile = context.vectors().float_dense;
   const std::int64_t vectors = divide_up(attention.queries, tile.lanes), panels = divide_up(vectors, tile.max_vectors);
   const std::int64_t size = std::max(attention.depth, attention.width) * tile.lanes * tile.max_vectors;
@@ -137,7 +137,7 @@ void attend_by_panels(Context& context, const Attention& attention, std::span<co
         return std::min(vectors * panel / panels * tile.lanes, attention.queries);
       };
       attend_panel(context.vectors(), attention, head, head.mask.values ? &masks.at(head.mask.values) : nullptr,
-                   {start_of(task % panels), start_of(task % panels + 1)}, std::span(aligned, 2 * size));
+                   shorts.empty() ? nullptr : shorts[task / panels / attention.group].head(), {start_of(task % panels), start_of(task % panels + 1)}, std::span(aligned, 2 * size));
     }
   });
 }

@@ -36,6 +36,8 @@ struct Attention {
   float softcap = 0;       // unless 0, a score is softcap * tanh(score / softcap), before its mask
   /// Unless 0, a query sees only so many keys, of which the last is at its own place.
   std::int64_t window = 0;
+  /// Where that is faster, the products may take 16-bit integers, whose error is about a thousandth of the result.
+  bool allows_shorts = false;
 };
 
 /// The window of plain causal attention.

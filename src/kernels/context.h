@@ -19,8 +19,8 @@ class Context {
   int threads() const { return threads_; }
   void set_threads(int threads) { threads_ = threads; }
 
-  /// A kernel that pads an image can have work memory beside it.
-  enum class Use { image, work };
+  /// A kernel that pads an image can have work memory beside it, and the terms of its results.
+  enum class Use { image, work, terms };
 
   /// Valid until the next call for the same use.
   std::byte* scratch(std::size_t size, Use use = Use::image);
@@ -36,7 +36,7 @@ class Context {
   struct {
     std::shared_ptr<std::byte> bytes;
     std::size_t size = 0;
-  } scratch_[2];
+  } scratch_[3];
 };
 
 }  // namespace qfuse::kernels

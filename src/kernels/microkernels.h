@@ -348,6 +348,16 @@ struct MatrixView {
   std::ptrdiff_t column_stride = 1;
 };
 
+/// A head's keys and values as int16, in chunks of kKeys with a scale each. Two neighbours make one step of a tile.
+struct ShortHead {
+  static constexpr int kKeys = 48, kWeightBits = 13, kMostValue = 5461;  // no chunk's sum overflows
+
+  void (*multiply)(const TileBlock&);
+  const std::byte* keys;    // [key][depth]
+  const std::byte* values;  // [chunk][width][key]
+  const float *key_scales, *value_scales;
+};
+
 /// A panel of queries that attends to a run of keys. Each query has a lane, so a softmax needs no sum across lanes, and
 /// the keys and values are read where they lie.
 struct QueryPanel {
@@ -363,6 +373,9 @@ struct QueryPanel {
   float softcap;                              // unless 0, scores are bent to stay within it
   bool nan_as_zero;
   float* results;  // [width][vectors * lanes]
+  /// If set, both products are on int16, and so are the queries, in pairs along their depth.
+  const ShortHead* shorts;
+  const float* query_scales;
 };
 
 /// One query's share of a few keys, whose rows and values have adjacent columns.
@@ -386,6 +399,8 @@ struct QueryRow {
 struct AttentionKernels {
   void (*attend_panel)(const QueryPanel&);
   void (*attend_row)(const QueryRow&);
+  /// Word i gets round(first[i] * factor) in its low half, and the same of second[i] above. Null where ShortHead is not.
+  void (*round_pairs)(const float* first, const float* second, std::size_t count, float factor, std::byte* words);
 };
 
 struct ImageKernels {

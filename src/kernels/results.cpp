@@ -5,19 +5,24 @@
 #include <cstring>
 
 #include "core/error.h"
+#include "core/shape.h"
 
 namespace qfuse::kernels {
 namespace {
 
 using Kind = TileOutput::Kind;
 
-/// One value per output channel, with room for the micro-kernels to read whole vectors.
+/// Of an array with a value per output channel, and room for the micro-kernels to read whole vectors.
+std::int64_t padded_length(std::int64_t channels) { return round_up(channels, 16) + kSumsStride; }
+
+/// Fills the context's array number `index` of three.
 template <class T>
-std::vector<T> per_channel(std::span<const T> values, std::int64_t channels) {
+T* per_channel(Context& context, int index, std::span<const T> values, std::int64_t channels) {
   ensure(values.size() <= 1 || std::ssize(values) == channels, "there is a value per channel");
-  std::vector<T> result(channels + kSumsStride);
-  values.size() == 1 ? void(std::ranges::fill(result, values[0])) : void(std::ranges::copy(values, result.begin()));
-  return result;
+  const std::int64_t length = padded_length(channels);
+  T* const array = reinterpret_cast<T*>(context.scratch(3 * length * sizeof(T), Context::Use::terms)) + index * length;
+  std::fill(std::ranges::copy(values, array).out, array + length, values.size() == 1 ? values[0] : T{});
+  return array;
 }
 
 bool are_fractions(std::span<const float> values) {
@@ -28,9 +33,9 @@ bool are_fractions(std::span<const float> values) {
 
 }  // namespace
 
-Results::Results(const Context& context, std::int64_t channels, const FloatEpilogue& epilogue, float* output)
+Results::Results(Context& context, std::int64_t channels, const FloatEpilogue& epilogue, float* output)
     : microkernels_(context.vectors()),
-      initial_(channels + kSumsStride),
+      initial_(reinterpret_cast<std::int32_t*>(per_channel(context, 0, epilogue.bias, channels))),
       chain_(epilogue.chain),
       output_{.kind = Kind::clamped,
               .values = reinterpret_cast<std::byte*>(output),
@@ -38,14 +43,13 @@ Results::Results(const Context& context, std::int64_t channels, const FloatEpilo
               .min = epilogue.min,
               .max = epilogue.max} {
   ensure(epilogue.bias.empty() || std::ssize(epilogue.bias) == channels, "there is a bias for each channel");
-  std::ranges::copy(std::as_bytes(epilogue.bias), reinterpret_cast<std::byte*>(initial_.data()));
 }
 
-Results::Results(const Context& context, const IntegerFilter& filter, std::uint32_t zero_point,
+Results::Results(Context& context, const IntegerFilter& filter, std::uint32_t zero_point,
                  const IntegerEpilogue& epilogue, std::byte* output)
     : microkernels_(context.vectors()),
-      initial_(per_channel(epilogue.bias, std::ssize(filter.sums))),
-      multipliers_(per_channel(epilogue.multipliers, std::ssize(filter.sums))),
+      initial_(per_channel(context, 0, epilogue.bias, std::ssize(filter.sums))),
+      multipliers_(per_channel(context, 1, epilogue.multipliers, std::ssize(filter.sums))),
       chain_(epilogue.chain),
       output_{.kind = epilogue.output == IntegerEpilogue::Output::bytes ? Kind::bytes : Kind::scaled,
               .values = output,
@@ -56,7 +60,7 @@ Results::Results(const Context& context, const IntegerFilter& filter, std::uint3
       suits_tiles_(output_.kind == Kind::bytes ? are_fractions(epilogue.multipliers) : !keeps_sums_) {
   const std::int64_t channels = std::ssize(filter.sums);
   output_.stride = channels * element_size_;
-  if (output_.kind == Kind::scaled) bias_ = per_channel(epilogue.float_bias, channels);
+  if (output_.kind == Kind::scaled) bias_ = per_channel(context, 2, epilogue.float_bias, channels);
   for (std::int64_t channel = 0; channel < channels && zero_point != 0; ++channel)
     initial_[channel] = static_cast<std::int32_t>(initial_[channel] - zero_point * filter.sums[channel]);
 }
@@ -93,7 +97,7 @@ void Results::write(const std::byte* sums, const Region& region) const {
     const bool scales = output_.kind == Kind::scaled;
     return microkernels_.run_chain({chain_.data(), static_cast<int>(chain_.size()), region.first_window,
                                     region.first_channel, region.rows, region.columns, output_.values,
-                                    output_.stride / 4, sums, scales ? multipliers_.data() : nullptr, bias_.data(),
+                                    output_.stride / 4, sums, scales ? multipliers_ : nullptr, bias_,
                                     output_.row_factors});
   }
   const SumsBlock block{sums, region.rows, region.columns, address_of(region), output_.stride};

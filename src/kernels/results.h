@@ -17,10 +17,10 @@ struct Region {
 
 class Results {
  public:
-  Results(const Context& context, std::int64_t channels, const FloatEpilogue& epilogue, float* output);
+  Results(Context& context, std::int64_t channels, const FloatEpilogue& epilogue, float* output);
 
   /// The tiles multiply the stored bytes, so `zero_point`, that of the input as uint8, is taken off in advance.
-  Results(const Context& context, const IntegerFilter& filter, std::uint32_t zero_point,
+  Results(Context& context, const IntegerFilter& filter, std::uint32_t zero_point,
           const IntegerEpilogue& epilogue, std::byte* output);
 
   /// What the sums start from, in four bytes for each channel from this one on.
@@ -42,8 +42,8 @@ class Results {
   }
 
   const VectorKernels& microkernels_;
-  std::vector<std::int32_t> initial_;
-  std::vector<float> multipliers_, bias_;
+  std::int32_t* initial_;  // these three lie in the context's scratch memory
+  float *multipliers_ = nullptr, *bias_ = nullptr;
   std::span<const Link> chain_;
   TileOutput output_;
   std::int64_t element_size_ = 4;

@@ -26,6 +26,9 @@ ir::Outcome fuse_scales(const ir::Node& mul);
 /// Moves a quantizer, per tensor or per token, into the ScaledMatMul that is its only reader.
 ir::Outcome absorb_quantizer(const ir::Node& layer);
 
+/// A quantizer per token with a fixed zero point, from the bounds of the rows to the Q -> RoundRows.
+ir::Outcome fuse_row_rounding(const ir::Node& max);
+
 /// MatMul or Gemm of floats by a DQ of a constant matrix -> BlockedMatMul, which keeps the weights at their size.
 ir::Outcome keep_weights_packed(const ir::Node& layer);
 

@@ -154,7 +154,7 @@ void lower(ir::Model& model) {
   ir::rewrite(model, {gather_sizes, fold_constants, fuse_rotation, choose_before_slicing});
   ir::rewrite(model, {fuse_attention, share_repeated_heads, append_in_attention, join_products});
   merge_repeated_nodes(model);
-  ir::rewrite(model, {repeat_depthwise_inputs, join_hard_swish});
+  ir::rewrite(model, {repeat_depthwise_inputs, join_hard_swish, fuse_row_rounding, allow_short_products});
   ir::rewrite(model, {join_chain});
   ir::rewrite(model, {chain_to_product});
   ir::rewrite(model, {widen_half_constants});

@@ -81,6 +81,16 @@ void Program::release_all() {
   for (Step& step : steps_) std::ranges::fill(step.outputs, Tensor{});
 }
 
+/// A large model's weights push the steps out of every cache, and each is several pointers deep.
+void Program::prefetch_after(const Step& step) const {
+  const std::ptrdiff_t left = &steps_.back() - &step;
+  if (left < 3) return;
+  const Step &next = (&step)[1], &second = (&step)[2];
+  for (const Tensor* input : next.inputs) __builtin_prefetch(input);
+  for (const void* list : std::initializer_list<const void*>{second.inputs.data(), second.outputs.data(), second.released.data(), &step + 3, &(&step)[3].released})
+    __builtin_prefetch(list);
+}
+
 std::vector<Tensor> Program::run(std::span<const Tensor> inputs) {
   ensure(inputs.size() == inputs_.size(), "there is a tensor for each input");
   reached_ = true;
@@ -89,6 +99,7 @@ std::vector<Tensor> Program::run(std::span<const Tensor> inputs) {
   const bool is_timed = resources_.times_steps && !outer_;
   auto start = is_timed ? std::chrono::steady_clock::now() : std::chrono::steady_clock::time_point{};
   for (Step& step : steps_) {
+    prefetch_after(step);
     try {
       Call call(resources_, step.inputs, step.outputs, step.destinations);
       step.run(call);

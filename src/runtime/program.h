@@ -45,6 +45,7 @@ class Program {
   void add_step(const ir::Node& node, const OperatorFactory& factory);
   const Tensor* read(const ir::Value* value);
   std::vector<Destination> destinations_of(const Step& step) const;
+  void prefetch_after(const Step& step) const;
   void release_all();
 
   const ir::Graph& graph_;

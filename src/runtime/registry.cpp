@@ -16,34 +16,32 @@ bool takes_any_value(const ir::Node& node) {
   return node.is("Identity") || has_it(control_flow_ops()) || has_it(sequence_ops());
 }
 
-Operator on_tensors_only(Operator run) {
-  return [run = std::move(run)](Call& call) {
-    for (const Tensor* input : call.inputs()) {
-      if (input) expect_tensor(*input);
-    }
-    run(call);
-  };
+/// An op may mix types, as LayerNormalization does with its moments, so an output that is known to be float32 stays so.
+void run_in_float32(const Operator& run, const std::vector<bool>& stays_wide, ElementType half, Call& call) {
+  std::vector<const Tensor*> inputs(call.inputs().begin(), call.inputs().end());
+  std::vector<Tensor> widened(inputs.size()), outputs(call.output_count());
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (holds_halves(inputs[i])) inputs[i] = &(widened[i] = converted(*inputs[i], ElementType::float32));
+  }
+  Call inner(call.resources(), inputs, outputs);
+  run(inner);
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const bool rounds = outputs[i].type() == ElementType::float32 && !stays_wide[i];
+    call.set_output(rounds ? converted(outputs[i], half) : outputs[i], i);
+  }
 }
 
-/// An op may mix types, as LayerNormalization does with its moments, so an output that is known to be float32 stays so.
-Operator in_float32(const ir::Node& node, Operator run) {
+/// One wrapper does both, since each is a miss in the cache once a large model's weights have passed through it.
+Operator with_checked_inputs(const ir::Node& node, Operator run, bool needs_tensors, bool needs_float32) {
   std::vector<bool> stays_wide;
   for (const ir::Value* output : node.outputs())
     stays_wide.push_back(output && output->type.element == ElementType::float32);
-  return [stays_wide = std::move(stays_wide), run = std::move(run)](Call& call) {
-    const auto first_half = std::ranges::find_if(call.inputs(), holds_halves);
-    if (first_half == call.inputs().end()) return run(call);
-    std::vector<const Tensor*> inputs(call.inputs().begin(), call.inputs().end());
-    std::vector<Tensor> widened(inputs.size()), outputs(call.output_count());
-    for (std::size_t i = 0; i < inputs.size(); ++i) {
-      if (holds_halves(inputs[i])) inputs[i] = &(widened[i] = converted(*inputs[i], ElementType::float32));
+  return [=, run = std::move(run)](Call& call) {
+    for (const Tensor* input : call.inputs()) {
+      if (input && needs_tensors && (is_sequence(*input) || is_nothing(*input))) expect_tensor(*input);
     }
-    Call inner(call.resources(), inputs, outputs);
-    run(inner);
-    for (std::size_t i = 0; i < outputs.size(); ++i) {
-      const bool rounds = outputs[i].type() == ElementType::float32 && !stays_wide[i];
-      call.set_output(rounds ? converted(outputs[i], (*first_half)->type()) : outputs[i], i);
-    }
+    const auto half = needs_float32 ? std::ranges::find_if(call.inputs(), holds_halves) : call.inputs().end();
+    half == call.inputs().end() ? run(call) : run_in_float32(run, stays_wide, (*half)->type(), call);
   };
 }
 
@@ -82,8 +80,7 @@ Operator create_operator(const ir::Node& node, const SubgraphFactory& subgraphs,
   Setup setup(node, subgraphs, shared ? *shared : own);
   Operator result = entry->create(setup);
   setup.expect_all_read();
-  if (!entry->takes_half) result = in_float32(node, std::move(result));
-  return takes_any_value(node) ? result : on_tensors_only(std::move(result));
+  return with_checked_inputs(node, std::move(result), !takes_any_value(node), !entry->takes_half);
 }
 
 std::vector<Tensor> evaluate(const ir::Node& node, std::span<const Tensor* const> inputs) {

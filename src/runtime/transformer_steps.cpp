@@ -3,7 +3,8 @@
 #include "core/convert.h"
 #include "core/shape.h"
 #include "ir/patterns.h"
-#include "runtime/operator.h"
+#include "ir/queries.h"
+#include "runtime/ops/packed_weights.h"
 
 namespace qfuse::runtime {
 namespace {
@@ -15,6 +16,21 @@ bool is_read_outside(const ir::AttentionMatch& match, const ir::Node& last) {
   return std::ranges::any_of(match.inner, [&](const ir::Value* value) {
     return value->is_graph_output() || !std::ranges::all_of(value->uses(), is_inside);
   });
+}
+
+/// Through what moves, scales, rotates or normalizes a layer's result on its way into heads.
+bool comes_from_bytes(const ir::Value* value) {
+  constexpr int kLongestWay = 8;
+  const ir::Node* node = value->producer();
+  for (int step = 0; node && step < kLongestWay; ++step, node = node->input(0) ? node->input(0)->producer() : nullptr) {
+    if (rounds_input(*node) || is_any_of(*node, {"JoinedMatMulNBits", "ScaledMatMul"}, kPrivate) ||
+        is_any_of(*node, {"MatMulIntegerToFloat", "DynamicQuantizeMatMul", "QGemm"}, ir::kMicrosoft))
+      return true;
+    const bool passes = is_any_of(*node, {"Reshape", "Transpose", "Split", "Slice", "Gather", "Squeeze", "Mul", "Div", "Add"}) ||
+                        node->op().ends_with("Normalization") || node->op().starts_with("Rota");
+    if (!passes) break;
+  }
+  return false;
 }
 
 }  // namespace
@@ -77,6 +93,16 @@ ir::Outcome fuse_attention(const ir::Node& last) {
     spec.outputs = reader->outputs();
     spec.attributes[kAttentionOrders[3]] = order;
   }
+  return ir::replacement_node(std::move(spec));
+}
+
+ir::Outcome allow_short_products(const ir::Node& attention) {
+  if (!attention.is("Attention", kPrivate) && !attention.is("GroupQueryAttention", ir::kMicrosoft)) return ir::no_match;
+  for (const std::size_t index : {0, 1, 2}) {
+    if (attention.input(index) && !comes_from_bytes(attention.input(index))) return ir::no_match;
+  }
+  ir::NodeSpec spec = attention.spec();
+  if (!spec.attributes.emplace(kAllowsShorts, std::int64_t{1}).second) return ir::no_match;
   return ir::replacement_node(std::move(spec));
 }
 

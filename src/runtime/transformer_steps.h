@@ -11,6 +11,9 @@ inline constexpr const char* kAttentionOrders[] = {"query_perm", "key_perm", "va
 /// So many neighbouring heads of an Attention have the same keys and values.
 inline constexpr char kRepeats[] = "repeats";
 
+/// Marks an Attention or GroupQueryAttention whose products may take 16-bit integers.
+inline constexpr char kAllowsShorts[] = "qfuse.shorts";
+
 namespace attention_input {
 enum : std::size_t { kQuery, kKey, kValue, kMask, kPastKey, kPastValue };
 }
@@ -27,5 +30,9 @@ ir::Outcome fuse_decomposed_activation(const ir::Node& last);
 
 /// The two products and the Softmax between them -> Attention, with the Transposes around them.
 ir::Outcome fuse_attention(const ir::Node& last);
+
+/// Sets kAllowsShorts where queries, keys and values all come from 8-bit products. Their error is some thirty times that
+/// of 16 bits already, so this is the one rule here that goes beyond float rounding.
+ir::Outcome allow_short_products(const ir::Node& attention);
 
 }  // namespace qfuse::runtime

@@ -111,4 +111,29 @@ TEST_CASE("attention follows its definition and fills its caches, with the same 
   }
 }
 
+TEST_CASE("attention on 16-bit integers keeps 55 dB, and leaves what is not finite to floats") {
+  testing::Random random(2);
+  int rounded = 0;
+  for (int round = 0; round < 120; ++round) {
+    AttentionCase c(random);
+    if (c.shape.queries * c.shape.group < 128 || c.keys < 128) continue;
+    if (random.coin() && c.mask.empty()) c.queries.back() = NAN;
+    const std::vector<double> expected = c.by_definition();
+    for (const Isa& isa : supported_isas()) {
+      CAPTURE(round, isa.name);
+      c.shape.allows_shorts = true;
+      const std::vector<float> found = c.run(isa, 2);
+      double signal = 0, noise = 0;
+      for (std::size_t i = 0; i < found.size(); ++i) {
+        if (std::isnan(found[i]) && std::isnan(expected[i])) continue;
+        signal += expected[i] * expected[i];
+        noise += std::pow(found[i] - expected[i], 2);
+      }
+      CHECK(noise <= 3e-6 * signal);
+      rounded += noise > 1e-10 * signal ? 1 : 0;
+    }
+  }
+  CHECK((rounded > 0) == std::ranges::any_of(supported_isas(), [](const Isa& isa) { return isa.name == "avx2"; }));
+}
+
 }  // namespace qfuse::kernels

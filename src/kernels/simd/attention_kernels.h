@@ -15,9 +15,11 @@ struct SimdAttention {
   /// Of a peak, so that a score of minus infinity lies below it.
   static constexpr float kLowest = -__FLT_MAX__;
 
-  /// exp(x) for x <= 0. NaN stays NaN.
-  static Floats weight_of(Floats x) {
-    return power_of_two(Floats(Target::greater_or_second(Floats(-127.0F), x * kLog2E)), 0);
+  static Floats load(const float* address, std::size_t lanes = kWidth) { return SimdRows<Target>::load(address, lanes); }
+
+  /// exp(x) * 2^bits for x <= 0. NaN stays NaN.
+  static Floats weight_of(Floats x, float bits = 0) {
+    return power_of_two(Floats(Target::greater_or_second(Floats(-127.0F), xsimd::fma(x, Floats(kLog2E), Floats(bits)))), 0);
   }
 
   [[gnu::noinline]] static void bend(float* scores, std::ptrdiff_t count, float cap) {
@@ -89,30 +91,54 @@ struct SimdAttention {
     }
   }
 
-  /// A few keys at a time, whose scores stay in the L1 cache. What came before is rescaled as the peaks rise.
+  static Ints pair_of(Floats first, Floats second) {
+    return (xsimd::nearbyint_as_int(first) & 0xffff) | xsimd::nearbyint_as_int(second) << 16;
+  }
+
+  [[gnu::flatten]] static void round_pairs(const float* first, const float* second, std::size_t count, float factor, std::byte* words) {
+    Base::by_vectors(count, [=](std::size_t i, std::size_t lanes) {
+      Base::store(pair_of(load(first + i, lanes) * factor, load(second + i, lanes) * factor), words + 4 * i, lanes);
+    });
+  }
+
+  /// The softmax of one panel, a few keys at a time, whose scores stay in the L1 cache. What came before is rescaled as
+  /// the peaks rise.
   template <int Vectors>
-  [[gnu::flatten]] static void attend_vectors(const QueryPanel& given) {
-    constexpr std::int32_t kKeys = Target::kRows * 8;
-    const QueryPanel panel = given;
-    alignas(64) float scores[kKeys * Vectors * kWidth];
-    Floats peaks[Vectors], totals[Vectors], factors[Vectors];
-    for (int v = 0; v < Vectors; ++v) peaks[v] = kLowest, totals[v] = 0.0F;
-    for (std::int32_t first = panel.first_key; first < panel.end_key; first += kKeys) {
-      const std::int32_t count = panel.end_key - first < kKeys ? panel.end_key - first : kKeys;
+  struct Running {
+    static constexpr std::int32_t kKeys = ShortHead::kKeys;
+    static constexpr std::ptrdiff_t kRow = Vectors * kWidth;
+
+    const QueryPanel panel;
+    Floats peaks[Vectors], totals[Vectors];
+    alignas(64) float scores[kKeys * kRow];
+
+    explicit Running(const QueryPanel& given) : panel(given) {
+      for (int v = 0; v < Vectors; ++v) peaks[v] = kLowest, totals[v] = 0.0F;
+    }
+
+    /// Gives the chunk's own peaks, and the factors for what came before.
+    void raise_peaks(std::int32_t first, std::int32_t count, Floats* own, Floats* factors) {
+      if (panel.softcap != 0) bend(scores, count * kRow, panel.softcap);
+      apply_masks<Vectors>(panel, first, count, scores);
+      for (int v = 0; v < Vectors; ++v) own[v] = kLowest;
+      for (const float* row = scores; row != scores + count * kRow; row += kRow) {
+#pragma GCC unroll 4
+        for (int v = 0; v < Vectors; ++v) own[v] = Target::greater_or_second(Floats::load_aligned(row + v * kWidth), own[v]);
+      }
+      for (int v = 0; v < Vectors; ++v) {
+        const Floats peak = xsimd::max(peaks[v], own[v]);
+        totals[v] *= factors[v] = weight_of(peaks[v] - peak);
+        peaks[v] = peak;
+      }
+    }
+
+    void add_floats(std::int32_t first, std::int32_t count) {
       const MatrixView keys = panel.keys, values = panel.values;
       multiply<Vectors>({keys.values + first * keys.row_stride, keys.row_stride, keys.column_stride}, count, panel.depth,
                         panel.queries, nullptr, scores);
-      float* const end = scores + count * Vectors * kWidth;
-      if (panel.softcap != 0) bend(scores, end - scores, panel.softcap);
-      apply_masks<Vectors>(panel, first, count, scores);
-      for (int v = 0; v < Vectors; ++v) factors[v] = peaks[v];
-      for (const float* row = scores; row != end; row += Vectors * kWidth) {
-#pragma GCC unroll 4
-        for (int v = 0; v < Vectors; ++v)
-          peaks[v] = Target::greater_or_second(Floats::load_aligned(row + v * kWidth), peaks[v]);
-      }
-      for (int v = 0; v < Vectors; ++v) totals[v] *= factors[v] = weight_of(factors[v] - peaks[v]);
-      for (float* row = scores; row != end; row += Vectors * kWidth) {
+      Floats own[Vectors], factors[Vectors];
+      raise_peaks(first, count, own, factors);
+      for (float* row = scores; row != scores + count * kRow; row += kRow) {
 #pragma GCC unroll 4
         for (int v = 0; v < Vectors; ++v) {
           const Floats weights = weight_of(Floats::load_aligned(row + v * kWidth) - peaks[v]);
@@ -123,12 +149,85 @@ struct SimdAttention {
       multiply<Vectors>({values.values + first * values.row_stride, values.column_stride, values.row_stride},
                         panel.width, count, scores, first == panel.first_key ? nullptr : factors, panel.results);
     }
+
+    /// Calls `use(row, vector, sums)` for the product of some rows of int16 with a panel of them.
+    template <class Use>
+    void multiply_shorts(const std::byte* left, std::ptrdiff_t stride, int count, int steps, const void* right, Use use) const {
+      static constexpr std::int32_t kZeros[kSumsStride] = {};
+      alignas(64) std::int32_t sums[kKeys / 2 * kSumsStride];
+      const std::byte* rows[kKeys / 2];
+      const Span span{0, steps};
+      for (int first = 0; first < count; first += kKeys / 2) {
+        const int height = count - first < kKeys / 2 ? count - first : kKeys / 2;
+        for (int row = 0; row < height; ++row) rows[row] = left + (first + row) * stride;
+        panel.shorts->multiply({.rows = rows,
+                                .row_count = height,
+                                .spans = &span,
+                                .span_count = 1,
+                                .weights = static_cast<const std::byte*>(right),
+                                .vectors = Vectors,
+                                .initial = reinterpret_cast<const std::byte*>(kZeros),
+                                .sums = reinterpret_cast<std::byte*>(sums)});
+        for (std::ptrdiff_t row = 0; row < height; ++row) {
+#pragma GCC unroll 4
+          for (int v = 0; v < Vectors; ++v)
+            use(first + row, v, xsimd::to_float(Ints::load_aligned(sums + row * kSumsStride + v * kWidth)));
+        }
+      }
+    }
+
+    /// The weights are rounded against the chunk's own peak, so that those of a long, flat tail are not lost.
+    void add_shorts(std::int32_t first, std::int32_t count) {
+      const ShortHead& head = *panel.shorts;
+      const std::ptrdiff_t chunk = first / kKeys;
+      const int steps = (count + 1) / 2;
+      Floats scales[Vectors], own[Vectors], factors[Vectors], sums[Vectors];
+      for (int v = 0; v < Vectors; ++v) scales[v] = load(panel.query_scales + v * kWidth) * head.key_scales[chunk];
+      multiply_shorts(head.keys + first * panel.depth * 2, panel.depth * 2, count, static_cast<int>(panel.depth / 2), panel.queries,
+                      [&](std::ptrdiff_t row, int v, Floats sum) { (sum * scales[v]).store_aligned(scores + row * kRow + v * kWidth); });
+      raise_peaks(first, count, own, factors);
+      for (int v = 0; v < Vectors; ++v) {
+        if (count % 2 != 0) Floats(-Base::kInfinity).store_aligned(scores + count * kRow + v * kWidth);
+        sums[v] = 0.0F;
+      }
+      for (std::ptrdiff_t step = 0; step < steps; ++step) {
+#pragma GCC unroll 4
+        for (int v = 0; v < Vectors; ++v) {
+          const float* const both = scores + 2 * step * kRow + v * kWidth;
+          const Floats even = weight_of(Floats::load_aligned(both) - own[v], ShortHead::kWeightBits),
+                       odd = weight_of(Floats::load_aligned(both + kRow) - own[v], ShortHead::kWeightBits);
+          xsimd::bitwise_cast<float>(pair_of(even, odd)).store_aligned(scores + step * kRow + v * kWidth);
+          sums[v] += even + odd;
+        }
+      }
+      for (int v = 0; v < Vectors; ++v) {
+        const Floats share = weight_of(own[v] - peaks[v]);
+        totals[v] = xsimd::fma(sums[v], share, totals[v]);
+        scales[v] = share * head.value_scales[chunk];
+      }
+      multiply_shorts(head.values + chunk * panel.width * kKeys * 2, std::ptrdiff_t{kKeys} * 2, static_cast<int>(panel.width), steps, scores,
+                      [&, results = panel.results](std::ptrdiff_t row, int v, Floats sum) {
+                        float* const result = results + row * kRow + v * kWidth;
+                        xsimd::fma(sum, scales[v], load(result) * factors[v]).store_unaligned(result);
+                      });
+    }
+  };
+
+  template <int Vectors>
+  [[gnu::flatten]] static void attend_vectors(const QueryPanel& panel) {
+    constexpr std::int32_t kKeys = ShortHead::kKeys;
+    Running<Vectors> running(panel);
+    if (panel.shorts) __builtin_memset(panel.results, 0, panel.width * Vectors * sizeof(Floats));
+    for (std::int32_t first = panel.first_key - (panel.shorts ? panel.first_key % kKeys : 0); first < panel.end_key; first += kKeys) {
+      const std::int32_t count = panel.end_key - first < kKeys ? panel.end_key - first : kKeys;
+      panel.shorts ? running.add_shorts(first, count) : running.add_floats(first, count);
+    }
     for (int v = 0; v < Vectors; ++v) {
-      const Floats factor = 1.0F / totals[v];
-      const auto keeps = panel.nan_as_zero ? totals[v] > 0.0F : typename Floats::batch_bool_type(true);
+      const Floats factor = 1.0F / running.totals[v];
+      const auto keeps = panel.nan_as_zero ? running.totals[v] > 0.0F : typename Floats::batch_bool_type(true);
       for (std::ptrdiff_t i = 0; i < panel.width; ++i) {
         float* const result = panel.results + (i * Vectors + v) * kWidth;
-        xsimd::select(keeps, Floats::load_unaligned(result) * factor, Floats(0.0F)).store_unaligned(result);
+        xsimd::select(keeps, load(result) * factor, Floats(0.0F)).store_unaligned(result);
       }
     }
   }
@@ -140,8 +239,6 @@ struct SimdAttention {
     }
     attend_vectors<Vectors>(panel);
   }
-
-  static Floats load(const float* address, std::size_t lanes) { return Base::template load<Floats>(address, lanes); }
 
   /// The sums of a's pairs, then those of b's. xsimd's haddp() mixes up the lanes of AVX-512.
   template <std::size_t... Lane>
@@ -220,7 +317,7 @@ struct SimdAttention {
     Base::by_vectors(row.width - done, [&](std::ptrdiff_t i, std::size_t lanes) { mix_values<1>(row, scores, done + i, lanes, ahead); });
   }
 
-  static constexpr AttentionKernels kernels() { return {attend_panel<>, attend_row}; }
+  static constexpr AttentionKernels kernels() { return {attend_panel<>, attend_row, round_pairs}; }
 };
 
 }  // namespace

@@ -47,7 +47,7 @@ struct GrowingCache {
 class Attention {
  public:
   explicit Attention(Setup& setup)
-      : scale_(setup.real("scale", 1)), nan_as_zero_(setup.flag("nan_as_zero")), repeats_(setup.integer(kRepeats, 1)) {
+      : scale_(setup.real("scale", 1)), nan_as_zero_(setup.flag("nan_as_zero")), allows_shorts_(setup.flag(kAllowsShorts)), repeats_(setup.integer(kRepeats, 1)) {
     for (std::size_t i = 0; i < orders_.size(); ++i) orders_[i] = setup.integers(kAttentionOrders[i]);
     if (repeats_ < 1) fail_input("{}: expected 1 or more, found {}", kRepeats, repeats_);
   }
@@ -70,6 +70,7 @@ class Attention {
                  shape_text(key.shape), shape_text(value.shape));
     }
     kernels::Attention attention{scores.end()[-2], key.columns(), value.columns(), scale_, nan_as_zero_};
+    attention.allows_shorts = allows_shorts_;
     const std::int64_t keys = std::exchange(scores.back(), 1);
     const Shape whole = broadcast_shape(scores, value.resized(1, value.columns()));
     const Shape order = orders_[3].empty() ? all_axes(whole.size()) : orders_[3];
@@ -124,7 +125,7 @@ class Attention {
   }
 
   float scale_;
-  bool nan_as_zero_;
+  bool nan_as_zero_, allows_shorts_;
   std::int64_t repeats_;
   std::array<Shape, 4> orders_;
 };

@@ -7,6 +7,7 @@
 #include "runtime/ops/operands.h"
 #include "runtime/ops/rotary.h"
 #include "runtime/registry.h"
+#include "runtime/transformer_steps.h"
 
 namespace qfuse::runtime {
 namespace {
@@ -20,7 +21,7 @@ class GroupQueryAttention {
         scale_(setup.real("scale", 0)),
         softcap_(std::max(setup.real("softcap", 0), 0.0F)),
         rotates_(setup.flag("do_rotary")),
-        is_interleaved_(setup.flag("rotary_interleaved")) {
+        is_interleaved_(setup.flag("rotary_interleaved")), allows_shorts_(setup.flag(kAllowsShorts)) {
     if (shared_ < 1 || heads_ < 1 || heads_ > INT32_MAX || heads_ % shared_ != 0)
       fail_input("kv_num_heads must divide num_heads");
     if (window_ == 0) fail_unsupported("a window of 0 is not supported");
@@ -77,7 +78,7 @@ class GroupQueryAttention {
       call.resources().work.floating += length * head.keys * 2 * size;
     }
     const float scale = scale_ != 0 ? scale_ : 1 / std::sqrt(static_cast<float>(size));
-    attend(call.kernels(), {length, size, size, scale, false, group, softcap_, window_ < 0 ? kernels::kWholePast : window_},
+    attend(call.kernels(), {length, size, size, scale, false, group, softcap_, window_ < 0 ? kernels::kWholePast : window_, allows_shorts_},
            heads);
   }
 
@@ -161,7 +162,7 @@ class GroupQueryAttention {
 
   std::int64_t heads_, shared_, window_;
   float scale_, softcap_;
-  bool rotates_, is_interleaved_;
+  bool rotates_, is_interleaved_, allows_shorts_;
 };
 
 constexpr OpEntry kGroupQueryAttentionOps[] = {

@@ -75,27 +75,30 @@ LeftSide left_side(Call& call) {
   return least ? quantize_by_row(call, input, to_scalar<float>(*least)) : quantize_whole(call, input, {});
 }
 
-/// The factors of a result, gathered by how they vary.
+/// The factors of a result, gathered by how they vary. One object serves all calls, which so need no new memory.
 struct Factors {
   std::vector<float> by_column, by_row;
   std::vector<Tensor> others;
 
-  Factors(std::span<const Tensor> factors, const Shape& result) : by_column(result.back(), 1.0F) {
-    Shape column = result;
-    column.back() = 1;
-    for (const Tensor& factor : factors) {
-      const std::span<const float> values = factor.values<float>();
-      const bool fits = factor.rank() <= result.size();
-      if (fits && values.size() == 1) {
-        for (float& value : by_column) value *= values[0];
-      } else if (fits && values.size() == by_column.size() && factor.shape().back() == result.back()) {
-        std::ranges::transform(by_column, values, by_column.begin(), std::multiplies());
-      } else if (factor.shape() == column) {
-        by_row.resize(values.size(), 1.0F);
-        std::ranges::transform(by_row, values, by_row.begin(), std::multiplies());
-      } else {
-        others.push_back(factor);
-      }
+  void reset(const Shape& result) {
+    by_column.assign(result.back(), 1.0F);
+    by_row.clear();
+    others.clear();
+  }
+
+  void add(const Tensor& factor, const Shape& result) {
+    const std::span<const float> values = factor.values<float>();
+    const Shape& shape = factor.shape();
+    const bool fits = shape.size() <= result.size();
+    if (fits && values.size() == 1) {
+      for (float& value : by_column) value *= values[0];
+    } else if (fits && values.size() == by_column.size() && shape.back() == result.back()) {
+      std::ranges::transform(by_column, values, by_column.begin(), std::multiplies());
+    } else if (shape.size() == result.size() && shape.back() == 1 && std::equal(shape.begin(), shape.end() - 1, result.begin())) {
+      by_row.resize(values.size(), 1.0F);
+      std::ranges::transform(by_row, values, by_row.begin(), std::multiplies());
+    } else {
+      others.push_back(factor);
     }
   }
 };
@@ -108,9 +111,11 @@ class ScaledMatMul {
   void operator()(Call& call) {
     const Shape& matrix = call.input(scaled::kWeights).shape();
     Shape shape = product_shape(call.input(scaled::kLeft), matrix.at(0), matrix.at(1));
-    LeftSide left = left_side(call);
-    for (std::size_t i = scaled::kFirstFactor; i < chain_.own_inputs(call); ++i) left.factors.push_back(call.input(i));
-    const Factors factors(left.factors, shape);
+    const LeftSide left = left_side(call);
+    Factors& factors = factors_;
+    factors.reset(shape);
+    for (const Tensor& factor : left.factors) factors.add(factor, shape);
+    for (std::size_t i = scaled::kFirstFactor; i < chain_.own_inputs(call); ++i) factors.add(call.input(i), shape);
     const Tensor* bias = call.optional_input(scaled::kBias);
     kernels::IntegerEpilogue epilogue{.output = kernels::IntegerEpilogue::Output::floats,
                                       .multipliers = factors.by_column,
@@ -146,11 +151,35 @@ class ScaledMatMul {
 
   ProductChain chain_;
   Packed<kernels::IntegerFilter> filter_;
+  Factors factors_;
 };
 
 void row_peaks_op(Call& call) { call.set_output(row_peaks(call, call.input(0), -INFINITY)); }
 
-constexpr OpEntry kScaledMatmulOps[] = {{"RowPeaks", stateless<row_peaks_op>, kPrivate},
+/// Gives Q(x / divisors) and the divisors, of which each row has one: Max(its greatest, its least * `stretch`, `least`).
+Operator round_rows(Setup& setup) {
+  const kernels::ByteParams params{.scale = setup.real("scale", 1), .zero_point = static_cast<std::int32_t>(setup.integer("zero_point", 0))};
+  return [params, stretch = setup.real("stretch", -1), least = setup.real("least", 0)](Call& call) {
+    const float* const values = call.floats(0).data();
+    Shape shape = call.input(0).shape();
+    std::byte* const bytes = call.output(ElementType::uint8, shape).bytes();
+    const std::int64_t length = std::exchange(shape[resolve_axis(-1, shape.size())], 1);
+    const std::span<float> divisors = call.output(ElementType::float32, std::move(shape), 1).values<float>();
+    if (length == 0) return void(std::ranges::fill(divisors, least));
+    const kernels::RowKernels& rows = call.kernels().vectors().rows;
+    call.kernels().parallel_for(std::ssize(divisors), length, [&](std::int64_t begin, std::int64_t end) {
+      for (std::int64_t row = begin; row < end; ++row) {
+        float min = 0, max = 0;
+        rows.extremes(values + row * length, length, &min, &max);
+        divisors[row] = std::max(std::max(max, min * stretch), least);
+        rows.quantize_quotients(values + row * length, length, divisors[row], params.scale, params.rounding(), bytes + row * length);
+      }
+    });
+  };
+}
+
+constexpr OpEntry kScaledMatmulOps[] = {{"RoundRows", round_rows, kPrivate, 2},
+{"RowPeaks", stateless<row_peaks_op>, kPrivate},
                                         {"ScaledMatMul", create<ScaledMatMul>, kPrivate}};
 
 }  // namespace
