@@ -75,47 +75,67 @@ LeftSide left_side(Call& call) {
   return least ? quantize_by_row(call, input, to_scalar<float>(*least)) : quantize_whole(call, input, {});
 }
 
-/// The factors of a result, gathered by how they vary. One object serves all calls, which so need no new memory.
-struct Factors {
+/// The factors of a result, gathered by how they vary. One object serves all calls, and keeps the product of its
+/// constants: for a single row, passes over the columns would cost a tenth of the time.
+class Factors {
+ public:
+  /// `own` come first, and then the call's inputs from kFirstFactor up to `end`. Bit i of `constants` is
+  /// set if input i is one.
+  void gather(const Call& call, std::uint32_t constants, std::span<const Tensor> own, std::size_t end, const Shape& result) {
+    by_row.clear();
+    others.clear();
+    const auto has_rows = [&](const Shape& shape) {
+      return shape.size() == result.size() && shape.back() == 1 && std::equal(shape.begin(), shape.end() - 1, result.begin());
+    };
+    const bool was_constant = std::exchange(is_constant_, false);
+    bool are_constant = true;
+    columns_.clear();
+    const auto add = [&](const Tensor& factor, bool is_constant) {
+      const std::span<const float> values = factor.values<float>();
+      const Shape& shape = factor.shape();
+      if (!is_constant && has_rows(shape)) {
+        by_row.resize(values.size(), 1.0F);
+        std::ranges::transform(by_row, values, by_row.begin(), std::multiplies());
+      } else if (shape.size() <= result.size() && (values.size() == 1 || (std::ssize(values) == result.back() && shape.back() == result.back()))) {
+        columns_.push_back(values);
+        are_constant = are_constant && is_constant;
+      } else {
+        others.push_back(factor);
+        are_constant = false;
+      }
+    };
+    for (const Tensor& factor : own) add(factor, false);
+    for (std::size_t i = scaled::kFirstFactor; i < end; ++i) add(call.input(i), (constants >> i & 1) != 0);
+    if (was_constant && are_constant) return void(is_constant_ = true);
+    by_column.assign(result.back(), 1.0F);
+    for (const std::span<const float> values : columns_) {
+      if (values.size() > 1) std::ranges::transform(by_column, values, by_column.begin(), std::multiplies());
+      for (std::size_t i = 0; values.size() == 1 && i < by_column.size(); ++i) by_column[i] *= values[0];
+    }
+    is_constant_ = are_constant;
+  }
+
   std::vector<float> by_column, by_row;
   std::vector<Tensor> others;
 
-  void reset(const Shape& result) {
-    by_column.assign(result.back(), 1.0F);
-    by_row.clear();
-    others.clear();
-  }
-
-  void add(const Tensor& factor, const Shape& result) {
-    const std::span<const float> values = factor.values<float>();
-    const Shape& shape = factor.shape();
-    const bool fits = shape.size() <= result.size();
-    if (fits && values.size() == 1) {
-      for (float& value : by_column) value *= values[0];
-    } else if (fits && values.size() == by_column.size() && shape.back() == result.back()) {
-      std::ranges::transform(by_column, values, by_column.begin(), std::multiplies());
-    } else if (shape.size() == result.size() && shape.back() == 1 && std::equal(shape.begin(), shape.end() - 1, result.begin())) {
-      by_row.resize(values.size(), 1.0F);
-      std::ranges::transform(by_row, values, by_row.begin(), std::multiplies());
-    } else {
-      others.push_back(factor);
-    }
-  }
+ private:
+  std::vector<std::span<const float>> columns_;
+  bool is_constant_ = false;
 };
 
 class ScaledMatMul {
  public:
   explicit ScaledMatMul(Setup& setup)
-      : chain_(setup), filter_(setup.keep({scaled::kWeights, scaled::kWeightZeroPoints}, {scaled::kWeights})) {}
+      : chain_(setup), filter_(setup.keep({scaled::kWeights, scaled::kWeightZeroPoints}, {scaled::kWeights})) {
+    for (std::size_t i = 0; i < 32; ++i) constants_ |= setup.node().constant_input(i) ? 1U << i : 0;
+  }
 
   void operator()(Call& call) {
     const Shape& matrix = call.input(scaled::kWeights).shape();
     Shape shape = product_shape(call.input(scaled::kLeft), matrix.at(0), matrix.at(1));
     const LeftSide left = left_side(call);
-    Factors& factors = factors_;
-    factors.reset(shape);
-    for (const Tensor& factor : left.factors) factors.add(factor, shape);
-    for (std::size_t i = scaled::kFirstFactor; i < chain_.own_inputs(call); ++i) factors.add(call.input(i), shape);
+    factors_.gather(call, constants_, left.factors, chain_.own_inputs(call), shape);
+    const Factors& factors = factors_;
     const Tensor* bias = call.optional_input(scaled::kBias);
     kernels::IntegerEpilogue epilogue{.output = kernels::IntegerEpilogue::Output::floats,
                                       .multipliers = factors.by_column,
@@ -152,6 +172,7 @@ class ScaledMatMul {
   ProductChain chain_;
   Packed<kernels::IntegerFilter> filter_;
   Factors factors_;
+  std::uint32_t constants_ = 0;
 };
 
 void row_peaks_op(Call& call) { call.set_output(row_peaks(call, call.input(0), -INFINITY)); }
