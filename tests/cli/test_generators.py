@@ -6,7 +6,7 @@ import json
 import numpy as np
 import onnx
 import pytest
-from harness import call, ops_in, ort_session, report
+from harness import build, call, ops_in, ort_session, report
 from toy_folders import (
     END,
     WORDS,
@@ -191,3 +191,57 @@ def test_compare_shows_the_texts_that_onnx_runtime_generates(writer, text, tmp_p
     assert error["texts"][0]["prompt"] in html.unescape(page.read_text())
     assert "<i>w" in error["texts"][0]["prompt"] + error["texts"][0]["reference"]
     assert "<i>w" not in page.read_text()
+
+
+def test_bench_times_a_prompt_and_the_steps_after_it(writer, translator, text):
+    speed = report("bench", writer, "--prompt-tokens", 40, "--seconds", 0, "--threads", 1)
+    assert (speed["prompt_tokens"], speed["runs"], speed["threads"], "encoder_ms" in speed) == (40, 2, 1, False)
+    assert speed["prompt_tokens_per_second"] == pytest.approx(40_000 / speed["prompt_ms"])
+    assert speed["step_tokens_per_second"] == pytest.approx(1000 / speed["step_ms"])
+    shown = call("bench", translator, "--data", text, "--seconds", 0).stdout
+    assert [line.partition(":")[0] for line in shown.splitlines()[:3]] == ["Encoder", "First step", "Steps"]
+
+
+def test_bench_names_what_does_not_suit_a_folder(writer, translator, text, tmp_path):
+    embedder = save_folder(tmp_path / "embedder", {"model.onnx": encoder()})
+    for words, cause in [
+        ([translator], "needs data"),
+        ([translator, "--data", text, "--prompt-tokens", 5], "prompt-tokens"),
+        ([writer, "--data", text], "takes no data"),
+        ([writer, "--prompt-tokens", 0], "prompt-tokens"),
+        ([writer, "--profile"], "--profile"),
+        ([embedder], "no generator"),
+        ([writer / "model.onnx"], "--data"),
+    ]:
+        done = call("bench", *words)
+        assert (done.returncode, cause in done.stderr) == (2, True), done.stderr
+
+
+def test_a_cache_that_grows_in_place_gives_what_onnx_runtimes_steps_do(tmp_path):
+    graph = """g (int64[B,N] input_ids, int64[B,T] attention_mask, float[B,2,P,32] "past_key_values.0.key",
+        float[B,2,P,32] "past_key_values.0.value", float[1024,256] table, float[128,1024] head)
+      => (float[B,N,1024] logits, float[B,2,T,32] "present.0.key", float[B,2,T,32] "present.0.value")
+      <int64[1] one = {1}> {
+      lengths = ReduceSum <keepdims = 0> (attention_mask, one)  places = Sub(lengths, one)  last = Cast <to = 6> (places)
+      length = Shape <start = 1> (attention_mask)  total = Cast <to = 6> (length)  x = Gather(table, input_ids)
+      a, "present.0.key", "present.0.value" = com.microsoft.GroupQueryAttention <num_heads = 4, kv_num_heads = 2>
+        (x, "", "", "past_key_values.0.key", "past_key_values.0.value", last, total)
+      logits = MatMul(a, head) }"""
+    random = np.random.default_rng(0)
+    table, head = (random.normal(size=shape).astype(np.float32) for shape in [(1024, 256), (128, 1024)])
+    source, other = (
+        save_folder(tmp_path / name, {"model.onnx": build(graph, constants={"table": table, "head": head * factor})})
+        for name, factor in [("source", 1), ("other", np.float32(0.8))]
+    )
+    tokens = random.integers(0, WORDS, (3, 67))  # whose last steps pass the end of the cache's first room
+    np.savez(tmp_path / "tokens.npz", input_ids=tokens)
+
+    def at_once(folder):
+        empty = {f"past_key_values.0.{kind}": np.zeros((3, 2, 0, 32), np.float32) for kind in ("key", "value")}
+        feed = empty | {"input_ids": tokens, "attention_mask": np.ones_like(tokens)}
+        logits = run(ort_session(folder / "model.onnx"), feed)["logits"].astype(float)
+        return logits - np.log(np.exp(logits).sum(-1, keepdims=True))
+
+    found = report("compare", source, other, "--data", tmp_path / "tokens.npz", "--layer-samples", 0)
+    stated = found["candidates"][0]["task"]["generation"]["divergence"]
+    assert stated == pytest.approx(divergence(at_once(source), at_once(other)), rel=1e-4)

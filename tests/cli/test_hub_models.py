@@ -71,6 +71,27 @@ def test_a_language_model_answers_at_five_bits_for_each_weight(tmp_path):
     assert "Paris" in results("genai", tmp_path / "out", "What is the capital of France?")[0]
 
 
+def test_the_manuals_snippet_lets_genai_generate_through_the_plugin(tmp_path):
+    report(exported(SMOLLM2, "genai"), "-o", tmp_path / "smollm2-int4", "--weights", "int4", "--effort", "fast")
+    link_provider_module(tmp_path)
+    snippet = re.findall(r"```python\n(.*?)```", (ROOT / "docs/plugin.md").read_text(), re.DOTALL)[1]
+    generate = """
+tokenizer, settings = og.Tokenizer(model), og.GeneratorParams(model)
+settings.set_search_options(max_length=24)
+generator = og.Generator(model, settings)
+generator.append_tokens(tokenizer.encode("The capital of France is"))
+while not generator.is_done():
+    generator.generate_next_token()
+print(tokenizer.decode(generator.get_sequence(0)))
+del generator, model"""
+    profiled = snippet.replace(
+        "model = ", """config.overlay('{"model": {"decoder": {"session_options": {"enable_profiling": "p"}}}}')\nmodel = """
+    )
+    assert "Paris" in peer("genai", "-B", "-c", f"import os\nos.chdir({str(tmp_path)!r})\n{profiled}{generate}")
+    profile = next(tmp_path.glob("p_*.json")).read_text()
+    assert NAME in profile and "GroupQueryAttention" not in profile
+
+
 def test_t5_translates_from_merged_and_from_separate_decoders(tmp_path):
     task = "translate English to German: "
     source = exported("google-t5/t5-small")

@@ -16,14 +16,14 @@ struct AttentionCase {
   std::vector<float> queries, key_rows, value_rows, mask;
 
   explicit AttentionCase(testing::Random& random)
-      : shape{random.pick({1, 3, 7, 70}), random.pick({1, 20, 64}), random.pick({3, 64, 90}), 0.2F, random.coin(), random.pick({1, 3}), random.pick({0.0F, 0.0F, 1.5F})},
+      : shape{random.pick({1, 3, 7, 70}), random.pick({1, 20, 64}), random.pick({3, 64, 90}), 0.2F, random.coin(), random.pick({1, 3}), 1.5F * static_cast<float>(random.pick({0, 0, 1}))},
         keys(shape.queries + random.pick({0, 17, 130})),
         past(random.coin() ? keys - shape.queries : 0),
         has_turned_keys(past == 0 && random.coin()),
         queries(random.normal(heads() * shape.queries * shape.depth, 2)),
         key_rows(random.normal(2 * keys * shape.depth)),
         value_rows(random.normal(2 * keys * shape.width)) {
-    shape.window = random.pick<std::int64_t>({0, 0, 50, kWholePast});
+    shape.window = random.pick({0, 0, 50, kWholePast});
     if (shape.window != 0 || random.coin()) return;
     mask = random.coin() ? random.normal(shape.queries * keys) : std::vector<float>(shape.queries * keys);
     for (auto row = mask.begin(); row != mask.end(); row += keys) {

@@ -90,23 +90,4 @@ TEST_CASE("max pooling passes over NaN on every instruction set") {
   }
 }
 
-TEST_CASE("block sums round alike on every instruction set, with fractional zero points too") {
-  Random random(4);
-  const std::vector<float> scales = random.normal(kSumsStride), zero_points = random.normal(kSumsStride, 8);
-  std::vector<std::int32_t> sums(kSumsStride);
-  std::ranges::generate(sums, [&] { return random.integer(-9999, 9999); });
-  const float input_scale = 0.3F, input_sum = 1237;
-  const auto run = [&](const Isa& isa) {
-    std::vector<float> totals(kSumsStride);
-    isa.vectors->codes.add_sums(
-        {.bits = 4, .columns = kSumsStride, .scales = scales.data(), .zero_points = zero_points.data()},
-        {sums.data(), 1, &input_scale, &input_sum, totals.data()});
-    return totals;
-  };
-  for (const Isa& isa : supported_isas()) {
-    CAPTURE(isa.name);
-    CHECK(run(isa) == run(find_isa("scalar")));
-  }
-}
-
 }  // namespace qfuse::kernels

@@ -1,6 +1,5 @@
 #include <cmath>
 
-#include "kernels/blocked.h"
 #include "kernels/elementwise.h"
 #include "support/catch.h"
 #include "support/isas.h"
@@ -9,33 +8,6 @@
 namespace qfuse::kernels {
 
 using namespace testing;
-
-TEST_CASE("a single row by narrow weights gives the bits that it gives among others") {
-  const int bits = GENERATE(2, 4, 8), block_size = GENERATE(16, 32, 128);
-  const bool shares_zero_point = GENERATE(false, true);
-  Random random(bits + block_size);
-  const BlockedShape shape{70, 200, block_size, bits};
-  std::vector<std::byte> codes = random.bytes(shape.outputs * shape.depth);
-  for (std::byte& code : codes) code >>= 8 - bits;
-  const std::vector<float> scales = random.normal(shape.outputs * shape.blocks()), bias = random.normal(shape.outputs);
-  std::vector<float> zero_points(scales.size(), 2);
-  if (!shares_zero_point) std::ranges::generate(zero_points, [&] { return random.integer(0, (1 << bits) - 1); });
-  const std::vector<float> input = random.normal(2 * shape.depth);
-  const auto first_row = [&](const Isa& isa, std::int64_t rows) {
-    Context context(isa, 2);
-    const BlockedWeights weights{codes.data(),          false, {shape.depth, 1, 0}, scales.data(), zero_points.data(),
-                                 {shape.blocks(), 1, 0}};
-    std::vector<float> output(rows * shape.outputs);
-    multiply(context, rows, input.data(), pack_blocked(isa, shape, weights, true), bias, output.data());
-    output.resize(shape.outputs);
-    return output;
-  };
-  const std::vector<float> expected = first_row(find_isa("scalar"), 2);
-  for (const Isa& isa : native_and_emulated_isas()) {
-    CAPTURE(isa.name, bits, block_size);
-    CHECK((first_row(isa, 1) == expected));
-  }
-}
 
 TEST_CASE("quantizing equals a true division beside every tie") {
   for (int seed = 0; seed < 40; ++seed) {

@@ -40,7 +40,7 @@ struct BlockedCase {
     }
     if (random.integer(0, 3) == 0) {  // the sums that come nearest to overflowing
       std::ranges::fill(codes, std::byte{0xff});
-      std::ranges::fill(input, random.pick({-0.1F, 0.1F}));
+      std::ranges::fill(input, random.coin() ? -0.1F : 0.1F);
     }
     for (std::int64_t i = 0; i < std::ssize(codes); ++i) {
       codes[i] &= static_cast<std::byte>((1 << used) - 1);

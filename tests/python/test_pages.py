@@ -12,7 +12,7 @@ def test_the_snippets_run_and_write_valid_models(folder, page):
     text = (DOCS / page).read_text()
     names = {"__name__": "snippets"}
     for snippet in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        if "sentence_transformers" not in snippet:  # test_hub_models.py has that library, and runs it
+        if not re.search("sentence_transformers|onnxruntime_genai", snippet):  # test_hub_models.py has these
             exec(snippet, names)
     written = set(re.findall(r'"(int\d\.onnx)"', text))
     assert written
