@@ -1,6 +1,6 @@
 """Times a generative model's folders in ONNX Runtime on one thread, and prints each one's speed over the first.
 
-usage: steps.py FLOAT_FOLDER FOLDER...
+usage: steps.py FIRST_FOLDER FOLDER[@PLUGIN_LIBRARY]...
 
 A decoder alone gets a prompt of 248 tokens and then one more. One behind an encoder gets its first token and then its
 second. The folders take turns, so that each finds the caches cold, as a large model does.
@@ -10,6 +10,7 @@ import statistics
 import sys
 import time
 from collections import defaultdict
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +21,19 @@ ROUNDS, PROMPT, SOURCE_TOKENS, HEAD_SIZE = 15, 248, 20, 64
 Feed = dict[str, Any]
 
 
+@cache
+def plugin_devices(library: str) -> list[Any]:
+    ort.register_execution_provider_library("qfuse", library)
+    return [device for device in ort.get_ep_devices() if device.ep_name == "QfuseExecutionProvider"]
+
+
 class Folder:
-    def __init__(self, path: Path) -> None:
-        options = ort.SessionOptions()
+    def __init__(self, words: str) -> None:
+        folder, _, plugin = words.partition("@")
+        path, options = Path(folder), ort.SessionOptions()
         options.intra_op_num_threads = 1
+        if plugin:
+            options.add_provider_for_devices(plugin_devices(plugin), {})
         has_encoder = (path / "encoder_model.onnx").exists()
         self.encoder = ort.InferenceSession(path / "encoder_model.onnx", options) if has_encoder else None
         self.decoder = ort.InferenceSession(
@@ -68,7 +78,7 @@ def tokens(seen: int, count: int) -> Feed:
 
 
 def main(paths: list[str]) -> None:
-    folders = [Folder(Path(path)) for path in paths]
+    folders = [Folder(path) for path in paths]
     for _ in range(ROUNDS):
         feeds = [folder.begin() for folder in folders]
         for folder, feed in [*zip(folders, feeds, strict=True)] * 4:

@@ -1,5 +1,5 @@
-// ONNX Runtime's attention ops in standard ones, so that the executor runs them and gradients pass through them. Files
-// keep the fused ops.
+// ONNX Runtime's attention ops in standard ones, so that gradients pass through them, and the executor runs the forms
+// that it has no kernel for. Files keep the fused ops.
 #pragma once
 
 #include "ir/ir.h"

@@ -234,7 +234,7 @@ def test_a_cache_that_grows_in_place_gives_what_onnx_runtimes_steps_do(tmp_path)
         for name, factor in [("source", 1), ("other", np.float32(0.8))]
     )
     tokens = random.integers(0, WORDS, (3, 67))  # whose last steps pass the end of the cache's first room
-    np.savez(tmp_path / "tokens.npz", input_ids=tokens)
+    np.savez(tmp_path / "tokens.npz", input_ids=tokens[:, None], attention_mask=np.ones_like(tokens)[:, None])
 
     def at_once(folder):
         empty = {f"past_key_values.0.{kind}": np.zeros((3, 2, 0, 32), np.float32) for kind in ("key", "value")}

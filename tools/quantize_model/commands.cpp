@@ -86,9 +86,8 @@ AuditOutcome audit_command(const Arguments& arguments, Target target) {
 BenchOutcome bench_command(const Arguments& arguments) {
   using Clock = std::chrono::steady_clock;
   constexpr std::size_t kFewestRuns = 3;
-  if (arguments.data.empty()) throw InputError("--data is required");
-  if (arguments.prompt_tokens) throw InputError("--prompt-tokens: it takes a folder, and not one graph's file");
   const Model model = Model::load(arguments.model);
+  if (arguments.prompt_tokens) throw InputError("--prompt-tokens: it takes a folder, and not one graph's file");
   Session session(model, arguments.run);
   const Sample sample = first_sample(session, *open_samples(arguments, model));
   session.run(sample);
