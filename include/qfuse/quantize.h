@@ -37,7 +37,8 @@ struct QuantizeOptions {
   Method method = Method::automatic;
   /// For Method::percentile: the share of values that each end of the range must hold.
   double percentile = 99.999;
-  /// uint8, int8, uint16 or int16, as far as the target takes them. Default: uint8, and int8 for TensorRT.
+  /// uint8, int8, uint16, int16 or float8e4m3fn, as far as the target takes them.
+  /// Default: uint8, and int8 for TensorRT.
   std::optional<ElementType> activations;
   /// Centres activation ranges on zero, as TensorRT's always are.
   bool symmetric = false;

@@ -9,8 +9,8 @@
 namespace qfuse::calibrate {
 namespace {
 
-/// Sixteen bits can spare one for values greater than any that were seen. Of eight, about half a bit goes where such
-/// values are likely.
+/// Sixteen bits, and floats, can spare one for values greater than any that were seen. Of eight, about half a bit goes
+/// where such values are likely.
 constexpr float kWideHeadroom = 2, kSparseHeadroom = 1.5;
 
 Range range_of_constant(const Tensor& constant) {
@@ -129,6 +129,7 @@ qdq::ActivationPlan plan_activations(const ir::Graph& graph, const qdq::Placemen
     } else {
       if (auto exact = group.exact ? exact_params(*value.constant(), scheme.type) : std::nullopt) return *exact;
       range = range_of_constant(*value.constant());
+      scheme.symmetric |= group.centred;
     }
     return activation_params(range, scheme, options.reduce_range);
   };

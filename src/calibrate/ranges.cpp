@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "formats/weight_format.h"
+
 namespace qfuse::calibrate {
 namespace {
 
@@ -164,10 +166,17 @@ Range least_damage_range(const Statistics& statistics, Scheme scheme, const Stak
 double damage_of(const Statistics& statistics, const QuantParams& params, const Stakes& stakes) {
   const double step = params.scale(), width = statistics.edge(kZeroEdge + 1);
   const bool few_levels = has_few_levels(statistics);
+  // The steps of floats grow with the value.
+  const double relative = is_floating(params.type) ? formats::number_format(params.type).relative_noise : 0;
   double damage = 0;
   for (int bin = 0; bin < Statistics::kBins; ++bin) {
     const auto value = static_cast<float>(statistics.centre(bin));
     if (stakes.bins[bin] == 0 || value < stakes.relevant.min || value > stakes.relevant.max) continue;
+    if (relative > 0) {
+      const double excess = std::max(std::abs(value) - step * limits_of(params.type).max, 0.0);
+      damage += stakes.bins[bin] * (relative * value * value + excess * excess);
+      continue;
+    }
     const double miss = std::abs(value - (params.quantize(value) - params.zero_point()) * step);
     const double error = few_levels ? std::max(miss - width / 2, 0.0) : miss;
     // A bin that is about as wide as a step cannot tell where its values lie.

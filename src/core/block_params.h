@@ -15,6 +15,9 @@ void for_each_scale(const Shape& shape, const QuantParams& params, std::int64_t 
 QuantParams read_block_params(const Tensor& scale, const Tensor* zero_point, ElementType type, std::int64_t axis,
                               const Shape& shape, std::int64_t block_size);
 
+/// real / scale, in float32.
+Tensor steps_of(const Tensor& real, const QuantParams& params, std::int64_t block_size);
+
 void quantize_into(const Tensor& real, const QuantParams& params, std::int64_t block_size, Tensor& integers);
 void dequantize_into(const Tensor& integers, const QuantParams& params, std::int64_t block_size, Tensor& real);
 

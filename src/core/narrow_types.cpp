@@ -72,6 +72,17 @@ unsigned encode(const FloatFormat& format, double value, bool saturate) {
   return one_zero ? format.sign_bit : sign | (format.greatest + 1);
 }
 
+/// encode() for float8e4m3fn with saturation, in a form that the compiler vectorizes.
+void encode_float8(std::span<const float> values, std::byte* codes) {
+  constexpr float kGreatest = 448, kToOwnBias = 0x1p-120F, kLeastNormal = 0x1p-6F, kSteps = 512;
+  for (const float value : values) {
+    const float magnitude = nearest_float8(std::min(kGreatest, std::abs(value)));
+    const auto normal = std::bit_cast<std::int32_t>(std::max(magnitude, kLeastNormal) * kToOwnBias) >> 20;
+    const std::int32_t code = magnitude < kLeastNormal ? static_cast<std::int32_t>(magnitude * kSteps) : normal;
+    *codes++ = static_cast<std::byte>((std::isnan(value) ? 0x7f : code) | (std::signbit(value) ? 0x80 : 0));
+  }
+}
+
 float decode_power(unsigned code) {
   return code == kPowerNan ? NAN : std::ldexp(1.0F, static_cast<int>(code) - kPowerBias);
 }
@@ -143,6 +154,8 @@ void narrow_into(const Tensor& source, Tensor& target, NarrowRounding rounding) 
   ensure(source.size() == target.size(), "a conversion keeps the size");
   if (target.type() == ElementType::float8e8m0) {
     pack<double>(source, target, [=](double value) { return encode_power(value, rounding); });
+  } else if (target.type() == ElementType::float8e4m3fn && source.type() == ElementType::float32 && rounding.saturate) {
+    encode_float8(source.values<float>(), target.bytes());
   } else if (const FloatFormat* format = find_format(target.type())) {
     pack<double>(source, target, [=](double value) { return encode(*format, value, rounding.saturate); });
   } else {

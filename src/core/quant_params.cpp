@@ -50,6 +50,7 @@ void for_each_scale(const Shape& shape, const QuantParams& params, std::int64_t 
 }
 
 IntegerRange limits_of(ElementType type) {
+  if (type == ElementType::float8e4m3fn) return {-448, 448};
   if (is_narrow_integer(type)) {
     const std::int32_t count = 1 << bits_of(type), min = unpacked_type(type) == ElementType::int8 ? -count / 2 : 0;
     return {min, min + count - 1};
@@ -122,7 +123,18 @@ QuantParams params_for_range(Range range, Scheme scheme) {
   return {.type = scheme.type, .scales = {scale}, .zero_points = {zero_point}};
 }
 
+Tensor steps_of(const Tensor& real, const QuantParams& params, std::int64_t block_size) {
+  Tensor steps(ElementType::float32, real.shape());
+  const float* in = real.values<float>().data();
+  float* out = steps.values<float>().data();
+  for_each_scale(real.shape(), params, block_size, [&](std::int64_t channel, std::int64_t begin, std::int64_t end) {
+    std::transform(in + begin, in + end, out + begin, [scale = params.scale(channel)](float x) { return x / scale; });
+  });
+  return steps;
+}
+
 void quantize_into(const Tensor& real, const QuantParams& params, std::int64_t block_size, Tensor& integers) {
+  if (is_narrow_float(params.type)) return narrow_into(steps_of(real, params, block_size), integers);
   const IntegerRange limits = limits_of(params.type);
   const float* in = real.values<float>().data();
   const bool packed = is_narrow_integer(params.type);
@@ -141,7 +153,7 @@ void quantize_into(const Tensor& real, const QuantParams& params, std::int64_t b
 void dequantize_into(const Tensor& integers, const QuantParams& params, std::int64_t block_size, Tensor& real) {
   const Tensor unpacked = widened(integers);
   float* out = real.values<float>().data();
-  visit_quantized(params.type, [&]<class T>() {
+  const auto scale_all = [&]<class T>() {
     const T* in = unpacked.values<T>().data();
     for_each_scale(integers.shape(), params, block_size,
                    [&](std::int64_t channel, std::int64_t begin, std::int64_t end) {
@@ -149,7 +161,8 @@ void dequantize_into(const Tensor& integers, const QuantParams& params, std::int
                      const std::int64_t zero_point = params.zero_point(channel);
                      for (auto i = begin; i < end; ++i) out[i] = static_cast<float>(in[i] - zero_point) * scale;
                    });
-  });
+  };
+  is_narrow_float(params.type) ? scale_all.operator()<float>() : visit_quantized(params.type, scale_all);
 }
 
 void quantize_into(const Tensor& real, const QuantParams& params, Tensor& integers) {

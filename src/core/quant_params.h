@@ -22,7 +22,7 @@ struct IntegerRange {
   bool operator==(const IntegerRange&) const = default;
 };
 
-/// For the types that a tensor can be quantized to: integers of 2 to 16 bits, and int32.
+/// For the types that a tensor can be quantized to: integers of 2 to 16 bits, and int32. For float8e4m3fn, its ends.
 IntegerRange limits_of(ElementType type);
 
 /// ONNX's QuantizeLinear: a true division, ties to even, saturation. NaN gives the minimum.

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "core/error.h"
+#include "core/narrow_types.h"
 
 namespace qfuse::formats {
 namespace {
@@ -32,6 +33,24 @@ constexpr NumberFormat kNumberFormats[] = {
      .relative_noise = 5e-3,
      .least_scale_share = 0.2F,
      .first_opset = kFirstBlockedOpset},
+    {.type = ElementType::int16,
+     .codes = {-32639, 32639},  // the HTP multiplies byte by byte, and a greater code's high byte would overflow
+     .symmetric = true,
+     .saturates = false,
+     .block_zero_points = false,
+     .relative_noise = 4e-10,
+     .least_scale_share = 1,
+     .first_opset = kFirstBlockedOpset},
+    {.type = ElementType::float8e4m3fn,
+     .codes = {-448, 448},
+     .symmetric = true,
+     .saturates = false,
+     .block_zero_points = false,
+     .relative_noise = 6.9e-4,
+     .least_scale_share = 1,
+     .first_opset = kFirstBlockedOpset,
+     .nearest = [](float steps, float low,
+                   float high) { return nearest_float8(std::min(high, std::max(low, steps))); }},
 };
 
 }  // namespace

@@ -97,6 +97,7 @@ struct WeightFormat {
   bool paired = true;           // it obeys the pair rule, if it could saturate
   std::int64_t block_size = 0;  // if not 0, a matrix has a scale for each block of this many inputs
   int used_bits = 0;            // if not 0, int8 codes keep to so few bits, and a file leaves out the others
+  bool symmetric = false;       // blocks have no zero points, whatever the type
 
   const NumberFormat& number() const { return number_format(type); }
   bool obeys_pair_rule() const { return paired && number().saturates; }
@@ -110,7 +111,7 @@ struct WeightFormat {
     return used_bits > 0 && used_bits < 7 ? number_format(ElementType::int4) : number();
   }
   double relative_noise() const { return number().relative_noise * (seven_bits && !number().is_narrow() ? 4 : 1); }
-  BlockFormat block_format() const { return {number().bits(), block_size, number().block_zero_points}; }
+  BlockFormat block_format() const { return {number().bits(), block_size, number().block_zero_points && !symmetric}; }
 
   /// Of the codes of that many weights.
   double bytes(double weights) const { return weights * number().bits() / 8; }

@@ -56,8 +56,8 @@ std::string field_header(int number, std::uint64_t size) {
   return header;
 }
 
-/// Fields may come in any order, so the graph goes last in the model, its initializers last in the graph, and their
-/// elements last in each. Protobuf serializes everything else.
+/// Fields may come in any order, so the initializers go last in the graph, and their elements last in each.
+/// Protobuf serializes everything else.
 template <class Output>
 void write_single_file(const ir::Model& model, Output& file) {
   std::unordered_map<onnx::TensorProto*, Tensor> held_back;
@@ -82,13 +82,18 @@ void write_single_file(const ir::Model& model, Output& file) {
   const std::string graph = proto.graph().SerializeAsString();
   proto.clear_graph();
 
-  file.write(proto.SerializeAsString());
+  // OpenVINO knows an ONNX file by three different fields at its start, so those that repeat follow the graph.
+  onnx::ModelProto head;
+  head.set_ir_version(proto.ir_version());
+  proto.clear_ir_version();
+  file.write(head.SerializeAsString());
   file.write(field_header(onnx::ModelProto::kGraphFieldNumber, graph.size() + initializer_bytes));
   file.write(graph);
   for (const auto& [start, elements] : initializers) {
     file.write(start);
     write_elements(elements, file);
   }
+  file.write(proto.SerializeAsString());
 }
 
 fs::path free_data_path(const fs::path& model_path) {

@@ -23,7 +23,19 @@ void check_weight_type(ElementType type, const QuantizeOptions& options) {
   if (!target.takes_weights(type)) fail_input("weights: the target {} takes no {} weights", target.name, type);
   if (options.activations == ElementType::int8 && type == ElementType::uint8)
     fail_input("weights: runtimes have no kernel for uint8 weights with int8 activations");
-  if (number.is_narrow() && options.max_opset && *options.max_opset < number.first_opset)
+  if (options.mode == Mode::calibrated &&
+      is_floating(type) != is_floating(options.activations.value_or(ElementType::int8)))
+    fail_input(
+        "weights: a kernel takes float8 for both operands or for neither, so give --weights and --activations alike");
+  if (is_floating(type) &&
+      (options.mode == Mode::dynamic || options.block_size || options.max_size || options.format != Format::qdq))
+    fail_input("weights: float8 has no dynamic mode, blocks or max-size, and only the format qdq");
+  if (type == ElementType::int16 && options.activations != ElementType::uint16)
+    fail_input("weights: int16 needs uint16 activations");
+  if (target.blocks.define_narrow && number.is_narrow() &&
+      (options.mode != Mode::weights || options.per_tensor_weights))
+    fail_input("weights: the target {} takes {} only with --mode weights, and in blocks", target.name, type);
+  if (number.first_opset >= formats::kFirstBlockedOpset && options.max_opset && *options.max_opset < number.first_opset)
     fail_input("opset: {} weights need {} or more", type, number.first_opset);
 }
 
@@ -39,6 +51,12 @@ void check_weights(const QuantizeOptions& options) {
     fail_input("block-size: it needs --mode weights, and no --per-tensor-weights");
   if (!formats::is_packable_block_size(*options.block_size))
     fail_input("block-size: expected 16, 32, 64, 128 or 256, found {}", *options.block_size);
+  const targets::TargetSpec& target = targets::spec_of(options.target);
+  if (*options.block_size < target.blocks.least_size || *options.block_size > target.blocks.greatest_size)
+    fail_input("block-size: the target {} takes {} to {}", target.name, target.blocks.least_size,
+               target.blocks.greatest_size);
+  if (target.blocks.define_narrow && !formats::number_format(options.weights).is_narrow())
+    fail_input("block-size: the target {} takes blocks only for {} weights", target.name, formats::format_names(true));
   if (options.max_opset && *options.max_opset < formats::kFirstBlockedOpset)
     fail_input("opset: blocks need {} or more", formats::kFirstBlockedOpset);
 }
@@ -83,7 +101,9 @@ void check_activations(const QuantizeOptions& options) {
   const targets::TargetSpec& target = targets::spec_of(options.target);
   const ElementType type = options.activations.value_or(target.activation_types[0]);
   const bool wide = type == ElementType::uint16 || type == ElementType::int16;
-  if (!is_8_bit(type) && !wide) fail_unsupported("activations: expected uint8, int8, uint16 or int16, found {}", type);
+  if (!is_8_bit(type) && !wide && type != ElementType::float8e4m3fn)
+    fail_unsupported("activations: expected uint8, int8, uint16, int16 or float8, found {}", type);
+  if (is_floating(type) && options.integer_io) fail_input("integer-io: it needs integer activations");
   if (!target.takes_activations(type) && !(wide && target.emulates_16_bits))
     fail_input("activations: the target {} takes no {} activations", target.name, type);
   if (wide && options.format == Format::qoperator) fail_input("format: no fused op takes {} activations", type);
@@ -98,11 +118,18 @@ void check_target(const QuantizeOptions& options) {
   if (!options.pair_rule && (options.weights != ElementType::int8 || options.seven_bit_weights))
     fail_input("no-pair-rule: it needs int8 weights of the full range");
   if (target.integer_ops) return;
+  if (target.weights_only && options.mode != Mode::weights)
+    fail_input("mode: the target {} quantizes only weights", target.name);
+  if (target.weights_only && (options.per_tensor_weights || options.format == Format::fake_quant ||
+                              options.max_opset.value_or(formats::kFirstBlockedOpset) < formats::kFirstBlockedOpset))
+    fail_input("target: {} packs weights in blocks, so it takes no --per-tensor-weights, fake-quant or opset under 21",
+               target.name);
   if (options.mode == Mode::dynamic)
     fail_input("target: {} has no dynamic quantization, so it needs data", target.name);
   if (options.mode == Mode::weights && target.rounds_every_op())
     fail_input("mode: the target {} needs static mode, with data", target.name);
-  if (options.format == Format::qoperator) fail_input("format: the target {} takes no qoperator model", target.name);
+  if (options.format == Format::qoperator && !target.weights_only)
+    fail_input("format: the target {} takes no qoperator model", target.name);
   if (options.reduce_range) fail_input("reduce-range: the target {} takes no Clip on integers", target.name);
 }
 

@@ -9,11 +9,15 @@ Words weight_types() {
   Words words;
   for (const formats::NumberFormat& format : formats::number_formats())
     words.emplace_back(name_of(format.type), format.type);
+  words.emplace_back("float8", ElementType::float8e4m3fn);
   return words;
 }
 
 Words activation_types() {
-  return named({ElementType::uint8, ElementType::int8, ElementType::uint16, ElementType::int16});
+  using enum ElementType;
+  Words words = named({uint8, int8, uint16, int16, float8e4m3fn});
+  words.emplace_back("float8", float8e4m3fn);
+  return words;
 }
 
 Words treatments() {

@@ -56,6 +56,14 @@ formats::PartedWeight in_parts(const kernels::Context& context, const Tensor& ma
   return rounded;
 }
 
+/// For a target that packs every matrix: the greatest blocks that the table's rows divide into, or 0.
+std::int64_t packed_table_blocks(const ir::Value& table, const Settings& settings) {
+  if (!settings.runtime().weights_only) return 0;
+  std::int64_t size = settings.block_size_for(table.constant()->shape().back(), settings.weights);
+  while (size > 0 && !qdq::takes_blocks(table, size)) size /= 2;
+  return size;
+}
+
 const qdq::LayerPlan* plan_for(const qdq::WeightPlan& weights, const std::string& layer) {
   const auto found = weights.find(layer);
   return found == weights.end() ? nullptr : &found->second;
@@ -135,6 +143,9 @@ void Assembly::insert_table(const TableName& name) {
     } else {
       qdq::insert_table(model, *value, in_parts(context_, matrix, 0, parts, nullptr)[0]);
     }
+  } else if (const std::int64_t size = packed_table_blocks(*value, settings_); size > 0) {
+    const formats::WeightFormat rows{.type = settings_.weights, .block_size = size};
+    qdq::insert_table(model, *value, calibrate::encode_blocks(context_, matrix, 0, rows.block_format()));
   } else if (same_rows && format.type == ElementType::int8 && format.block_size == 0 && format.per_channel &&
              !format.seven_bits) {
     const qdq::LayerPlan& plan = heads_[head->name()] = calibrate::round_to_nearest(context_, *head, format);

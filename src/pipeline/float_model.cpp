@@ -3,6 +3,7 @@
 #include <climits>
 
 #include "data/decoder_past.h"
+#include "io/functions.h"
 #include "io/model_access.h"
 #include "io/onnx_file.h"
 #include "ir/half_precision.h"
@@ -51,12 +52,19 @@ FloatModel::FloatModel(const Model& source, const Settings& settings)
   ir::name_nodes(model, may_be_chosen);
   ir::for_each_node(model.graph(), [&](const ir::Node& node) { source_ops.emplace(node.display_name(), node.op()); });
   runtime::tidy(model);
+  if (settings.runtime().takes) {
+    io::infer_types(model);
+    io::expand_functions(model, settings.runtime().takes);
+  }
   ir::widen_to_float32(model);
   io::widen_declarations(model);
   if (settings.mode == Mode::calibrated) ir::rewrite(model, {ir::cover_all_axes});
   prepare::tidy_with_types(model);
   if (settings.mode == Mode::calibrated) ir::rewrite(model, {ir::gather_hard_sigmoid});
-  if (settings.runtime().prepare) settings.runtime().prepare(model);
+  if (settings.runtime().prepare) {
+    settings.runtime().prepare(model);
+    io::infer_types(model);
+  }
   qdq::merge_quantizers(model);
   // Now, since inference does not see through a packed op.
   if (settings.packs && !data::cache_outputs(model.graph()).empty()) prepare::simplify_shape_arithmetic(model);
@@ -85,7 +93,8 @@ calibrate::Rescaled apply_rotations(FloatModel& source, Recipe& recipe) {
 }
 
 std::int64_t target_opset(const ir::Model& model, const Settings& settings) {
-  return std::min<std::int64_t>(model.opset(), settings.max_opset.value_or(INT_MAX));
+  return std::min<std::int64_t>(
+      {model.opset(), settings.max_opset.value_or(INT_MAX), settings.runtime().newest_opset.value_or(INT_MAX)});
 }
 
 }  // namespace qfuse::pipeline

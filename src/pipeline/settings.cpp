@@ -34,9 +34,11 @@ bool is_mostly_matrices(const ir::Graph& graph) {
 
 Settings::Settings(const QuantizeOptions& options, bool has_data) : QuantizeOptions(options) {
   chose_mode = mode == Mode::automatic;
-  if (chose_mode && (max_size || (has_narrow_weights() && (block_size || !has_data)))) mode = Mode::weights;
+  const bool needs_floats = has_narrow_weights() && (block_size || !has_data || runtime().blocks.define_narrow);
+  const bool is_float8_alone = is_floating(weights) && !activations;
+  if (chose_mode && (max_size || needs_floats || is_float8_alone || runtime().weights_only)) mode = Mode::weights;
   if (mode == Mode::automatic) mode = has_data ? Mode::calibrated : Mode::dynamic;
-  symmetric = symmetric || (mode == Mode::calibrated && runtime().symmetric);
+  symmetric = symmetric || (mode == Mode::calibrated && (runtime().symmetric || is_floating(activation_type())));
 }
 
 Settings Settings::for_model(const Model& model) const {
@@ -55,6 +57,9 @@ qdq::Placement Settings::place(const ir::Graph& graph, const qdq::Choices& choic
   const qdq::PlacementOptions options{integer_io, activation_type()};
   // Without activations to round, every layout is the same.
   if (mode != Mode::calibrated) return place_quantizers(graph, options, choices);
+  // Only TensorRT has kernels for float8.
+  if (is_floating(activation_type()))
+    return place_quantizers(graph, options, choices, targets::spec_of(Target::tensorrt).layout);
   return runtime().place ? runtime().place(graph, options, choices)
                          : place_quantizers(graph, options, choices, runtime().layout);
 }
@@ -78,8 +83,17 @@ bool Settings::needs_opset_21() const {
   const auto is_new = [](ElementType type) {
     return formats::number_format(type).first_opset >= formats::kFirstBlockedOpset;
   };
-  return is_sized() || is_new(weights) || block_size || !is_8_bit(activation_type()) || mixes_activations() ||
+  return is_sized() || runtime().weights_only || is_new(weights) || block_size || !is_8_bit(activation_type()) ||
+         mixes_activations() ||
          std::ranges::any_of(nodes, [&](const NodeRule& rule) { return rule.weights && is_new(*rule.weights); });
+}
+
+std::int64_t Settings::block_size_for(std::int64_t inputs, ElementType type) const {
+  constexpr std::int64_t kForBytes = 128;  // finer blocks gain little with 8 bits
+  const targets::Blocks& blocks = runtime().blocks;
+  std::int64_t size = block_size.value_or(formats::number_format(type).is_narrow() ? blocks.usual_size : kForBytes);
+  while (blocks.whole && inputs % size != 0) size /= 2;
+  return size >= blocks.least_size ? size : 0;
 }
 
 formats::WeightFormat Settings::weight_format(const qdq::Layer& layer, const qdq::Choices& choices) const {
@@ -91,10 +105,13 @@ formats::WeightFormat Settings::weight_format(const qdq::Layer& layer, const qdq
                                paired};
   if (stored.type == ElementType::int8) stored.used_bits = choice.used_bits;
   // A layer that was widened does well with one scale per channel, which is smaller.
-  const bool blocked = stored.number().is_narrow() || (block_size && stored.type == weights);
+  const bool blocked = stored.number().is_narrow() || (block_size && stored.type == weights) || runtime().weights_only;
   if (mode == Mode::weights && blocked && per_channel() && layer.treatment == Treatment::relaxed && layer.is_matrix() &&
       layer.weight().rank() == 2)
-    stored.block_size = block_size.value_or(formats::BlockFormat{}.block_size);
+    stored.block_size = block_size_for(layer.input_channels(), stored.type);
+  stored.symmetric = runtime().symmetric;
+  if (stored.number().is_narrow() && stored.block_size == 0 && runtime().blocks.define_narrow)
+    stored.type = formats::kWidened;
   return stored;
 }
 

@@ -55,6 +55,9 @@ struct Settings : QuantizeOptions {
   /// Whether any weight may be narrow or have blocks, or any activation 16 bits.
   bool needs_opset_21() const;
 
+  /// The greatest that the target takes for so many inputs, up to what was asked for. 0 if it takes none.
+  std::int64_t block_size_for(std::int64_t inputs, ElementType type) const;
+
   formats::WeightFormat weight_format(const qdq::Layer& layer, const qdq::Choices& choices) const;
 };
 

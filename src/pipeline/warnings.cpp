@@ -42,9 +42,16 @@ void warn_of_accuracy(QuantizeReport& report, const Settings& settings) {
 
 /// Of what the float model or the options brought with them, such as an op that the runtime lacks.
 void warn_of_findings(QuantizeReport& report, const ir::Model& model, const targets::TargetSpec& target) {
-  std::set<std::string> listed, reasons;
+  std::set<std::string> listed, reasons, standard;
+  ir::for_each_node(model.graph(), [&](const ir::Node& node) {
+    if (node.domain().empty()) standard.insert(node.display_name());
+  });
   for (const FloatNode& node : report.float_nodes) listed.insert(node.name);
   for (const Finding& finding : targets::audit(model, target.target).findings) {
+    // An op of another domain may come with an extension, which is the user's to load.
+    if (finding.fault == Fault::refused && !target.has_cpu_beside && standard.contains(finding.name))
+      fail_unsupported("{} would refuse {} \"{}\": {}. The cure: {}", target.title, finding.op, finding.name,
+                       finding.reason, finding.cure);
     const bool is_layer = finding.op.starts_with("Conv") || finding.op == "Gemm" || finding.op == "MatMul";
     const bool surprises = finding.fault == Fault::in_float && is_layer && !listed.contains(finding.name);
     if ((finding.fault != Fault::refused && !surprises) || !reasons.insert(finding.reason).second) continue;
@@ -104,7 +111,8 @@ void warn_of_form(QuantizeReport& report, const ir::Model& model, const Settings
     warnings.emplace_back("Below opset 13 a weight has one scale for all its channels, which costs accuracy.");
   if (!settings.pair_rule)
     warnings.emplace_back("Without the pair rule, the model gives wrong results on x86 CPUs that lack VNNI.");
-  if (!settings.runtime().takes_activations(settings.activation_type()))
+  if (!settings.runtime().takes_activations(settings.activation_type()) ||
+      (is_floating(settings.activation_type()) && settings.runtime().integer_ops))
     warnings.push_back(text("{} computes in float around {} activations, which is slow.", settings.runtime().title,
                             settings.activation_type()));
   if (settings.target == Target::onnxruntime && settings.activations == ElementType::int8 &&

@@ -1,4 +1,5 @@
 #include "qdq/export.h"
+#include "io/onnx_file.h"
 #include "ir/half_precision.h"
 #include "qdq/blocked.h"
 #include "qdq/folded_weights.h"
@@ -28,10 +29,11 @@ void export_model(ir::Model& model, const TargetSpec& target, Format format, std
     ir::rewrite(model, {qdq::pack_weight});
   }
   ir::rewrite(model, target.forms);
+  if (target.static_shapes) io::infer_types(model);  // the later rules go by the ranks of the new values
   ir::rewrite(model, {ort::transpose_wide_gemm});
   if (format == Format::fake_quant) ir::rewrite(model, {qdq::fake_quantize_constant});
-  ir::rewrite(model, {ort::separate_float_pool, ort::separate_float_weight, ort::separate_per_axis_activation,
-                      ort::separate_captured_movement});
+  ir::rewrite(model, {ort::separate_float_pool, ort::separate_float_weight, ort::separate_float8_clamp,
+                      ort::separate_per_axis_activation, ort::separate_captured_movement});
   if (opset >= formats::kFirstBlockedOpset) ir::rewrite(model, {ort::separate_signed_movement});
   ir::rewrite(model, target.speed_workarounds);
   if (half_type) ir::narrow_constants(model, *half_type);

@@ -36,6 +36,15 @@ struct Costs {
   double float_layer = 0.1;
 };
 
+/// The scales for blocks of inputs that a runtime takes.
+struct Blocks {
+  std::int64_t usual_size = 32, least_size = 16, greatest_size = 256;
+  /// The size must divide the number of inputs.
+  bool whole = false;
+  /// Narrow weights must have blocks, and so float activations, and nothing else may have blocks.
+  bool define_narrow = false;
+};
+
 struct TargetSpec {
   Target target;
   std::string_view name;
@@ -46,6 +55,12 @@ struct TargetSpec {
   std::span<const ElementType> weight_types;
   /// It loads 16-bit activations, but then computes in float.
   bool emulates_16_bits = false;
+  /// It keeps activations in float, and every matrix packed in blocks.
+  bool weights_only = false;
+  /// The nodes that it refuses run on the CPU, so the file still loads.
+  bool has_cpu_beside = false;
+  std::optional<int> newest_opset;
+  Blocks blocks;
   /// Every zero point must be 0.
   bool symmetric = false;
   Pairing pairing = Pairing::none;
@@ -67,6 +82,8 @@ struct TargetSpec {
 
   // Its steps, in the order of a job. Only `audit` is required.
 
+  /// A composite op of the float model that it does not take is written out.
+  bool (*takes)(const ir::Node&) = nullptr;
   /// Rewrites the float model.
   void (*prepare)(ir::Model&) = nullptr;
   /// For a target that no `layout` describes.

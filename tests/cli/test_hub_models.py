@@ -85,7 +85,8 @@ while not generator.is_done():
 print(tokenizer.decode(generator.get_sequence(0)))
 del generator, model"""
     profiled = snippet.replace(
-        "model = ", """config.overlay('{"model": {"decoder": {"session_options": {"enable_profiling": "p"}}}}')\nmodel = """
+        "model = ",
+        """config.overlay('{"model": {"decoder": {"session_options": {"enable_profiling": "p"}}}}')\nmodel = """,
     )
     assert "Paris" in peer("genai", "-B", "-c", f"import os\nos.chdir({str(tmp_path)!r})\n{profiled}{generate}")
     profile = next(tmp_path.glob("p_*.json")).read_text()

@@ -82,7 +82,6 @@ RULES = {
         rule(IN + "c = Flatten(d) y = pair(c,{},u)", "s2", "s", "refused", "equal"),
         rule(IN + "c = ReduceMax(d) y = pair(c,{},u)", "s2", "s", "refused", "equal"),
         rule("d = pair(x,s,u16) c = Sigmoid(d) y = pair(c,{},u16)", "s", "s16", "refused", "1/65536"),
-        rule(IN + "c = {}(d,M)" + OUT, "MatMul", "Gemm", "refused", "single scale", MATRIX),
         rule(IN + "c = Gemm(d,{})" + OUT, "MT", "M", "refused", "output channels", MATRIX),
         rule(IN + "b = DQ<axis=0>({},bs) c = Conv(d,W,b)" + OUT, "b8", "bi", "refused", "int32"),
         rule(IN + "b = DQ<axis=0>(bi,{}) c = Gemm(d,M,b)" + OUT, "ws", "bs", "refused", "bias's scale", MATRIX),

@@ -68,13 +68,6 @@ def test_a_wild_model_runs_and_quantizes(tmp_path, folder):
 def test_a_quantized_model_runs_before_and_after_convert(tmp_path, folder):
     model, samples = folder / "model.onnx", samples_for(folder)
     np.savez(tmp_path / "data.npz", **samples)
-    if any(
-        node.op_type == "Constant" and node.attribute[0].t.data_type == onnx.TensorProto.FLOAT8E4M3FN
-        for node in onnx.load(model).graph.node
-    ):
-        done = call("run", model, "--data", tmp_path / "data.npz", "-o", tmp_path / "outputs.npz")
-        assert (done.returncode, "float8" in done.stderr) == (4, True)
-        return
     converted = [tmp_path / f"{form}.onnx" for form in FORMATS]
     for form, path in zip(FORMATS, converted, strict=True):
         report("convert", model, "-o", path, "--format", form)

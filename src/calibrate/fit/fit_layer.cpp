@@ -98,7 +98,7 @@ class Fitter {
       blocks_ = encode_blocks(context, layer_.weight(), layer_.layout.axis, format_.block_format(), importances());
     } else {
       params_ = weight_grid(context, layer_, filters_, format_, importances());
-      integers_ = Tensor(ElementType::int16, {channels_, length_});
+      integers_ = Tensor(ElementType::float32, {channels_, length_});
     }
     nearest_misses_ = checks_.outputs;
     for_each_group(context, [&](kernels::Context& own, std::int64_t group) { fit_group(own, group); });
@@ -214,21 +214,23 @@ class Fitter {
   /// Returns what the row's change makes of the inputs' means. `fitted` gets the real weights, and `nearest` those that
   /// rounding alone would give.
   double store_row(std::int64_t channel, const float* integers, const double* means, float* fitted, float* nearest) {
-    std::int16_t* const row = blocks_ ? nullptr : &integers_.values<std::int16_t>()[channel * length_];
+    float* const row = blocks_ ? nullptr : &integers_.values<float>()[channel * length_];
     const float* const weights = &filters_.rows().values<float>()[channel * length_];
+    constexpr float kFar = 1 << 20;
+    const auto round = format_.number().nearest;
     double mean = 0;
     formats::BlockParams params =
         blocks_ ? formats::BlockParams{} : formats::BlockParams{params_.scale(channel), params_.zero_point(channel)};
     for (std::int64_t k = 0; k < length_; ++k) {
       if (blocks_ && k % format_.block_size == 0) params = blocks_->params(channel, k / format_.block_size);
-      const std::int32_t code = static_cast<std::int32_t>(integers[k]) + params.zero_point;
+      const float code = integers[k] + static_cast<float>(params.zero_point);
       if (blocks_) {
-        blocks_->set_code(channel, k, code);
+        blocks_->set_code(channel, k, static_cast<std::int32_t>(code));
       } else {
-        row[k] = static_cast<std::int16_t>(code);
+        row[k] = code;
       }
       fitted[k] = integers[k] * params.scale;
-      nearest[k] = params.scale > 0 ? std::rint(weights[k] / params.scale) * params.scale : 0;
+      nearest[k] = params.scale > 0 ? round(weights[k] / params.scale, -kFar, kFar) * params.scale : 0;
       mean += (static_cast<double>(integers[k]) * params.scale - weights[k]) * means[k];
     }
     return mean;

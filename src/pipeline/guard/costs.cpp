@@ -5,9 +5,9 @@ namespace {
 
 double weights_in(const qdq::Layer& layer) { return static_cast<double>(layer.weight().size()); }
 
-double widening_bytes(ElementType from, const qdq::Layer& layer) {
+double widening_bytes(ElementType from, ElementType to, const qdq::Layer& layer) {
   const double weights = weights_in(layer);
-  return formats::WeightFormat{formats::kWidened}.bytes(weights) - formats::WeightFormat{from}.bytes(weights);
+  return formats::WeightFormat{to}.bytes(weights) - formats::WeightFormat{from}.bytes(weights);
 }
 
 /// Nodes that share a weight are one layer, applied several times.
@@ -74,8 +74,8 @@ Knob CostModel::wider_activations(const qdq::Layer* layer) const {
   return {{{}, {.overhead = layer ? time_share(*layer, count) : times_.plain_op / count}}};
 }
 
-Knob CostModel::wider_weights(const qdq::Layer& layer) const {
-  const double bytes = widening_bytes(evidence_.format_of(layer).type, layer);
+Knob CostModel::wider_weights(const qdq::Layer& layer, ElementType type) const {
+  const double bytes = widening_bytes(evidence_.format_of(layer).type, type, layer);
   return {{{}, {.overhead = bytes / total_bytes_, .bytes = bytes}}};
 }
 
@@ -86,7 +86,7 @@ Cost CostModel::budget(bool cheap_only) const {
     count += layers_in(layer);
     on_integers += is_on_integers(layer) ? layers_in(layer) : 0;
     const qdq::NodeChoice choice = evidence_.choice_of(*layer.node);
-    if (choice.weights && !choice.pinned) spent += widening_bytes(evidence_.settings.weights, layer);
+    if (choice.weights && !choice.pinned) spent += widening_bytes(evidence_.settings.weights, *choice.weights, layer);
   }
   double bytes = std::max((total_bytes_ - spent) * evidence_.settings.growth() - spent, 0.0);
   const auto is_narrow = [&](const qdq::Layer& layer) { return evidence_.is_narrow(layer); };

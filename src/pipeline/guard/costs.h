@@ -18,7 +18,7 @@ class CostModel {
   /// From 8 bits to 16.
   Knob wider_activations(const qdq::Layer* layer) const;
   /// From a narrow format to 8 bits.
-  Knob wider_weights(const qdq::Layer& layer) const;
+  Knob wider_weights(const qdq::Layer& layer, ElementType type) const;
 
   /// With `cheap_only`, it allows no layer to leave the integer kernels.
   Cost budget(bool cheap_only) const;

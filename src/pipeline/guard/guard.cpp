@@ -100,9 +100,10 @@ Guarded climb(const Trials& trials, const Recipe& start, std::vector<RelaxedNode
   Trial& first = result.trial = trials.run(start);
   const bool estimates = estimate_must_hold(trials, margin_of(first.verdict, settings));
   const std::optional<targets::Timing> timing = trials.speed.timing();
-  double reserve = seeks_reserve && timing && trials.fit && !settings.min_sqnr && !trials.source.has_attention
-                       ? policy::kTolerableDb
-                       : 0;
+  // An accelerator rounds in its own way, and so loses a few decibels more than is measured here.
+  const bool needs_reserve = settings.runtime().rounds_every_op();
+  const bool may_afford = seeks_reserve && timing && trials.fit && !settings.min_sqnr && !trials.source.has_attention;
+  double reserve = needs_reserve || may_afford ? policy::kTolerableDb : 0;
   if ((margin_of(first.verdict, settings) >= reserve && !estimates) || !may_climb(settings)) return result;
 
   const qdq::Placement placement = settings.place(trials.source.model.graph(), start.choices);
@@ -116,8 +117,8 @@ Guarded climb(const Trials& trials, const Recipe& start, std::vector<RelaxedNode
   };
   const double extra_time = overhead_for(remedies, policy::kSpareDb - margin_after(0, first.verdict, reserve)) -
                             overhead_for(remedies, -margin_after(0, first.verdict, 0));
-  const double spare_time = timing ? time_for_margin({placement, start.choices, *timing}) : 0;
-  if (!(extra_time <= spare_time)) reserve = 0;
+  const double spare_time = timing ? time_for_margin({placement, start.choices, *timing}) : INFINITY;
+  if (!needs_reserve && !(extra_time <= spare_time)) reserve = 0;
   const double margin = margin_after(0, first.verdict, reserve);
   if (margin >= 0) return result;
 

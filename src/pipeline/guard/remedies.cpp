@@ -148,6 +148,10 @@ class RemedyFinder {
     add_source(damage, nodes, Treatment::relaxed);
   }
 
+  ElementType activations_of(const ir::Node& node) const {
+    return evidence_.choice_of(node).activations.value_or(evidence_.settings.activation_type());
+  }
+
   Setting widening_setting(const ir::Node& node) {
     const auto [entry, is_new] = widening_knob_of_.try_emplace(&node, knobs_.size());
     if (is_new) {
@@ -167,7 +171,7 @@ class RemedyFinder {
     const auto add = [&](const ir::Node* node) {
       if (const auto layer = biased_.find(node); layer != biased_.end()) node = layer->second;
       if (evidence_.placement.integer_nodes.contains(node) && seen.insert(node).second &&
-          evidence_.choice_of(*node).activations.value_or(evidence_.settings.activation_type()) != ElementType::uint16)
+          activations_of(*node) != ElementType::uint16)
         nodes.push_back(node);
     };
     for (const ir::Value* value : members) {
@@ -183,7 +187,9 @@ class RemedyFinder {
   void add_group(const qdq::ParamGroup& group, const ir::Values& members) {
     const QuantParams& params = evidence_.recipe.activations.at(group.key());
     const double damage = calibrate::damage_of(group, params, evidence_.observations);
-    if (evidence_.settings.mixes_activations() && is_8_bit(params.type)) return add_widening(damage, members);
+    // The 16-bit floats of an accelerator are no more precise than its integers.
+    if (evidence_.settings.mixes_activations())
+      return is_8_bit(params.type) ? add_widening(damage, members) : add_source(damage, {}, Treatment::relaxed);
     add_graded(damage, *group.measured, holders_of(members), Treatment::integer);
   }
 
@@ -213,6 +219,20 @@ class RemedyFinder {
     return noise;
   }
 
+  /// Its kernel takes 16-bit activations only.
+  void add_wide_weight(double damage, const qdq::Layer& layer) {
+    if (!(damage > 0) || !std::isfinite(damage)) return;
+    result_.damage += damage;
+    if (cheap_only_ || layer.shares_weight() || any_pinned({layer.node}) ||
+        evidence_.format_of(layer).type == ElementType::int16)
+      return;
+    ErrorSource source{damage, {{knobs_.size(), 1}}};
+    knobs_.push_back(costs_.wider_weights(layer, ElementType::int16));
+    subjects_.push_back({layer.name(), layer.node->op(), {}, ElementType::int16});
+    if (activations_of(*layer.node) != ElementType::uint16) source.removed_by.push_back(widening_setting(*layer.node));
+    sources_.push_back(std::move(source));
+  }
+
   void add_weight(const qdq::Layer& layer) {
     const calibrate::Sensitivity* output = evidence_.observations.sensitivity_of(layer.output());
     if (!output) return;
@@ -221,6 +241,7 @@ class RemedyFinder {
                               weights = output->channels();
     const double damage =
         noise.size() == weights.size() ? std::transform_reduce(noise.begin(), noise.end(), weights.begin(), 0.0) : 0;
+    if (!evidence_.is_narrow(layer) && evidence_.settings.mixes_activations()) return add_wide_weight(damage, layer);
     // A shared weight would then be stored twice.
     if (!evidence_.is_narrow(layer))
       return add_source(damage, layer.shares_weight() ? std::vector<const ir::Node*>{} : std::vector{layer.node},
@@ -229,7 +250,7 @@ class RemedyFinder {
     result_.damage += damage;
     if (evidence_.choice_of(*layer.node).pinned) return;
     sources_.push_back({damage, {{knobs_.size(), 1}}});
-    knobs_.push_back(costs_.wider_weights(layer));
+    knobs_.push_back(costs_.wider_weights(layer, formats::kWidened));
     subjects_.push_back({layer.name(), layer.node->op(), {}, formats::kWidened});
   }
 

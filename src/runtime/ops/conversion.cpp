@@ -30,9 +30,13 @@ struct Conversion {
 
   /// `type` is that of the integers; the zero point must agree with it.
   QuantParams params(const Call& call, ElementType type) const {
-    if (is_floating(type)) fail_unsupported("quantization to or from {} is not supported, only integers", type);
+    if (is_floating(type) && !is_narrow_float(type))
+      fail_unsupported("quantization to or from {} is not supported", type);
     const Tensor* zero_point = call.optional_input(2);
     expect_zero_point_type(zero_point, type);
+    if (zero_point && is_floating(type) &&
+        std::ranges::any_of(to_vector<float>(*zero_point), [](float value) { return value != 0; }))
+      fail_unsupported("a {} zero point must be 0", type);
     QuantParams result = read_block_params(call.input(1), zero_point, type, axis, call.input(0).shape(), block_size);
     if (block_size == 0) expect_positive(result.scales);  // a block's scale may carry the sign of its peak
     return result;
@@ -55,7 +59,8 @@ Tensor quotients(const Tensor& real, const QuantParams& params, std::int64_t blo
   std::vector<double> values = to_vector<double>(rounded(real));
   for_each_scale(real.shape(), params, block_size, [&](std::int64_t index, std::int64_t begin, std::int64_t end) {
     for (auto i = begin; i < end; ++i)
-      values[i] = half ? values[i] / scales[index] : std::nearbyint(values[i] / scales[index]);
+      values[i] =
+          half || is_floating(params.type) ? values[i] / scales[index] : std::nearbyint(values[i] / scales[index]);
   });
   return converted(rounded(Tensor::of(real.shape(), values)), float32);
 }
@@ -73,7 +78,7 @@ Operator create_cast(Setup& setup) {
 }
 
 Operator quantize_linear(Setup& setup) {
-  setup.ignore("saturate");  // concerns only the 8-bit float types, which are refused
+  const NarrowRounding rounding{setup.flag("saturate", true)};
   const auto asked_precision = static_cast<ElementType>(setup.integer("precision", 0));
   return [=, conversion = Conversion(setup)](Call& call) {
     const ElementType implied = call.optional_input(2) ? call.input(2).type() : uint8;
@@ -83,6 +88,7 @@ Operator quantize_linear(Setup& setup) {
                                              : quotients(call.input(0), params, conversion.block_size, precision);
     if (precision != float32) std::ranges::fill(params.scales, 1.0F);
     Tensor& integers = call.output(params.type, real.shape());
+    if (is_floating(params.type)) return narrow_into(steps_of(real, params, conversion.block_size), integers, rounding);
     if (!Conversion::has_kernel(params)) return quantize_into(real, params, conversion.block_size, integers);
     kernels::quantize(call.kernels(), real.values<float>().data(), count_of(real),
                       {integers.bytes(), single_params(params)});

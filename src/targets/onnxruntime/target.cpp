@@ -10,7 +10,7 @@ namespace {
 
 using enum ElementType;
 
-constexpr ElementType kActivations[] = {uint8, int8}, kWeights[] = {int8, uint8, int4};
+constexpr ElementType kActivations[] = {uint8, int8, float8e4m3fn}, kWeights[] = {int8, uint8, int4, float8e4m3fn};
 constexpr std::string_view kTimedIsas[] = {"avx2", "avx-vnni", "avx512bw", "avx512-vnni"};
 constexpr ir::Rule kForms[] = {qdq::untranspose_weight, separate_weight_only_result};
 constexpr ir::Rule kSpeedWorkarounds[] = {separate_float_clamp, separate_float_result};

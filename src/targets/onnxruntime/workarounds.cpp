@@ -122,6 +122,15 @@ ir::Outcome separate_float_pool(const ir::Node& pool) {
   return sum_before(pool);
 }
 
+ir::Outcome separate_float8_clamp(const ir::Node& quantize) {
+  if (!qdq::is_quantize(quantize) || !quantize.input(2) || !is_floating(quantize.input(2)->type.element))
+    return ir::no_match;
+  const ir::Node* source = quantize.input(0)->producer();
+  while (only_moves(source) || (source && source->is("MaxPool"))) source = source->input(0)->producer();
+  if (!source || !ir::is_any_of(*source, {"Relu", "Clip"})) return ir::no_match;
+  return sum_before(quantize);
+}
+
 ir::Outcome separate_float_weight(const ir::Node& layer) {
   const bool matches = (layer.is("Conv") || layer.is("ConvTranspose") || layer.is("Gemm")) &&
                        (layer.constant_input(1) || qdq::is_folded_weight(layer.input(1)));

@@ -9,6 +9,9 @@ namespace qfuse::targets::onnxruntime {
 /// ONNX Runtime fuses any AveragePool between a DQ and a Q, even one that its integer kernel cannot load or gets wrong.
 ir::Outcome separate_float_pool(const ir::Node& pool);
 
+/// ONNX Runtime drops a Relu or Clip before a Q whose zero point it does not understand.
+ir::Outcome separate_float8_clamp(const ir::Node& quantize);
+
 /// Between a DQ and a Q, ONNX Runtime quantizes a layer's float weight by itself, with one scale and no regard for
 /// saturation.
 ir::Outcome separate_float_weight(const ir::Node& layer);

@@ -58,6 +58,8 @@ Verdict judge_integer_layer(const ir::Node& node, const ir::OpTraits& kind) {
 Verdict judge(const ir::Node& node) {
   if (is_any_of(node, kWithoutConversion, ir::kMicrosoft))
     return refused("OpenVINO does not have this op", is_fused_op(node) ? Cure::convert : Cure::quantize);
+  if (const char* reason = obstacle(node))
+    return refused(reason, is_quantizer(node) ? Cure::quantize : Cure::export_again);
   if (is_layer(node)) return judge_layer(node);
   const ir::OpTraits* kind = integer_layer(node);
   return kind ? judge_integer_layer(node, *kind) : std::nullopt;

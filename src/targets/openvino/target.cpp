@@ -1,11 +1,15 @@
 #include "targets/openvino/target.h"
 
+#include "targets/openvino/forms.h"
+
 namespace qfuse::targets::openvino {
 namespace {
 
 using enum ElementType;
 
 constexpr ElementType kActivations[] = {uint8, int8}, kWeights[] = {int8, uint8, int4};
+
+constexpr ir::Rule kForms[] = {stop_scales};
 
 /// Activation functions are not among them: OpenVINO applies those to a layer's sums, before it rounds. Neither is
 /// Concat, whose inputs so share the scale of its output.
@@ -20,11 +24,15 @@ const TargetSpec kSpec{.target = Target::openvino,
                        .title = "OpenVINO",
                        .activation_types = kActivations,
                        .weight_types = kWeights,
+                       .blocks = {.whole = true},
                        .pairing = Pairing::channels,
                        .layout = {.runtime = "OpenVINO",
                                   .only_layer_inputs = true,
                                   .joining_ops = kJoiningOps,
                                   .centres_transposed_input = true},
+                       .takes = [](const ir::Node& node) { return !obstacle(node); },
+                       .prepare = prepare,
+                       .forms = kForms,
                        .audit = check};
 
 }  // namespace qfuse::targets::openvino

@@ -1,10 +1,11 @@
-// The published rules of ONNX Runtime's QNN provider with the HTP backend. It gets the graph after the basic level.
+// The rules of ONNX Runtime's QNN provider with the HTP backend. It gets the graph after the basic level.
 #include "core/element_type.h"
 #include "ir/known_shapes.h"
 #include "ir/queries.h"
 #include "qdq/data_flow.h"
 #include "targets/onnxruntime/optimizer.h"
 #include "targets/operands.h"
+#include "targets/qnn/ops.h"
 #include "targets/qnn/target.h"
 
 namespace qfuse::targets::qnn {
@@ -58,7 +59,10 @@ Verdict judge_operands(const ir::Node& layer) {
   const ElementType type = integer_type(weight);
   if (weight.constant_input(0) && !kSpec.takes_weights(type) && !kSpec.takes_activations(type))
     return refused(text("there is no kernel for {} weights", type));
-  if (layer.is("MatMul") && !is_per_tensor(weight)) return refused("a MatMul's weight must have a single scale");
+  if (layer.is("MatMul") && !is_per_tensor(weight) && !weight.constant_input(0))
+    return refused("an activation must have a single, constant scale");
+  if (layer.is("Gemm") && type == ElementType::uint16 && !weight.constant_input(0))
+    return in_float("it multiplies two 16-bit activations, so it runs on the CPU");
   if (!scales_outputs(layer, weight)) return refused("its weight's scales do not lie along the output channels");
   const ir::Node* bias = dequantize_before(layer, 2);
   if (!bias) return std::nullopt;
@@ -72,6 +76,11 @@ Verdict judge_operands(const ir::Node& layer) {
 
 Verdict judge_params(const ir::Node& node, const Unit& unit) {
   const ir::Node& input = *unit.inputs[0];
+  if (!is_8_bit(integer_type(input))) {
+    if (const char* reason = reason_against_16_bits(node)) return refused(reason);
+    if (node.is("Clip") && !is_redundant_clamp(node))
+      return refused("QNN leaves a 16-bit Clip to the Q, whose range is wider");
+  }
   const bool keeps_params = moves_data(node) || needs_equal_params(node);
   for (const ir::Node* output : unit.outputs) {
     const ElementType type = integer_type(*output);
@@ -81,6 +90,9 @@ Verdict judge_params(const ir::Node& node, const Unit& unit) {
     const std::optional<QuantParams> params = qdq::constant_params(*output), fixed = fixed_params_for(node, type);
     if (keeps_params && params != qdq::constant_params(input))
       return refused("the parameters before and after it must be equal");
+    if (params && node.is("HardSigmoid") &&
+        (params->quantize(0) != limits_of(type).min || params->quantize(1) != limits_of(type).max))
+      return refused("QNN leaves its clamping to the Q, whose range must lie within 0 to 1");
     if (fixed && params && (params->scales != fixed->scales || params->zero_points != fixed->zero_points))
       return refused(text("its {} output must have the scale 1/{} and the zero point {}", type, 1 / fixed->scale(),
                           fixed->zero_point()));
@@ -108,7 +120,11 @@ Verdict judge(const ir::Node& node) {
   if (is_fused_op(node)) return refused("QNN has none of the qoperator format's ops", Cure::convert);
   if (is_dynamic_or_packed_op(node)) return refused("QNN has no ops for dynamic quantization or packed weights");
   if (!node.subgraphs().empty()) return refused("QNN has no control flow", Cure::export_again);
-  if (!has_op(node)) return in_float("QNN does not have this op, so it runs on the CPU", Cure::export_again);
+  if (const char* reason = cpu_reason(node)) return in_float(reason, Cure::export_again);
+  if (const char* reason = failure_reason(node)) return refused(reason);
+  if (const auto gain = qdq::tensor_params(dequantize_before(node, 1));
+      gain && is_norm_gain({&node, 1}) && gain->type == ElementType::uint16 && gain->zero_point() != 1 << 15)
+    return in_float("its 16-bit gain is not symmetric, so it runs on the CPU");
   return judge_unit(node);
 }
 

@@ -7,6 +7,7 @@
 #include "qdq/restate.h"
 #include "targets/operands.h"
 #include "targets/qnn/masks.h"
+#include "targets/qnn/ops.h"
 #include "targets/qnn/target.h"
 
 namespace qfuse::targets::qnn {
@@ -22,10 +23,33 @@ bool is_integer_bias(const ir::Value& value) {
   return dequantize && dequantize->input(0)->type.element == ElementType::int32;
 }
 
+/// The nodes that only move the state of a recurrent op, to it or from it.
+std::unordered_set<const ir::Node*> state_carriers(const ir::Graph& graph) {
+  constexpr std::size_t kFirstStateInput = 5;
+  std::unordered_set<const ir::Node*> carriers;
+  const auto joins = [&](const ir::Node* node) {
+    return node && (moves_data(*node) || node->is("Concat")) && carriers.insert(node).second;
+  };
+  ir::for_each_node(graph, [&](const ir::Node& op) {
+    if (!is_any_of(op, {"LSTM", "GRU"})) return;
+    for (const ir::Value* state : {op.input(kFirstStateInput), op.input(kFirstStateInput + 1)}) {
+      while (state && joins(state->producer())) state = state->producer()->input(0);
+    }
+    for (const ir::Value* state : {op.output(1), op.output(2)}) {
+      while (state && joins(state->sole_consumer())) state = state->sole_consumer()->output();
+    }
+  });
+  return carriers;
+}
+
 class EveryOpPlacer {
  public:
   EveryOpPlacer(const ir::Graph& graph, const qdq::PlacementOptions& options, const qdq::Choices& choices)
-      : graph_(graph), options_(options), choices_(choices), masked_(masked_values(graph)) {}
+      : graph_(graph),
+        options_(options),
+        choices_(choices),
+        masked_(masked_values(graph)),
+        carriers_(state_carriers(graph)) {}
 
   qdq::Placement run() && {
     ir::for_each_node(graph_, [&](const ir::Node& node) { visit(node); });
@@ -99,7 +123,11 @@ class EveryOpPlacer {
   }
 
   std::string describe_plain_op(const ir::Node& node, Unit& unit) const {
-    if (!has_op(node)) return text("{} has no such op", kSpec.title);
+    if (const char* reason = cpu_reason(node)) return reason;
+    if (carriers_.contains(&node)) return "it carries a recurrent state, which may outgrow any samples";
+    if (const char* reason = is_8_bit(unit.type) ? nullptr : reason_against_16_bits(node)) return reason;
+    if (node.is("ReduceLogSumExp")) return "QNN takes it only in float";
+    if (node.is("ScatterElements")) return "QNN takes the integers of its updates without their scale";
     if (is_any_of(node, kKeptInFloat)) return "its constants have no integer form";
     const qdq::OpSpec* row = qdq::find_spec(node);
     const char* obstacle = row ? row->obstacle_for(node) : nullptr;
@@ -118,6 +146,8 @@ class EveryOpPlacer {
                          [](const ir::Value* output) { return ir::is_used(output) && qdq::is_float32(*output); });
     unit.keeps_params = (row && row->keeps_params() && !obstacle) || needs_equal_params(node) ||
                         (node.is("Pad") && pads_with_own_values(node));
+    // QNN leaves a 16-bit Clip's work to the Q after it, so that must have the Clip's own range.
+    if (node.is("Clip") && !is_8_bit(unit.type) && !node.input(0)->sole_consumer()) unit.keeps_params = false;
     return {};
   }
 
@@ -149,23 +179,31 @@ class EveryOpPlacer {
     return widest.value_or(options_.activations);
   }
 
-  /// Follows the value while a single node of that type selects from it or clamps it.
-  const ir::Value* end_of_chain(const ir::Value* value, ElementType type) const {
+  /// Follows the value while a single node of that type selects from it or clamps it, or if it `may_join`, joins it
+  /// to others. That spares the Concat a second rounding, which QNN does coarsely.
+  const ir::Value* end_of_chain(const ir::Value* value, ElementType type, bool may_join) const {
     while (!value->constant()) {
       const ir::Node* reader = value->sole_consumer();
       const auto unit = units_.find(reader);
-      if (unit == units_.end() || unit->second.type != type || !unit->second.keeps_params) break;
-      if (!qdq::find_spec(*reader) || !qdq::find_spec(*reader)->keeps_params() || reader->outputs().size() != 1) break;
-      if (unit->second.outputs.empty()) break;
+      if (unit == units_.end() || unit->second.type != type || unit->second.outputs.empty()) break;
+      const qdq::OpSpec* row = qdq::find_spec(*reader);
+      const bool selects = unit->second.keeps_params && row && row->keeps_params() && reader->outputs().size() == 1;
+      if (!selects && !(may_join && reader->is("Concat"))) break;
       value = reader->output();
     }
     return value;
   }
 
-  std::size_t add_group(const ir::Value& first, ElementType type) {
-    qdq::ParamGroup& group = placement_.groups.emplace_back(qdq::ParamGroup{end_of_chain(&first, type)});
+  std::size_t add_group(const ir::Value& first, ElementType type, bool may_join = false) {
+    const ir::Value* last = end_of_chain(&first, type, may_join);
+    if (may_join) {
+      const auto [joined, is_new] = joined_groups_.try_emplace({last, type}, placement_.groups.size());
+      if (!is_new) return joined->second;
+    }
+    qdq::ParamGroup& group = placement_.groups.emplace_back(qdq::ParamGroup{last});
     if (type != options_.activations) group.type = type;
     group.exact = true;
+    group.centred = first.constant() && !is_8_bit(type) && std::ranges::any_of(first.uses(), is_norm_gain);
     return placement_.groups.size() - 1;
   }
 
@@ -194,12 +232,17 @@ class EveryOpPlacer {
   }
 
   std::size_t output_group(const ir::Node& node, const ir::Value& output, ElementType type, std::size_t from) {
+    const qdq::OpSpec* row = qdq::find_spec(node);
+    const std::optional<QuantParams> required = fixed_params_for(node, type);
+    if (!required && !(row && row->fixed_range) && !is_any_of(node, {"GlobalAveragePool", "HardSigmoid"}))
+      return add_group(output, type, true);
     const std::size_t index = add_group(output, type);
     qdq::ParamGroup& group = placement_.groups[index];
-    group.required = fixed_params_for(node, type);
-    const qdq::OpSpec* row = qdq::find_spec(node);
+    group.required = required;
     if (row && is_8_bit(type))
       (row->role == qdq::Role::bridge ? group.preferred_range : group.fixed_range) = row->fixed_range;
+    // QNN leaves its clamping to the Q.
+    if (node.is("HardSigmoid")) group.fixed_range = Range{0, 1};
     if (node.is("GlobalAveragePool")) group.averaged = from;
     return index;
   }
@@ -219,10 +262,11 @@ class EveryOpPlacer {
   const qdq::PlacementOptions& options_;
   const qdq::Choices& choices_;
   std::unordered_set<const ir::Value*> masked_;
+  std::unordered_set<const ir::Node*> carriers_;
   std::unordered_set<const ir::Value*> known_;  // from the shapes alone
   std::unordered_map<const ir::Node*, Unit> units_;
   std::vector<const ir::Node*> order_;
-  std::map<std::pair<const ir::Value*, ElementType>, std::size_t> typed_groups_;
+  std::map<std::pair<const ir::Value*, ElementType>, std::size_t> typed_groups_, joined_groups_;
   qdq::Placement placement_;
 };
 

@@ -1,35 +1,27 @@
 #include "targets/qnn/target.h"
 
 #include "ir/queries.h"
-#include "qdq/quantizer_nodes.h"
 #include "qdq/restate.h"
+#include "runtime/fold_constants.h"
+#include "targets/qnn/forms.h"
+#include "targets/qnn/ops.h"
 
 namespace qfuse::targets::qnn {
 namespace {
 
 using enum ElementType;
 
-constexpr ElementType kActivations[] = {uint8, uint16}, kWeights[] = {int8, uint8, int4};
-constexpr ir::Rule kForms[] = {qdq::matmul_to_gemm};
-
-// clang-format off
-/// The op builders of ONNX Runtime's QNN provider.
-constexpr std::string_view kInQnn[] = {
-    "Abs", "Add", "And", "ArgMax", "ArgMin", "Asin", "Atan", "AveragePool", "BatchNormalization", "Cast", "Ceil",
-    "Clip", "Concat", "Conv", "ConvTranspose", "Cos", "CumSum", "DepthToSpace", "Div", "Einsum", "Elu", "Equal", "Exp",
-    "Expand", "Flatten", "Floor", "GRU", "Gather", "GatherElements", "GatherND", "Gelu", "Gemm", "GlobalAveragePool",
-    "GlobalMaxPool", "Greater", "GreaterOrEqual", "GridSample", "GroupNormalization", "HardSigmoid", "HardSwish",
-    "Identity", "InstanceNormalization", "IsNaN", "LRN", "LSTM", "LayerNormalization", "LeakyRelu", "Less",
-    "LessOrEqual", "Log", "LogSoftmax", "LpNormalization", "MatMul", "Max", "MaxPool", "Mean", "Min", "Mod", "Mul",
-    "Neg", "NonZero", "Not", "Or", "PRelu", "Pad", "Pow", "RMSNormalization", "Reciprocal", "ReduceL2", "ReduceMax",
-    "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum", "Relu", "Reshape", "Resize", "RoiAlign", "RotaryEmbedding",
-    "Round", "STFT", "ScatterElements", "ScatterND", "Selu", "Sigmoid", "Sign", "Sin", "Slice", "Softmax", "Softplus",
-    "SpaceToDepth", "Split", "Sqrt", "Squeeze", "Sub", "Sum", "Tan", "Tanh", "ThresholdedRelu", "Tile", "TopK",
-    "Transpose", "Unsqueeze", "Where", "Xor"};
-// clang-format on
+constexpr ElementType kActivations[] = {uint8, uint16}, kWeights[] = {int8, uint8, int4, int16};
+constexpr ir::Rule kForms[] = {qdq::matmul_to_gemm, gather_nearest_pixels, pad_cut_windows, runtime::fold_constants};
+constexpr ir::Rule kLastForms[] = {separate_from_gemm, separate_by_max};
 
 constexpr std::string_view kEqualParams[] = {"GatherElements", "GatherND", "GlobalMaxPool", "Identity",    "ReduceMax",
                                              "ReduceMin",      "Resize",   "TopK",          "SpaceToDepth"};
+
+bool takes(const ir::Node& node) {
+  if (is_any_of(node, {"RMSNormalization", "RotaryEmbedding"})) return false;  // too new for its opset
+  return !cpu_reason(node);
+}
 
 struct FixedParams {
   std::string_view op;
@@ -50,17 +42,17 @@ const TargetSpec kSpec{.target = Target::qnn,
                        .title = "QNN",
                        .activation_types = kActivations,
                        .weight_types = kWeights,
+                       .has_cpu_beside = true,
+                       .newest_opset = 21,  // the provider groups some later versions of ops with no Q and DQ
                        .rounded = Rounded::every_op,
                        .static_shapes = true,
                        .least_span = 1e-4F,
+                       .takes = takes,
                        .prepare = prepare,
                        .place = place,
                        .forms = kForms,
+                       .speed_workarounds = kLastForms,
                        .audit = check};
-
-bool has_op(const ir::Node& node) {
-  return qdq::is_quantize(node) || qdq::is_dequantize(node) || is_any_of(node, kInQnn);
-}
 
 bool needs_equal_params(const ir::Node& node) { return is_any_of(node, kEqualParams); }
 

@@ -9,30 +9,15 @@ namespace qfuse::targets::tensorrt {
 namespace {
 
 using enum ElementType;
-/// The restrictions in the parser's operator table that a node's attributes or outputs show.
-const char* unsupported_form(const ir::Node& node) {
-  const bool pools = node.is("AveragePool") || node.is("MaxPool") || node.is("LpPool");
-  if (pools && std::ranges::any_of(node.attribute("dilations", Shape{}), [](std::int64_t step) { return step != 1; }))
-    return "the parser takes no pool with dilations";
-  if (node.is("MaxPool") && node.output(1)) return "the parser takes no MaxPool with indices";
-  if (node.is("Resize") && node.integer("antialias", 0) != 0) return "the parser takes no Resize with antialiasing";
-  if (node.is("ScatterND") && node.attribute<std::string>("reduction", "none") != "none")
-    return "the parser takes no ScatterND with a reduction";
-  return nullptr;
-}
 
 Verdict judge_op(const ir::Node& node) {
   if (is_fused_op(node)) return refused("the parser has none of the qoperator format's ops", Cure::convert);
   if (is_dynamic_or_packed_op(node)) return refused("the parser has no ops for dynamic quantization or packed weights");
-  if (!has_op(node)) {
-    return is_quantizer(node) ? refused("it is not in the standard domain")
-                              : refused("the parser does not have this op", Cure::export_again);
-  }
-  if (const char* form = unsupported_form(node)) return refused(form, Cure::export_again);
+  if (is_quantizer(node) && !node.domain().empty()) return refused("it is not in the standard domain");
+  if (const char* reason = obstacle(node)) return refused(reason, Cure::export_again);
   return std::nullopt;
 }
 
-/// Types that are no integers, which qfuse does not write.
 bool is_narrow_float(ElementType type) { return type == float8e4m3fn || type == float4e2m1; }
 
 Verdict judge_type(const ir::Node& quantizer) {
@@ -40,7 +25,7 @@ Verdict judge_type(const ir::Node& quantizer) {
   const ElementType type = integer_type(quantizer);
   const bool constant = quantizer.constant_input(0) != nullptr;
   if (type == int32) return refused("it gives an int32 bias, and biases must be float", Cure::convert);
-  if (is_narrow_float(type) || (constant ? kSpec.takes_weights(type) || type == int4 : kSpec.takes_activations(type)))
+  if (is_narrow_float(type) || (constant ? kSpec.takes_weights(type) : kSpec.takes_activations(type)))
     return std::nullopt;
   const Tensor* zero_points = quantizer.constant_input(2);
   const bool centred =
@@ -56,6 +41,9 @@ Verdict judge_quantizer(const ir::Node& node) {
   if (is_narrow_float(integer_type(node)) && is_blocked(node)) return std::nullopt;
   if (!scales || !std::ranges::all_of(to_vector<float>(*scales), [](float scale) { return scale > 0; }))
     return refused("its scale is no positive constant");
+  if (const std::int64_t size = node.integer("block_size", 0);
+      size != 0 && integer_type(node) == int4 && (size < kSpec.blocks.least_size || size > kSpec.blocks.greatest_size))
+    return refused("its blocks are not of 64 or 128 inputs");
   if (is_per_tensor(node)) return std::nullopt;
   if (!node.constant_input(0)) return refused("an activation must have a single scale");
   if (!node.spec().attributes.contains("axis"))

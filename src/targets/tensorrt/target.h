@@ -1,4 +1,4 @@
-// TensorRT, which takes symmetric int8 before each layer, and float biases.
+// TensorRT, which takes symmetric int8 or float8 before each layer, and float biases.
 #pragma once
 
 #include "targets/report.h"
@@ -7,8 +7,8 @@ namespace qfuse::targets::tensorrt {
 
 extern const TargetSpec kSpec;
 
-/// In any precision.
-bool has_op(const ir::Node& node);
+/// Why the parser refuses the node, or null.
+const char* obstacle(const ir::Node& node);
 
 void check(ir::Model& model, Report& report);
 
