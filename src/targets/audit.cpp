@@ -40,7 +40,7 @@ void Report::judge_nodes(const ir::Graph& graph, Verdict (*judge)(const ir::Node
     } catch (...) {
       rethrow_in(node.label());
     }
-    if (verdict) add(node.display_name(), node.attribute(kStoredOp, node.op()), *verdict);
+    if (verdict && !verdict->is_meant) add(node.display_name(), node.attribute(kStoredOp, node.op()), *verdict);
     if (&node.graph() != &graph || !(is_layer(node) || integer_layer(node))) return;
     ++audit_.products;
     if (verdict && verdict->fault == Fault::in_float) ++audit_.float_products;

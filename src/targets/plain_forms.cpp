@@ -2,6 +2,7 @@
 
 #include "core/convert.h"
 #include "ir/queries.h"
+#include "qdq/quantizer_nodes.h"
 
 namespace qfuse::targets {
 namespace {
@@ -69,6 +70,19 @@ ir::Patch Steps::finish() && {
   steps_.back().outputs = {node_.output()};
   for (ir::NodeSpec& step : steps_) patch_.add(std::move(step));
   return std::move(patch_);
+}
+
+const ir::Value* barrier(const ir::Value* value, ir::Patch& patch) {
+  return patch.compute(value->name(), {.op = "Max", .inputs = {value, value}}, value->type);
+}
+
+bool is_barrier(const ir::Node* node) {
+  if (!node || !node->is("Max") || node->inputs().size() != 2) return false;
+  // ONNX Runtime gives each reader a DQ of its own.
+  const auto source = [](const ir::Value* value) {
+    return qdq::dequantize_of(value) ? value->producer()->input(0) : value;
+  };
+  return source(node->input(0)) == source(node->input(1));
 }
 
 bool is_dilated(const ir::Node& node) {

@@ -32,6 +32,10 @@ class Steps {
   bool named_ = false;
 };
 
+/// Max(x, x), which changes nothing, and which runtimes neither drop nor look through.
+const ir::Value* barrier(const ir::Value* value, ir::Patch& patch);
+bool is_barrier(const ir::Node* node);
+
 bool is_dilated(const ir::Node& node);
 
 /// A Pad that wraps around -> Slices and a Concat for each axis.

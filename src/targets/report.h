@@ -19,6 +19,7 @@ struct Problem {
   Fault fault;
   std::string reason;
   Cure cure = Cure::quantize;
+  bool is_meant = false;  // the file asks for it, so it is counted but is no finding
 };
 
 /// Empty if all is well.

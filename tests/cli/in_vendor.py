@@ -3,7 +3,8 @@
 usage: in_vendor.py qnn|webgpu|tensorrt|openvino
 
 Each line of input names a model and an .npz file of samples, in JSON. Each line of output says how that went, and the
-results lie beside the model, in MODEL.npz, in the order of its outputs. A compiler that crashes takes only its own case with it.
+results lie beside the model, in MODEL.npz, in the order of its outputs. A compiler that crashes takes only its own
+case with it.
 """
 
 import json

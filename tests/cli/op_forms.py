@@ -9,12 +9,14 @@ import numpy as np
 import onnx
 from harness import build
 
-UNARY = """Abs Acosh Asin Atan Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid HardSwish Hardmax Identity LeakyRelu
-    LogSoftmax LpNormalization Mish Neg Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softmax Softplus Softsign Tan Tanh
-    ThresholdedRelu GlobalAveragePool GlobalMaxPool GlobalLpPool Flatten Trilu Sum MeanVarianceNormalization""".split()
-REDUCTIONS = "L1 L2 LogSumExp Max Mean Min Prod Sum SumSquare".split()
+UNARY = """Abs Acosh Asin Atan Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid HardSwish Hardmax Identity
+    LeakyRelu LogSoftmax LpNormalization Mish Neg Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softmax Softplus
+    Softsign Tan Tanh ThresholdedRelu GlobalAveragePool GlobalMaxPool GlobalLpPool Flatten Trilu Sum
+    MeanVarianceNormalization"""
+REDUCTIONS = ["L1", "L2", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"]
 COORDINATES = ["half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners"]
 WINDOW = "kernel_shape = [3,3], pads = [1,1,1,1]"
+RESIZE = 'y = Resize <{} = "{}", coordinate_transformation_mode = "{}"> (a, , {})'
 POSITIVE = "s = Sigmoid(a)  p = Add(s, one)"
 CUBE = "u = Reshape(a, cube)"
 VOLUME = "t = Concat <axis = 1> (a, b, a)  u = Reshape(t, volume)"
@@ -22,7 +24,7 @@ ROWS = "r = Reshape(a, rows)"
 NARROWED = {"Acosh": POSITIVE + "  y = Acosh(p)", "Asin": "t = Tanh(a)  y = Asin(t)", "Tan": "t = Tanh(a)  y = Tan(t)"}
 
 FORMS = {
-    **{op: NARROWED.get(op, f"y = {op}(a)") for op in UNARY},
+    **{op: NARROWED.get(op, f"y = {op}(a)") for op in UNARY.split()},
     **{op: f"{POSITIVE}  y = {op}(p)" for op in ("Log", "Sqrt", "Reciprocal")},
     **{op: f"y = {op}(a, b)" for op in ("Add", "Sub", "Mul", "Max", "Min", "Mean", "MatMul")},
     **{f"Reduce{op}": f"{POSITIVE}  y = Reduce{op}(p, at1)" for op in REDUCTIONS},
@@ -31,13 +33,13 @@ FORMS = {
         for op in ("Max", "Mean", "Sum")
     },
     **{
-        f"Resize {mode} {way} by {scales}": f'y = Resize <mode = "{mode}", coordinate_transformation_mode = "{way}"> (a, , {scales})'
+        f"Resize {mode} {way} by {scales}": RESIZE.format("mode", mode, way, scales)
         for mode in ("nearest", "linear", "cubic")
         for way in COORDINATES
         for scales in ("twice", "odd", "halved")
     },
     **{
-        f"Resize {rounding} {way} by {scales}": f'y = Resize <nearest_mode = "{rounding}", coordinate_transformation_mode = "{way}"> (a, , {scales})'
+        f"Resize {rounding} {way} by {scales}": RESIZE.format("nearest_mode", rounding, way, scales)
         for rounding in ("floor", "ceil", "round_prefer_ceil")
         for way in ("half_pixel", "asymmetric", "align_corners")
         for scales in ("twice", "odd")
@@ -66,9 +68,11 @@ FORMS = {
     "Gelu by tanh": 'y = Gelu <approximate = "tanh"> (a)',
     "Softmax of channels": "y = Softmax <axis = 1> (a)",
     "Where": "c = Less(a, b)  y = Where(c, a, b)",
-    "Where by logic": "c = Greater(a, b)  d = LessOrEqual(a, one)  e = And(c, d)  f = Not(e)  g = Or(c, f)  y = Where(g, a, a)",
+    "Where by logic": "c = Greater(a, b)  d = LessOrEqual(a, one)  e = And(c, d)  f = Not(e)  g = Or(c, f)  "
+    "y = Where(g, a, a)",
     "Cast of flags": "c = Greater(a, six)  f = Cast <to = 1> (c)  y = Add(f, b)",
-    "ArgMax": "g = GlobalAveragePool(a)  h = Add(g, ramp)  i = ArgMax <axis = 1> (h)  f = Cast <to = 1> (i)  y = Mul(f, b)",
+    "ArgMax": "g = GlobalAveragePool(a)  h = Add(g, ramp)  i = ArgMax <axis = 1> (h)  f = Cast <to = 1> (i)  "
+    "y = Mul(f, b)",
     "TopK": "y, i = TopK(a, at2)",
     "TopK unsorted": "v, i = TopK <sorted = 0> (a, at2)  y = ReduceSum(v, at3)",
     "CumSum": "y = CumSum(a, axis3)",
@@ -96,9 +100,12 @@ FORMS = {
     "Conv of cubes, padded": f"{VOLUME}  y = Conv <pads = [1,1,1,1,1,1]> (u, cubic)",
     "MatMul of cubes": f"{VOLUME}  y = MatMul(u, square)",
     "MatMul of cubes, then Abs": f"{VOLUME}  m = MatMul(u, square)  y = Abs(m)",
-    "MatMul between Convs of cubes": f"{VOLUME}  c = Conv <pads = [1,1,1,1,1,1]> (u, cubic)  m = MatMul(c, square)  y = Conv(m, cubic)",
-    "Flatten of cubes and back": f"{VOLUME}  f = Flatten(u)  s = Sigmoid(f)  r = Reshape(s, volume)  y = Conv(r, cubic)",
-    "Flatten of cubes and back at once": f"{VOLUME}  c = Conv <pads = [1,1,1,1,1,1]> (u, cubic)  f = Flatten(c)  r = Reshape(f, volume)  y = Conv(r, cubic)",
+    "MatMul between Convs of cubes": f"{VOLUME}  c = Conv <pads = [1,1,1,1,1,1]> (u, cubic)  m = MatMul(c, square)  "
+    "y = Conv(m, cubic)",
+    "Flatten of cubes and back": f"{VOLUME}  f = Flatten(u)  s = Sigmoid(f)  r = Reshape(s, volume)  "
+    "y = Conv(r, cubic)",
+    "Flatten of cubes and back at once": f"{VOLUME}  c = Conv <pads = [1,1,1,1,1,1]> (u, cubic)  f = Flatten(c)  "
+    "r = Reshape(f, volume)  y = Conv(r, cubic)",
     "Tanh of cubes": f"{VOLUME}  y = Tanh(u)",
     "HardSigmoid of cubes": f"{VOLUME}  y = HardSigmoid(u)",
     "LayerNormalization of cubes": f"{VOLUME}  y = LayerNormalization(u, row, row)",
@@ -147,7 +154,8 @@ FORMS = {
     "Gather of one": "y = Gather <axis = 3> (a, axis1)",
     "GatherElements": "y = GatherElements <axis = 3> (a, picks)",
     "GatherND": "y = GatherND(a, places)",
-    "ScatterElements": "u = Slice(b, zeros, twos, planes)  v = Slice(u, at0, at1, at1)  y = ScatterElements <axis = 3> (a, picks, v)",
+    "ScatterElements": "u = Slice(b, zeros, twos, planes)  v = Slice(u, at0, at1, at1)  "
+    "y = ScatterElements <axis = 3> (a, picks, v)",
     "ScatterND": "u = GatherND(b, places)  y = ScatterND(a, places, u)",
     "Tile": "y = Tile(a, repeats)",
     "Expand": "g = GlobalAveragePool(a)  y = Expand(g, repeats_of_one)",

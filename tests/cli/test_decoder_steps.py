@@ -12,7 +12,8 @@ from test_transformer_steps import check
 
 def rotated(name, source, heads):
     return f"""
-      {name}_shape = Concat <axis = 0> (batch, length, heads_{heads}, size)  {name}_cut = Reshape({source}, {name}_shape)
+      {name}_shape = Concat <axis = 0> (batch, length, heads_{heads}, size)
+      {name}_cut = Reshape({source}, {name}_shape)
       {name}_heads = Transpose <perm = [0,2,1,3]> ({name}_cut)  {name}_dims = Shape({name}_heads)
       {name}_size = Gather({name}_dims, three)  {name}_half = Div({name}_size, two)
       {name}_middle = Unsqueeze({name}_half, at0)  {name}_a = Slice({name}_heads, at0, {name}_middle, at3)

@@ -8,7 +8,8 @@ from onnx import TensorProto
 from test_targets import cnn_model
 
 BOTH = ["--weights", "float8", "--activations", "float8"]
-LAYERS = """g (int64[1,12] ids, float[1024,128] table, float[128,48] a, float[48,192] b, float[192,8] c) => (float[1,12,8] y) {
+LAYERS = """g (int64[1,12] ids, float[1024,128] table, float[128,48] a, float[48,192] b, float[192,8] c)
+  => (float[1,12,8] y) {
   x = Gather(table, ids)  p = MatMul(x, a)  q = MatMul(p, b)  r = Relu(q)  y = MatMul(r, c) }"""
 
 
@@ -65,7 +66,8 @@ def test_a_plan_gives_the_same_float8_file(layers):
 
 
 def test_the_executor_rounds_to_float8_as_onnx_does(tmp_path):
-    graph = "g (float[N] x, float s, float8e4m3fn z) => (float[N] y) { q = QuantizeLinear(x, s, z)  y = DequantizeLinear(q, s, z) }"
+    graph = """g (float[N] x, float s, float8e4m3fn z) => (float[N] y) {
+      q = QuantizeLinear(x, s, z)  y = DequantizeLinear(q, s, z) }"""
     float8 = onnx.helper.tensor_dtype_to_np_dtype(TensorProto.FLOAT8E4M3FN)
     grid = np.arange(127, dtype=np.uint8).view(float8).astype(np.float32)
     ties = (grid[1:] + grid[:-1]) / 2

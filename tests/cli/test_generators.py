@@ -222,7 +222,8 @@ def test_a_cache_that_grows_in_place_gives_what_onnx_runtimes_steps_do(tmp_path)
         float[B,2,P,32] "past_key_values.0.value", float[1024,256] table, float[128,1024] head)
       => (float[B,N,1024] logits, float[B,2,T,32] "present.0.key", float[B,2,T,32] "present.0.value")
       <int64[1] one = {1}> {
-      lengths = ReduceSum <keepdims = 0> (attention_mask, one)  places = Sub(lengths, one)  last = Cast <to = 6> (places)
+      lengths = ReduceSum <keepdims = 0> (attention_mask, one)  places = Sub(lengths, one)
+      last = Cast <to = 6> (places)
       length = Shape <start = 1> (attention_mask)  total = Cast <to = 6> (length)  x = Gather(table, input_ids)
       a, "present.0.key", "present.0.value" = com.microsoft.GroupQueryAttention <num_heads = 4, kv_num_heads = 2>
         (x, "", "", "past_key_values.0.key", "past_key_values.0.value", last, total)

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from harness import FORMATS, PROGRAM, ROOT, call, report, run_ort, sqnr_db
+from harness import FORMATS, PROGRAM, ROOT, report, run_ort, sqnr_db
 from plugin import needs_plugin, run_plugged
 
 SHARED = ROOT.parent / "shared"

@@ -1,5 +1,6 @@
 """Each rewrite for a target keeps the model's results, in ONNX Runtime. test_vendors.py has the vendors' verdicts."""
 
+import numpy as np
 import onnx
 import pytest
 from harness import Job, build, call, ops_in, report
@@ -46,6 +47,19 @@ def test_a_rewrite_keeps_the_results(tmp_path, target, form, gone):
     assert job.quality(path) > 28
     assert gone not in {*ops_in(path), *(each.name for node in onnx.load(path).graph.node for each in node.attribute)}
     assert report("inspect", path, "--target", target)["findings"] == []
+
+
+@pytest.mark.parametrize(("spread", "float_layers"), [(1, 0), (1000, 1)])
+def test_a_16_bit_conv_whose_sums_qnn_would_cut_gets_float_weights(tmp_path, spread, float_layers):
+    graph = "g (float[1,2,8,8] x, float[2,1,3,3] w) => (float[1,2,6,6] y) { y = Conv <group = 2> (x, w) }"
+    random, sizes = np.random.default_rng(0), np.float32([1, spread]).reshape(2, 1, 1)
+    weight = random.normal(size=(2, 1, 3, 3)).astype(np.float32) * sizes[:, None]
+    samples = {"x": random.normal(size=(16, 1, 2, 8, 8)).astype(np.float32) / sizes}
+    job = Job(tmp_path, build(graph, constants={"w": weight}), samples)
+    path = job.quantize("--target", "qnn", "--activations", "uint16")
+    audit = report("inspect", path, "--target", "qnn")
+    assert (audit["float_products"], audit["findings"], ops_in(path)["Max"]) == (float_layers, [], float_layers)
+    assert job.quality(path) > 25
 
 
 @pytest.mark.parametrize("target", ["openvino", "tensorrt"])

@@ -61,9 +61,8 @@ const ir::Node* layer_above(const ir::Value* value) {
 }
 
 ir::Patch barrier_before(const ir::Node& node, std::size_t index) {
-  const ir::Value* input = node.input(index);
   ir::Patch patch;
-  patch.set_input(node, index, patch.compute(input->name(), {.op = "Max", .inputs = {input, input}}, input->type));
+  patch.set_input(node, index, barrier(node.input(index), patch));
   return patch;
 }
 

@@ -5,6 +5,7 @@
 #include "qdq/data_flow.h"
 #include "targets/onnxruntime/optimizer.h"
 #include "targets/operands.h"
+#include "targets/plain_forms.h"
 #include "targets/qnn/ops.h"
 #include "targets/qnn/target.h"
 
@@ -76,11 +77,9 @@ Verdict judge_operands(const ir::Node& layer) {
 
 Verdict judge_params(const ir::Node& node, const Unit& unit) {
   const ir::Node& input = *unit.inputs[0];
-  if (!is_8_bit(integer_type(input))) {
-    if (const char* reason = reason_against_16_bits(node)) return refused(reason);
-    if (node.is("Clip") && !is_redundant_clamp(node))
-      return refused("QNN leaves a 16-bit Clip to the Q, whose range is wider");
-  }
+  if (const char* reason = reason_for_float(node, integer_type(input))) return refused(reason);
+  if (node.is("Clip") && !is_8_bit(integer_type(input)) && !is_redundant_clamp(node))
+    return refused("QNN leaves a 16-bit Clip to the Q, whose range is wider");
   const bool keeps_params = moves_data(node) || needs_equal_params(node);
   for (const ir::Node* output : unit.outputs) {
     const ElementType type = integer_type(*output);
@@ -125,7 +124,10 @@ Verdict judge(const ir::Node& node) {
   if (const auto gain = qdq::tensor_params(dequantize_before(node, 1));
       gain && is_norm_gain({&node, 1}) && gain->type == ElementType::uint16 && gain->zero_point() != 1 << 15)
     return in_float("its 16-bit gain is not symmetric, so it runs on the CPU");
-  return judge_unit(node);
+  Verdict verdict = judge_unit(node);
+  const bool is_meant = is_barrier(&node) || (node.input(0) && is_barrier(node.input(0)->producer()));
+  if (verdict && verdict->fault == Fault::in_float && is_meant) verdict->is_meant = true;
+  return verdict;
 }
 
 }  // namespace

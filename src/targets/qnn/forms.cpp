@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "core/convert.h"
+#include "core/element_type.h"
 #include "core/shape.h"
 #include "core/strided.h"
 #include "ir/known_shapes.h"
@@ -266,7 +267,7 @@ ir::Outcome separate_from_gemm(const ir::Node& reshape) {
   const ir::Value* input = reshape.input(0);
   const ir::Node* dequantize = qdq::dequantize_of(input);
   ir::Patch patch;
-  const ir::Value* same = patch.compute(input->name(), {.op = "Max", .inputs = {input, input}}, input->type);
+  const ir::Value* same = barrier(input, patch);
   if (const std::optional<QuantParams> params = qdq::tensor_params(dequantize))
     same = qdq::rounded(same, *dequantize, params->type, patch);
   patch.set_input(reshape, 0, same);
@@ -296,6 +297,34 @@ ir::Outcome pad_cut_windows(const ir::Node& pool) {
     spec.attributes["pads"] = pads;
   }
   return ir::replacement_node(std::move(spec));
+}
+
+ir::Outcome float_for_coarse_sums(const ir::Node& conv) {
+  constexpr float kMostStepsLost = 64;  // a quarter of an 8-bit step
+  const ir::Node* weight = conv.is("Conv") ? qdq::dequantize_of(conv.input(1)) : nullptr;
+  if (!weight || !weight->constant_input(0)) return ir::no_match;
+  const auto from = qdq::tensor_params(qdq::dequantize_of(conv.input(0))),
+             to = qdq::tensor_params(qdq::quantize_of(conv.output()));
+  const std::optional<QuantParams> params = qdq::constant_params(*weight);
+  if (!from || !to || !params || is_8_bit(from->type)) return ir::no_match;
+  const float dropped = params->type == ElementType::int16 ? 0x1p16F : 0x1p8F;
+  if (dropped * from->scale() * std::ranges::max(params->scales) <= kMostStepsLost * to->scale()) return ir::no_match;
+  ir::Patch patch;
+  for (const std::size_t index : {1, 2}) {
+    const ir::Node* source = qdq::dequantize_of(conv.input(index));
+    if (const auto own = source && source->constant_input(0) ? qdq::constant_params(*source) : std::nullopt)
+      patch.set_input(conv, index,
+                      patch.constant(conv.input(index)->name(), dequantized(*source->constant_input(0), *own)));
+  }
+  return patch;
+}
+
+ir::Outcome keep_in_float(const ir::Node& node) {
+  const std::optional<QuantParams> params = qdq::tensor_params(qdq::dequantize_of(node.input(0)));
+  if (!params || cpu_reason(node) || !reason_for_float(node, params->type)) return ir::no_match;
+  ir::Patch patch;
+  patch.set_input(node, 0, barrier(node.input(0), patch));
+  return patch;
 }
 
 ir::Outcome separate_by_max(const ir::Node& sum) {

@@ -19,6 +19,13 @@ ir::Outcome separate_from_gemm(const ir::Node& reshape);
 /// An AveragePool that rounds its size up -> one with padding that it does not count.
 ir::Outcome pad_cut_windows(const ir::Node& pool);
 
+/// The HTP drops the low byte of a 16-bit layer's sums, and two bytes with int16 weights. A Conv of which that would
+/// leave little more than 8 bits gets float weights, and so runs in float16.
+ir::Outcome float_for_coarse_sums(const ir::Node& conv);
+
+/// Between a DQ and a Q, the provider takes a node for an integer one. This separates one that must stay float.
+ir::Outcome keep_in_float(const ir::Node& node);
+
 /// The Sum of one operand that keeps ONNX Runtime from merging two nodes -> Max(x, x), which QNN has.
 ir::Outcome separate_by_max(const ir::Node& sum);
 

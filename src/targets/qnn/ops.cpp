@@ -3,6 +3,7 @@
 #include <set>
 
 #include "core/convert.h"
+#include "core/element_type.h"
 #include "ir/known_shapes.h"
 #include "ir/op_facts.h"
 #include "ir/queries.h"
@@ -123,10 +124,12 @@ const char* failure_reason(const ir::Node& node) {
   return nullptr;
 }
 
-const char* reason_against_16_bits(const ir::Node& node) {
+const char* reason_for_float(const ir::Node& node, ElementType type) {
+  if (node.is("ReduceLogSumExp")) return "QNN takes it only in float";
+  if (node.is("ScatterElements")) return "QNN takes the integers of its updates without their scale";
   const bool lacks_kernel = is_any_of(node, {"Log", "LRN", "Einsum"}) ||
                             (node.is("Resize") && node.attribute<std::string>("mode", "") == "cubic");
-  return lacks_kernel ? "QNN has no sound 16-bit kernel for it" : nullptr;
+  return lacks_kernel && !is_8_bit(type) ? "QNN has no sound 16-bit kernel for it" : nullptr;
 }
 
 std::optional<bool> transposes_for_product(const ir::Node& einsum) {

@@ -11,8 +11,8 @@ const char* cpu_reason(const ir::Node& node);
 /// Why QNN takes the node, but then fails to load it or computes it wrongly, or null.
 const char* failure_reason(const ir::Node& node);
 
-/// Why QNN takes the node only in 8 bits or in float, or null.
-const char* reason_against_16_bits(const ir::Node& node);
+/// Why the node must run in float and not on activations of that type, or null.
+const char* reason_for_float(const ir::Node& node, ElementType type);
 
 /// For an Einsum that is a MatMul of its operands: whether the second must be transposed first.
 std::optional<bool> transposes_for_product(const ir::Node& einsum);

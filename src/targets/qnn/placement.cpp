@@ -125,9 +125,8 @@ class EveryOpPlacer {
   std::string describe_plain_op(const ir::Node& node, Unit& unit) const {
     if (const char* reason = cpu_reason(node)) return reason;
     if (carriers_.contains(&node)) return "it carries a recurrent state, which may outgrow any samples";
-    if (const char* reason = is_8_bit(unit.type) ? nullptr : reason_against_16_bits(node)) return reason;
-    if (node.is("ReduceLogSumExp")) return "QNN takes it only in float";
-    if (node.is("ScatterElements")) return "QNN takes the integers of its updates without their scale";
+    if (const char* reason = reason_for_float(node, unit.type)) return reason;
+    if (carriers_.contains(&node)) return "it carries a recurrent state, which may outgrow any samples";
     if (is_any_of(node, kKeptInFloat)) return "its constants have no integer form";
     const qdq::OpSpec* row = qdq::find_spec(node);
     const char* obstacle = row ? row->obstacle_for(node) : nullptr;

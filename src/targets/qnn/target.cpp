@@ -12,8 +12,9 @@ namespace {
 using enum ElementType;
 
 constexpr ElementType kActivations[] = {uint8, uint16}, kWeights[] = {int8, uint8, int4, int16};
-constexpr ir::Rule kForms[] = {qdq::matmul_to_gemm, gather_nearest_pixels, pad_cut_windows, runtime::fold_constants};
-constexpr ir::Rule kLastForms[] = {separate_from_gemm, separate_by_max};
+constexpr ir::Rule kForms[] = {float_for_coarse_sums, qdq::matmul_to_gemm, gather_nearest_pixels, pad_cut_windows,
+                               runtime::fold_constants};
+constexpr ir::Rule kLastForms[] = {keep_in_float, separate_from_gemm, separate_by_max};
 
 constexpr std::string_view kEqualParams[] = {"GatherElements", "GatherND", "GlobalMaxPool", "Identity",    "ReduceMax",
                                              "ReduceMin",      "Resize",   "TopK",          "SpaceToDepth"};
