@@ -34,7 +34,8 @@ std::size_t prompt_length(const folders::Layout& layout, const folders::Generati
   if (layout.encoder && given) fail_input("prompt-tokens: behind an encoder, the sample is the prompt");
   if (layout.encoder) return 1;
   const std::size_t room = std::clamp<std::size_t>(rules.longest, 2, INT32_MAX);
-  if (given && (*given == 0 || *given >= room)) fail_input("prompt-tokens: expected 1 to {}, found {}", room - 1, *given);
+  if (given && (*given == 0 || *given >= room))
+    fail_input("prompt-tokens: expected 1 to {}, found {}", room - 1, *given);
   return given.value_or(std::min(kUsualPrompt, room / 2));
 }
 
@@ -44,7 +45,8 @@ GenerationSpeed time_generation(const Folder& folder, DataSource* data, const Ge
   options::check(options.run);
   const folders::Layout& layout = folders::layout_of(folder);
   const std::string& name = FolderAccess::contents(folder).name;
-  if (!layout.first) fail_input("{}: it holds no generator, so time one of its graphs, such as {}", name, layout.entry().file);
+  if (!layout.first)
+    fail_input("{}: it holds no generator, so time one of its graphs, such as {}", name, layout.entry().file);
   if (layout.encoder && !data) fail_input("{}: its encoder needs data", name);
   if (!layout.encoder && data) fail_input("{}: a decoder alone is as fast on any text, and takes no data", name);
   const folders::GenerationRules rules(folder);

@@ -64,7 +64,8 @@ std::map<std::size_t, std::size_t> roomy_pasts(const ir::Graph& graph) {
   for (std::size_t index = 0; index < graph.inputs().size(); ++index) {
     const ir::Value& past = *graph.inputs()[index];
     const ir::Node* reader = past.sole_consumer();
-    if (!reader || !reader->is("GroupQueryAttention", ir::kMicrosoft) || past.type.element != ElementType::float32) continue;
+    if (!reader || !reader->is("GroupQueryAttention", ir::kMicrosoft) || past.type.element != ElementType::float32)
+      continue;
     const std::optional<ir::CacheUse> cache = ir::match_cache(past.uses()[0]);
     const auto output = std::ranges::find(graph.outputs(), cache ? cache->present : nullptr);
     if (output != graph.outputs().end()) pasts[output - graph.outputs().begin()] = index;
@@ -104,9 +105,13 @@ Sample feed(const ir::Graph& graph, const Sample& offered, std::int64_t seen) {
 }
 
 Runner::Runner(const Model& model, const RunOptions& options, bool keeps_all_weights)
-    : model_(model), executor_(on_model(model, [&] {
-        return runtime::Executor(prepare::executable(ModelAccess::ir(model)), {options.isa, options.threads, {}, keeps_all_weights});
-      })), roomy_pasts_(roomy_pasts(graph())) {}
+    : model_(model),
+      executor_(on_model(model,
+                         [&] {
+                           return runtime::Executor(prepare::executable(ModelAccess::ir(model)),
+                                                    {options.isa, options.threads, {}, keeps_all_weights});
+                         })),
+      roomy_pasts_(roomy_pasts(graph())) {}
 
 const ir::Graph& Runner::graph() const { return ModelAccess::ir(model_).graph(); }
 

@@ -65,7 +65,8 @@ GenerationRules::GenerationRules(const Folder& folder) {
     longest = std::min<std::size_t>(longest, integer_at(config, key).value_or(INT64_MAX));
 }
 
-Generator::Generator(const Layout& layout, GraphFor graph_for, const RunOptions& options, bool keeps_all_weights) : has_cache_(layout.later) {
+Generator::Generator(const Layout& layout, GraphFor graph_for, const RunOptions& options, bool keeps_all_weights)
+    : has_cache_(layout.later) {
   if (layout.encoder) encoder_ = std::make_unique<Runner>(graph_for(*layout.encoder), options, keeps_all_weights);
   first_ = std::make_unique<Runner>(graph_for(*layout.first), options, keeps_all_weights);
   if (layout.later && layout.later != layout.first)

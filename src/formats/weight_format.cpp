@@ -33,14 +33,6 @@ constexpr NumberFormat kNumberFormats[] = {
      .relative_noise = 5e-3,
      .least_scale_share = 0.2F,
      .first_opset = kFirstBlockedOpset},
-    {.type = ElementType::int16,
-     .codes = {-32639, 32639},  // the HTP multiplies byte by byte, and a greater code's high byte would overflow
-     .symmetric = true,
-     .saturates = false,
-     .block_zero_points = false,
-     .relative_noise = 4e-10,
-     .least_scale_share = 1,
-     .first_opset = kFirstBlockedOpset},
     {.type = ElementType::float8e4m3fn,
      .codes = {-448, 448},
      .symmetric = true,
@@ -51,6 +43,14 @@ constexpr NumberFormat kNumberFormats[] = {
      .first_opset = kFirstBlockedOpset,
      .nearest = [](float steps, float low,
                    float high) { return nearest_float8(std::min(high, std::max(low, steps))); }},
+    {.type = ElementType::int16,
+     .codes = {-32639, 32639},  // so that each is a sum of two signed bytes, as an NPU splits it
+     .symmetric = true,
+     .saturates = false,
+     .block_zero_points = false,
+     .relative_noise = 4e-10,
+     .least_scale_share = 1,
+     .first_opset = kFirstBlockedOpset},
 };
 
 }  // namespace

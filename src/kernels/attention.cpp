@@ -91,7 +91,8 @@ void attend_panel(const VectorKernels& microkernels, const Attention& attention,
   float *const turned = storage.data(), *const results = turned + storage.size() / 2;
   for (std::int64_t row = 0; row < count; ++row) {
     const float* const query = head.query.values + (queries.first + row) * head.query.row_stride;
-    std::transform(query, query + depth, results + row * depth, [scale = attention.scale](float x) { return x * scale; });
+    std::transform(query, query + depth, results + row * depth,
+                   [scale = attention.scale](float x) { return x * scale; });
   }
   std::fill(results + count * depth, results + lanes * depth, 0.0F);
   float query_scales[kSumsStride];
@@ -108,9 +109,10 @@ void attend_panel(const VectorKernels& microkernels, const Attention& attention,
   }
   const auto [first, common_first] = std::ranges::minmax(std::span(firsts, lanes));
   const auto [common_end, end] = std::ranges::minmax(std::span(ends, lanes));
-  microkernels.attention.attend_panel({turned, static_cast<int>(vectors), depth, width, head.key, head.value, first, end,
-                                       mask ? mask->from_query(queries.first) : MatrixView{}, firsts, ends, common_first,
-                                       common_end, attention.softcap, attention.nan_as_zero, results, shorts, query_scales});
+  microkernels.attention.attend_panel({turned, static_cast<int>(vectors), depth, width, head.key, head.value, first,
+                                       end, mask ? mask->from_query(queries.first) : MatrixView{}, firsts, ends,
+                                       common_first, common_end, attention.softcap, attention.nan_as_zero, results,
+                                       shorts, query_scales});
   transpose(results, width, lanes, lanes, turned);
   copy_floats(turned, width, head.output + queries.first * head.output_stride, head.output_stride, width, count);
 }
@@ -130,14 +132,16 @@ void attend_by_panels(Context& context, const Attention& attention, std::span<co
   const std::int64_t cost = vectors / panels * keys * (attention.depth + attention.width);
   context.parallel_for(std::ssize(heads) * panels, cost, [&](std::int64_t begin, std::int64_t end) {
     std::vector<float> storage(2 * size + 16);
-    float* const aligned = storage.data() + (-reinterpret_cast<std::uintptr_t>(storage.data()) % 64) / sizeof(float);
+    const std::size_t skipped = -reinterpret_cast<std::uintptr_t>(storage.data()) % 64 / sizeof(float);
+    float* const aligned = &storage[skipped];
     for (std::int64_t task = begin; task < end; ++task) {
       const AttentionHead& head = heads[task / panels];
       const auto start_of = [&](std::int64_t panel) {
         return std::min(vectors * panel / panels * tile.lanes, attention.queries);
       };
       attend_panel(context.vectors(), attention, head, head.mask.values ? &masks.at(head.mask.values) : nullptr,
-                   shorts.empty() ? nullptr : shorts[task / panels / attention.group].head(), {start_of(task % panels), start_of(task % panels + 1)}, std::span(aligned, 2 * size));
+                   shorts.empty() ? nullptr : shorts[task / panels / attention.group].head(),
+                   {start_of(task % panels), start_of(task % panels + 1)}, std::span(aligned, 2 * size));
     }
   });
 }
@@ -157,10 +161,12 @@ class RowAttention {
 
   void run() const {
     const std::int64_t cost = (attention_.group * attention_.queries + 4) * (attention_.depth + attention_.width) * 8;
-    context_.parallel_for(std::ssize(heads_) / attention_.group * chunks_, cost, [&](std::int64_t begin, std::int64_t end) {
-      for (std::int64_t task = begin; task < end; ++task) attend_chunk(task / chunks_ * attention_.group, task % chunks_);
-      context_.vectors().rows.end_streams();
-    });
+    context_.parallel_for(std::ssize(heads_) / attention_.group * chunks_, cost,
+                          [&](std::int64_t begin, std::int64_t end) {
+                            for (std::int64_t task = begin; task < end; ++task)
+                              attend_chunk(task / chunks_ * attention_.group, task % chunks_);
+                            context_.vectors().rows.end_streams();
+                          });
     for (std::int64_t head = 0; head < std::ssize(heads_); ++head) {
       for (std::int64_t query = 0; query < attention_.queries; ++query) merge(head, query);
     }
@@ -196,13 +202,14 @@ class RowAttention {
     std::int64_t ahead = is_last ? 0 : rows.end;
     for (std::int64_t index = first_head; index < first_head + attention_.group; ++index) {
       const AttentionHead& head = heads_[index];
-      for (std::int64_t query = 0; query < attention_.queries; ++query, ahead = std::min(ahead + share, next.keys - 1)) {
+      for (std::int64_t query = 0; query < attention_.queries;
+           ++query, ahead = std::min(ahead + share, next.keys - 1)) {
         const KeyRange seen = within_window(attention_, head, query);
         const std::int64_t first = std::max(seen.first, rows.first), end = std::min(seen.end, rows.end);
         if (first >= end) continue;
         context_.vectors().attention.attend_row(
-            {head.query.values + query * head.query.row_stride, attention_.depth, attention_.width, from_row(keys, first),
-             from_row(values, first), static_cast<int>(end - first),
+            {head.query.values + query * head.query.row_stride, attention_.depth, attention_.width,
+             from_row(keys, first), from_row(values, first), static_cast<int>(end - first),
              head.mask.values ? head.mask.values + query * head.mask.row_stride + first : nullptr, attention_.scale,
              attention_.softcap, part_of(index, query, chunk), from_row(next_keys, ahead).values,
              from_row(next_values, ahead).values, static_cast<int>(share)});
@@ -213,8 +220,8 @@ class RowAttention {
   void merge(std::int64_t head, std::int64_t query) const {
     const std::int64_t width = attention_.width;
     const KeyRange seen = within_window(attention_, heads_[head], query);
-    const float *const first = part_of(head, query, seen.first / kChunk),
-                       *const end = part_of(head, query, divide_up(seen.end, kChunk));
+    const float *const first = part_of(head, query, seen.first / kChunk), *const end = part_of(
+                                                                              head, query, divide_up(seen.end, kChunk));
     float peak = first[width], total = 0;
     for (const float* part = first; part != end; part += stride_) peak = std::max(peak, part[width]);
     float* const output = heads_[head].output + query * heads_[head].output_stride;
@@ -244,8 +251,8 @@ void attend(Context& context, const Attention& attention, std::span<const Attent
   const std::int64_t keys = std::ranges::max(heads, {}, &AttentionHead::keys).keys;
   if (keys > INT32_MAX / 2) fail_unsupported("attention to {} keys is not supported", keys);
   ensure(attention.window == 0 || !head.mask.values, "a mask holds the window too");
-  const bool has_rows = (head.key.column_stride == 1 || attention.depth == 1) &&
-                        (head.value.column_stride == 1 || attention.width == 1);
+  const bool has_rows =
+      (head.key.column_stride == 1 || attention.depth == 1) && (head.value.column_stride == 1 || attention.width == 1);
   if (attention.queries <= kFewQueries && has_rows) return RowAttention(context, attention, heads, keys).run();
   attend_by_panels(context, attention, heads, keys);
 }

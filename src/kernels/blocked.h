@@ -35,9 +35,9 @@ struct BlockedFilter {
   BlockedShape shape;
   int width;  // of a panel of outputs
   std::int64_t words_per_column;
-  std::shared_ptr<std::byte> words;      // [panel][word][column], as in CodeBlock
-  std::vector<float> scales;             // [panel][block][column]
-  std::vector<float> zero_points;        // the same, or a single row if they are all equal
+  std::shared_ptr<std::byte> words;  // [panel][word][column], as in CodeBlock
+  std::vector<float> scales;         // [panel][block][column]
+  std::vector<float> zero_points;    // the same, or a single row if they are all equal
 };
 
 BlockedFilter pack_blocked(const Isa& isa, const BlockedShape& shape, const BlockedWeights& weights);

@@ -399,7 +399,8 @@ struct QueryRow {
 struct AttentionKernels {
   void (*attend_panel)(const QueryPanel&);
   void (*attend_row)(const QueryRow&);
-  /// Word i gets round(first[i] * factor) in its low half, and the same of second[i] above. Null where ShortHead is not.
+  /// Word i gets round(first[i] * factor) in its low half, and the same of second[i] above. Null where ShortHead is
+  /// not.
   void (*round_pairs)(const float* first, const float* second, std::size_t count, float factor, std::byte* words);
 };
 

@@ -20,8 +20,8 @@ class Results {
   Results(Context& context, std::int64_t channels, const FloatEpilogue& epilogue, float* output);
 
   /// The tiles multiply the stored bytes, so `zero_point`, that of the input as uint8, is taken off in advance.
-  Results(Context& context, const IntegerFilter& filter, std::uint32_t zero_point,
-          const IntegerEpilogue& epilogue, std::byte* output);
+  Results(Context& context, const IntegerFilter& filter, std::uint32_t zero_point, const IntegerEpilogue& epilogue,
+          std::byte* output);
 
   /// What the sums start from, in four bytes for each channel from this one on.
   const std::byte* initial(std::int64_t channel) const {

@@ -128,10 +128,11 @@ void multiply_panel(const Context& context, const RoundedLayer& layer, std::int6
   }
   std::byte* const output = layer.output + (first_row * layer.output_stride + first) * 4;
   if (product.slice_stride * layer.output_stride > kMostCachedResults) {
-    return context.vectors().rows.stream(product.totals, kSumsStride, reinterpret_cast<float*>(output), layer.output_stride,
-                                         columns, product.rows);
+    return context.vectors().rows.stream(product.totals, kSumsStride, reinterpret_cast<float*>(output),
+                                         layer.output_stride, columns, product.rows);
   }
-  context.vectors().clamp_sums({totals, product.rows, static_cast<int>(columns), output, layer.output_stride * 4}, -INFINITY, INFINITY);
+  context.vectors().clamp_sums({totals, product.rows, static_cast<int>(columns), output, layer.output_stride * 4},
+                               -INFINITY, INFINITY);
 }
 
 }  // namespace
@@ -173,7 +174,8 @@ void multiply(Context& context, std::int64_t rows, const float* input, std::span
   const RoundedInput rounded(context, rows, input, layers);
   const std::int64_t width = layers[0].filter->width, groups = divide_up(rows, kRoundedRows);
   const auto panels_of = [&](const RoundedLayer& layer) { return divide_up(layer.filter->shape.outputs, width); };
-  const std::int64_t panels = std::transform_reduce(layers.begin(), layers.end(), std::int64_t{0}, std::plus(), panels_of);
+  const std::int64_t panels =
+      std::transform_reduce(layers.begin(), layers.end(), std::int64_t{0}, std::plus(), panels_of);
   const std::int64_t cost = (rows / groups + 16) * layers[0].filter->shape.depth;
   context.parallel_for(groups * panels, cost, [&](std::int64_t begin, std::int64_t end) {
     alignas(64) float totals[kRoundedRows * kSumsStride];

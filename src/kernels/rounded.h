@@ -1,6 +1,6 @@
-// Products with blocked weights on integers: each block of each input row is rounded to int8 at its own scale. They give
-// the same bits on every instruction set. The weights are kept in as few bits as they use, since the time of a single
-// row is that of reading them.
+// Products with blocked weights on integers: each block of each input row is rounded to int8 at its own scale. They
+// give the same bits on every instruction set. The weights are kept in as few bits as they use, since the time of a
+// single row is that of reading them.
 #pragma once
 
 #include "kernels/blocked.h"
@@ -17,7 +17,9 @@ struct RoundedFilter {
   std::vector<std::byte> shared_zero_points;  // a panel's, if all are equal
   std::shared_ptr<std::byte> panels;          // as in CodePanel
 
-  std::int64_t parameter_bytes() const { return width * ((short_scales ? 2 : 4) + (shared_zero_points.empty() ? 1 : 0)); }
+  std::int64_t parameter_bytes() const {
+    return std::int64_t{width} * ((short_scales ? 2 : 4) + (shared_zero_points.empty() ? 1 : 0));
+  }
   std::int64_t block_bytes() const { return parameter_bytes() + width * shape.block_size * shape.bits / 8; }
 };
 

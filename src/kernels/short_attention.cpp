@@ -34,7 +34,8 @@ std::int64_t ShortRows::bytes_for(const Attention& attention, std::int64_t keys)
   return round_up(divide_up(keys, kChunkKeys) * (kChunkKeys * (attention.depth + attention.width) * 2 + 8), 64);
 }
 
-void ShortRows::round(const Context& context, const Attention& attention, const AttentionHead& head, std::byte* storage) {
+void ShortRows::round(const Context& context, const Attention& attention, const AttentionHead& head,
+                      std::byte* storage) {
   const VectorKernels& microkernels = context.vectors();
   const std::int64_t depth = attention.depth, width = attention.width, chunks = divide_up(head.keys, kChunkKeys);
   std::byte *const keys = storage, *const values = keys + chunks * kChunkKeys * depth * 2;
@@ -44,19 +45,24 @@ void ShortRows::round(const Context& context, const Attention& attention, const 
     const std::int64_t first = chunk * kChunkKeys, count = std::min(kChunkKeys, head.keys - first);
     const auto gather = [&](const MatrixView& matrix, std::int64_t columns, float most) {
       copy_plane(reinterpret_cast<const std::byte*>(matrix.values + first * matrix.row_stride),
-                 {4, count, columns, matrix.row_stride, matrix.column_stride}, reinterpret_cast<std::byte*>(rows.data()));
+                 {4, count, columns, matrix.row_stride, matrix.column_stride},
+                 reinterpret_cast<std::byte*>(rows.data()));
       std::fill(rows.begin() + count * columns, rows.begin() + kChunkKeys * columns, 0.0F);
       return step_for(microkernels, rows.data(), count * columns, most);
     };
-    if (std::isnan(scales[chunk] = gather(head.key, depth, most_for(depth)))) return;
+    scales[chunk] = gather(head.key, depth, most_for(depth));
+    if (std::isnan(scales[chunk])) return;
     const std::int64_t pairs = kChunkKeys * depth / 2;
     transpose(rows.data(), pairs, 2, 2, halves.data());
-    microkernels.attention.round_pairs(halves.data(), &halves[pairs], pairs, 1 / scales[chunk], keys + first * depth * 2);
+    microkernels.attention.round_pairs(halves.data(), &halves[pairs], pairs, 1 / scales[chunk],
+                                       keys + first * depth * 2);
 
-    if (std::isnan(scales[chunks + chunk] = gather(head.value, width, ShortHead::kMostValue))) return;
+    scales[chunks + chunk] = gather(head.value, width, ShortHead::kMostValue);
+    if (std::isnan(scales[chunks + chunk])) return;
     for (std::int64_t pair = 0; pair < kChunkKeys / 2; ++pair) {
       microkernels.attention.round_pairs(&rows[2 * pair * width], &rows[(2 * pair + 1) * width], width,
-                                         1 / scales[chunks + chunk], reinterpret_cast<std::byte*>(&halves[pair * width]));
+                                         1 / scales[chunks + chunk],
+                                         reinterpret_cast<std::byte*>(&halves[pair * width]));
     }
     transpose(halves.data(), kChunkKeys / 2, width, width, values + first * width * 2);
   }
@@ -76,14 +82,17 @@ std::vector<ShortRows> round_heads(Context& context, const Attention& attention,
   const std::int64_t bytes = ShortRows::bytes_for(attention, keys);
   std::byte* const storage = context.scratch(groups.size() * bytes);
   context.parallel_for(std::ssize(groups), bytes / 2, [&](std::int64_t begin, std::int64_t end) {
-    for (std::int64_t i = begin; i < end; ++i) groups[i].round(context, attention, heads[i * attention.group], storage + i * bytes);
+    for (std::int64_t i = begin; i < end; ++i)
+      groups[i].round(context, attention, heads[i * attention.group], storage + i * bytes);
   });
   return groups;
 }
 
-bool round_queries(const VectorKernels& microkernels, float* queries, std::int64_t rows, std::int64_t depth, float* scales) {
+bool round_queries(const VectorKernels& microkernels, float* queries, std::int64_t rows, std::int64_t depth,
+                   float* scales) {
   const float most = most_for(depth);
-  for (std::int64_t row = 0; row < rows; ++row) scales[row] = step_for(microkernels, queries + row * depth, depth, most);
+  for (std::int64_t row = 0; row < rows; ++row)
+    scales[row] = step_for(microkernels, queries + row * depth, depth, most);
   if (std::any_of(scales, scales + rows, [](float scale) { return std::isnan(scale); })) return false;
   for (std::int64_t row = 0; row < rows; ++row, queries += depth)
     std::transform(queries, queries + depth, queries, [factor = 1 / scales[row]](float x) { return x * factor; });

@@ -27,9 +27,10 @@ class ShortRows {
 /// One for each group. Empty where they are not allowed, or would not pay. They lie in the context's scratch memory.
 std::vector<ShortRows> round_heads(Context& context, const Attention& attention, std::span<const AttentionHead> heads);
 
-/// Scales dense rows to the range of their integers, and gives what undoes that. False, with nothing changed, if a value
-/// is not finite.
-bool round_queries(const VectorKernels& microkernels, float* queries, std::int64_t rows, std::int64_t depth, float* scales);
+/// Scales dense rows to the range of their integers, and gives what undoes that. False, with nothing changed, if a
+/// value is not finite.
+bool round_queries(const VectorKernels& microkernels, float* queries, std::int64_t rows, std::int64_t depth,
+                   float* scales);
 
 /// Rounds dense rows in place, two into one.
 void pair_rows(const VectorKernels& microkernels, float* values, std::int64_t rows, std::int64_t columns);

@@ -5,19 +5,27 @@
 
 namespace qfuse::options {
 
+namespace {
+
+/// Options say "float8", and plans spell a tensor's type in full.
+Words with_short_float8(Words words) {
+  constexpr ElementType kFloat8 = ElementType::float8e4m3fn;
+  words.emplace(std::ranges::find(words, name_of(kFloat8), &Word::text), "float8", kFloat8);
+  return words;
+}
+
+}  // namespace
+
 Words weight_types() {
   Words words;
   for (const formats::NumberFormat& format : formats::number_formats())
     words.emplace_back(name_of(format.type), format.type);
-  words.emplace_back("float8", ElementType::float8e4m3fn);
-  return words;
+  return with_short_float8(std::move(words));
 }
 
 Words activation_types() {
   using enum ElementType;
-  Words words = named({uint8, int8, uint16, int16, float8e4m3fn});
-  words.emplace_back("float8", float8e4m3fn);
-  return words;
+  return with_short_float8(named({uint8, int8, float8e4m3fn, uint16, int16}));
 }
 
 Words treatments() {

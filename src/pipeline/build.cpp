@@ -23,7 +23,7 @@ namespace {
 PlanAccess::Contents plan_of(const FloatModel& source, Settings settings, Recipe recipe) {
   PlanAccess::Contents plan{"the plan", fingerprint_of(ModelAccess::ir(source.original)), std::move(settings),
                             std::move(recipe)};
-  if (!plan.settings.opens_fused_ops) plan.fingerprint = as_in_first_release(plan.fingerprint);
+  if (!plan.settings.restates_ops) plan.fingerprint = as_in_first_release(plan.fingerprint);
   plan.settings.progress = {};
   plan.settings.metric = {};
   plan.settings.input_shapes = source.input_shapes;

@@ -47,22 +47,23 @@ FloatModel::FloatModel(const Model& source, const Settings& settings)
   if (model.opset() > io::newest_opset())
     fail_unsupported("it has opset {}, and qfuse quantizes those up to {}", model.opset(), io::newest_opset());
   io::drop_stack_traces(model);
-  if (settings.opens_fused_ops) prepare::open_fused_ops(model);
+  if (settings.restates_ops) prepare::open_fused_ops(model);
   input_shapes = prepare::checked_shapes(model.graph(), settings.input_shapes);
   ir::name_nodes(model, may_be_chosen);
   ir::for_each_node(model.graph(), [&](const ir::Node& node) { source_ops.emplace(node.display_name(), node.op()); });
   runtime::tidy(model);
-  if (settings.runtime().takes) {
+  if (settings.restates_ops && settings.runtime().takes) {
     io::infer_types(model);
-    io::expand_functions(model, settings.runtime().takes);
+    io::expand_functions(model, [&](const ir::Node& node) { return settings.runtime().takes(node); });
   }
   ir::widen_to_float32(model);
   io::widen_declarations(model);
   if (settings.mode == Mode::calibrated) ir::rewrite(model, {ir::cover_all_axes});
   prepare::tidy_with_types(model);
   if (settings.mode == Mode::calibrated) ir::rewrite(model, {ir::gather_hard_sigmoid});
-  if (settings.runtime().prepare) {
-    settings.runtime().prepare(model);
+  if (settings.runtime().prepare) settings.runtime().prepare(model);
+  if (settings.restates_ops && settings.runtime().restate) {
+    settings.runtime().restate(model);
     io::infer_types(model);
   }
   qdq::merge_quantizers(model);

@@ -48,7 +48,7 @@ QuantizeResult quantize_from_plan(const Model& model, Settings settings, const P
       std::ranges::any_of(plan.recipe.choices, [](const auto& each) { return !each.second.parts.empty(); });
   if (settings.packs && settings.format == Format::fake_quant)
     fail_input("{}: its matrices are packed, which has no fake-quant form", plan.name);
-  settings.opens_fused_ops = !is_of_first_release(plan.fingerprint);
+  settings.restates_ops = !is_of_first_release(plan.fingerprint);
   FloatModel source = prepared(model, settings);
   Outcome outcome{plan.recipe};
   try {

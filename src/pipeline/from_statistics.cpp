@@ -85,7 +85,7 @@ QuantizeResult quantize_from_statistics(const Model& model, Settings settings, c
     fail_input("{}: they are statistics of another model than {}", statistics.name, ModelAccess::name(model));
   if (statistics.samples == 0 && !statistics.parts.empty())
     fail_input("{}: expected at least one sample, found none", statistics.name);
-  settings.opens_fused_ops = !is_of_first_release(statistics.fingerprint);
+  settings.restates_ops = !is_of_first_release(statistics.fingerprint);
   const FloatModel source = prepared(model, settings);
   return build(source, settings, on_model(model, [&] { return recipe_from(source, statistics, settings); }));
 }

@@ -10,8 +10,9 @@ namespace qfuse::pipeline {
 struct Settings : QuantizeOptions {
   Settings(const QuantizeOptions& options, bool has_data);
 
-  /// False for a plan or statistics that know a model only with its fused ops closed.
-  bool opens_fused_ops = true;
+  /// False for a plan or statistics that know a model only with its own ops: fused ones closed, and none rewritten for
+  /// the target.
+  bool restates_ops = true;
   /// The model is an encoder whose results a decoder generates from.
   bool feeds_generator = false;
 

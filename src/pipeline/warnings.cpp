@@ -41,7 +41,8 @@ void warn_of_accuracy(QuantizeReport& report, const Settings& settings) {
 }
 
 /// Of what the float model or the options brought with them, such as an op that the runtime lacks.
-void warn_of_findings(QuantizeReport& report, const ir::Model& model, const targets::TargetSpec& target) {
+void warn_of_findings(QuantizeReport& report, const ir::Model& model, const Settings& settings) {
+  const targets::TargetSpec& target = settings.runtime();
   std::set<std::string> listed, reasons, standard;
   ir::for_each_node(model.graph(), [&](const ir::Node& node) {
     if (node.domain().empty()) standard.insert(node.display_name());
@@ -49,7 +50,8 @@ void warn_of_findings(QuantizeReport& report, const ir::Model& model, const targ
   for (const FloatNode& node : report.float_nodes) listed.insert(node.name);
   for (const Finding& finding : targets::audit(model, target.target).findings) {
     // An op of another domain may come with an extension, which is the user's to load.
-    if (finding.fault == Fault::refused && !target.has_cpu_beside && standard.contains(finding.name))
+    if (finding.fault == Fault::refused && !target.has_cpu_beside && settings.restates_ops &&
+        standard.contains(finding.name))
       fail_unsupported("{} would refuse {} \"{}\": {}. The cure: {}", target.title, finding.op, finding.name,
                        finding.reason, finding.cure);
     const bool is_layer = finding.op.starts_with("Conv") || finding.op == "Gemm" || finding.op == "MatMul";
@@ -96,7 +98,7 @@ void warn_of_convolutions(QuantizeReport& report, const FloatModel& source) {
 
 void warn_of_form(QuantizeReport& report, const ir::Model& model, const Settings& settings) {
   const ir::Graph& graph = model.graph();
-  if (settings.target != Target::onnxruntime) warn_of_findings(report, model, settings.runtime());
+  if (settings.target != Target::onnxruntime) warn_of_findings(report, model, settings);
   std::vector<std::string>& warnings = report.warnings;
   if (report.quantized_products + report.quantized_tables == 0)
     warnings.emplace_back("No weight could be quantized, so the model is no smaller or faster.");

@@ -56,7 +56,8 @@ void CompiledPart::run(Ort::KernelContext context) {
   std::vector<Tensor> outputs(outputs_.size());
   const auto place = [&](std::size_t index, ElementType type, const Shape& shape) {
     if (is_nothing(outputs[index]))
-      outputs[index] = borrowed_tensor(type, shape, context.GetOutput(outputs_[index], shape).GetTensorMutableRawData());
+      outputs[index] =
+          borrowed_tensor(type, shape, context.GetOutput(outputs_[index], shape).GetTensorMutableRawData());
     return outputs[index];
   };
   std::int64_t size = 0;

@@ -26,7 +26,8 @@ bool is_last_axis(std::optional<std::int64_t> axis, const ir::Value& value) {
 }
 
 /// The start and end of a Slice along the last axis of `whole`.
-std::optional<std::pair<std::int64_t, std::int64_t>> stretch_of_last_axis(const ir::Node* slice, const ir::Value* whole) {
+std::optional<std::pair<std::int64_t, std::int64_t>> stretch_of_last_axis(const ir::Node* slice,
+                                                                          const ir::Value* whole) {
   if (!slice || slice->input(0) != whole || !is_last_axis(integer_input(*slice, 3), *whole)) return std::nullopt;
   const auto start = integer_input(*slice, 1), end = integer_input(*slice, 2);
   if (!start || !end || (slice->input(4) && integer_input(*slice, 4) != 1)) return std::nullopt;
@@ -40,7 +41,8 @@ std::optional<std::int64_t> cut_of(const ir::Value* turned, const ir::Value* x) 
   if (!negation || !is_last_axis(concat->integer("axis", 0), *x)) return std::nullopt;
   const auto second = stretch_of_last_axis(own_source(negation->input(0), "Slice"), x);
   const auto first = stretch_of_last_axis(own_source(concat->input(1), "Slice"), x);
-  if (!first || !second || first->first != 0 || first->second != second->first || first->second < 0) return std::nullopt;
+  if (!first || !second || first->first != 0 || first->second != second->first || first->second < 0)
+    return std::nullopt;
   return second->second >= INT32_MAX ? std::optional(first->second) : std::nullopt;
 }
 
@@ -48,9 +50,8 @@ std::optional<std::int64_t> cut_of(const ir::Value* turned, const ir::Value* x) 
 bool keeps_length(const SizeSum& size, const ir::Value& heads, std::int64_t axis) {
   if (size == length_of(heads, axis) || size == SizeSum{1}) return true;
   const ir::Node* concat = heads.produced_by("Concat");
-  const ir::Value& declared = concat && axis != 2 && length_of(heads, axis) == length_of(*concat->input(0), axis)
-                                  ? *concat->input(0)
-                                  : heads;
+  const ir::Value& declared =
+      concat && axis != 2 && length_of(heads, axis) == length_of(*concat->input(0), axis) ? *concat->input(0) : heads;
   return size.terms.empty() && declared.rank() == 4 && declared.type.shape &&
          (*declared.type.shape)[axis].size == size.constant;
 }
@@ -100,12 +101,13 @@ ir::Outcome fuse_rotation(const ir::Node& add) {
   const ir::Value* x = plain->input(0);
   const Shape order = absorbable_order(x->producer(), /*keeps_last_axis=*/true);
   if (x->rank().value_or(order.size()) < 2) return ir::no_match;
-  return ir::replacement_node({.op = "RotateHalves",
-                               .inputs = {order.empty() ? x : x->producer()->input(0), plain->input(1), turned->input(1)},
-                               .outputs = add.outputs(),
-                               .attributes = {{"half", *half}, {"perm", order}},
-                               .domain = kPrivate,
-                               .name = add.name()});
+  return ir::replacement_node(
+      {.op = "RotateHalves",
+       .inputs = {order.empty() ? x : x->producer()->input(0), plain->input(1), turned->input(1)},
+       .outputs = add.outputs(),
+       .attributes = {{"half", *half}, {"perm", order}},
+       .domain = kPrivate,
+       .name = add.name()});
 }
 
 ir::Outcome choose_before_slicing(const ir::Node& where) {
@@ -174,7 +176,8 @@ ir::Outcome join_products(const ir::Node& product) {
     const auto is_part = [&](const ir::Value* part) {
       return part && part->sole_consumer() == concat && std::ranges::count(waiting, part->producer()) > 0;
     };
-    if (concat && concat->is("Concat") && concat->integer("axis", 0) == -1 && std::ranges::all_of(concat->inputs(), is_part)) {
+    if (concat && concat->is("Concat") && concat->integer("axis", 0) == -1 &&
+        std::ranges::all_of(concat->inputs(), is_part)) {
       result = {concat->output()};
       std::ranges::transform(concat->inputs(), std::back_inserter(result.products), &ir::Value::producer);
     }

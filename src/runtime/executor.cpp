@@ -71,7 +71,9 @@ Executor::Executor(const Executor& other, Sibling /*tag*/)
 
 std::vector<Tensor> Executor::run(std::span<const Tensor> inputs) {
   std::vector<Tensor> own(graph().outputs().size());
-  const auto place = [&](std::size_t index, ElementType type, const Shape& shape) { return own[index] = Tensor(type, shape); };
+  const auto place = [&](std::size_t index, ElementType type, const Shape& shape) {
+    return own[index] = Tensor(type, shape);
+  };
   std::vector<Tensor> results = run_placed(inputs, place);
   // The caller must hold neither a pooled buffer nor one of the model's constants.
   for (std::size_t i = 0; i < results.size(); ++i) {

@@ -30,7 +30,8 @@ class Executor {
   /// Takes and returns tensors in the order of the graph's inputs and outputs. One run at a time.
   std::vector<Tensor> run(std::span<const Tensor> inputs);
 
-  /// The same without a copy of the results, which must not be changed. Their buffers serve again once they are dropped.
+  /// The same without a copy of the results, which must not be changed. Their buffers serve again once they are
+  /// dropped.
   std::vector<Tensor> run_in_place(std::span<const Tensor> inputs);
 
   /// The same into memory that `place` gives, which may be that of an input. Large results are computed right there.

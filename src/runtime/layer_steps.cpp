@@ -189,18 +189,25 @@ ir::Outcome fuse_row_rounding(const ir::Node& max) {
     return node && node->is(op) && node->input(0) == rows && ir::first_trailing_axis(*node) == -1;
   };
   const ir::Node* depths = max.inputs().size() == 3 ? sole_source(max.input(1), "Mul") : nullptr;
-  const bool is_skewed = depths && reduces_rows(highs, "ReduceMax") && reduces_rows(depths->input(0)->producer(), "ReduceMin");
+  const bool is_skewed =
+      depths && reduces_rows(highs, "ReduceMax") && reduces_rows(depths->input(0)->producer(), "ReduceMin");
   if (!is_skewed && !(rows && highs->is("RowPeaks", kPrivate) && max.inputs().size() == 2)) return ir::no_match;
   const std::optional<float> least = ir::scalar_beside(*max.inputs().back(), *rows),
                              stretch = is_skewed ? ir::scalar_beside(*depths->input(1), *rows) : -1.0F;
   for (const auto [division, index] : max.output()->uses()) {
-    const ir::Node* quantize = division->is("Div") && division->input(0) == rows ? qdq::quantize_of(division->output()) : nullptr;
+    const ir::Node* quantize =
+        division->is("Div") && division->input(0) == rows ? qdq::quantize_of(division->output()) : nullptr;
     const std::optional<QuantParams> params = qdq::activation_params(quantize);
-    if (!least || !stretch || !params || params->type != ElementType::uint8 || &quantize->graph() != &max.graph() || quantize->integer("precision", 0) > 1) continue;
+    if (!least || !stretch || !params || params->type != ElementType::uint8 || &quantize->graph() != &max.graph() ||
+        quantize->integer("precision", 0) > 1)
+      continue;
     return ir::replacement_node({.op = "RoundRows",
                                  .inputs = {rows},
                                  .outputs = {quantize->output(), max.output()},
-                                 .attributes = {{"stretch", *stretch}, {"least", *least}, {"scale", params->scale()}, {"zero_point", std::int64_t{params->zero_point()}}},
+                                 .attributes = {{"stretch", *stretch},
+                                                {"least", *least},
+                                                {"scale", params->scale()},
+                                                {"zero_point", std::int64_t{params->zero_point()}}},
                                  .domain = kPrivate,
                                  .name = quantize->name()});
   }

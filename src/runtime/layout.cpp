@@ -5,8 +5,8 @@
 #include "ir/queries.h"
 #include "qdq/quantizer_nodes.h"
 #include "runtime/lowering.h"
-#include "runtime/size_steps.h"
 #include "runtime/registry.h"
+#include "runtime/size_steps.h"
 
 namespace qfuse::runtime {
 namespace {

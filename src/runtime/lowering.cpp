@@ -61,7 +61,9 @@ bool takes_clamp(const ir::Node& node) {
 
 /// An op that computes 16-bit floats in float32 would otherwise widen its constants on every call.
 ir::Outcome widen_half_constants(const ir::Node& node) {
-  const auto is_half_variable = [](const ir::Value* input) { return input && !input->constant() && is_half(input->type.element); };
+  const auto is_half_variable = [](const ir::Value* input) {
+    return input && !input->constant() && is_half(input->type.element);
+  };
   const OpEntry* entry = find_op(node);
   if (!entry || entry->takes_half || std::ranges::none_of(node.inputs(), is_half_variable)) return ir::no_match;
   for (std::size_t index = 0; index < node.inputs().size(); ++index) {
@@ -69,10 +71,12 @@ ir::Outcome widen_half_constants(const ir::Node& node) {
     if (!constant || !is_half(constant->type())) continue;
     const ir::Value& value = *node.input(index);
     ir::Patch patch;
-    const ir::Value* wide = patch.constant(value.name(), stored_like(*constant, converted(*constant, ElementType::float32)));
+    const ir::Value* wide =
+        patch.constant(value.name(), stored_like(*constant, converted(*constant, ElementType::float32)));
     // All layers may share one table.
     for (const auto [reader, place] : value.uses()) {
-      const bool is_alike = reader->is(node.op(), node.domain()) && std::ranges::any_of(reader->inputs(), is_half_variable);
+      const bool is_alike =
+          reader->is(node.op(), node.domain()) && std::ranges::any_of(reader->inputs(), is_half_variable);
       if (is_alike) patch.set_input(*reader, place, wide);
     }
     return patch;

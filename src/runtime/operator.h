@@ -44,7 +44,8 @@ struct Resources {
 
 class Call {
  public:
-  Call(Resources& resources, std::span<const Tensor* const> inputs, std::span<Tensor> outputs, std::span<const Destination> destinations = {})
+  Call(Resources& resources, std::span<const Tensor* const> inputs, std::span<Tensor> outputs,
+       std::span<const Destination> destinations = {})
       : resources_(resources), inputs_(inputs), outputs_(outputs), destinations_(destinations) {}
 
   std::size_t input_count() const { return inputs_.size(); }

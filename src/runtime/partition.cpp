@@ -23,10 +23,11 @@ bool is_in(std::span<const OpEntry> family, const ir::Node& node) {
 
 /// The other families are plain reference code, draw other random numbers, or end their loops by another rule.
 bool is_tuned(const ir::Node& node) {
-  const auto families = {binary_ops(),   conv_ops(),   conv_transpose_ops(), gather_blocks_ops(), gather_scatter_ops(),
-                         indexing_ops(), matmul_ops(), movement_ops(),       normalization_ops(), packed_weights_ops(),
-                         pad_ops(),      pool_ops(),   quantized_ops(),      recurrent_ops(),     reduction_ops(),
-                         resize_ops(),   shape_ops(),  unary_ops(), rotary_ops(), group_query_attention_ops()};
+  const auto families = {
+      binary_ops(),   conv_ops(),   conv_transpose_ops(), gather_blocks_ops(), gather_scatter_ops(),
+      indexing_ops(), matmul_ops(), movement_ops(),       normalization_ops(), packed_weights_ops(),
+      pad_ops(),      pool_ops(),   quantized_ops(),      recurrent_ops(),     reduction_ops(),
+      resize_ops(),   shape_ops(),  unary_ops(),          rotary_ops(),        group_query_attention_ops()};
   const bool is_listed = node.is("If") || node.is("QLinearSoftmax", ir::kMicrosoft) ||
                          std::ranges::any_of(families, [&](auto family) { return is_in(family, node); });
   return is_listed && node.domain() != kPrivate;

@@ -55,7 +55,9 @@ std::vector<Destination> Program::destinations_of(const Step& step) const {
     for (std::size_t input = 0; input < node.inputs().size() && node.domain() == ir::kMicrosoft; ++input) {
       const std::optional<ir::CacheUse> cache = ir::match_cache({&node, input});
       const ir::Value* past = node.input(input);
-      const auto reads_elements = [](const ir::Use& use) { return !use.node->is("Shape") && !use.node->is("Sizes", kPrivate); };
+      const auto reads_elements = [](const ir::Use& use) {
+        return !use.node->is("Shape") && !use.node->is("Sizes", kPrivate);
+      };
       if (cache && cache->present == node.output(i) && past && !past->producer() && !past->is_graph_output() &&
           std::ranges::count_if(past->uses(), reads_elements) == 1)
         destinations[i].may_overwrite = step.inputs[input];
@@ -87,8 +89,8 @@ void Program::prefetch_after(const Step& step) const {
   if (left < 3) return;
   const Step &next = (&step)[1], &second = (&step)[2];
   for (const Tensor* input : next.inputs) __builtin_prefetch(input);
-  for (const void* list : std::initializer_list<const void*>{second.inputs.data(), second.outputs.data(), second.released.data(), &step + 3, &(&step)[3].released})
-    __builtin_prefetch(list);
+  const auto fetch = [](const auto*... places) { (__builtin_prefetch(static_cast<const void*>(places)), ...); };
+  fetch(second.inputs.data(), second.outputs.data(), second.released.data(), &step + 3, &(&step)[3].released);
 }
 
 std::vector<Tensor> Program::run(std::span<const Tensor> inputs) {

@@ -15,7 +15,7 @@ class Program {
     std::vector<Tensor> outputs;
     Operator run;
     std::vector<const Tensor*> inputs;
-    std::vector<Destination> destinations;  // empty, or one for each output
+    std::vector<Destination> destinations;          // empty, or one for each output
     std::vector<Tensor*> released;                  // what no later step reads, so its buffer can be reused
     std::chrono::steady_clock::duration elapsed{};  // in the last run, if it was timed
   };

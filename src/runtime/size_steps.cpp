@@ -23,7 +23,8 @@ std::optional<std::int64_t> sole_number(const SizeList& sizes) {
 /// So that no sum or product of two overflows.
 bool is_moderate(const SizeSum& size) {
   const auto fits = [](std::int64_t number) { return number > INT32_MIN && number < INT32_MAX; };
-  return fits(size.constant) && size.terms.size() <= kMostTerms && std::ranges::all_of(size.terms, fits, &SizeSum::Term::factor);
+  return fits(size.constant) && size.terms.size() <= kMostTerms &&
+         std::ranges::all_of(size.terms, fits, &SizeSum::Term::factor);
 }
 
 SizeSum sum_of(SizeSum left, const SizeSum& right) {
@@ -122,7 +123,8 @@ NodeSizes sizes_from(const ir::Node& node) {
   if (left.empty()) return {};
   const SizeList right = sizes_in(node.input(1));
   const bool from_scalar = is_scalar(*node.input(0));
-  if (node.is("Cast") && static_cast<ElementType>(node.integer("to", 0)) == ElementType::int64) return {left, from_scalar};
+  if (node.is("Cast") && static_cast<ElementType>(node.integer("to", 0)) == ElementType::int64)
+    return {left, from_scalar};
   if (node.is("Unsqueeze") && from_scalar && sole_number(right) == 0) return {left};
   if (node.is("Reshape") && sole_number(right) == -1) return {left};
   if (left.size() != 1 || right.size() != 1 || !is_moderate(left[0]) || !is_moderate(right[0])) return {};
@@ -135,8 +137,9 @@ NodeSizes sizes_from(const ir::Node& node) {
 /// Empty unless it joins a past, which no node computes, to one other tensor.
 std::optional<SizeSum> length_of_cache(const ir::Node& concat, std::int64_t axis) {
   const ir::Value* past = concat.input(0);
-  if (concat.inputs().size() != 2 || !past || !concat.input(1) || past->producer() || !past->rank()) return std::nullopt;
-  const auto rank = static_cast<std::int64_t>(*past->rank());
+  if (concat.inputs().size() != 2 || !past || !concat.input(1) || past->producer() || !past->rank())
+    return std::nullopt;
+  const auto rank = static_cast<std::int64_t>(past->rank().value_or(0));
   const std::int64_t joined = concat.integer("axis", 0);
   if (axis < 0 || axis >= rank) return std::nullopt;
   const SizeSum own = length_of(*past, axis);

@@ -26,8 +26,9 @@ bool comes_from_bytes(const ir::Value* value) {
     if (rounds_input(*node) || is_any_of(*node, {"JoinedMatMulNBits", "ScaledMatMul"}, kPrivate) ||
         is_any_of(*node, {"MatMulIntegerToFloat", "DynamicQuantizeMatMul", "QGemm"}, ir::kMicrosoft))
       return true;
-    const bool passes = is_any_of(*node, {"Reshape", "Transpose", "Split", "Slice", "Gather", "Squeeze", "Mul", "Div", "Add"}) ||
-                        node->op().ends_with("Normalization") || node->op().starts_with("Rota");
+    const bool passes =
+        is_any_of(*node, {"Reshape", "Transpose", "Split", "Slice", "Gather", "Squeeze", "Mul", "Div", "Add"}) ||
+        node->op().ends_with("Normalization") || node->op().starts_with("Rota");
     if (!passes) break;
   }
   return false;

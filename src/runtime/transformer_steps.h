@@ -31,8 +31,8 @@ ir::Outcome fuse_decomposed_activation(const ir::Node& last);
 /// The two products and the Softmax between them -> Attention, with the Transposes around them.
 ir::Outcome fuse_attention(const ir::Node& last);
 
-/// Sets kAllowsShorts where queries, keys and values all come from 8-bit products. Their error is some thirty times that
-/// of 16 bits already, so this is the one rule here that goes beyond float rounding.
+/// Sets kAllowsShorts where queries, keys and values all come from 8-bit products. Their error is some thirty times
+/// that of 16 bits already, so this is the one rule here that goes beyond float rounding.
 ir::Outcome allow_short_products(const ir::Node& attention);
 
 }  // namespace qfuse::runtime

@@ -1,6 +1,6 @@
 #include "targets/plain_forms.h"
 
-#include "core/convert.h"
+#include "core/shape.h"
 #include "ir/queries.h"
 #include "qdq/quantizer_nodes.h"
 

@@ -1,6 +1,7 @@
 // Rare forms of ops, written in the plain ones that every runtime has. Each is exact, and is for a float model.
 #pragma once
 
+#include "core/convert.h"
 #include "ir/rewrite.h"
 
 namespace qfuse::targets {

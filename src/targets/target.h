@@ -84,7 +84,9 @@ struct TargetSpec {
 
   /// A composite op of the float model that it does not take is written out.
   bool (*takes)(const ir::Node&) = nullptr;
-  /// Rewrites the float model.
+  /// Rewrites the float model's other nodes that it does not take, or computes wrongly.
+  void (*restate)(ir::Model&) = nullptr;
+  /// Rewrites the float model so that it loses less.
   void (*prepare)(ir::Model&) = nullptr;
   /// For a target that no `layout` describes.
   qdq::Placement (*place)(const ir::Graph&, const qdq::PlacementOptions&, const qdq::Choices&) = nullptr;

@@ -58,6 +58,8 @@ def test_a_run_draws_new_numbers_for_each_sample(tmp_path):
 @pytest.mark.parametrize("target", ["onnxruntime", "qfuse", "openvino", "tensorrt"])
 @pytest.mark.parametrize("name", CHOOSERS)
 def test_chosen_rows_are_measured_with_the_float_model_s_choices(tmp_path, name, target):
+    if target == "tensorrt" and "Compress" in CHOOSERS[name]:
+        pytest.skip("TensorRT has no Compress")
     job = Job(tmp_path, build(CHOOSERS[name], "bsdvw"))
     path = job.quantize("--target", target)
     (output,) = job.report["outputs"]

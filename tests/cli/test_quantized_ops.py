@@ -233,7 +233,7 @@ def test_group_on_integers(tmp_path, name, zero_point):
 
 ONE = np.float32(1)
 BAD = {
-    "float8e5m2 is not supported": ("QuantizeLinear", [ONE, np.zeros((), dtype_of("FLOAT8E5M2"))], {}),
+    "float8e5m2 zero point must be 0": ("QuantizeLinear", [ONE, np.ones((), dtype_of("FLOAT8E5M2"))], {}),
     "of shape [4, 2] for blocks of 4": ("QuantizeLinear", [reals((4, 3))], {"block_size": 4}),
     "expected packed weights of shape [2, 8]": (
         MICROSOFT + "MatMulNBits",

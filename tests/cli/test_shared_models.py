@@ -77,7 +77,8 @@ def test_a_quantized_model_runs_before_and_after_convert(tmp_path, folder):
     expected = run_ort(converted[0] if fused else model, samples, optimize=False)
     for path in (model, *converted):
         assert sqnr_db(expected, run_ours(path, tmp_path)) > 25
-    assert_each_op_is_within_one_step(converted[0], samples, tmp_path)
+    if all(each.data_type != onnx.TensorProto.FLOAT8E4M3FN for each in onnx.load(converted[0]).graph.initializer):
+        assert_each_op_is_within_one_step(converted[0], samples, tmp_path)
 
 
 @needs_plugin

@@ -16,7 +16,13 @@ struct AttentionCase {
   std::vector<float> queries, key_rows, value_rows, mask;
 
   explicit AttentionCase(testing::Random& random)
-      : shape{random.pick({1, 3, 7, 70}), random.pick({1, 20, 64}), random.pick({3, 64, 90}), 0.2F, random.coin(), random.pick({1, 3}), 1.5F * static_cast<float>(random.pick({0, 0, 1}))},
+      : shape{random.pick({1, 3, 7, 70}),
+              random.pick({1, 20, 64}),
+              random.pick({3, 64, 90}),
+              0.2F,
+              random.coin(),
+              random.pick({1, 3}),
+              1.5F * static_cast<float>(random.pick({0, 0, 1}))},
         keys(shape.queries + random.pick({0, 17, 130})),
         past(random.coin() ? keys - shape.queries : 0),
         has_turned_keys(past == 0 && random.coin()),
@@ -27,7 +33,8 @@ struct AttentionCase {
     if (shape.window != 0 || random.coin()) return;
     mask = random.coin() ? random.normal(shape.queries * keys) : std::vector<float>(shape.queries * keys);
     for (auto row = mask.begin(); row != mask.end(); row += keys) {
-      const std::int64_t first = random.integer(0, static_cast<int>(keys)), end = random.integer(0, static_cast<int>(keys));
+      const std::int64_t first = random.integer(0, static_cast<int>(keys)),
+                         end = random.integer(0, static_cast<int>(keys));
       std::fill(row, row + first / 2, -INFINITY);
       std::fill(row + end, row + keys, -INFINITY);
     }
@@ -45,7 +52,8 @@ struct AttentionCase {
     const MatrixView own = keys_in(key_rows.data(), head / shape.group);
     double score = 0;
     for (std::int64_t i = 0; i < shape.depth; ++i)
-      score += queries[(head * shape.queries + query) * shape.depth + i] * own.values[key * own.row_stride + i * own.column_stride] * shape.scale;
+      score += queries[(head * shape.queries + query) * shape.depth + i] *
+               own.values[key * own.row_stride + i * own.column_stride] * shape.scale;
     if (shape.softcap != 0) score = shape.softcap * std::tanh(score / shape.softcap);
     return std::exp(score + (mask.empty() ? 0 : mask[query * keys + key]));
   }
@@ -59,7 +67,8 @@ struct AttentionCase {
       for (std::int64_t key = 0; key < keys; ++key) {
         const double share = weight(head, row % shape.queries, key);
         total += share;
-        for (std::int64_t i = 0; i < shape.width; ++i) sums[i] += share * value_rows[(head / shape.group * keys + key) * shape.width + i];
+        for (std::int64_t i = 0; i < shape.width; ++i)
+          sums[i] += share * value_rows[(head / shape.group * keys + key) * shape.width + i];
       }
       for (const double sum : sums) results.push_back(total > 0 ? sum / total : shape.nan_as_zero ? 0 : NAN);
     }
@@ -70,7 +79,8 @@ struct AttentionCase {
     std::vector<float> new_keys = key_rows, new_values = value_rows, output(heads() * shape.queries * shape.width);
     std::vector<AttentionHead> all;
     for (std::int64_t head = 0; head < heads(); ++head) {
-      const std::int64_t group = head / shape.group, key = group * keys * shape.depth, value = group * keys * shape.width;
+      const std::int64_t group = head / shape.group, key = group * keys * shape.depth,
+                         value = group * keys * shape.width;
       std::fill_n(&new_keys[key], past * shape.depth, NAN);
       std::fill_n(&new_values[value], past * shape.width, NAN);
       all.push_back({{&queries[head * shape.queries * shape.depth], shape.depth},

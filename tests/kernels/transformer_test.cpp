@@ -65,14 +65,17 @@ struct BlockedCase {
       const std::int64_t bit = i % shape.depth * shape.bits;
       packed[i / shape.depth * stride + bit / 8] |= codes[i] << bit % 8;
     }
-    return pack_rounded(isa, shape, {packed.data(), false, {stride, 1, 0}, scales.data(), zero_points.data(), {shape.blocks(), 1, 0}, true});
+    return pack_rounded(
+        isa, shape,
+        {packed.data(), false, {stride, 1, 0}, scales.data(), zero_points.data(), {shape.blocks(), 1, 0}, true});
   }
 
   std::vector<float> run_rounded(const Isa& isa, int threads) const {
     const RoundedFilter filter = rounded(isa);
     Context context(isa, threads);
     std::vector<float> output(rows * shape.outputs);
-    multiply(context, rows, input.data(), {{{&filter, bias, {}, reinterpret_cast<std::byte*>(output.data()), shape.outputs}}});
+    multiply(context, rows, input.data(),
+             {{{&filter, bias, {}, reinterpret_cast<std::byte*>(output.data()), shape.outputs}}});
     return output;
   }
 
@@ -104,8 +107,10 @@ TEST_CASE("packed weights with a rounded input give the same bits on every instr
     const BlockedCase c(random, random.coin() ? 8 : static_cast<int>(std::bit_ceil<unsigned>(used)), used);
     CAPTURE(round);
     const std::vector<float> expected = c.run_rounded(find_isa("scalar"), 1);
-    CHECK(are_close(expected, c.run_dequantized(find_isa("auto")), 1e-4F, 0.05F * std::sqrt(static_cast<float>(c.shape.depth))));
-    for (const Isa& isa : c.rows > 2 ? std::vector(supported_isas().begin(), supported_isas().end()) : native_and_emulated_isas())
+    CHECK(are_close(expected, c.run_dequantized(find_isa("auto")), 1e-4F,
+                    0.05F * std::sqrt(static_cast<float>(c.shape.depth))));
+    for (const Isa& isa :
+         c.rows > 2 ? std::vector(supported_isas().begin(), supported_isas().end()) : native_and_emulated_isas())
       CHECK(c.run_rounded(isa, 2) == expected);
     CHECK(c.rounded(find_isa("auto")).shape.bits <= (c.shape.block_size == 16 ? used + used % 2 : used));
   }

@@ -137,10 +137,10 @@ std::string as_json(const CompareFoldersOutcome& outcome) {
 
 std::string as_text(const GenerationSpeed& speed) {
   const auto count = static_cast<double>(speed.prompt_tokens);
-  const std::string start = speed.encoder_ms
-          ? fmt::format("Encoder: {:.2f} ms\nFirst step: {:.2f} ms\n", *speed.encoder_ms, speed.prompt_ms)
-          : fmt::format("Prompt: {:.0f} tokens/s ({:.2f} ms for {})\n", 1000 * count / speed.prompt_ms, speed.prompt_ms,
-                        counted(speed.prompt_tokens, "token"));
+  const std::string start =
+      speed.encoder_ms ? fmt::format("Encoder: {:.2f} ms\nFirst step: {:.2f} ms\n", *speed.encoder_ms, speed.prompt_ms)
+                       : fmt::format("Prompt: {:.0f} tokens/s ({:.2f} ms for {})\n", 1000 * count / speed.prompt_ms,
+                                     speed.prompt_ms, counted(speed.prompt_tokens, "token"));
   return start + fmt::format("Steps: {:.1f} tokens/s ({:.2f} ms each)\nMedians of {} ({}, {})\n", 1000 / speed.step_ms,
                              speed.step_ms, counted(speed.runs, "text"), speed.isa, counted(speed.threads, "thread"));
 }

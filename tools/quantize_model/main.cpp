@@ -10,14 +10,17 @@ ExitStatus execute(const Arguments& arguments) {
   const bool takes_folder = is_folder(arguments.model);
   if (!takes_folder && !arguments.suffix.empty())
     throw InputError("--suffix: it names the graphs of a folder, and this is a file");
-  if (takes_folder && arguments.command != Command::quantize && arguments.command != Command::compare && arguments.command != Command::bench)
+  if (takes_folder && arguments.command != Command::quantize && arguments.command != Command::compare &&
+      arguments.command != Command::bench)
     throw InputError(arguments.model.string() + ": this command takes one graph's file, and not a folder");
   switch (arguments.command) {
     case Command::quantize: return takes_folder ? quantize_folder_command(arguments) : quantize_command(arguments);
     case Command::compare: return takes_folder ? compare_folders_command(arguments) : compare_command(arguments);
     case Command::calibrate: print(calibrate_command(arguments), arguments); break;
     case Command::run: print(run_command(arguments), arguments); break;
-    case Command::bench: takes_folder ? print(bench_folder_command(arguments), arguments) : print(bench_command(arguments), arguments); break;
+    case Command::bench:
+      takes_folder ? print(bench_folder_command(arguments), arguments) : print(bench_command(arguments), arguments);
+      break;
     case Command::convert: print(convert_command(arguments), arguments); break;
     case Command::inspect:
       if (arguments.target) {

@@ -27,7 +27,7 @@ struct Depthwise : Integers256 {
 
 constinit const IntegerTiles kAvx2Tiles{.dense = tile_kernel<Dense>(/*saturates=*/true),
                                         .depthwise = tile_kernel<Depthwise>(),
-.rounded = rounded_kernel<Dense>(),
+                                        .rounded = rounded_kernel<Dense>(),
                                         .bundles = bundles_of_two<Depthwise>(),
                                         .winograd = winograd_kernels<Depthwise>(0.7F, 1.05F)};
 

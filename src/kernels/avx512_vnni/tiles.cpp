@@ -49,7 +49,7 @@ void interleave_four(const LineBundle& bundle) {
 
 constinit const IntegerTiles kAvx512VnniTiles{.dense = tile_kernel<Dense>(),
                                               .depthwise = tile_kernel<Depthwise>(),
-.rounded = rounded_kernel<Dense>(),
+                                              .rounded = rounded_kernel<Dense>(),
                                               .bundles = {4, interleave_four, tile_kernel<OnBundles<Dense>>()},
                                               .winograd = winograd_kernels<Depthwise>(0.5F, 0.5F)};
 

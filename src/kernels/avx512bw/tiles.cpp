@@ -25,7 +25,7 @@ struct Depthwise : Integers512 {
 
 constinit const IntegerTiles kAvx512bwTiles{.dense = tile_kernel<Dense>(/*saturates=*/true),
                                             .depthwise = tile_kernel<Depthwise>(),
-.rounded = rounded_kernel<Dense>(),
+                                            .rounded = rounded_kernel<Dense>(),
                                             .bundles = bundles_of_two<Depthwise>(),
                                             .winograd = winograd_kernels<Depthwise>(1, 1.5F)};
 

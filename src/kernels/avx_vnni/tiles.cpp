@@ -23,7 +23,7 @@ struct Depthwise : Integers256 {
 
 constinit const IntegerTiles kAvxVnniTiles{.dense = tile_kernel<Dense>(),
                                            .depthwise = tile_kernel<Depthwise>(),
-.rounded = rounded_kernel<Dense>(),
+                                           .rounded = rounded_kernel<Dense>(),
                                            .bundles = bundles_of_two<Depthwise>(),
                                            .winograd = winograd_kernels<Depthwise>(0.5F, 0.5F)};
 

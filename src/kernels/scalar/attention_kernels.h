@@ -51,7 +51,8 @@ void attend_panel(const QueryPanel& panel) {
                     panel.softcap, sums.data()},
                    lanes, mask.row_stride);
     const bool clears = panel.nan_as_zero && !(sums.back() > 0);
-    for (std::ptrdiff_t i = 0; i < panel.width; ++i) panel.results[i * lanes + lane] = clears ? 0 : sums[i] / sums.back();
+    for (std::ptrdiff_t i = 0; i < panel.width; ++i)
+      panel.results[i * lanes + lane] = clears ? 0 : sums[i] / sums.back();
   }
 }
 

@@ -284,7 +284,9 @@ void run_chain(const ChainBlock& block) {
 
 }  // namespace
 
-constinit const IntegerTiles kScalarTiles{.dense = kTile<dense_bytes>, .depthwise = kTile<depthwise_bytes>, .rounded = {scalar::multiply_rounded, scalar::kRoundedWidth}};
+constinit const IntegerTiles kScalarTiles{.dense = kTile<dense_bytes>,
+                                          .depthwise = kTile<depthwise_bytes>,
+                                          .rounded = {scalar::multiply_rounded, scalar::kRoundedWidth}};
 
 constinit const VectorKernels kScalarVectors{kTile<dense_floats>,
                                              kTile<depthwise_floats>,
@@ -306,7 +308,7 @@ constinit const VectorKernels kScalarVectors{kTile<dense_floats>,
                                              scalar::kRows,
                                              scalar::kCodes,
                                              {fold_columns, blend},
-{scalar::attend_panel<kLanes>, scalar::attend_row},
+                                             {scalar::attend_panel<kLanes>, scalar::attend_row},
                                              run_chain};
 
 }  // namespace qfuse::kernels

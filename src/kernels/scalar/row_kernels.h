@@ -123,8 +123,8 @@ inline void quantize_quotients(const float* input, std::size_t count, float divi
   for (std::size_t i = 0; i < count; ++i) output[i] = round_to_byte(input[i] / divisor / scale, rounding);
 }
 
-inline void stream(const float* from, std::ptrdiff_t from_stride, float* to, std::ptrdiff_t to_stride, std::size_t count,
-                   std::ptrdiff_t rows) {
+inline void stream(const float* from, std::ptrdiff_t from_stride, float* to, std::ptrdiff_t to_stride,
+                   std::size_t count, std::ptrdiff_t rows) {
   for (std::ptrdiff_t row = 0; row < rows; ++row) std::copy_n(from + row * from_stride, count, to + row * to_stride);
 }
 

@@ -15,11 +15,14 @@ struct SimdAttention {
   /// Of a peak, so that a score of minus infinity lies below it.
   static constexpr float kLowest = -__FLT_MAX__;
 
-  static Floats load(const float* address, std::size_t lanes = kWidth) { return SimdRows<Target>::load(address, lanes); }
+  static Floats load(const float* address, std::size_t lanes = kWidth) {
+    return SimdRows<Target>::load(address, lanes);
+  }
 
   /// exp(x) * 2^bits for x <= 0. NaN stays NaN.
   static Floats weight_of(Floats x, float bits = 0) {
-    return power_of_two(Floats(Target::greater_or_second(Floats(-127.0F), xsimd::fma(x, Floats(kLog2E), Floats(bits)))), 0);
+    return power_of_two(Floats(Target::greater_or_second(Floats(-127.0F), xsimd::fma(x, Floats(kLog2E), Floats(bits)))),
+                        0);
   }
 
   [[gnu::noinline]] static void bend(float* scores, std::ptrdiff_t count, float cap) {
@@ -59,7 +62,8 @@ struct SimdAttention {
   template <int Vectors, int Rows = Vectors == 1 ? 8 : Target::kRows>
   [[gnu::noinline]] static void multiply(MatrixView left, std::ptrdiff_t rows, std::ptrdiff_t steps, const float* panel,
                                          const Floats* factors, float* sums) {
-    for (; rows >= Rows; rows -= Rows, left.values += Rows * left.row_stride, sums += Rows * Vectors * kWidth)
+    for (; rows >= Rows;
+         rows -= Rows, left.values += Rows * left.row_stride, sums += std::int64_t{Rows} * Vectors * kWidth)
       multiply_tile<Rows, Vectors>(left, steps, panel, factors, sums);
     constexpr int kFewer = Rows > 4 ? 4 : Rows / 2;
     if constexpr (kFewer > 0) {
@@ -95,7 +99,8 @@ struct SimdAttention {
     return (xsimd::nearbyint_as_int(first) & 0xffff) | xsimd::nearbyint_as_int(second) << 16;
   }
 
-  [[gnu::flatten]] static void round_pairs(const float* first, const float* second, std::size_t count, float factor, std::byte* words) {
+  [[gnu::flatten]] static void round_pairs(const float* first, const float* second, std::size_t count, float factor,
+                                           std::byte* words) {
     Base::by_vectors(count, [=](std::size_t i, std::size_t lanes) {
       Base::store(pair_of(load(first + i, lanes) * factor, load(second + i, lanes) * factor), words + 4 * i, lanes);
     });
@@ -123,7 +128,8 @@ struct SimdAttention {
       for (int v = 0; v < Vectors; ++v) own[v] = kLowest;
       for (const float* row = scores; row != scores + count * kRow; row += kRow) {
 #pragma GCC unroll 4
-        for (int v = 0; v < Vectors; ++v) own[v] = Target::greater_or_second(Floats::load_aligned(row + v * kWidth), own[v]);
+        for (int v = 0; v < Vectors; ++v)
+          own[v] = Target::greater_or_second(Floats::load_aligned(row + v * kWidth), own[v]);
       }
       for (int v = 0; v < Vectors; ++v) {
         const Floats peak = xsimd::max(peaks[v], own[v]);
@@ -134,8 +140,8 @@ struct SimdAttention {
 
     void add_floats(std::int32_t first, std::int32_t count) {
       const MatrixView keys = panel.keys, values = panel.values;
-      multiply<Vectors>({keys.values + first * keys.row_stride, keys.row_stride, keys.column_stride}, count, panel.depth,
-                        panel.queries, nullptr, scores);
+      multiply<Vectors>({keys.values + first * keys.row_stride, keys.row_stride, keys.column_stride}, count,
+                        panel.depth, panel.queries, nullptr, scores);
       Floats own[Vectors], factors[Vectors];
       raise_peaks(first, count, own, factors);
       for (float* row = scores; row != scores + count * kRow; row += kRow) {
@@ -152,7 +158,8 @@ struct SimdAttention {
 
     /// Calls `use(row, vector, sums)` for the product of some rows of int16 with a panel of them.
     template <class Use>
-    void multiply_shorts(const std::byte* left, std::ptrdiff_t stride, int count, int steps, const void* right, Use use) const {
+    void multiply_shorts(const std::byte* left, std::ptrdiff_t stride, int count, int steps, const void* right,
+                         Use use) const {
       static constexpr std::int32_t kZeros[kSumsStride] = {};
       alignas(64) std::int32_t sums[kKeys / 2 * kSumsStride];
       const std::byte* rows[kKeys / 2];
@@ -183,8 +190,10 @@ struct SimdAttention {
       const int steps = (count + 1) / 2;
       Floats scales[Vectors], own[Vectors], factors[Vectors], sums[Vectors];
       for (int v = 0; v < Vectors; ++v) scales[v] = load(panel.query_scales + v * kWidth) * head.key_scales[chunk];
-      multiply_shorts(head.keys + first * panel.depth * 2, panel.depth * 2, count, static_cast<int>(panel.depth / 2), panel.queries,
-                      [&](std::ptrdiff_t row, int v, Floats sum) { (sum * scales[v]).store_aligned(scores + row * kRow + v * kWidth); });
+      multiply_shorts(head.keys + first * panel.depth * 2, panel.depth * 2, count, static_cast<int>(panel.depth / 2),
+                      panel.queries, [&](std::ptrdiff_t row, int v, Floats sum) {
+                        (sum * scales[v]).store_aligned(scores + row * kRow + v * kWidth);
+                      });
       raise_peaks(first, count, own, factors);
       for (int v = 0; v < Vectors; ++v) {
         if (count % 2 != 0) Floats(-Base::kInfinity).store_aligned(scores + count * kRow + v * kWidth);
@@ -205,7 +214,8 @@ struct SimdAttention {
         totals[v] = xsimd::fma(sums[v], share, totals[v]);
         scales[v] = share * head.value_scales[chunk];
       }
-      multiply_shorts(head.values + chunk * panel.width * kKeys * 2, std::ptrdiff_t{kKeys} * 2, static_cast<int>(panel.width), steps, scores,
+      multiply_shorts(head.values + chunk * panel.width * kKeys * 2, std::ptrdiff_t{kKeys} * 2,
+                      static_cast<int>(panel.width), steps, scores,
                       [&, results = panel.results](std::ptrdiff_t row, int v, Floats sum) {
                         float* const result = results + row * kRow + v * kWidth;
                         xsimd::fma(sum, scales[v], load(result) * factors[v]).store_unaligned(result);
@@ -218,7 +228,8 @@ struct SimdAttention {
     constexpr std::int32_t kKeys = ShortHead::kKeys;
     Running<Vectors> running(panel);
     if (panel.shorts) __builtin_memset(panel.results, 0, panel.width * Vectors * sizeof(Floats));
-    for (std::int32_t first = panel.first_key - (panel.shorts ? panel.first_key % kKeys : 0); first < panel.end_key; first += kKeys) {
+    for (std::int32_t first = panel.first_key - (panel.shorts ? panel.first_key % kKeys : 0); first < panel.end_key;
+         first += kKeys) {
       const std::int32_t count = panel.end_key - first < kKeys ? panel.end_key - first : kKeys;
       panel.shorts ? running.add_shorts(first, count) : running.add_floats(first, count);
     }
@@ -243,7 +254,8 @@ struct SimdAttention {
   /// The sums of a's pairs, then those of b's. xsimd's haddp() mixes up the lanes of AVX-512.
   template <std::size_t... Lane>
   static Floats add_neighbours(Floats a, Floats b, std::index_sequence<Lane...> /*lanes*/) {
-    return __builtin_shufflevector(a.data, b.data, (2 * Lane)...) + __builtin_shufflevector(a.data, b.data, (2 * Lane + 1)...);
+    return __builtin_shufflevector(a.data, b.data, (2 * Lane)...) +
+           __builtin_shufflevector(a.data, b.data, (2 * Lane + 1)...);
   }
 
   /// A lane for each key from `first` on. The last one stands in for those that follow it.
@@ -271,7 +283,8 @@ struct SimdAttention {
 
   /// Of the values' columns from `first` on. The last vector has `lanes`.
   template <int Vectors>
-  static void mix_values(const QueryRow& row, const float* weights, std::ptrdiff_t first, std::size_t lanes, Prefetcher& ahead) {
+  static void mix_values(const QueryRow& row, const float* weights, std::ptrdiff_t first, std::size_t lanes,
+                         Prefetcher& ahead) {
     Floats sums[Vectors];
     for (Floats& sum : sums) sum = 0.0F;
     for (std::ptrdiff_t key = 0; key < row.count; ++key) {
@@ -279,8 +292,8 @@ struct SimdAttention {
       for (int v = 0; v < Vectors; ++v) {
         const std::ptrdiff_t column = first + v * kWidth;
         if (v * kWidth % 16 == 0) ahead.step();
-        sums[v] = xsimd::fma(Floats(weights[key]), load(row.values.values + key * row.values.row_stride + column, lanes),
-                             sums[v]);
+        sums[v] = xsimd::fma(Floats(weights[key]),
+                             load(row.values.values + key * row.values.row_stride + column, lanes), sums[v]);
       }
     }
 #pragma GCC unroll 8
@@ -291,7 +304,8 @@ struct SimdAttention {
     const QueryRow row = given;
     alignas(64) float scores[QueryRow::kMostKeys];
     // Each loop takes a step for each cache line that it reads.
-    Prefetcher ahead{reinterpret_cast<std::uintptr_t>(row.next_keys), std::uintptr_t{64} * row.next_count / row.count + 1};
+    Prefetcher ahead{reinterpret_cast<std::uintptr_t>(row.next_keys),
+                     std::uintptr_t{64} * row.next_count / row.count + 1};
     if (ahead.bytes_per_step > 64) ahead.bytes_per_step = 64;
     for (std::ptrdiff_t first = 0; first < row.count; first += kWidth)
       (dot_products(row, first, ahead) * row.scale).store_aligned(scores + first);
@@ -313,8 +327,10 @@ struct SimdAttention {
     constexpr int kVectors = kWidth == 16 ? 4 : 8;
     ahead.address = reinterpret_cast<std::uintptr_t>(row.next_values);
     std::ptrdiff_t done = 0;
-    for (; done + kVectors * kWidth <= row.width; done += kVectors * kWidth) mix_values<kVectors>(row, scores, done, kWidth, ahead);
-    Base::by_vectors(row.width - done, [&](std::ptrdiff_t i, std::size_t lanes) { mix_values<1>(row, scores, done + i, lanes, ahead); });
+    for (; done + kVectors * kWidth <= row.width; done += kVectors * kWidth)
+      mix_values<kVectors>(row, scores, done, kWidth, ahead);
+    Base::by_vectors(row.width - done,
+                     [&](std::ptrdiff_t i, std::size_t lanes) { mix_values<1>(row, scores, done + i, lanes, ahead); });
   }
 
   static constexpr AttentionKernels kernels() { return {attend_panel<>, attend_row, round_pairs}; }

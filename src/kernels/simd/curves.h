@@ -44,7 +44,8 @@ Floats power_of_two(Floats power, float addend) {
   const Floats shifted = power + kRounder, rest = power - (shifted - kRounder);
   const Floats series =
       polynomial(rest, 1.32764722e-3F, 9.67554096e-3F, 5.55071328e-2F, 0.240221197F, 0.693146967F, 1.00000007F);
-  return xsimd::fma(series, xsimd::bitwise_cast<float>(xsimd::bitwise_cast<std::int32_t>(shifted) << 23), Floats(addend));
+  return xsimd::fma(series, xsimd::bitwise_cast<float>(xsimd::bitwise_cast<std::int32_t>(shifted) << 23),
+                    Floats(addend));
 }
 
 /// 1 + exp(-x), or infinity, to a relative 3e-7 * (1 + |x| / 2): enough for a divisor.

@@ -76,8 +76,8 @@ struct RoundedTiles {
     } else if constexpr (kSaturates && Used == 8) {
       const auto half = [=](int quad, int v) { return plain(quad, v) >> 1 & 0x7f7f7f7f; };
       const auto rest = [=](int quad, int v) {
-        return __builtin_bit_cast(Vector, __builtin_bit_cast(Unsigned, plain(quad, v)) -
-                                              __builtin_bit_cast(Unsigned, half(quad, v)));
+        return __builtin_bit_cast(
+            Vector, __builtin_bit_cast(Unsigned, plain(quad, v)) - __builtin_bit_cast(Unsigned, half(quad, v)));
       };
       for_each_product<Rows, Quads>(input, 0, half, add);
       for_each_product<Rows, Quads>(input, 0, rest, add);
@@ -123,7 +123,8 @@ struct RoundedTiles {
     const auto* values = reinterpret_cast<const std::byte*>(input->values);
     for (std::ptrdiff_t r = 0; stretch.start && r < Rows; ++r) {
 #pragma GCC unroll 4
-      for (int v = 0; v < kVectors; ++v) store_vector(totals + r * kSumsStride, v, load_vector<Floats>(stretch.start, v));
+      for (int v = 0; v < kVectors; ++v)
+        store_vector(totals + r * kSumsStride, v, load_vector<Floats>(stretch.start, v));
     }
     for (std::ptrdiff_t block = 0; block < codes.blocks; ++block) {
       Vector sums[Rows][kVectors];

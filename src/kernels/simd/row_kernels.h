@@ -115,8 +115,8 @@ struct SimdRows {
 
   static constexpr bool kStreams = requires { Target::end_streams(); };
 
-  [[gnu::flatten]] static void stream(const float* from, std::ptrdiff_t from_stride, float* to, std::ptrdiff_t to_stride,
-                                      std::size_t count, std::ptrdiff_t rows) {
+  [[gnu::flatten]] static void stream(const float* from, std::ptrdiff_t from_stride, float* to,
+                                      std::ptrdiff_t to_stride, std::size_t count, std::ptrdiff_t rows) {
     for (std::ptrdiff_t row = 0; row < rows; ++row, from += from_stride, to += to_stride) {
       std::size_t done = 0;
       if constexpr (kStreams) {
@@ -134,7 +134,9 @@ struct SimdRows {
     if constexpr (kStreams) Target::end_streams();
   }
 
-  static constexpr RowKernels kernels() { return {softmax, normalize, extremes, quantize_quotients, stream, end_streams}; }
+  static constexpr RowKernels kernels() {
+    return {softmax, normalize, extremes, quantize_quotients, stream, end_streams};
+  }
 };
 
 }  // namespace

@@ -47,7 +47,10 @@ struct GrowingCache {
 class Attention {
  public:
   explicit Attention(Setup& setup)
-      : scale_(setup.real("scale", 1)), nan_as_zero_(setup.flag("nan_as_zero")), allows_shorts_(setup.flag(kAllowsShorts)), repeats_(setup.integer(kRepeats, 1)) {
+      : scale_(setup.real("scale", 1)),
+        nan_as_zero_(setup.flag("nan_as_zero")),
+        allows_shorts_(setup.flag(kAllowsShorts)),
+        repeats_(setup.integer(kRepeats, 1)) {
     for (std::size_t i = 0; i < orders_.size(); ++i) orders_[i] = setup.integers(kAttentionOrders[i]);
     if (repeats_ < 1) fail_input("{}: expected 1 or more, found {}", kRepeats, repeats_);
   }
@@ -78,7 +81,9 @@ class Attention {
       fail_input("perm {} does not fit the shape {}", shape_text(order), shape_text(whole));
     Tensor& output = call.output(ElementType::float32, permuted(whole, order));
 
-    const auto has_own_heads = [&](const Stack& stack) { return stack.resized(attention.queries, attention.width) == whole; };
+    const auto has_own_heads = [&](const Stack& stack) {
+      return stack.resized(attention.queries, attention.width) == whole;
+    };
     if (has_own_heads(key) && has_own_heads(value) && key.rows() == keys) attention.group = repeats_;
     if (!caches.empty() && (!has_own_heads(key) || !has_own_heads(value) || key.rows() != keys || output.size() == 0 ||
                             caches[0].past.rows() != caches[1].past.rows())) {
@@ -105,7 +110,8 @@ class Attention {
       heads[i].past_values = caches[1].rows_of(i / repeats_);
     }
     attend(call.kernels(), attention, heads);
-    call.resources().work.floating += std::ssize(heads) * attention.queries * keys * (attention.depth + attention.width);
+    call.resources().work.floating +=
+        std::ssize(heads) * attention.queries * keys * (attention.depth + attention.width);
   }
 
  private:

@@ -239,7 +239,8 @@ void ProductChain::run(Call& call, Shape shape, FunctionRef<void(std::span<const
     ++operand;
   }
   const std::span<const Link> fused(bound.data(), count);
-  Tensor& result = count == links_.size() ? call.result(result_type(fused), std::move(shape)) : call.output(result_type(fused), std::move(shape));
+  Tensor& result = count == links_.size() ? call.result(result_type(fused), std::move(shape))
+                                          : call.output(result_type(fused), std::move(shape));
   multiply(fused, result.bytes());
   if (count < links_.size()) finish(call, result, count, operand);
 }

@@ -21,7 +21,8 @@ class GroupQueryAttention {
         scale_(setup.real("scale", 0)),
         softcap_(std::max(setup.real("softcap", 0), 0.0F)),
         rotates_(setup.flag("do_rotary")),
-        is_interleaved_(setup.flag("rotary_interleaved")), allows_shorts_(setup.flag(kAllowsShorts)) {
+        is_interleaved_(setup.flag("rotary_interleaved")),
+        allows_shorts_(setup.flag(kAllowsShorts)) {
     if (shared_ < 1 || heads_ < 1 || heads_ > INT32_MAX || heads_ % shared_ != 0)
       fail_input("kv_num_heads must divide num_heads");
     if (window_ == 0) fail_unsupported("a window of 0 is not supported");
@@ -78,12 +79,26 @@ class GroupQueryAttention {
       call.resources().work.floating += length * head.keys * 2 * size;
     }
     const float scale = scale_ != 0 ? scale_ : 1 / std::sqrt(static_cast<float>(size));
-    attend(call.kernels(), {length, size, size, scale, false, group, softcap_, window_ < 0 ? kernels::kWholePast : window_, allows_shorts_},
+    attend(call.kernels(),
+           {length, size, size, scale, false, group, softcap_, window_ < 0 ? kernels::kWholePast : window_,
+            allows_shorts_},
            heads);
   }
 
  private:
-  enum : std::size_t { kQuery, kKey, kValue, kPastKey, kPastValue, kLastPlaces, kTotal, kCos, kSin, kPositions, kInputs };
+  enum : std::size_t {
+    kQuery,
+    kKey,
+    kValue,
+    kPastKey,
+    kPastValue,
+    kLastPlaces,
+    kTotal,
+    kCos,
+    kSin,
+    kPositions,
+    kInputs
+  };
 
   /// The new queries, keys and values, each with a row for every token of the batch.
   struct Tokens {
@@ -101,9 +116,11 @@ class GroupQueryAttention {
     const std::int64_t size = shape[2] / count;
     Tokens tokens{{shape[0], shape[1], size}, {{first, shape[2]}}};
     for (const std::size_t index : {kKey, kValue}) {
-      if (!is_packed) expect_shape(index == kKey ? "keys" : "values", call.input(index), {shape[0], shape[1], shared_ * size});
-      tokens.parts[index] = is_packed ? kernels::MatrixView{first + (heads_ + (index == kKey ? 0 : shared_)) * size, shape[2]}
-                                      : kernels::MatrixView{call.floats(index).data(), shared_ * size};
+      if (!is_packed)
+        expect_shape(index == kKey ? "keys" : "values", call.input(index), {shape[0], shape[1], shared_ * size});
+      tokens.parts[index] = is_packed
+                                ? kernels::MatrixView{first + (heads_ + (index == kKey ? 0 : shared_)) * size, shape[2]}
+                                : kernels::MatrixView{call.floats(index).data(), shared_ * size};
     }
     return tokens;
   }
@@ -122,7 +139,8 @@ class GroupQueryAttention {
     if (!call.optional_input(kPastKey)) return 0;
     expect_least_rank(call.input(kPastKey).shape(), 4);
     const std::int64_t rows = call.input(kPastKey).shape()[2];
-    for (const std::size_t index : {kPastKey, kPastValue}) expect_shape("a past", call.input(index), {batch, shared_, rows, size});
+    for (const std::size_t index : {kPastKey, kPastValue})
+      expect_shape("a past", call.input(index), {batch, shared_, rows, size});
     return rows;
   }
 

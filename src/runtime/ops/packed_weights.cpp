@@ -41,7 +41,8 @@ std::vector<std::byte> fields_of(std::span<const std::uint8_t> packed) {
 
 enum NBitsInput : std::size_t { kWeights = 1, kScales, kZeroPoints, kBlockIndices, kBias, kNBitsInputs };
 
-kernels::BlockedShape checked_shape(std::int64_t outputs, std::int64_t depth, std::int64_t block_size, std::int64_t bits) {
+kernels::BlockedShape checked_shape(std::int64_t outputs, std::int64_t depth, std::int64_t block_size,
+                                    std::int64_t bits) {
   if (bits != 2 && bits != 4 && bits != 8) fail_unsupported("expected weights of 2, 4 or 8 bits, found {}", bits);
   if (element_count(Shape{depth, outputs, block_size}) == 0 || block_size % 8 != 0)
     fail_input("K = {}, N = {} and block_size = {} describe no weight", depth, outputs, block_size);
@@ -59,9 +60,13 @@ class NBitsWeights {
         dequantized_(rounds ? nullptr : setup.keep({kWeights, kScales, kZeroPoints, kBlockIndices})) {}
 
   const kernels::BlockedShape& shape() const { return shape_; }
-  std::span<const float> bias(const Call& call) const { return bias_operand<float>(call, before_ + kBias, shape_.outputs); }
+  std::span<const float> bias(const Call& call) const {
+    return bias_operand<float>(call, before_ + kBias, shape_.outputs);
+  }
 
-  std::shared_ptr<const kernels::RoundedFilter> rounded(Call& call) { return pack(call, rounded_, kernels::pack_rounded); }
+  std::shared_ptr<const kernels::RoundedFilter> rounded(Call& call) {
+    return pack(call, rounded_, kernels::pack_rounded);
+  }
 
   void multiply_floats(Call& call) {
     const Shape result = product_shape(call.input(0), shape_.depth, shape_.outputs);
@@ -121,13 +126,14 @@ class NBitsWeights {
     // Each block may have its zero point as a float too.
     return packed.get(call, codes.byte_size() + 2 * scales.byte_size(), count_of(call.input(0)) / shape_.depth, [&] {
       const std::int64_t column_bytes = padded_depth() * shape_.bits / 8;
-      Filter filter = make(call.kernels().isa(), shape_,
-                           {.values = std::as_bytes(per_column<std::uint8_t>(codes, "packed weights", column_bytes)).data(),
-                            .strides = {column_bytes, 1, 0},
-                            .scales = per_column<float>(scales, "scales", shape_.blocks()).data(),
-                            .zero_points = zero_points(call.optional_input(before_ + kZeroPoints)).data(),
-                            .block_strides = {shape_.blocks(), 1, 0},
-                            .shares_bytes = true});
+      Filter filter =
+          make(call.kernels().isa(), shape_,
+               {.values = std::as_bytes(per_column<std::uint8_t>(codes, "packed weights", column_bytes)).data(),
+                .strides = {column_bytes, 1, 0},
+                .scales = per_column<float>(scales, "scales", shape_.blocks()).data(),
+                .zero_points = zero_points(call.optional_input(before_ + kZeroPoints)).data(),
+                .block_strides = {shape_.blocks(), 1, 0},
+                .shares_bytes = true});
       release_pages(codes);
       release_pages(scales);
       return filter;
@@ -199,7 +205,8 @@ class MatMulNBits {
     const std::int64_t columns = weights_.shape().outputs;
     chain_.run(call, product_shape(call.input(0), weights_.shape().depth, columns),
                [&](std::span<const Link> links, std::byte* output) {
-                 multiply_rounded(call, {{{weights_.rounded(call).get(), weights_.bias(call), links, output, columns}}});
+                 multiply_rounded(call,
+                                  {{{weights_.rounded(call).get(), weights_.bias(call), links, output, columns}}});
                });
   }
 
@@ -211,8 +218,10 @@ class MatMulNBits {
 
 class JoinedMatMulNBits {
  public:
-  explicit JoinedMatMulNBits(Setup& setup) : targets_(setup.integers("targets")), widths_(setup.node().outputs().size()) {
-    const Shape columns = setup.integers("N"), block_sizes = setup.integers("block_size"), bits = setup.integers("bits");
+  explicit JoinedMatMulNBits(Setup& setup)
+      : targets_(setup.integers("targets")), widths_(setup.node().outputs().size()) {
+    const Shape columns = setup.integers("N"), block_sizes = setup.integers("block_size"),
+                bits = setup.integers("bits");
     for (std::size_t i = 0; i < targets_.size(); ++i) {
       parts_.emplace_back(setup, checked_shape(columns.at(i), setup.integer("K", 0), block_sizes.at(i), bits.at(i)),
                           i * kBias, /*rounds=*/true);
@@ -270,7 +279,7 @@ Operator blocked_matmul(Setup& setup) {
 }
 
 constexpr OpEntry kPackedWeightsOps[] = {{"MatMulNBits", create<MatMulNBits>, ir::kMicrosoft},
-{"JoinedMatMulNBits", create<JoinedMatMulNBits>, kPrivate, SIZE_MAX},
+                                         {"JoinedMatMulNBits", create<JoinedMatMulNBits>, kPrivate, SIZE_MAX},
                                          {"BlockedMatMul", blocked_matmul, kPrivate}};
 
 }  // namespace
@@ -299,7 +308,8 @@ ir::NodeSpec joined_products(std::span<const JoinedResult> results) {
     }
     spec.outputs.push_back(value);
   }
-  spec.attributes = {{"K", first.integer("K", 0)}, {"targets", targets}, {"N", columns}, {"block_size", block_sizes}, {"bits", bits}};
+  spec.attributes = {
+      {"K", first.integer("K", 0)}, {"targets", targets}, {"N", columns}, {"block_size", block_sizes}, {"bits", bits}};
   return spec;
 }
 

@@ -59,7 +59,9 @@ Operator rotate_halves(Setup& setup) {
     const std::int64_t size = input.columns(), half = std::clamp<std::int64_t>(given_half, 0, size), rest = size - half;
     const Shape whole = broadcast_shape(broadcast_shape(input.shape, call.input(1).shape()), call.input(2).shape());
     if (whole.back() != size) fail_unsupported("heads of size 1 cannot be rotated");
-    const auto with_whole_rows = [&](const Tensor& table) { return expand(call, table, broadcast_shape(table.shape(), {size})); };
+    const auto with_whole_rows = [&](const Tensor& table) {
+      return expand(call, table, broadcast_shape(table.shape(), {size}));
+    };
     const Tensor tables[] = {with_whole_rows(call.input(1)), with_whole_rows(call.input(2))};
     const Stack cosines(tables[0]), sines(tables[1]);
     float* const output = call.output(ElementType::float32, whole).values<float>().data();

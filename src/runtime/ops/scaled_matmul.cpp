@@ -81,11 +81,13 @@ class Factors {
  public:
   /// `own` come first, and then the call's inputs from kFirstFactor up to `end`. Bit i of `constants` is
   /// set if input i is one.
-  void gather(const Call& call, std::uint32_t constants, std::span<const Tensor> own, std::size_t end, const Shape& result) {
+  void gather(const Call& call, std::uint32_t constants, std::span<const Tensor> own, std::size_t end,
+              const Shape& result) {
     by_row.clear();
     others.clear();
     const auto has_rows = [&](const Shape& shape) {
-      return shape.size() == result.size() && shape.back() == 1 && std::equal(shape.begin(), shape.end() - 1, result.begin());
+      return shape.size() == result.size() && shape.back() == 1 &&
+             std::equal(shape.begin(), shape.end() - 1, result.begin());
     };
     const bool was_constant = std::exchange(is_constant_, false);
     bool are_constant = true;
@@ -96,7 +98,8 @@ class Factors {
       if (!is_constant && has_rows(shape)) {
         by_row.resize(values.size(), 1.0F);
         std::ranges::transform(by_row, values, by_row.begin(), std::multiplies());
-      } else if (shape.size() <= result.size() && (values.size() == 1 || (std::ssize(values) == result.back() && shape.back() == result.back()))) {
+      } else if (shape.size() <= result.size() &&
+                 (values.size() == 1 || (std::ssize(values) == result.back() && shape.back() == result.back()))) {
         columns_.push_back(values);
         are_constant = are_constant && is_constant;
       } else {
@@ -177,9 +180,11 @@ class ScaledMatMul {
 
 void row_peaks_op(Call& call) { call.set_output(row_peaks(call, call.input(0), -INFINITY)); }
 
-/// Gives Q(x / divisors) and the divisors, of which each row has one: Max(its greatest, its least * `stretch`, `least`).
+/// Gives Q(x / divisors) and the divisors, of which each row has one: Max(its greatest, its least * `stretch`,
+/// `least`).
 Operator round_rows(Setup& setup) {
-  const kernels::ByteParams params{.scale = setup.real("scale", 1), .zero_point = static_cast<std::int32_t>(setup.integer("zero_point", 0))};
+  const kernels::ByteParams params{.scale = setup.real("scale", 1),
+                                   .zero_point = static_cast<std::int32_t>(setup.integer("zero_point", 0))};
   return [params, stretch = setup.real("stretch", -1), least = setup.real("least", 0)](Call& call) {
     const float* const values = call.floats(0).data();
     Shape shape = call.input(0).shape();
@@ -193,14 +198,15 @@ Operator round_rows(Setup& setup) {
         float min = 0, max = 0;
         rows.extremes(values + row * length, length, &min, &max);
         divisors[row] = std::max(std::max(max, min * stretch), least);
-        rows.quantize_quotients(values + row * length, length, divisors[row], params.scale, params.rounding(), bytes + row * length);
+        rows.quantize_quotients(values + row * length, length, divisors[row], params.scale, params.rounding(),
+                                bytes + row * length);
       }
     });
   };
 }
 
 constexpr OpEntry kScaledMatmulOps[] = {{"RoundRows", round_rows, kPrivate, 2},
-{"RowPeaks", stateless<row_peaks_op>, kPrivate},
+                                        {"RowPeaks", stateless<row_peaks_op>, kPrivate},
                                         {"ScaledMatMul", create<ScaledMatMul>, kPrivate}};
 
 }  // namespace

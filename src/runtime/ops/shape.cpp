@@ -57,8 +57,10 @@ Operator shape(Setup& setup) {
 
 /// See size_steps.h. Each input has three numbers in `terms`: the size that it adds to, its axis, and a factor.
 Operator sizes(Setup& setup) {
-  return [constants = setup.integers("constants"), terms = setup.integers("terms"), is_scalar = setup.flag("scalar")](Call& call) {
-    const auto sums = call.output(ElementType::int64, is_scalar ? Shape{} : Shape{std::ssize(constants)}).values<std::int64_t>();
+  return [constants = setup.integers("constants"), terms = setup.integers("terms"),
+          is_scalar = setup.flag("scalar")](Call& call) {
+    const auto sums =
+        call.output(ElementType::int64, is_scalar ? Shape{} : Shape{std::ssize(constants)}).values<std::int64_t>();
     std::ranges::copy(constants, sums.begin());
     for (std::size_t i = 0; i < call.input_count(); ++i) {
       const Shape& shape = call.input(i).shape();

@@ -68,7 +68,7 @@ ir::Patch barrier_before(const ir::Node& node, std::size_t index) {
 
 }  // namespace
 
-void prepare(ir::Model& model) {
+void restate_ops(ir::Model& model) {
   ir::rewrite(model, {unwrap_pad, vector_as_row, clip_without_offset, stride_by_slices});
 }
 

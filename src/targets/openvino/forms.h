@@ -6,7 +6,7 @@
 namespace qfuse::targets::openvino {
 
 /// For a float model.
-void prepare(ir::Model& model);
+void restate_ops(ir::Model& model);
 
 /// OpenVINO moves the scales of an integer layer's channels down the graph, and takes them to lie along axis 1 even
 /// where they do not. This puts a Max(x, x), which stops them, before the ops where that goes wrong.

@@ -31,7 +31,7 @@ const TargetSpec kSpec{.target = Target::openvino,
                                   .joining_ops = kJoiningOps,
                                   .centres_transposed_input = true},
                        .takes = [](const ir::Node& node) { return !obstacle(node); },
-                       .prepare = prepare,
+                       .restate = restate_ops,
                        .forms = kForms,
                        .audit = check};
 

@@ -106,10 +106,11 @@ ir::Outcome spread_taps(const ir::Node& layer) {
 ir::Outcome normalize_lines(const ir::Node& norm) {
   if (!norm.is("GroupNormalization") && !(norm.is("InstanceNormalization") && cpu_reason(norm))) return ir::no_match;
   const Tensor *gains = ir::float_constant(norm, 1), *offsets = ir::float_constant(norm, 2);
-  const std::size_t rank = norm.input(0)->rank().value_or(0);
+  const std::vector<ir::Dim> dims = norm.input(0)->type.shape.value_or(std::vector<ir::Dim>{});
+  const std::size_t rank = dims.size();
   if (!gains || !offsets || gains->size() != offsets->size() || rank < 2) return ir::no_match;
   const auto channels = static_cast<std::int64_t>(gains->size()), groups = norm.integer("num_groups", channels);
-  if (groups < 1 || channels % groups != 0 || (*norm.input(0)->type.shape)[1].size != channels) return ir::no_match;
+  if (groups < 1 || channels % groups != 0 || dims[1].size != channels) return ir::no_match;
   Steps steps(norm);
   const ir::Value* lines = steps.add("Reshape", {norm.input(0), steps.list({0, groups, -1})});
   const auto all = [&](float value) { return steps.constant(vector_tensor(std::vector(groups, value))); };

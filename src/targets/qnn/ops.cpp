@@ -51,9 +51,10 @@ bool shuffles(const ir::Node& node) {
       node.is("Reshape") ? neighbour(&node, rank_of(node.output()) > rank_of(node.input(0))) : &node;
   if (!middle || !middle->is("Transpose") || !std::cmp_equal(rank_of(middle->input(0)), kMostAxes + 1)) return false;
   const ir::Node *first = neighbour(middle, false), *last = neighbour(middle, true);
+  const auto& shape = middle->input(0)->type.shape;
   const Shape order = middle->attribute("perm", Shape{});
-  return first && last && first->is("Reshape") && last->is("Reshape") && !order.empty() && order[0] == 0 &&
-         (*middle->input(0)->type.shape)[0].size.value_or(1) == 1;
+  return first && last && first->is("Reshape") && last->is("Reshape") && !order.empty() && order[0] == 0 && shape &&
+         (*shape)[0].size.value_or(1) == 1;
 }
 
 const char* form_reason(const ir::Node& node) {

@@ -124,6 +124,7 @@ class EveryOpPlacer {
 
   std::string describe_plain_op(const ir::Node& node, Unit& unit) const {
     if (const char* reason = cpu_reason(node)) return reason;
+    if (node.is("LpPool")) return "this op has no 8-bit form";  // stored plans have no range for it
     if (carriers_.contains(&node)) return "it carries a recurrent state, which may outgrow any samples";
     if (const char* reason = reason_for_float(node, unit.type)) return reason;
     if (carriers_.contains(&node)) return "it carries a recurrent state, which may outgrow any samples";

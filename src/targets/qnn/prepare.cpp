@@ -2,7 +2,6 @@
 #include "ir/op_facts.h"
 #include "ir/patterns.h"
 #include "runtime/transformer_steps.h"
-#include "targets/qnn/forms.h"
 #include "targets/qnn/masks.h"
 #include "targets/qnn/target.h"
 
@@ -58,7 +57,6 @@ void prepare(ir::Model& model) {
   if (model.opset() >= kFirstWithLayerNorm) ir::rewrite(model, {fuse_layer_norm});
   if (model.opset() >= kFirstWithGelu) ir::rewrite(model, {fuse_gelu});
   ir::rewrite(model, {expand_batch_norm});
-  restate_ops(model);
   soften_masks(model);
 }
 

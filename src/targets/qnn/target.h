@@ -15,7 +15,7 @@ bool needs_equal_params(const ir::Node& node);
 std::optional<QuantParams> fixed_params_for(const ir::Node& node, ElementType type);
 
 /// Each node is a rounding, so this makes one op of a LayerNorm or Gelu that is written out, as far as the opset has
-/// them, and Mul and Add of a BatchNormalization, and softens masks. It also applies restate_ops().
+/// them, and Mul and Add of a BatchNormalization, and softens masks.
 void prepare(ir::Model& model);
 
 qdq::Placement place(const ir::Graph& graph, const qdq::PlacementOptions& options, const qdq::Choices& choices);

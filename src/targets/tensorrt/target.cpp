@@ -48,7 +48,7 @@ const TargetSpec kSpec{
     .computes_in_half = true,
     .layout = {.runtime = "TensorRT", .only_layer_inputs = true, .rounds_skip_input = qdq::Skips::all},
     .takes = [](const ir::Node& node) { return !obstacle(node); },
-    .prepare = [](ir::Model& model) { ir::rewrite(model, {slice_dilated_pool, sort_top_k}); },
+    .restate = [](ir::Model& model) { ir::rewrite(model, {slice_dilated_pool, sort_top_k}); },
     .forms = kForms,
     .audit = check};
 
