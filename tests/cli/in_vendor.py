@@ -2,9 +2,9 @@
 
 usage: in_vendor.py qnn|webgpu|tensorrt|openvino
 
-Each line of input names a model and an .npz file of samples, in JSON. Each line of output says how that went, and the
-results lie beside the model, in MODEL.npz, in the order of its outputs. A compiler that crashes takes only its own
-case with it.
+Each line of input names a model, an .npz file and a number of its samples, in JSON. Each line of output says how that
+went, and the results lie beside the model, in MODEL.npz, in the order of its outputs. A compiler that crashes takes
+only its own case with it.
 """
 
 import json
@@ -71,9 +71,9 @@ def tensorrt(model, feeds):
     return {}, []
 
 
-def answer(vendor, model, data):
+def answer(vendor, model, data, count=2):
     arrays = dict(np.load(data))
-    feeds = [{name: np.asarray(values[i]) for name, values in arrays.items()} for i in range(2)]
+    feeds = [{name: np.asarray(values[i]) for name, values in arrays.items()} for i in range(count)]
     try:
         facts, results = vendor(model, feeds)
     except Exception as error:

@@ -42,20 +42,20 @@ class Compiler:
             words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
         )
 
-    def load(self, path, data):
-        print(json.dumps([str(path), str(data)]), file=self.process.stdin, flush=True)
+    def load(self, path, data, count=2):
+        print(json.dumps([str(path), str(data), count]), file=self.process.stdin, flush=True)
         facts = json.loads(self.process.stdout.readline())
         assert "error" not in facts, facts["error"]
         return facts
 
-    def check(self, model, data, path, *options, slack=4, predicts=True):
+    def check(self, model, data, path, *options, slack=4, predicts=True, count=2):
         """Returns the compiler's facts about the job's file."""
         done = call(model, "--data", data, "-o", path, "--target", self.target, *options)
         assert done.returncode in (0, 3), done.stderr
-        facts = self.load(path, data)
+        facts = self.load(path, data, count)
         if self.target == "tensorrt":
             return facts
-        samples = {name: values[:2] for name, values in np.load(data).items()}
+        samples = {name: values[:count] for name, values in np.load(data).items()}
         expected = run_ort(model, samples, optimize=False)
         found = dict(zip(expected, np.load(f"{path}.npz").values(), strict=True))
         as_written = sqnr_db(expected, run_ort(path, samples, optimize=False))
@@ -127,6 +127,6 @@ def test_tensorrt_builds_engines_of_float8_and_int4(tmp_path, compiler, form, op
 def test_wild_models(tmp_path, monkeypatch, compiler, name):
     monkeypatch.syspath_prepend(SHARED / "yardstick")
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    np.savez(tmp_path / "data.npz", **samples_for(WILD / name))
-    facts = compiler.check(WILD / name / "model.onnx", tmp_path / "data.npz", tmp_path / "out.onnx", slack=6)
+    np.savez(tmp_path / "data.npz", **{key: values[:16] for key, values in samples_for(WILD / name, 16).items()})
+    facts = compiler.check(WILD / name / "model.onnx", tmp_path / "data.npz", tmp_path / "out.onnx", slack=6, count=16)
     assert compiler.target != "qnn" or facts == {"partitions": 1, "on_cpu": []}
