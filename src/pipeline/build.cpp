@@ -76,7 +76,7 @@ std::optional<ir::Model> finish(ir::Model& built, const FloatModel& source, cons
   const std::int64_t opset = target_opset(built, settings);
   std::optional<ir::Model> stored;
   if (opset < built.opset()) stored = io::lower_opset(built, opset);
-  if (settings.is_sized() && settings.folds_weights()) {
+  if (settings.is_sized() && settings.stores_odd_bits()) {
     if (!stored) stored = built.clone();
     qdq::store_narrowly(*stored);
   }

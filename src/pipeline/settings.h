@@ -47,6 +47,8 @@ struct Settings : QuantizeOptions {
 
   /// Whether the weights of nodes that compute in float are stored in a form that becomes float on loading.
   bool folds_weights() const { return runtime().folds_weights && format != Format::fake_quant; }
+  /// Whether a job for a size may leave out the unused bits of int8 weights, which the runtime restores on loading.
+  bool stores_odd_bits() const { return folds_weights() && !runtime().weights_only; }
   /// Whoever asks for weights alone wants them small in memory too, where a matrix can stay packed.
   bool folds(const qdq::Layer& layer) const {
     return layer.treatment == Treatment::relaxed && folds_weights() && (mode != Mode::weights || !layer.is_matrix());

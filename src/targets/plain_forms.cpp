@@ -1,6 +1,7 @@
 #include "targets/plain_forms.h"
 
 #include "core/shape.h"
+#include "ir/op_facts.h"
 #include "ir/queries.h"
 #include "qdq/quantizer_nodes.h"
 
@@ -117,6 +118,29 @@ ir::Outcome slice_dilated_pool(const ir::Node& pool) {
 
 ir::Outcome slice_deep_pool(const ir::Node& pool) {
   return pool.is("MaxPool") && pool.attribute("kernel_shape", Shape{}).size() > 2 ? sliced_pool(pool) : ir::no_match;
+}
+
+ir::Outcome spread_taps(const ir::Node& layer) {
+  const Tensor* weight = is_dilated(layer) ? ir::float_constant(layer, 1) : nullptr;
+  const Shape dilations = layer.attribute("dilations", Shape{});
+  if (!weight || weight->rank() != dilations.size() + 2 || weight->size() == 0 || std::ranges::min(dilations) < 1)
+    return ir::no_match;
+  Shape shape = weight->shape();
+  for (std::size_t axis = 2; axis < shape.size(); ++axis) shape[axis] = (shape[axis] - 1) * dilations[axis - 2] + 1;
+  std::vector<float> spread(element_count(shape));
+  for (std::size_t index = 0; index < weight->size(); ++index) {
+    std::size_t rest = index, place = 0, stride = 1;
+    for (std::size_t axis = shape.size(); axis-- > 0; stride *= shape[axis], rest /= weight->shape()[axis])
+      place += rest % weight->shape()[axis] * (axis < 2 ? 1 : dilations[axis - 2]) * stride;
+    spread[place] = weight->values<float>()[index];
+  }
+  ir::Patch patch;
+  ir::NodeSpec spec = layer.spec();
+  spec.inputs[1] = patch.constant(layer.input(1)->name(), Tensor::of(shape, spread));
+  spec.attributes.erase("dilations");
+  spec.attributes.erase("kernel_shape");
+  patch.add(std::move(spec));
+  return patch;
 }
 
 ir::Outcome sort_top_k(const ir::Node& top) {

@@ -48,6 +48,9 @@ ir::Outcome slice_dilated_pool(const ir::Node& pool);
 /// The same for a MaxPool of three axes or more.
 ir::Outcome slice_deep_pool(const ir::Node& pool);
 
+/// For a Conv or ConvTranspose: zeros between the taps do what dilations do.
+ir::Outcome spread_taps(const ir::Node& layer);
+
 /// An unsorted TopK may give any order, so it may as well be sorted.
 ir::Outcome sort_top_k(const ir::Node& top);
 

@@ -112,6 +112,13 @@ def test_webgpu_gets_packed_weights_and_float_activations(layers, weights, bits,
     assert "QuantizeLinear" in {finding["op"] for finding in findings}
 
 
+def test_a_size_for_webgpu_takes_4_bits_where_it_must(layers):
+    size = layers.quantize("--target", "webgpu").stat().st_size - 3000
+    path = layers.quantize("--target", "webgpu", "--max-size", size / 1e6)
+    bits = {each.i for node in onnx.load(path).graph.node for each in node.attribute if each.name == "bits"}
+    assert (path.stat().st_size <= size, bits) == (True, {4, 8})
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [

@@ -12,8 +12,8 @@ namespace qfuse::pipeline {
 
 ChannelBits::ChannelBits(const FloatModel& source, const Settings& settings, const qdq::Choices& choices)
     : settings_(settings), widths_(allowed_bits(settings)) {
-  // A runtime that folds nothing on loading has only the types of its DQ.
-  if (!settings.folds_weights())
+  // Any other runtime has only the types of its own ops.
+  if (!settings.stores_odd_bits())
     widths_ = settings.runtime().takes_weights(ElementType::int4) ? std::vector{4, 8} : std::vector{8};
   std::unordered_map<std::size_t, std::size_t> by_content;
   for (const qdq::Layer& layer : qdq::find_layers(source.model.graph())) {
@@ -68,7 +68,7 @@ std::vector<double> ChannelBits::channel_damages(const Weight& weight, double us
 
 double ChannelBits::bytes_of(const qdq::Layer& layer, int bits) const {
   const Shape& shape = layer.weight().shape();
-  if (settings_.folds_weights()) return qdq::stored_bytes(shape, bits) - qdq::stored_bytes(shape, 8);
+  if (settings_.stores_odd_bits()) return qdq::stored_bytes(shape, bits) - qdq::stored_bytes(shape, 8);
   if (bits == 8) return 0;
   const std::int64_t block_size =
       settings_.weight_format(layer, {{layer.name(), {.weights = ElementType::int4}}}).block_size;
@@ -119,8 +119,8 @@ void ChannelBits::choose(double bytes, qdq::Choices& choices) const {
     const int bits = widths_[chosen[i]];
     for (const qdq::Layer& layer : weights_[i].layers) {
       qdq::NodeChoice& choice = choices[layer.name()];
-      if (bits < 8 && settings_.folds_weights()) choice.used_bits = bits;
-      if (bits < 8 && !settings_.folds_weights()) choice.weights = ElementType::int4;
+      if (bits < 8 && settings_.stores_odd_bits()) choice.used_bits = bits;
+      if (bits < 8 && !settings_.stores_odd_bits()) choice.weights = ElementType::int4;
     }
   }
 }

@@ -77,29 +77,8 @@ ir::Outcome mirror_filters(const ir::Node& layer) {
   return std::move(steps).finish();
 }
 
-/// Zeros between the taps do what dilations do.
-ir::Outcome spread_taps(const ir::Node& layer) {
-  const Tensor* weight =
-      (layer.is("ConvTranspose") || fails(layer, "Conv")) && is_dilated(layer) ? ir::float_constant(layer, 1) : nullptr;
-  const Shape dilations = layer.attribute("dilations", Shape{});
-  if (!weight || weight->rank() != dilations.size() + 2 || weight->size() == 0 || std::ranges::min(dilations) < 1)
-    return ir::no_match;
-  Shape shape = weight->shape();
-  for (std::size_t axis = 2; axis < shape.size(); ++axis) shape[axis] = (shape[axis] - 1) * dilations[axis - 2] + 1;
-  std::vector<float> spread(element_count(shape));
-  for (std::size_t index = 0; index < weight->size(); ++index) {
-    std::size_t rest = index, place = 0, stride = 1;
-    for (std::size_t axis = shape.size(); axis-- > 0; stride *= shape[axis], rest /= weight->shape()[axis])
-      place += rest % weight->shape()[axis] * (axis < 2 ? 1 : dilations[axis - 2]) * stride;
-    spread[place] = weight->values<float>()[index];
-  }
-  ir::Patch patch;
-  ir::NodeSpec spec = layer.spec();
-  spec.inputs[1] = patch.constant(layer.input(1)->name(), Tensor::of(shape, spread));
-  spec.attributes.erase("dilations");
-  spec.attributes.erase("kernel_shape");
-  patch.add(std::move(spec));
-  return patch;
+ir::Outcome drop_dilations(const ir::Node& layer) {
+  return layer.is("ConvTranspose") || fails(layer, "Conv") ? spread_taps(layer) : ir::no_match;
 }
 
 /// An InstanceNormalization of lines, each of which is a group, and then the channels' gains and offsets.
@@ -220,7 +199,7 @@ ir::Outcome reduce_deep_pool(const ir::Node& pool) {
 
 void restate_ops(ir::Model& model) {
   constexpr std::int64_t kFirstWithAxesAsInput = 18;
-  ir::rewrite(model, {unwrap_pad, slice_dilated_pool, slice_deep_pool, split_groups, mirror_filters, spread_taps,
+  ir::rewrite(model, {unwrap_pad, slice_dilated_pool, slice_deep_pool, split_groups, mirror_filters, drop_dilations,
                       normalize_lines, sum_along_last_axis, clip_by_max_and_min, einsum_as_matmul, gemm_as_matmul,
                       divide_one, drop_endless_floor});
   if (model.opset() >= kFirstWithAxesAsInput) ir::rewrite(model, {reduce_deep_pool});

@@ -34,6 +34,15 @@ constexpr std::string_view kInTensorRt[] = {
     "Xor"};
 // clang-format on
 
+bool has_strides_and_dilations(const ir::Node& node) {
+  return node.is("ConvTranspose") && is_dilated(node) &&
+         std::ranges::any_of(node.attribute("strides", Shape{}), [](std::int64_t step) { return step != 1; });
+}
+
+ir::Outcome drop_dilations(const ir::Node& node) {
+  return has_strides_and_dilations(node) ? spread_taps(node) : ir::no_match;
+}
+
 }  // namespace
 
 const TargetSpec kSpec{
@@ -48,7 +57,7 @@ const TargetSpec kSpec{
     .computes_in_half = true,
     .layout = {.runtime = "TensorRT", .only_layer_inputs = true, .rounds_skip_input = qdq::Skips::all},
     .takes = [](const ir::Node& node) { return !obstacle(node); },
-    .restate = [](ir::Model& model) { ir::rewrite(model, {slice_dilated_pool, sort_top_k}); },
+    .restate = [](ir::Model& model) { ir::rewrite(model, {slice_dilated_pool, drop_dilations, sort_top_k}); },
     .forms = kForms,
     .audit = check};
 
@@ -56,6 +65,7 @@ const char* obstacle(const ir::Node& node) {
   if (!is_any_of(node, kInTensorRt)) return "the parser does not have this op";
   if (is_any_of(node, {"AveragePool", "MaxPool", "LpPool"}) && is_dilated(node))
     return "the parser takes no pool with dilations";
+  if (has_strides_and_dilations(node)) return "the builder takes no ConvTranspose with both strides and dilations";
   if (node.is("MaxPool") && node.output(1)) return "the parser takes no MaxPool with indices";
   if (node.is("Resize") && node.integer("antialias", 0) != 0) return "the parser takes no Resize with antialiasing";
   if (node.is("ScatterND") && node.attribute<std::string>("reduction", "none") != "none")
