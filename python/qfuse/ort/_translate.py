@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from enum import Enum
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import qfuse
 from qfuse._errors import warn
-from qfuse.ort.calibrate import CalibrationMethod
-from qfuse.ort.quant_utils import QuantFormat, QuantType
-
-if TYPE_CHECKING:
-    import onnx
+from qfuse.ort._graph import graph_of, name_of, nodes_in
+from qfuse.ort.quant_utils import CalibrationMethod, QuantFormat, QuantType
 
 Options = dict[str, Any]
 
@@ -26,21 +22,38 @@ _ALREADY_SO: dict[str, tuple[object, ...]] = {
     "CalibMovingAverage": (False,),
     "CalibMovingAverageConstant": (0.01,),
     "DedicatedQDQPair": (False,),
-    "EnableSubgraph": (True,),
     "ForceQuantizeNoInputCheck": (False,),
     "MatMulConstBOnly": (True,),
     "MinimumRealRange": (None,),
     "OpTypesToExcludeOutputQuantization": ([], (), None),
     "QDQDisableWeightAdjustForInt32Bias": (False,),
     "QDQKeepRemovableActivations": (False,),
-    "QDQOpTypePerChannelSupportToAxis": ({}, None),
+    "QDQOpTypePerChannelSupportToAxis": ({}, {"MatMul": 1}, None),
     "SmoothQuant": (False,),
     "UseQDQContribOps": (False,),
 }
 
 
+_CALIBRATOR_ARGUMENTS = {
+    "symmetric": "CalibTensorRangeSymmetric",
+    "moving_average": "CalibMovingAverage",
+    "averaging_constant": "CalibMovingAverageConstant",
+    "max_intermediate_outputs": "CalibMaxIntermediateOutputs",
+    "percentile": "CalibPercentile",
+}
+
+
+def given(entries: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in entries.items() if value is not None}
+
+
+def calibrator_extras(arguments: Mapping[str, Any] | None) -> dict[str, Any]:
+    """A calibrator's arguments, by their names in `extra_options`."""
+    return {_CALIBRATOR_ARGUMENTS.get(key, key): value for key, value in given(arguments or {}).items()}
+
+
 def type_name(member: Enum | None) -> str | None:
-    return None if member is None else QuantType._of(member).name[1:].lower()
+    return None if member is None else QuantType._of(member).name[1:].lower().removesuffix("e4m3fn")
 
 
 def format_name(member: Enum | None) -> str | None:
@@ -48,9 +61,9 @@ def format_name(member: Enum | None) -> str | None:
 
 
 def method_name(member: Enum | None) -> str | None:
-    if member is not None and CalibrationMethod._of(member) is CalibrationMethod.Distribution:
-        raise qfuse.UnsupportedError("calibrate_method: Distribution serves float8, which qfuse does not write")
-    return None if member is None else CalibrationMethod._of(member).name.lower()
+    """Distribution is ONNX Runtime's method for float8, for which qfuse has its own rule."""
+    method = None if member is None else CalibrationMethod._of(member)
+    return None if method in (None, CalibrationMethod.Distribution) else str(method).lower()
 
 
 def weight_options(weight_type: Enum | None, per_channel: bool | None, reduce_range: bool | None) -> Options:
@@ -64,6 +77,7 @@ def weight_options(weight_type: Enum | None, per_channel: bool | None, reduce_ra
 
 def take_static_extras(extras: dict[str, Any], options: Options) -> None:
     """Moves the extra options that static quantization implements from `extras` to `options`."""
+    options["target"] = extras.pop("Target", None)
     options["symmetric"] = any([extras.pop(key, False) for key in ("ActivationSymmetric", "CalibTensorRangeSymmetric")])
     percentile = extras.pop("CalibPercentile", None)
     if options["method"] == "percentile":
@@ -91,56 +105,30 @@ def _ranges(overrides: Mapping[str, list[dict[str, Any]]]) -> dict[str, tuple[fl
 
 
 def warn_of_extras(extras: Mapping[str, Any], options: Options) -> None:
-    already_so = {**_ALREADY_SO, "WeightSymmetric": (options["weights"] != "uint8", None)}
+    centred_weights = options["weights"] != "uint8"
+    already_so = {
+        **_ALREADY_SO,
+        "WeightSymmetric": (centred_weights, None),
+        "ForceSymmetric": (False, centred_weights and options.get("symmetric")),
+    }
     for key, value in extras.items():
         if value not in already_so.get(key, ()):
             warn(f"extra option {key}={value!r} is not implemented, and has no effect")
 
 
-def graph_of(source: qfuse.ModelLike) -> onnx.ModelProto:
-    """For a look at the nodes. External weights stay on disk."""
-    import onnx
-
-    if isinstance(source, onnx.ModelProto):
-        return source
-    if isinstance(source, str | os.PathLike):
-        return onnx.load(source, load_external_data=False)
-    return qfuse.Model(source).to_onnx()
-
-
 def selection(
-    source: qfuse.ModelLike, ops: Iterable[str] | None, nodes: Iterable[str] | None, excluded: Iterable[str] | None
+    source: qfuse.ModelLike,
+    ops: Iterable[str] | None,
+    nodes: Iterable[str] | None,
+    excluded: Iterable[str] | None,
+    subgraphs: bool,
 ) -> Options:
     """ONNX Runtime quantizes a node only if it passes all three lists."""
     ops, nodes, excluded = list(ops or ()), list(nodes or ()), list(excluded or ())
     if ops and nodes:
         excluded += [n.name for n in graph_of(source).graph.node if n.name in nodes and n.op_type not in ops]
         ops = []
+    if not subgraphs:
+        graph = graph_of(source).graph
+        excluded += sorted(set(map(name_of, nodes_in(graph))) - set(map(name_of, graph.node)))
     return {"include_ops": ops, "include": nodes, "exclude": excluded}
-
-
-def _names_in(graph: onnx.GraphProto) -> Iterator[str]:
-    for node in graph.node:
-        yield node.name or next(iter(node.output), "")
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from _names_in(attribute.g)
-
-
-def _warn_of_unknown_nodes(source: qfuse.ModelLike, options: Options) -> None:
-    listed = [name for name in options["include"] + options["exclude"] if not set(name) & set("*?")]
-    known = set(_names_in(graph_of(source).graph)) if listed else set()
-    for name in listed:
-        if name not in known:
-            warn(f'no node is named "{name}"')
-
-
-def quantize_leniently(
-    source: qfuse.ModelLike, model: qfuse.Model, data: Any, options: Options
-) -> qfuse.QuantizeResult:
-    """Scripts list ops that the model lacks and nodes that qfuse folds away, which qfuse.quantize would refuse."""
-    _warn_of_unknown_nodes(source, options)
-    result = qfuse.quantize(model, data, missing_ok=True, **options)
-    for sentence in result.report.warnings:
-        warn(sentence)
-    return result

@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from enum import Enum
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import qfuse
 from qfuse._errors import warn
-from qfuse._model import ModelLike, PathLike
-from qfuse.ort import _translate
+from qfuse._model import ModelLike
+from qfuse.ort import _jobs, _translate
+from qfuse.ort._graph import nodes_in
+from qfuse.ort._holder import ModelHolder
 from qfuse.ort.quant_utils import QuantFormat
-
-if TYPE_CHECKING:
-    import onnx
 
 __all__ = [
     "DefaultWeightOnlyQuantConfig",
@@ -29,7 +28,6 @@ __all__ = [
 
 _DEFAULT_BLOCK_SIZE = 32
 _WRITTEN_ACCURACY_LEVEL = 4
-_LARGEST_PROTO = 2**31 - 1
 
 
 @dataclass
@@ -87,26 +85,6 @@ class GPTQWeightOnlyQuantConfig(WeightOnlyQuantConfig):
     op_types_to_quantize: Iterable[str] | None = None
 
 
-class _ModelHolder:
-    """Stands for ONNX Runtime's ONNXModel. It makes a ModelProto only on demand, since one holds at most 2 GB."""
-
-    def __init__(self, model: qfuse.Model) -> None:
-        self._model = model
-        self._proto: onnx.ModelProto | None = None
-
-    @property
-    def model(self) -> onnx.ModelProto:
-        if self._proto is None:
-            self._proto = self._model.to_onnx()
-        return self._proto
-
-    def _current(self) -> qfuse.Model:
-        return self._model if self._proto is None else qfuse.Model(self._proto)
-
-    def save_model_to_file(self, output_path: PathLike, use_external_data_format: bool = False) -> None:
-        self._current().save(output_path, external_data=use_external_data_format)
-
-
 class MatMulNBitsQuantizer:
     """Call `process()`, then `model.save_model_to_file(path)`."""
 
@@ -125,7 +103,7 @@ class MatMulNBitsQuantizer:
         channel_wised_quantize: bool | None = None,
         algo_config: WeightOnlyQuantConfig | None = None,
     ) -> None:
-        self.model = _ModelHolder(qfuse.Model(model))
+        self.model = ModelHolder(qfuse.Model(model))
         self._arguments: dict[str, Any] = {
             "bits": bits,
             "block_size": block_size,
@@ -144,12 +122,11 @@ class MatMulNBitsQuantizer:
             raise TypeError(f"algo_config: expected one of qfuse.ort's config classes, found {type(algo_config)}")
         if isinstance(algo_config, HQQWeightOnlyQuantConfig | KQuantWeightOnlyQuantConfig):
             warn(f"{type(algo_config).__name__}'s algorithm is not implemented: qfuse searches scales in its own way")
-        given = {field.name: getattr(algo_config, field.name) for field in fields(algo_config)}
-        self._arguments.update({name: value for name, value in given.items() if value is not None})
+        self._arguments.update(_translate.given({f.name: getattr(algo_config, f.name) for f in fields(algo_config)}))
 
     def process(self) -> None:
         """Replaces `model` with the quantized one."""
-        arguments = {name: value for name, value in self._arguments.items() if value is not None}
+        arguments = _translate.given(self._arguments)
         data = arguments.pop("calibration_data_reader", None)
         accuracy_level = arguments.pop("accuracy_level", None)
         options = _take_options(arguments)
@@ -159,9 +136,8 @@ class MatMulNBitsQuantizer:
             if value:
                 warn(f"{name}={value!r} is not implemented, and has no effect")
         model = self.model._current()
-        result = _translate.quantize_leniently(model, model, data, options)
-        self.model = _ModelHolder(result.model)
-        if accuracy_level is None and options["weights"] != "int4" and result.report.quantized_bytes < _LARGEST_PROTO:
+        self.model = ModelHolder(_jobs.run(model, model, data, options))
+        if accuracy_level is None and options["weights"] != "int4":
             accuracy_level = 0  # beside 8-bit weights, rounding the input would double the error
         if accuracy_level not in (None, _WRITTEN_ACCURACY_LEVEL):
             _set_accuracy_level(self.model.model.graph, accuracy_level)
@@ -183,10 +159,8 @@ def _take_options(arguments: dict[str, Any]) -> _translate.Options:
     }
 
 
-def _set_accuracy_level(graph: onnx.GraphProto, level: int) -> None:
-    for node in graph.node:
+def _set_accuracy_level(graph: Any, level: int) -> None:
+    for node in nodes_in(graph):
         for attribute in node.attribute:
-            if attribute.HasField("g"):
-                _set_accuracy_level(attribute.g, level)
-            elif node.op_type == "MatMulNBits" and attribute.name == "accuracy_level":
+            if node.op_type == "MatMulNBits" and attribute.name == "accuracy_level":
                 attribute.i = level

@@ -1,4 +1,4 @@
-"""The enums for types and formats, with ONNX Runtime's names and values, and its way to load a model."""
+"""The enums for types, formats and methods, with ONNX Runtime's names and values, and its way to load a model."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 
 from qfuse._errors import InputError
 from qfuse._model import PathLike
+from qfuse.ort._table import write_calibration_table
 
-__all__ = ["QuantFormat", "QuantType", "QuantizationMode", "load_model_with_shape_infer"]
+__all__ = ["QuantFormat", "QuantType", "QuantizationMode", "load_model_with_shape_infer", "write_calibration_table"]
 
 _Member = TypeVar("_Member", bound="NamedEnum")
 
@@ -39,6 +40,11 @@ class QuantType(NamedEnum):
     QInt4 = 5
     QUInt4 = 6
 
+    @property
+    def tensor_type(self) -> int:
+        """The element type's number in ONNX."""
+        return (3, 2, 17, 5, 4, 22, 21)[self.value]
+
 
 class QuantFormat(NamedEnum):
     QOperator = 0
@@ -48,6 +54,13 @@ class QuantFormat(NamedEnum):
 class QuantizationMode(NamedEnum):
     IntegerOps = 0
     QLinearOps = 1
+
+
+class CalibrationMethod(NamedEnum):
+    MinMax = 0
+    Entropy = 1
+    Percentile = 2
+    Distribution = 3
 
 
 def load_model_with_shape_infer(model_path: PathLike) -> Any:

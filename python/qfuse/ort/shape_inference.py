@@ -19,7 +19,7 @@ def quant_pre_process(
     guess_output_rank: bool = False,
     verbose: int = 0,
     save_as_external_data: bool = False,
-    all_tensors_to_one_file: bool = False,
+    all_tensors_to_one_file: bool | None = None,
     external_data_location: str | None = None,
     external_data_size_threshold: int = 1024,
     *,
@@ -30,6 +30,12 @@ def quant_pre_process(
     source = input_model_path if input_model is None else input_model
     if source is None or output_model_path is None:
         raise InputError("quant_pre_process needs input_model and output_model_path")
-    if external_data_location is not None:
-        warn("external_data_location is not implemented: external data is named after the model's file")
+    layout = {
+        "all_tensors_to_one_file": all_tensors_to_one_file is False,
+        "external_data_location": external_data_location is not None,
+        "external_data_size_threshold": external_data_size_threshold != 1024,
+    }
+    for name, differs in layout.items():
+        if differs and save_as_external_data:
+            warn(f"{name} is not implemented: the large tensors go to one file, which is named after the model's")
     Model(source).save(output_model_path, external_data=save_as_external_data)

@@ -1,0 +1,1 @@
+"""Quantizing for one execution provider."""
