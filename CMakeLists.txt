@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.21)
 project(qfuse VERSION 0.1.0 DESCRIPTION "A quantization toolkit for ONNX models" LANGUAGES C CXX)
 
 option(QFUSE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
-option(QFUSE_BENCHMARKS "Build the kernel benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(QFUSE_BENCHMARKS "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(QFUSE_INSTALL "Build the shared libraries, and add the rules that install the package" ${PROJECT_IS_TOP_LEVEL})
 option(QFUSE_PROVIDER "Build the plugin for ONNX Runtime" ${PROJECT_IS_TOP_LEVEL})
 option(QFUSE_READER "Give the programs in the build folder a Python that reads text and audio" ${PROJECT_IS_TOP_LEVEL})

@@ -8,3 +8,6 @@ if(dnnl_FOUND)
   set_property(SOURCE onednn_layer.cpp PROPERTY COMPILE_DEFINITIONS QFUSE_HAS_ONEDNN)
   target_link_libraries(kernel-benchmarks PRIVATE DNNL::dnnl OpenMP::OpenMP_CXX)
 endif()
+
+add_executable(feature-timer feature_timer.cpp)
+target_link_libraries(feature-timer PRIVATE qfuse::qfuse)

@@ -14,6 +14,7 @@ class Source(NamedTuple):
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
     tokenizer: str = ""  # the repository of tokenizer.json, where the model's own has none
     times_engines: bool = True
+    untuned: bool = False  # nothing in qfuse was chosen by it, and only the table of interfaces uses it by default
 
 
 MODELS = {
@@ -38,4 +39,12 @@ MODELS = {
     ),
     "distilgpt2": Source("distilbert/distilgpt2", "text", "GPT2LMHeadModel", dynamo=True),
     "smollm2": Source("HuggingFaceTB/SmolLM2-135M-Instruct", "text", "LlamaForCausalLM", dynamo=True),
+    "mobilenetv2": Source("timm/mobilenetv2_100.ra_in1k", "photos", "timm", has_attention=False, untuned=True),
+    "bert-ner": Source(
+        "dslim/bert-base-NER",
+        "sentences",
+        "BertForTokenClassification",
+        tokenizer="google-bert/bert-base-cased",
+        untuned=True,
+    ),
 }

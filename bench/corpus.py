@@ -71,7 +71,7 @@ class Corpus:
         self.args = args
 
     def chosen(self, names: Iterable[str]) -> list[str]:
-        return [name for name in names if not self.args.models or name in self.args.models]
+        return [name for name in names if (name in self.args.models if self.args.models else not MODELS[name].untuned)]
 
     def source(self, name: str, file: str = "model.onnx") -> Path:
         if not (FOLDER / name / "model.onnx").exists():

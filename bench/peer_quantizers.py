@@ -11,8 +11,10 @@ import resource
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
-from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 import onnx
@@ -20,6 +22,21 @@ from catalogue import MODELS
 from onnxruntime import quantization
 
 PER_CHANNEL_OPSET = 13
+
+
+def feeds_in(data: Path, count: int | None = None) -> Iterator[dict[str, Any]]:
+    stacked = dict(np.load(data))
+    return (dict(zip(stacked, arrays, strict=True)) for arrays in islice(zip(*stacked.values(), strict=True), count))
+
+
+def reader_of(data: Path, count: int | None = None) -> Any:
+    feeds = feeds_in(data, count)
+
+    class Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
+        def get_next(self) -> Any:
+            return next(feeds, None)
+
+    return Reader()
 
 
 def run_peer(peer: str, name: str, folder: Path, scratch: Path) -> Path:
@@ -31,11 +48,8 @@ def run_peer(peer: str, name: str, folder: Path, scratch: Path) -> Path:
     del model
     quantization.quant_pre_process(prepared, prepared, skip_symbolic_shape=True)
 
-    stacked = dict(np.load(folder / "calib.npz"))
-    feeds = [dict(zip(stacked, arrays, strict=True)) for arrays in zip(*stacked.values(), strict=True)]
     if peer == "onnxruntime":
-        remaining = iter(feeds)
-        reader = SimpleNamespace(get_next=lambda: next(remaining, None))
+        reader = reader_of(folder / "calib.npz")
         unsigned = quantization.QuantType.QUInt8
         quantization.quantize_static(prepared, result, reader, per_channel=True, activation_type=unsigned)
     else:
@@ -43,6 +57,7 @@ def run_peer(peer: str, name: str, folder: Path, scratch: Path) -> Path:
         sys.modules["torch"] = None  # type: ignore[assignment]
         import nncf
 
+        feeds = list(feeds_in(folder / "calib.npz"))
         settings = {"subset_size": len(feeds), "preset": nncf.QuantizationPreset.MIXED}
         if MODELS[name].has_attention:
             settings["model_type"] = nncf.ModelType.TRANSFORMER

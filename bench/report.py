@@ -17,6 +17,7 @@ from typing import Any
 import quality
 from catalogue import MODELS
 from corpus import PROGRAM, Corpus, Times, output_of
+from interfaces import print_interfaces
 from tables import print_heading, print_row
 
 KERNELS = Path("build/release/bin/kernel-benchmarks")
@@ -129,7 +130,7 @@ def main() -> None:
     parser.add_argument(
         "--parts",
         nargs="+",
-        choices=[*SPEED_PARTS, *quality.PARTS],
+        choices=[*SPEED_PARTS, "interfaces", *quality.PARTS],
         default=SPEED_PARTS,
         help="by default, those of speed",
     )
@@ -159,6 +160,8 @@ def main() -> None:
         print_models(Corpus(args), isas)
     if "plugin" in args.parts:
         print_plugin(Corpus(args))
+    if "interfaces" in args.parts:
+        print_interfaces(Corpus(args))
     for part in filter(quality.PARTS.__contains__, args.parts):
         quality.PARTS[part](Corpus(args))
 

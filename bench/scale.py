@@ -18,7 +18,7 @@ REPEAT_SAMPLES = """import sys, numpy as np
 source, count, target = sys.argv[1:]
 np.savez(target, **{name: np.resize(a, (int(count), *a.shape[1:])) for name, a in np.load(source).items()})"""
 
-KINDS = ["residual", "normalized", "wide", "movement"]
+KINDS = ["residual", "normalized", "wide", "movement", "outputs"]
 GRAPH_SAMPLES = 8
 COMMANDS = {
     "static": "model.onnx --data data.npz -o static.onnx --threads 1",

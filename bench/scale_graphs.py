@@ -20,6 +20,7 @@ class Builder:
         self.size = size
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
+        self.outputs: list[str] = []  # beside the last result
         self.random = np.random.default_rng(0)
 
     def has_room(self) -> bool:
@@ -75,15 +76,27 @@ def movement(graph: Builder) -> str:
     return graph.conv(x)
 
 
-KINDS: dict[str, Callable[[Builder], str]] = {kind.__name__: kind for kind in (residual, normalized, wide, movement)}
+def outputs(graph: Builder) -> str:
+    """One value feeds every branch, and each is an output."""
+    stem = graph.conv("x")
+    while graph.has_room():
+        graph.outputs.append(graph.conv(stem))
+    return graph.conv(stem)
+
+
+KINDS: dict[str, Callable[[Builder], str]] = {
+    kind.__name__: kind for kind in (residual, normalized, wide, movement, outputs)
+}
 
 
 def write(kind: str, nodes: int, samples: int, folder: Path) -> None:
     builder, shape = Builder(nodes), [1, WIDTH, WIDTH, WIDTH]
-    result = KINDS[kind](builder)
+    builder.outputs.append(KINDS[kind](builder))
     inputs = [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, shape)]
-    outputs = [helper.make_tensor_value_info(result, onnx.TensorProto.FLOAT, [1, None, None, None])]
-    graph = helper.make_graph(builder.nodes, kind, inputs, outputs, builder.constants)
+    results = [
+        helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1, None, None, None]) for name in builder.outputs
+    ]
+    graph = helper.make_graph(builder.nodes, kind, inputs, results, builder.constants)
     onnx.save(
         helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), folder / "model.onnx"
     )

@@ -89,8 +89,14 @@ struct QuantizeOptions {
   /// Higher is better. It is called for the float model, and for each model that the guard tries.
   std::function<double(const Model&)> metric;
 
+  /// In seconds. The job takes fewer samples, steps and trials, so as to end in about that time, and the report says so
+  /// if it did. Only with this may the result depend on the clock.
+  std::optional<double> time_limit;
+
   RunOptions run;
   Progress progress;
+  /// Called after `progress`, with the estimated share of the whole job that is done. It never falls.
+  std::function<void(double)> share_done;
 };
 
 /// Adds the rules in a JSON file to `options`. docs/control.md has the format.

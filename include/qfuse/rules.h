@@ -48,6 +48,8 @@ struct TensorRule {
   std::string name;
   float min = 0;
   float max = 0;
+  /// A tensor that is not quantized then gets a warning, and is no error.
+  bool may_pick_none = false;
 };
 
 }  // namespace qfuse

@@ -163,7 +163,9 @@ QuantizeOptions quantize_options(const nb::dict& given) {
     throw InputError("percentile: it needs method=\"percentile\"");
   std::map<std::string, std::pair<float, float>> ranges;
   read(given, "ranges", ranges);
-  for (const auto& [name, range] : ranges) job.tensors.push_back({name, range.first, range.second});
+  bool missing_ok = false;
+  read(given, "missing_ok", missing_ok);
+  for (const auto& [name, range] : ranges) job.tensors.push_back({name, range.first, range.second, missing_ok});
   std::optional<std::filesystem::path> config;
   read(given, "config", config);
   if (config) read_config(*config, job);

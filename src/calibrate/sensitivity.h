@@ -11,7 +11,7 @@ class Sensitivity {
   /// Without `trailing_axes`, which say where the channels lie, there are no sums per channel.
   explicit Sensitivity(std::optional<std::size_t> trailing_axes = {}) : trailing_axes_(trailing_axes) {}
 
-  void add(const Tensor& values, const Tensor& gradient);
+  void add(const kernels::Context& context, const Tensor& values, const Tensor& gradient);
 
   bool empty() const { return samples_ == 0; }
 
@@ -42,7 +42,8 @@ class Sensitivity {
     double count = 0;
   };
 
-  void add_rows(std::span<const float> values, std::span<const float> gradient, std::int64_t length);
+  struct Sums;
+
   std::vector<Bin> all_bins() const;
   static double weight_near(std::span<const Bin> bins, float value);
 

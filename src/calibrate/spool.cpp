@@ -7,6 +7,8 @@
 
 #include "core/element_type.h"
 #include "core/memory.h"
+#include "core/sequence.h"
+#include "core/shape.h"
 
 namespace qfuse::calibrate {
 namespace {
@@ -57,7 +59,7 @@ class Spool::Entry {
 
   Tensor get() const {
     if (stretch_.first == 0) return tensor_;
-    Tensor tensor(type_, shape_);
+    Tensor tensor(type_, shape_, allocate_unset(byte_size_of(type_, element_count(shape_))));
     spool_.read(stretch_.second, {tensor.bytes(), tensor.byte_size()});
     return tensor;
   }
@@ -81,6 +83,10 @@ Spool::Handle Spool::put(Tensor tensor) {
   Handle handle;
   handle.entry_ = std::make_shared<Entry>(*this, std::move(tensor));
   return handle;
+}
+
+Spool::Handle Spool::put_copy(const Tensor& tensor) {
+  return put(bits_of(tensor.type()) > 0 && tensor.byte_size() > memory_left_ ? tensor : deep_copy(tensor));
 }
 
 std::pair<std::size_t, std::size_t> Spool::write(std::span<const std::byte> bytes) {

@@ -30,6 +30,8 @@ class Spool {
   /// Keeps the tensor's own elements where it can, so the caller must not change them afterwards.
   /// Throws InputError if the disk is full.
   Handle put(Tensor tensor);
+  /// For a tensor that will change.
+  Handle put_copy(const Tensor& tensor);
 
  private:
   /// Writes the bytes to a free stretch of the file, and returns its size and offset.

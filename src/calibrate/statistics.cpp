@@ -1,9 +1,10 @@
 #include "calibrate/statistics.h"
 
-#include <cstring>
+#include <bit>
 #include <functional>
 #include <mutex>
 
+#include "kernels/clones.h"
 #include "kernels/elementwise.h"
 
 namespace qfuse::calibrate {
@@ -18,28 +19,24 @@ int coarser_bin(int bin, int doublings) {
 /// They take turns, so that no count waits for the one before.
 constexpr int kSpareBins = 32;
 
-constexpr std::size_t kLanes = 4;
-using Floats = float __attribute__((vector_size(4 * kLanes)));
-using Integers = std::int32_t __attribute__((vector_size(4 * kLanes)));
-
-/// Finds each value's bin, and returns how many are zero and how many not finite. `count` is a multiple of kLanes.
-std::pair<int, int> find_bins(const float* values, std::size_t count, float bins_per_unit, std::int32_t* bins) {
-  constexpr Integers kFirstSpares = Integers{0, 1, 2, 3} + Statistics::kBins;
-  Integers zeros{}, finite{};  // a comparison that holds gives -1
-  for (std::size_t i = 0; i < count; i += kLanes) {
-    Floats value;
-    std::memcpy(&value, values + i, sizeof(value));
-    const Integers is_zero = value == 0, is_finite = value * 0 == 0;
-    const Floats position = is_finite ? value * bins_per_unit : Floats{};
-    const Integers truncated = __builtin_convertvector(position, Integers);
-    const Integers bin = Statistics::kZeroEdge + truncated + (position < __builtin_convertvector(truncated, Floats));
-    const Integers chosen = (is_finite & ~is_zero) ? bin : kFirstSpares + static_cast<int>(i % kSpareBins);
-    std::memcpy(bins + i, &chosen, sizeof(chosen));
-    zeros -= is_zero;
-    finite -= is_finite;
+/// Finds each value's bin, and returns how many are zero and how many not finite.
+QFUSE_FOR_EACH_WIDTH std::pair<int, int> find_bins(const float* values, int count, float bins_per_unit,
+                                                   std::int32_t* bins) {
+  constexpr std::int32_t kMagnitude = 0x7fffffff, kInfinity = 0x7f800000;
+  int zeros = 0, non_finite = 0;
+  for (int i = 0; i < count; ++i) {
+    // On the bits, since a comparison of floats could trap, and so would stay a branch.
+    const auto bits = std::bit_cast<std::int32_t>(values[i]);
+    const int is_zero = (bits & kMagnitude) == 0 ? 1 : 0, is_beyond = (bits & kMagnitude) >= kInfinity ? 1 : 0;
+    const float position = std::bit_cast<float>(bits & (is_beyond - 1)) * bins_per_unit;
+    const auto truncated = static_cast<std::int32_t>(position);
+    const int bin = Statistics::kZeroEdge + truncated - (position < static_cast<float>(truncated) ? 1 : 0);
+    const int is_spare = -(is_zero | is_beyond);
+    bins[i] = (bin & ~is_spare) | ((Statistics::kBins + (i & (kSpareBins - 1))) & is_spare);
+    zeros += is_zero;
+    non_finite += is_beyond;
   }
-  return {zeros[0] + zeros[1] + zeros[2] + zeros[3],
-          static_cast<int>(count) - (finite[0] + finite[1] + finite[2] + finite[3])};
+  return {zeros, non_finite};
 }
 
 }  // namespace
@@ -65,9 +62,8 @@ bool Statistics::operator==(const Statistics& other) const {
 
 void Statistics::open_bins() {
   if (bins_.size() == kBins + kSpareBins) return;
-  std::vector<std::uint64_t> counts(kBins + kSpareBins);
-  std::ranges::copy(bins(), counts.begin());
-  bins_ = std::move(counts);
+  bins_.resize(kBins + kSpareBins);
+  for (const std::uint16_t bin : listed_) ++bins_[bin];
   listed_ = std::vector<std::uint16_t>();
 }
 
@@ -110,24 +106,20 @@ void Statistics::add(const kernels::Context& context, std::span<const float> val
 void Statistics::count(std::span<const float> values) {
   const float bins_per_unit = std::ldexp(static_cast<float>(kZeroEdge), -exponent_);
   constexpr std::size_t kChunk = 512;
-  const auto count_chunk = [&](const float* chunk, std::size_t size) {
+  for (std::size_t start = 0; start < values.size(); start += kChunk) {
+    const std::size_t size = std::min(kChunk, values.size() - start);
     std::int32_t found[kChunk];
-    const auto [zeros, non_finite] = find_bins(chunk, size, bins_per_unit, found);
+    const auto [zeros, non_finite] = find_bins(&values[start], static_cast<int>(size), bins_per_unit, found);
     zeros_ += zeros;
     non_finite_ += non_finite;
     if (bins_.empty()) {
       std::copy_if(found, found + size, std::back_inserter(listed_), [](std::int32_t bin) { return bin < kBins; });
-    } else {
-      for (const std::int32_t bin : std::span(found, size)) ++bins_[bin];
+      continue;
     }
-  };
-  const std::size_t whole = values.size() / kLanes * kLanes;
-  for (std::size_t start = 0; start < whole; start += kChunk)
-    count_chunk(&values[start], std::min(kChunk, whole - start));
-  float rest[kLanes] = {};
-  std::ranges::copy(values.subspan(whole), rest);
-  count_chunk(rest, kLanes);
-  zeros_ -= whole + kLanes - values.size();
+    std::uint64_t* const bins = bins_.data();
+#pragma GCC unroll 8
+    for (std::size_t i = 0; i < size; ++i) ++bins[found[i]];
+  }
 }
 
 void Statistics::merge(const Statistics& other) {

@@ -31,12 +31,17 @@ struct Channel {
 };
 
 float safe_scale(const Channel& channel, float least) {
-  const auto [low, high] = std::ranges::minmax(channel.weights);
-  float scale =
-      std::max({least, low / static_cast<float>(channel.limits.min), high / static_cast<float>(channel.limits.max)});
+  // Without the branches of std::minmax, which weights in no order would mispredict.
+  float low = 0, high = 0, pair = 0;
+  for (const float weight : channel.weights) {
+    low = std::min(low, weight);
+    high = std::max(high, weight);
+  }
   channel.for_each_pair([&](float a, float b, std::int64_t) {
-    scale = std::max(scale, std::abs(a / kLargestPairSum + b / kLargestPairSum));
+    pair = std::max(pair, std::abs(a / kLargestPairSum + b / kLargestPairSum));
   });
+  float scale = std::max(
+      {least, pair, low / static_cast<float>(channel.limits.min), high / static_cast<float>(channel.limits.max)});
   // Two near-ties can both round up, and pass the limit together.
   for (bool safe = false; !safe;) {
     safe = true;
@@ -63,8 +68,10 @@ float clipping_scale(const Channel& channel, float least, float safe) {
     if (scale > least) limits.push_back({scale, static_cast<double>(importance) * steps * steps});
   };
   double total = 0;
+  const float unclipped = least * static_cast<float>(std::min(-channel.limits.min, channel.limits.max) - 1);
   for (std::size_t i = 0; i < channel.weights.size(); ++i) {
     total += channel.importance(i);
+    if (std::abs(channel.weights[i]) < unclipped) continue;
     add(channel.weights[i], channel.weights[i] < 0 ? channel.limits.min : channel.limits.max, channel.importance(i));
   }
   channel.for_each_pair([&](float a, float b, std::int64_t i) {

@@ -69,7 +69,10 @@ void expect_scalar(const Tensor& tensor) {
 }
 
 bool all_finite(const Tensor& tensor) {
-  return std::ranges::all_of(tensor.values<float>(), [](float value) { return std::isfinite(value); });
+  // With no early end, the loop is vectorized.
+  int others = 0;
+  for (const float value : tensor.values<float>()) others |= std::abs(value) < INFINITY ? 0 : 1;
+  return others == 0;
 }
 
 }  // namespace qfuse

@@ -5,19 +5,15 @@
 #include <unistd.h>
 
 #include <cstdlib>
-#include <cstring>
 #include <filesystem>
 #include <map>
 #include <mutex>
-#include <new>
 #include <optional>
-
-#include "core/allocation_cap.h"
 
 namespace qfuse {
 namespace {
 
-constexpr std::size_t kCacheLine = 64, kHugePage = std::size_t{2} << 20, kSmallestMapped = std::size_t{64} << 10;
+constexpr std::size_t kSmallestMapped = std::size_t{64} << 10;
 constexpr std::uint64_t kBigModelBytes = std::uint64_t{1} << 30, kSpareDiskBytes = 8 * kBigModelBytes;
 
 struct Mapping {
@@ -88,18 +84,6 @@ int open_unnamed(const std::filesystem::path& folder) {
   const int descriptor = mkstemp(name.data());
   if (descriptor >= 0) unlink(name.c_str());
   return descriptor;
-}
-
-std::shared_ptr<std::byte> allocate_bytes(std::size_t size) {
-  AllocationCap::check(size);
-  const std::align_val_t alignment{size < kHugePage ? kCacheLine : kHugePage};
-  auto* bytes = static_cast<std::byte*>(::operator new(size, alignment));
-#ifdef MADV_HUGEPAGE
-  // Faulting small pages in takes longer than packing the weights that fill them.
-  if (size >= kHugePage) madvise(bytes, size / kHugePage * kHugePage, MADV_HUGEPAGE);
-#endif
-  std::memset(bytes, 0, size);
-  return {bytes, [alignment](std::byte* owned) { ::operator delete(owned, alignment); }};
 }
 
 std::shared_ptr<std::byte> map_bytes(int descriptor, std::size_t size) {

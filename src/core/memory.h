@@ -1,3 +1,4 @@
+// Tensors that are mapped from files.
 #pragma once
 
 #include <cstddef>
@@ -5,12 +6,10 @@
 #include <memory>
 #include <span>
 
+#include "core/allocation.h"
 #include "qfuse/tensor.h"
 
 namespace qfuse {
-
-/// Zeroed bytes that start on a cache line. Never null, even for a size of 0.
-std::shared_ptr<std::byte> allocate_bytes(std::size_t size);
 
 /// The descriptor of a new file that no kill can leave behind, or a negative number. Where the file system has no
 /// O_TMPFILE, it has a name for a moment, while it is still empty.

@@ -28,7 +28,8 @@ Tensor Tensor::reshaped(Shape shape) const {
 }
 
 Tensor Tensor::clone() const {
-  Tensor copy(type_, shape_);
+  if (type_ == kSequenceType) fail_element_type(type_);
+  Tensor copy(type_, shape_, allocate_unset(byte_size()));
   std::memcpy(copy.bytes(), bytes(), byte_size());
   return copy;
 }

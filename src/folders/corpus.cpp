@@ -150,11 +150,12 @@ Corpus::Corpus(const Folder& folder, const Layout& layout, DataSource& data, con
   if (entries_.empty()) fail_input("{}: expected at least one sample, found none", data.name());
 }
 
-Corpus::Corpus(const Folder& folder, const Layout& layout, const RunOptions& run, const Progress& progress)
+Corpus::Corpus(const Folder& folder, const Layout& layout, const RunOptions& run, const Deadline& deadline,
+               const Progress& progress)
     : folder_(folder), layout_(layout), run_(run), spool_(kSpoolMemory) {
   Generator generator = float_generator();
   for (Tokens& tokens :
-       write_texts(generator, GenerationRules(folder), amounts::kBlocks, amounts::kOwnTextTokens, progress))
+       write_texts(generator, GenerationRules(folder), amounts::kBlocks, amounts::kOwnTextTokens, deadline, progress))
     entries_.push_back({.name = text("the model's own text {}", entries_.size() + 1), .tokens = std::move(tokens)});
 }
 

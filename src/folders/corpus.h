@@ -12,7 +12,8 @@ class Corpus {
   Corpus(const Folder& folder, const Layout& layout, DataSource& data, const RunOptions& run, const Progress& progress);
 
   /// Of text that a language model writes itself.
-  Corpus(const Folder& folder, const Layout& layout, const RunOptions& run, const Progress& progress);
+  Corpus(const Folder& folder, const Layout& layout, const RunOptions& run, const Deadline& deadline,
+         const Progress& progress);
 
   std::size_t size() const { return entries_.size(); }
   const std::string& name(std::size_t index) const { return entries_[index].name; }

@@ -152,7 +152,7 @@ Tokens Generator::generate(Sample encoded, Tokens prompt, std::size_t most, cons
 }
 
 std::vector<Tokens> write_texts(Generator& generator, const GenerationRules& rules, std::size_t count,
-                                std::size_t length, const Progress& progress) {
+                                std::size_t length, const Deadline& deadline, const Progress& progress) {
   generator.start({});
   const auto words = static_cast<std::uint64_t>(generator.step(token_row(Tokens{0})).shape()[2]);
   length = std::min(length, rules.longest);
@@ -164,10 +164,18 @@ std::vector<Tokens> write_texts(Generator& generator, const GenerationRules& rul
     texts[row] = {row % 3 == 0 && rules.beginning ? *rules.beginning
                                                   : static_cast<std::int64_t>(scrambled(0, row) % words)};
   for (std::size_t first = 0, written = 0; first < count; first += batch) {
+    if (first > 1 && !deadline.allows()) {
+      texts.resize(first);
+      break;
+    }
     const std::span<Tokens> rows = std::span(texts).subspan(first, std::min(batch, count - first));
     Tensor latest(ElementType::int64, {std::ssize(rows), 1});
     generator.start({});
     for (std::size_t position = 1; position < length; ++position) {
+      if (first == 0 && position >= amounts::kLeastOwnTextTokens && !deadline.allows()) {
+        length = position;
+        break;
+      }
       std::ranges::transform(rows, latest.values<std::int64_t>().begin(), [](const Tokens& row) { return row.back(); });
       const Tensor logits = generator.step(latest);
       for (std::int64_t row = 0; row < std::ssize(rows); ++row)

@@ -3,6 +3,7 @@
 
 #include <set>
 
+#include "core/deadline.h"
 #include "folders/feed.h"
 #include "folders/layout.h"
 
@@ -61,8 +62,9 @@ class Generator {
   std::vector<Tokens> texts_;  // without a cache
 };
 
-/// Texts of one length that a language model draws from its own predictions, the same on every run.
+/// Texts of one length that a language model draws from its own predictions, the same on every run. Past the deadline
+/// they are fewer or shorter.
 std::vector<Tokens> write_texts(Generator& generator, const GenerationRules& rules, std::size_t count,
-                                std::size_t length, const Progress& progress);
+                                std::size_t length, const Deadline& deadline, const Progress& progress);
 
 }  // namespace qfuse::folders

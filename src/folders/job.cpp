@@ -1,11 +1,13 @@
 // The main job for a folder: one job for each set of weights, whose other graphs follow it.
 #include <numeric>
 
+#include "data/timed_source.h"
 #include "folders/amounts.h"
 #include "folders/task.h"
 #include "io/model_access.h"
 #include "metrics/parts.h"
 #include "options/check.h"
+#include "pipeline/meter.h"
 #include "pipeline/node_rules.h"
 #include "pipeline/pipeline.h"
 #include "pipeline/sized/checkpoints.h"
@@ -36,7 +38,7 @@ std::vector<QuantizeOptions> options_by_graph(const Folder& folder, std::span<co
       present.insert(name);
       return false;
     };
-    std::erase_if(all[i].tensors, [&](const TensorRule& rule) { return is_absent(rule.name); });
+    std::erase_if(all[i].tensors, [&](const TensorRule& rule) { return is_absent(rule.name) && !rule.may_pick_none; });
     std::erase_if(all[i].input_shapes, [&](const auto& shape) { return is_absent(shape.first); });
   }
   const auto expect_picked = [&](const NodeSelector& selector) {
@@ -48,7 +50,9 @@ std::vector<QuantizeOptions> options_by_graph(const Folder& folder, std::span<co
   };
   std::ranges::for_each(options.include, expect_picked);
   for (const NodeRule& rule : options.nodes) expect_picked(rule.nodes);
-  for (const TensorRule& rule : options.tensors) expect_present(rule.name);
+  for (const TensorRule& rule : options.tensors) {
+    if (!rule.may_pick_none) expect_present(rule.name);
+  }
   for (const auto& [name, shape] : options.input_shapes) expect_present(name);
   return all;
 }
@@ -80,9 +84,17 @@ class FolderJob {
     if (options.max_size && layout_.whole && roles_.size() > 1) share_size();
   }
 
+  Deadline corpus_deadline() const { return deadline_.part(amounts::kCorpusTime); }
+
+  /// Merely reading samples takes next to no time.
+  Progress corpus_progress(bool generates) {
+    share_done_ = generates ? amounts::kCorpusTime : 0;
+    return pipeline::metered_evenly(options_, 0, share_done_);
+  }
+
   FolderResult run(const Corpus* corpus) && {
     if (corpus) expect_use_for(*corpus);
-    for (std::size_t i = 0; i < roles_.size(); ++i) add_graph(*roles_[i], by_graph_[i], corpus);
+    for (std::size_t i = 0; i < roles_.size(); ++i) add_graph(*roles_[i], by_graph_[i], share_of_rest(i), corpus);
     if (corpus) measure(*corpus);
     pipeline::remove_checkpoints(options_.work_folder);
     result_.layout = std::make_shared<LazyLayout>();
@@ -93,6 +105,13 @@ class FolderJob {
   /// A generator's other graphs are alternatives to some of these. Of other models, each graph stands alone.
   bool is_loaded(const GraphRole& role) const {
     return !layout_.whole || &role == layout_.encoder || &role == layout_.first || &role == layout_.later;
+  }
+
+  /// The decoders come last, and the first of them does the work for all.
+  double share_of_rest(std::size_t index) const {
+    const std::span rest = std::span(roles_).subspan(index);
+    const auto others = std::ranges::count(rest, false, &GraphRole::is_decoder);
+    return amounts::kGraphsTime / static_cast<double>(others + (rest.back()->is_decoder ? 1 : 0));
   }
 
   void share_size() {
@@ -112,16 +131,14 @@ class FolderJob {
     }
   }
 
-  void add_graph(const GraphRole& role, const QuantizeOptions& options, const Corpus* corpus) {
+  void add_graph(const GraphRole& role, const QuantizeOptions& options, double share, const Corpus* corpus) {
     const std::optional<std::string> missing = corpus ? corpus->missing_input(role) : std::nullopt;
     pipeline::Settings settings(options, corpus && !missing);
     settings.feeds_generator = layout_.encoder && !role.is_decoder && role.gives(kHiddenStates);
     if (shares_of_size_.contains(&role)) settings.share_of_size = shares_of_size_.at(&role);
-    if (options.progress) {
-      settings.progress = [&](std::string_view stage, std::size_t done, std::optional<std::size_t> total) {
-        options.progress(text("{}: {}", role.file, stage), done, total);
-      };
-    }
+    settings.deadline = deadline_.part(share);
+    const double begin = std::exchange(share_done_, share_done_ + share * (1 - share_done_));
+    settings.progress = pipeline::metered(options, begin, share_done_, role.file + ": ");
     const Model model = folder_.graph(role.file);
     GraphReport graph{role.file};
     std::optional<QuantizeResult> result;
@@ -164,9 +181,9 @@ class FolderJob {
     std::erase_if(samples, [&](std::size_t sample) { return report_.held_out && fitted_.contains(sample); });
     // With fixed shapes, a decoder takes no texts of other lengths.
     if (layout_.whole && !options_.input_shapes.empty()) return;
-    const TaskJudge judge(folder_, layout_, corpus, options_.run, options_.progress);
+    const TaskJudge judge(folder_, layout_, corpus, options_.run, pipeline::metered_evenly(options_, share_done_, 1));
     report_.task = judge.measure([&](const GraphRole& role) { return result_.quantized.at(role.file); }, samples,
-                                 amounts::kMeasuredTokens);
+                                 deadline_.has_cut() ? amounts::kHastilyMeasuredTokens : amounts::kMeasuredTokens);
     if (!report_.task.generation) return;
     const double divergence = report_.task.generation->divergence, db = metrics::divergence_db(divergence);
     const double bar_db = pipeline::Settings(options_, true).bar_db();
@@ -181,6 +198,8 @@ class FolderJob {
   const Folder& folder_;
   const Layout& layout_;
   const QuantizeOptions& options_;
+  Deadline deadline_{options_.time_limit};
+  double share_done_ = 0;
   FolderAccess::Contents result_;
   std::vector<const GraphRole*> roles_;
   std::vector<QuantizeOptions> by_graph_;
@@ -196,7 +215,9 @@ class FolderJob {
 FolderResult quantize(const Folder& folder, DataSource& data, const QuantizeOptions& options) {
   folders::check(options, true);
   folders::FolderJob job(folder, options);
-  const folders::Corpus corpus(folder, folders::layout_of(folder), data, options.run, options.progress);
+  const folders::Layout& layout = folders::layout_of(folder);
+  data::TimedSource in_time(data, job.corpus_deadline());
+  const folders::Corpus corpus(folder, layout, in_time, options.run, job.corpus_progress(layout.encoder != nullptr));
   return std::move(job).run(&corpus);
 }
 
@@ -206,7 +227,7 @@ FolderResult quantize(const Folder& folder, const QuantizeOptions& options) {
   folders::check(options, writes_text);
   folders::FolderJob job(folder, options);
   if (!writes_text) return std::move(job).run(nullptr);
-  const folders::Corpus corpus(folder, layout, options.run, options.progress);
+  const folders::Corpus corpus(folder, layout, options.run, job.corpus_deadline(), job.corpus_progress(true));
   FolderResult result = std::move(job).run(&corpus);
   result.report.wrote_own_text = true;
   return result;

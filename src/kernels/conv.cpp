@@ -239,6 +239,13 @@ class Product {
 
 }  // namespace
 
+FloatFilter pack_filter(Context& context, const FilterShape& shape, const float* weights, WeightStrides strides,
+                        const Window& window) {
+  if (!winograd_pays(context.vectors().float_winograd, sizeof(float), shape, window))
+    return pack_filter(context.isa(), shape, weights, strides);
+  return {{.shape = shape}, pack_winograd(context, shape, weights, strides)};
+}
+
 void convolve(Context& context, const Window& window, const float* input, const FloatFilter& filter,
               const FloatEpilogue& epilogue, float* output) {
   if (window.output_pixels() == 0) return;
@@ -248,13 +255,14 @@ void convolve(Context& context, const Window& window, const float* input, const 
                                    .fill = 0,
                                    .overread = filter.packed.overreads};
   const Results results(context, shape.output_channels(), epilogue, output);
+  if (filter.winograd) return convolve_winograd(context, window, source, *filter.winograd, results);
   if (convolve_depthwise(context, window, input, filter.packed, results)) return;
   Product(context, window, source, filter.packed, nullptr, results).run();
 }
 
 IntegerFilter pack_filter(const Isa& isa, const FilterShape& shape, const ByteWeights& weights, const Window& window) {
   IntegerFilter filter{.packed = {.shape = shape}, .bundled = pack_bundled(isa, shape, weights, window)};
-  if (winograd_pays(isa, shape, window)) filter.winograd = pack_winograd(isa, shape, weights);
+  if (winograd_pays(isa.tiles->winograd, 1, shape, window)) filter.winograd = pack_winograd(isa, shape, weights);
   if (!filter.bundled && !filter.winograd) return pack_filter(isa, shape, weights);
   filter.sums.resize(shape.output_channels());
   for (std::int64_t channel = 0; channel < shape.output_channels(); ++channel) {

@@ -19,6 +19,11 @@ struct FloatEpilogue {
   std::span<const Link> chain;
 };
 
+/// Packs for Winograd's method where that is faster with this window. Its sums then have some ten times the rounding
+/// error, and what is not finite spreads to the neighbouring pixels.
+FloatFilter pack_filter(Context& context, const FilterShape& shape, const float* weights, WeightStrides strides,
+                        const Window& window);
+
 void convolve(Context& context, const Window& window, const float* input, const FloatFilter& filter,
               const FloatEpilogue& epilogue, float* output);
 

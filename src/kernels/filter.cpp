@@ -4,10 +4,12 @@
 
 #include <algorithm>
 #include <cstring>
+#include <ranges>
 
 #include "core/error.h"
 #include "core/memory.h"
 #include "core/pair_rule.h"
+#include "core/planes.h"
 #include "core/shape.h"
 #include "kernels/arena.h"
 
@@ -99,6 +101,10 @@ void fill_panels(PackedFilter& filter, std::int64_t input_size, Fill fill) {
     fill(panel, reinterpret_cast<Element*>(filter.weights.get() + panel.weight_offset));
 }
 
+bool are_consecutive(const Slots& slots) {
+  return std::ranges::equal(slots, std::views::iota(std::int64_t{0}, std::ssize(slots)));
+}
+
 /// Copies a panel's weights of `Element` into [slot / PerStep][column][slot % PerStep]. Padding stays zero.
 template <std::size_t PerStep, class Element>
 void gather_panel(const PackedFilter& filter, const PackedFilter::Panel& panel, const Slots& slots,
@@ -114,6 +120,11 @@ void gather_panel(const PackedFilter& filter, const PackedFilter::Panel& panel, 
       for (std::int64_t column = 0; column < columns; ++column) to[column * PerStep] = from[column];
     }
     return;
+  }
+  if (PerStep == 1 && columns == step_size && are_consecutive(slots)) {
+    return copy_plane(reinterpret_cast<const std::byte*>(weights),
+                      {sizeof(Element), std::ssize(slots), columns, 1, channel_stride},
+                      reinterpret_cast<std::byte*>(out));
   }
   // A few channels at a time, since channels a power of two apart evict each other.
   constexpr std::int64_t kColumns = 8;

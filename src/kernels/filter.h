@@ -64,8 +64,12 @@ struct PackedFilter {
   bool overreads = false;
 };
 
+struct BundledFilter;
+struct WinogradFilter;
+
 struct FloatFilter {
-  PackedFilter packed;
+  PackedFilter packed;  // only its shape is set if the next is
+  std::shared_ptr<const WinogradFilter> winograd;
 };
 
 /// What was taken off a weight so that its pair obeys the rule. It multiplies the input `offset` bytes into a tap.
@@ -75,9 +79,6 @@ struct Excess {
   std::int16_t column;
   std::int16_t weight;
 };
-
-struct BundledFilter;
-struct WinogradFilter;
 
 struct IntegerFilter {
   PackedFilter packed;  // only its shape is set if one of the next two is

@@ -446,6 +446,8 @@ struct VectorKernels {
   ImageKernels images;
   AttentionKernels attention;
   void (*run_chain)(const ChainBlock&);
+  /// Its pixels, steps and sums are floats, and `channels` counts bytes. It may be null.
+  WinogradKernels float_winograd;
 };
 
 extern const IntegerTiles kScalarTiles, kAvx2Tiles, kAvxVnniTiles, kAvx512bwTiles, kAvx512VnniTiles;

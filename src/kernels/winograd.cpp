@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <cstdlib>
+#include <functional>
 
 #include "core/shape.h"
 #include "kernels/arena.h"
@@ -17,7 +18,8 @@ constexpr std::int64_t kPatch = 6, kPositions = kPatch * kPatch, kOutputs = 4;
 constexpr std::size_t kResidentBytes = std::size_t{512} * 1024;
 constexpr std::int64_t kFewPatches = 18, kManyPatches = 54;
 
-std::array<int, kPatch> spread_weights(int a, int b, int c) {
+template <class T>
+std::array<T, kPatch> spread_weights(T a, T b, T c) {
   return {6 * a, -4 * (a + b + c), -4 * (a - b + c), a + 2 * b + 4 * c, a - 2 * b + 4 * c, 6 * c};
 }
 
@@ -37,27 +39,46 @@ bool stays_exact(const FilterShape& shape, const ByteWeights& weights) {
   return true;
 }
 
-void fill_panel(const WinogradFilter& filter, const PackedFilter::Panel& panel, std::int64_t inputs,
-                const ByteWeights& weights) {
-  const std::int64_t step_size = std::int64_t{2} * panel.vectors * filter.microkernels.tile.lanes;
-  auto* const out = reinterpret_cast<std::int16_t*>(filter.weights.get() + panel.weight_offset);
+/// `weight(channel, input, tap)` gives a number, which is stored as an `Element`.
+template <class Element, class Weight>
+void fill_panel(const WinogradFilter& filter, const PackedFilter::Panel& panel, std::int64_t inputs, Weight weight) {
+  constexpr std::int64_t kPerStep = kStepBytes / sizeof(Element);
+  const std::int64_t step_size = kPerStep * panel.vectors * filter.microkernels.tile.lanes;
+  auto* const out = reinterpret_cast<Element*>(filter.weights.get() + panel.weight_offset);
   for (std::int64_t step = 0; step < filter.steps; ++step) {
-    // Gathered first, since the positions lie a power of two apart, and would evict each other.
-    std::int16_t staged[kPositions][2 * kSumsStride] = {};
-    for (std::int64_t at = 0; at < std::int64_t{2} * panel.columns; ++at) {
-      const std::int64_t input = 2 * step + at % 2;
-      if (input == inputs) continue;
-      const auto g = [&](int tap) { return weights.centred(panel.first_channel + at / 2, input, tap); };
-      const std::array lines{spread_weights(g(0), g(1), g(2)), spread_weights(g(3), g(4), g(5)),
-                             spread_weights(g(6), g(7), g(8))};
+    // Gathered first, so that the transform is vectorized.
+    decltype(weight(0, 0, 0)) g[9][kPerStep * kSumsStride] = {};
+    for (std::int64_t at = 0; at < kPerStep * panel.columns; ++at) {
+      const std::int64_t input = kPerStep * step + at % kPerStep;
+      for (int tap = 0; tap < 9 && input < inputs; ++tap)
+        g[tap][at] = weight(panel.first_channel + at / kPerStep, input, tap);
+    }
+    // The positions lie a power of two apart, and would evict each other.
+    Element staged[kPositions][kPerStep * kSumsStride];
+    for (std::int64_t at = 0; at < step_size; ++at) {
+      const std::array lines{spread_weights(g[0][at], g[1][at], g[2][at]), spread_weights(g[3][at], g[4][at], g[5][at]),
+                             spread_weights(g[6][at], g[7][at], g[8][at])};
+#pragma GCC unroll 6
       for (std::int64_t x = 0; x < kPatch; ++x) {
         const std::array column = spread_weights(lines[0][x], lines[1][x], lines[2][x]);
-        for (std::int64_t y = 0; y < kPatch; ++y) staged[y * kPatch + x][at] = static_cast<std::int16_t>(column[y]);
+#pragma GCC unroll 6
+        for (std::int64_t y = 0; y < kPatch; ++y) staged[y * kPatch + x][at] = static_cast<Element>(column[y]);
       }
     }
     for (std::int64_t position = 0; position < kPositions; ++position)
       std::copy_n(staged[position], step_size, out + (position * filter.steps + step) * step_size);
   }
+}
+
+std::shared_ptr<WinogradFilter> empty_winograd(const WinogradKernels& microkernels, std::int64_t steps,
+                                               std::int64_t outputs) {
+  WinogradFilter filter{microkernels, steps, even_panels(microkernels.tile, outputs)};
+  for (PackedFilter::Panel& panel : filter.panels) {
+    panel.weight_offset = filter.weight_bytes;
+    filter.weight_bytes += kPositions * filter.steps * panel.vectors * microkernels.tile.lanes * 4;
+  }
+  filter.weights = allocate_streamed(filter.weight_bytes);
+  return std::make_shared<WinogradFilter>(std::move(filter));
 }
 
 Window patches_of(Window window) {
@@ -114,8 +135,8 @@ void write_patch(const Window& window, std::int64_t patch, const PackedFilter::P
 
 }  // namespace
 
-bool winograd_pays(const Isa& isa, const FilterShape& shape, const Window& window) {
-  const WinogradKernels& microkernels = isa.tiles->winograd;
+bool winograd_pays(const WinogradKernels& microkernels, std::int64_t input_size, const FilterShape& shape,
+                   const Window& window) {
   const auto is_plain = [](const WindowAxis& axis) {
     return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
   };
@@ -128,25 +149,35 @@ bool winograd_pays(const Isa& isa, const FilterShape& shape, const Window& windo
   const auto inputs = static_cast<double>(shape.inputs), lanes = static_cast<double>(microkernels.tile.lanes);
   const auto vectors = static_cast<double>(divide_up(shape.outputs, microkernels.tile.lanes));
   const auto patches = static_cast<double>(patches_of(window).output_pixels());
-  const double steps = kPositions * inputs / 2 * vectors;
+  const double input_steps = input_size == 1 ? inputs / 2 : inputs, steps = kPositions * input_steps * vectors;
   const double products = std::max(patches * steps * microkernels.step_cycles, steps * lanes * 4 / kBytesPerCycle);
-  const double transforms = patches * (std::ceil(inputs / 2 / lanes) * kInputCycles + vectors * kOutputCycles);
-  const double direct = static_cast<double>(window.output_pixels()) * 9 * inputs / 4 * vectors;
+  const double transforms = patches * (std::ceil(input_steps / lanes) * kInputCycles + vectors * kOutputCycles);
+  const double direct =
+      static_cast<double>(window.output_pixels()) * 9 * inputs * static_cast<double>(input_size) / kStepBytes * vectors;
   return products + transforms < kMargin * direct * microkernels.dense_step_cycles;
 }
 
 std::shared_ptr<const WinogradFilter> pack_winograd(const Isa& isa, const FilterShape& shape,
                                                     const ByteWeights& weights) {
   if (!stays_exact(shape, weights)) return nullptr;
-  const WinogradKernels& microkernels = isa.tiles->winograd;
-  WinogradFilter filter{microkernels, divide_up(shape.inputs, 2), even_panels(microkernels.tile, shape.outputs)};
-  for (PackedFilter::Panel& panel : filter.panels) {
-    panel.weight_offset = filter.weight_bytes;
-    filter.weight_bytes += kPositions * filter.steps * panel.vectors * microkernels.tile.lanes * 4;
-  }
-  filter.weights = allocate_streamed(filter.weight_bytes);
-  for (const PackedFilter::Panel& panel : filter.panels) fill_panel(filter, panel, shape.inputs, weights);
-  return std::make_shared<WinogradFilter>(std::move(filter));
+  const auto filter = empty_winograd(isa.tiles->winograd, divide_up(shape.inputs, 2), shape.outputs);
+  for (const PackedFilter::Panel& panel : filter->panels)
+    fill_panel<std::int16_t>(*filter, panel, shape.inputs, std::bind_front(&ByteWeights::centred, &weights));
+  return filter;
+}
+
+std::shared_ptr<const WinogradFilter> pack_winograd(const Context& context, const FilterShape& shape,
+                                                    const float* weights, WeightStrides strides) {
+  const auto filter = empty_winograd(context.vectors().float_winograd, shape.inputs, shape.outputs);
+  const auto weight = [=](std::int64_t channel, std::int64_t input, std::int64_t tap) {
+    return weights[channel * strides.output + input * strides.input + tap * strides.tap];
+  };
+  context.parallel_for(std::ssize(filter->panels), shape.inputs * kPositions * kSumsStride,
+                       [&](std::int64_t begin, std::int64_t end) {
+                         for (std::int64_t i = begin; i < end; ++i)
+                           fill_panel<float>(*filter, filter->panels[i], shape.inputs, weight);
+                       });
+  return filter;
 }
 
 void convolve_winograd(Context& context, const Window& window, PaddedImage::Source source, const WinogradFilter& filter,

@@ -178,6 +178,8 @@ void check(const QuantizeOptions& options, bool has_data) {
   check_weights(options);
   check_guard(options, has_data);
   check_activations(options);
+  if (!(options.time_limit.value_or(1) > 0))
+    fail_input("time-limit: expected a number of seconds above 0, found {}", options.time_limit.value_or(0));
   if (!(options.percentile > 50 && options.percentile <= 100)) {
     fail_input("percentile: expected a number above 50 and up to 100, found {}", options.percentile);
   }

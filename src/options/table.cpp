@@ -24,6 +24,7 @@ Table table_of(QuantizeOptions& job) {
       {"weights", Choice(&job.weights, weight_types()), "", "", "", 6},
       {"max-size", &job.max_size, "MB", "The most accurate model that fits, with 2 to 8 bits for each weight", "", 13},
       {"min-sqnr", &job.min_sqnr, "DB", "Relax layers to keep this, or else exit with 3"},
+      {"time-limit", &job.time_limit, "SECONDS", "Scale the effort, to end in about this time"},
 
       // Python's keywords have no order, so there a rule wins over those below it.
       {"exclude", Rule{&job, By::name, Treatment::excluded}, "NAME",

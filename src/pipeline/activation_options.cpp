@@ -36,7 +36,7 @@ calibrate::ActivationOptions activation_options(const ir::Model& model, const qd
       fail_input("it has int8 activations already, which suit neither uint8 weights nor a reduced range");
     warnings.push_back(text("Activations are {}, like those that the model had quantized already.", scheme.type));
   }
-  return {scheme, settings.reduce_range, range_selector(settings), given_ranges(model, placement, settings),
+  return {scheme, settings.reduce_range, range_selector(settings), given_ranges(model, placement, settings, warnings),
           settings.runtime().least_span};
 }
 

@@ -25,6 +25,8 @@ PlanAccess::Contents plan_of(const FloatModel& source, Settings settings, Recipe
                             std::move(recipe)};
   if (!plan.settings.restates_ops) plan.fingerprint = as_in_first_release(plan.fingerprint);
   plan.settings.progress = {};
+  plan.settings.share_done = {};
+  plan.settings.deadline = Deadline();
   plan.settings.metric = {};
   plan.settings.input_shapes = source.input_shapes;
   plan.settings.input_shapes.merge(plan.recipe.input_shapes);
@@ -109,9 +111,9 @@ std::vector<BitCount> count_bits(const FloatModel& source, const Settings& setti
 Model built_model(const FloatModel& source, const Settings& settings, Outcome& outcome) {
   QuantizeReport& report = outcome.report;
   Assembly assembly(source, settings, outcome.recipe);
-  if (settings.progress) settings.progress("Building", 1, 2);
+  if (settings.progress) settings.progress("Building", 0, 2);
   assembly.insert_weights(outcome.recipe.weights);
-  if (settings.progress) settings.progress("Building", 2, 2);
+  if (settings.progress) settings.progress("Building", 1, 2);
   report.float_nodes = std::move(assembly.float_nodes);
   report.quantized_products = assembly.quantized_layers;
   report.quantized_tables = assembly.quantized_tables;
@@ -132,6 +134,8 @@ Model built_model(const FloatModel& source, const Settings& settings, Outcome& o
   report.quantized_bytes = io::saved_size(stored ? *stored : built);
   if (settings.is_sized()) report.bits = count_bits(source, settings, outcome.recipe.choices);
   if (settings.packs) report.unpacked_bytes = io::saved_size(built);
+  if (settings.deadline.has_cut()) report.warnings.emplace_back(kCutShort);
+  if (settings.progress) settings.progress("Building", 2, 2);
   warn_of_form(report, built, settings);
   if (settings.mode == Mode::dynamic) warn_of_convolutions(report, source);
   return ModelAccess::wrap(std::move(built), ModelAccess::name(source.original) + ", quantized", std::move(stored));

@@ -30,6 +30,8 @@ void Equalization::apply(const Draft& draft, Recipe& recipe, Precedent& preceden
          .may_split_integers = !is_timed,
          .is_tied_head = [&](const qdq::Layer& layer) { return source_.is_tied_head(layer); }});
     if (recipe.equalization.empty()) return;
+    for (const calibrate::ScaledValue& value : recipe.equalization)
+      extremes_[value.name] = draft.equalizer->extremes_of(*source_.model.find_value(value.name), value);
     if (is_timed) take_idle_regions(recipe);
     if (is_timed && adds_nodes(recipe.equalization)) plain_ = source_.model.clone();
   }
@@ -79,6 +81,7 @@ void Equalization::rescale(Recipe& recipe) { note_changes(apply_equalization(sou
 void Equalization::note_changes(calibrate::Rescaled changes) {
   rescaled_ = std::move(changes);
   survey_.forget(rescaled_.values);
+  for (const auto& [name, form] : rescaled_.scaled_forms) survey_.note_extremes(form, extremes_[name]);
   speed_.add_values(rescaled_.origins);
 }
 

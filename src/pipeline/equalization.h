@@ -32,6 +32,7 @@ class Equalization {
   SpeedModel& speed_;
   std::optional<ir::Model> plain_;  // before any equalization, if that added nodes whose time counts
   calibrate::Rescaled rescaled_;
+  std::map<std::string, std::vector<float>> extremes_;  // of the scaled values' channels
 };
 
 }  // namespace qfuse::pipeline

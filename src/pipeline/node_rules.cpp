@@ -229,10 +229,14 @@ void check_choices(const ir::Graph& graph, const qdq::Choices& choices, const Se
 }
 
 std::map<std::string, Range> given_ranges(const ir::Model& model, const qdq::Placement& placement,
-                                          const Settings& settings) {
+                                          const Settings& settings, std::vector<std::string>& warnings) {
   std::map<std::size_t, Range> by_group;
   for (const TensorRule& rule : settings.tensors) {
     const auto group = placement.group_of.find(model.find_value(rule.name));
+    if (group == placement.group_of.end() && rule.may_pick_none) {
+      warnings.push_back(text("The range for \"{}\" has no effect: no quantized activation has that name.", rule.name));
+      continue;
+    }
     if (group == placement.group_of.end()) {
       std::vector<std::string> known;
       known.reserve(placement.quantizers.size());

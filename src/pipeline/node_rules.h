@@ -19,6 +19,6 @@ void check_choices(const ir::Graph& graph, const qdq::Choices& choices, const Se
 
 /// The parameters for Settings::tensors. Throws InputError for a name that is not a quantized activation's.
 std::map<std::string, Range> given_ranges(const ir::Model& model, const qdq::Placement& placement,
-                                          const Settings& settings);
+                                          const Settings& settings, std::vector<std::string>& warnings);
 
 }  // namespace qfuse::pipeline

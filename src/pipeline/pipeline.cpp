@@ -13,14 +13,15 @@ namespace qfuse::pipeline {
 namespace {
 
 /// Place, survey, equalize, fit, guard.
-Outcome decide(FloatModel& source, const Settings& settings, DataSource& data, Precedent* precedent) {
-  calibrate::Spool spool(policy::kSpoolMemory);
-  Survey survey(source, settings, spool);
+Outcome decide(FloatModel& source, Settings settings, DataSource& data, Precedent* precedent) {
+  calibrate::Spool samples(policy::kSampleMemory), spool(policy::kSpoolMemory);
+  Survey survey(source, settings, samples);
   Draft draft = on_model(source.original, [&] { return Draft(source, settings, survey.parts()); });
   survey.read(data, draft.placement, draft.watches(survey.scene()));
+  if (settings.effort != Effort::fast && !survey.has_time_for(policy::kLeastRunsForFit)) settings.effort = Effort::fast;
   return on_model(source.original, [&] {
     Recipe recipe = first_recipe(source, settings, draft, survey);
-    const Judge judge(source, survey, spool, settings);
+    const Judge judge(source, survey, samples, settings);
     SpeedModel speed(source, settings, survey);
     Trials trials{source, settings, survey, draft.activation_options, nullptr, judge, speed};
     Guarded guarded{.trial = {std::move(recipe)}};
@@ -32,14 +33,17 @@ Outcome decide(FloatModel& source, const Settings& settings, DataSource& data, P
 
     std::unique_ptr<calibrate::Fit> fit;
     for (int round = 1;; ++round) {
-      fit.reset();
-      fit = record_targets(source, settings, guarded.trial.recipe, survey, spool);
+      if (!fit) fit = record_targets(source, settings, guarded.trial.recipe, survey, spool);
       trials.fit = fit.get();
       guard(trials, guarded);
       if (round == policy::kMostRounds) break;
+      // A round starts with gradients and a recording, which take about as long as two more trials.
+      if (trials.in_time(3) < 3) break;
       // What the guard has left on integers may no longer pay.
       const bool relaxed = speed.relax_slower_regions(guarded.trial.recipe.choices);
-      if (!equalization.drop_idle_regions(guarded.trial.recipe) && !relaxed) break;
+      const bool rescaled = equalization.drop_idle_regions(guarded.trial.recipe);
+      if (!rescaled && !relaxed) break;
+      if (rescaled) fit.reset();
     }
     if (precedent) {
       precedent->inputs.merge(own.inputs);

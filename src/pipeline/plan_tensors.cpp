@@ -5,10 +5,10 @@
 
 #include <fstream>
 
+#include "core/content.h"
 #include "core/convert.h"
 #include "core/element_type.h"
 #include "core/memory.h"
-#include "core/noise.h"
 #include "core/shape.h"
 
 namespace qfuse::pipeline {
@@ -47,10 +47,7 @@ Json PlanTensorWriter::operator()(const Tensor& tensor) {
 
 std::string PlanTensorWriter::write_side_file(const fs::path& plan) const {
   std::uint64_t hash = 0;
-  for (const auto& [offset, tensor] : waiting_) {
-    hash = scrambled(hash, std::hash<std::string_view>{}(letters_of(tensor)));
-    release_pages(tensor);
-  }
+  for (const auto& [offset, tensor] : waiting_) hash = with_content(hash, tensor);
   const fs::path path = text("{}.{:016x}.data", plan.string(), hash);
   io::OutputFile file(path, plan);
   for (const auto& [offset, tensor] : waiting_) {

@@ -1,18 +1,10 @@
 #include "pipeline/precedent.h"
 
-#include "core/memory.h"
-#include "core/noise.h"
+#include "core/content.h"
 
 namespace qfuse::pipeline {
 
 namespace {
-
-std::size_t with_content(std::size_t hash, const Tensor& tensor) {
-  const std::string_view bytes(reinterpret_cast<const char*>(tensor.bytes()), tensor.byte_size());
-  hash = scrambled(hash, std::hash<std::string_view>{}(bytes) + tensor.shape()[0]);
-  release_pages(tensor);
-  return hash;
-}
 
 /// With the table's contents, and the node's name.
 void for_each_gather(const FloatModel& source, FunctionRef<void(std::size_t, const std::string&)> visit) {

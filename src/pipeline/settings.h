@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/deadline.h"
 #include "formats/weight_format.h"
 #include "pipeline/guard/policy.h"
 #include "targets/target.h"
@@ -9,6 +10,8 @@ namespace qfuse::pipeline {
 /// The options with their defaults settled.
 struct Settings : QuantizeOptions {
   Settings(const QuantizeOptions& options, bool has_data);
+
+  Deadline deadline{time_limit};
 
   /// False for a plan or statistics that know a model only with its own ops: fused ones closed, and none rewritten for
   /// the target.

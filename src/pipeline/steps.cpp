@@ -6,6 +6,16 @@
 #include "pipeline/node_rules.h"
 
 namespace qfuse::pipeline {
+namespace {
+
+bool has_few_bits(const Settings& settings) {
+  const auto is_coarse = [](ElementType type) { return formats::number_format(type).is_narrow() || is_floating(type); };
+  return settings.is_sized() || is_coarse(settings.weights) ||
+         std::ranges::any_of(settings.nodes,
+                             [&](const NodeRule& rule) { return rule.weights && is_coarse(*rule.weights); });
+}
+
+}  // namespace
 
 bool starts_per_token(const FloatModel& source, const Settings& settings) {
   return source.has_attention && settings.allows_dynamic() &&
@@ -61,15 +71,25 @@ std::unique_ptr<calibrate::Fit> record_targets(const FloatModel& source, const S
     return &layer.node->graph() != &model.graph() || source.is_tied_head(layer) ||
            qdq::choice_for(recipe.choices, layer.name()).treatment == Treatment::excluded;
   });
-  std::vector<calibrate::Spooled> samples =
-      spread_of(survey.samples().for_fitting(), survey.affordable(policy::kFitSamples));
-  const std::vector<calibrate::Spooled> held_out = survey.samples().held_out();
+  const calibrate::Care care = settings.effort == Effort::best ? calibrate::Care::thorough
+                               : has_few_bits(settings)        ? calibrate::Care::close
+                                                               : calibrate::Care::quick;
+  std::size_t count = survey.affordable(policy::kFitSamples);
+  if (care == calibrate::Care::quick) {
+    double weights = 0;
+    for (const qdq::Layer& layer : layers) weights += static_cast<double>(layer.weight().size());
+    const double enough = survey.runs_for_products(std::max(policy::kPlacesPerWeight * weights, policy::kLeastFitWork));
+    count = static_cast<std::size_t>(std::min(std::max(enough, policy::kFitSamples.least), static_cast<double>(count)));
+  }
+  const std::vector<calibrate::Spooled> all = survey.samples().for_fitting(), held_out = survey.samples().held_out();
+  std::vector<calibrate::Spooled> samples = spread_of(all, count);
   const std::size_t fitted = samples.size();
   const std::size_t checks = std::min(held_out.size(), fitted / policy::kFittedPerCheck + 1);
   std::copy_n(held_out.begin(), checks, std::back_inserter(samples));
-  auto fit = std::make_unique<calibrate::Fit>(spool, samples, fitted, survey.engine(), settings.effort == Effort::best);
-  // Ranges need them all.
-  samples.insert(samples.end(), held_out.begin() + static_cast<std::ptrdiff_t>(checks), held_out.end());
+  auto fit = std::make_unique<calibrate::Fit>(spool, samples, fitted, survey.engine(), care);
+  // Where samples are few, ranges need them all.
+  if (fitted == all.size())
+    samples.insert(samples.end(), held_out.begin() + static_cast<std::ptrdiff_t>(checks), held_out.end());
   survey.complete(settings.place(source.model.graph(), recipe.choices), samples, fit->record(layers), fitted + checks);
   return fit;
 }

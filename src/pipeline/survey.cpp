@@ -5,6 +5,7 @@
 #include "core/sequence.h"
 #include "data/audit.h"
 #include "data/samples.h"
+#include "data/timed_source.h"
 #include "ir/extract.h"
 #include "ir/queries.h"
 #include "pipeline/samples/batch_cutter.h"
@@ -120,7 +121,7 @@ void Survey::read(DataSource& data, const qdq::Placement& placement, std::vector
   Recorder recorder(model, parts_, decisions_, std::span(judged_).subspan(model.graph().outputs().size()),
                     std::move(watches), engine());
   read_samples(data, model, recorder, may_skim);
-  total_work_ += policy::kElementWork * elements;
+  total_work_ = products_ + policy::kElementWork * elements;
   samples_.assign_roles(settings_.effort != Effort::fast);
   warn_of_non_finite();
   // Whoever names a method wants the ranges of the data as it is.
@@ -142,17 +143,21 @@ void Survey::read_samples(DataSource& data, const ir::Model& model, Recorder& re
     // Where every op is rounded, the ranges must hold the padding's values too.
     if (!settings_.runtime().rounds_every_op()) inputs = unpadded(std::move(inputs));
     scene_ = scenes.of(inputs);
-    if (may_skim && !samples_.empty() && total_work_ > policy::kSurveyedWork && is_finite(inputs))
+    if (may_skim && !samples_.empty() && products_ > policy::kSurveyedWork && is_finite(inputs))
       return samples_.offer(
           {.inputs = std::move(inputs), .powers = last_powers, .scene = scene_.index, .index = index});
+    const double start = seconds_now();
     Visit visit = recorder.run(std::move(inputs));
+    // The first run packs the weights.
+    seconds_per_run_ +=
+        (seconds_now() - start - seconds_per_run_) / static_cast<double>(std::max<std::size_t>(runs_, 1));
     last_powers = visit.powers;
     visit.scene = scene_.index;
     visit.index = index;
     const std::vector<Tensor>& outputs = recorder.outputs();
     ++runs_;
     std::ranges::transform(total_powers_, visit.powers, total_powers_.begin(), std::plus());
-    total_work_ += static_cast<double>(recorder.executor().resources().work.floating);
+    products_ += static_cast<double>(recorder.executor().resources().work.floating);
     visit.labels = take_labels(outputs.at(0), data);
     const bool tells =
         std::ranges::any_of(outputs, has_finite_value) || std::ranges::any_of(visit.powers, std::identity());
@@ -166,14 +171,16 @@ void Survey::read_samples(DataSource& data, const ir::Model& model, Recorder& re
   const Note note = [&](const std::string& sentence) {
     if (std::ranges::count(warnings_, sentence) == 0) warnings_.push_back(sentence);
   };
-  samples_read_ = data::for_each_sample(data, "Calibrating", settings_.progress, [&](const Sample& sample) {
+  data::TimedSource in_time(
+      data, settings_.deadline.part(settings_.effort == Effort::fast ? policy::kOnlyPassTime : policy::kSurveyTime));
+  samples_read_ = data::for_each_sample(in_time, "Calibrating", settings_.progress, [&](const Sample& sample) {
     const std::vector<Tensor> inputs = data::fit_sample(ports, data::without_surplus(ports, sample, note));
     audit.add(inputs, data.name());
     note_shapes(inputs);
     cutter.for_each_piece(inputs, run);
     ++index;
   });
-  if (labels_taken_ != settings_.labels.size())
+  if (labels_taken_ != settings_.labels.size() && !in_time.was_cut())
     fail_input("expected {} labels, one for each row of the first output, found {}", labels_taken_,
                settings_.labels.size());
   if (!is_measurable)
@@ -231,6 +238,8 @@ void Survey::complete(const qdq::Placement& placement, std::vector<calibrate::Sp
   std::vector<calibrate::Watch> watches = missing_statistics(placement);
   std::erase_if(watches, [&](const calibrate::Watch& watch) { return !model.find_value(watch.name); });
   const bool lacks_statistics = !watches.empty();
+  std::vector<std::string> lacking;
+  std::ranges::transform(watches, std::back_inserter(lacking), &calibrate::Watch::name);
   if (!lacks_statistics && others.empty()) return;
   bool in_first = true;
   for (calibrate::Watch& other : others) {
@@ -249,10 +258,19 @@ void Survey::complete(const qdq::Placement& placement, std::vector<calibrate::Sp
     watcher.run(get_all(order[done]));
     if (settings_.progress) settings_.progress("Recording", done + 1, order.size());
   }
+  for (const std::string& name : lacking) {
+    calibrate::Statistics& statistics = observations_.statistics.at(name);
+    std::vector<float> missed = extremes_[name];
+    std::erase_if(missed, [seen = statistics.bounds()](float value) {
+      return !(value < seen.min || value > seen.max) || std::isinf(value);
+    });
+    if (!missed.empty()) statistics.add(watcher.executor().resources().kernels, missed);
+  }
 }
 
 void Survey::measure_sensitivity(const qdq::Placement& placement, const calibrate::Equalizer* equalizer) {
   observations_.sensitivities.clear();
+  const kernels::Context context(kernels::find_isa(settings_.run.isa), settings_.run.threads);
   std::vector<calibrate::GradientWatch> watches;
   std::unordered_set<const ir::Node*> layers;
   for (const qdq::Layer& layer : placement.layers) layers.insert({layer.node, layer.output().producer()});
@@ -260,8 +278,8 @@ void Survey::measure_sensitivity(const qdq::Placement& placement, const calibrat
     const auto [entry, is_new] = observations_.sensitivities.try_emplace(value.name(), trailing_axes);
     if (!is_new) return;
     watches.push_back({value.name(), rounding_readers(value, placement, layers),
-                       [&sensitivity = entry->second](const Tensor& values, const Tensor& gradient) {
-                         sensitivity.add(values, gradient);
+                       [&context, &sensitivity = entry->second](const Tensor& values, const Tensor& gradient) {
+                         sensitivity.add(context, values, gradient);
                        }});
   };
   for (const qdq::Layer& layer : placement.layers) {
@@ -270,7 +288,10 @@ void Survey::measure_sensitivity(const qdq::Placement& placement, const calibrat
   }
   for (const qdq::ParamGroup& group : placement.groups)
     watch(*group.measured, equalizer ? equalizer->trailing_axes_of(*group.measured) : std::nullopt);
-  watch_gradients(std::move(watches));
+  policy::SampleBudget budget = policy::kGradientSamples;
+  budget.least =
+      std::clamp<double>(runs_for(policy::kMostGradientWork * budget.work), policy::kFewestOfAnyPass, budget.least);
+  watch_gradients(std::move(watches), budget);
 }
 
 void Survey::watch_gradients(std::vector<calibrate::GradientWatch> watches, policy::SampleBudget budget) {
@@ -326,11 +347,21 @@ targets::Extents Survey::extents() const {
 
 std::size_t Survey::affordable(policy::SampleBudget budget) const {
   const double factor = settings_.effort == Effort::best ? policy::kThoroughFactor : 1;
-  return static_cast<std::size_t>(factor * std::clamp(runs_for(budget.work), budget.least, budget.most));
+  return in_time(static_cast<std::size_t>(factor * std::clamp(runs_for(budget.work), budget.least, budget.most)),
+                 budget);
+}
+
+std::size_t Survey::in_time(std::size_t count, policy::SampleBudget budget) const {
+  const std::size_t possible = std::min(count, samples_.where([](const StoredSample&) { return true; }).size());
+  const std::size_t most = settings_.deadline.most(possible, budget.runs_of_time * seconds_per_run_);
+  return most == possible ? count : std::max(most, std::min(count, policy::kFewestOfAnyPass));
 }
 
 void Survey::forget(const std::set<std::string>& names) {
-  for (const std::string& name : names) observations_.statistics.erase(name);
+  for (const std::string& name : names) {
+    observations_.statistics.erase(name);
+    extremes_.erase(name);
+  }
 }
 
 }  // namespace qfuse::pipeline

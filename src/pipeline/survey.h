@@ -38,13 +38,22 @@ class Survey {
   /// Drops the statistics of values that have changed.
   void forget(const std::set<std::string>& names);
 
+  /// Of each channel of a value that has changed, over all the data. Its new statistics come from fewer samples, and
+  /// take in those that lie beyond.
+  void note_extremes(const std::string& name, std::vector<float> extremes) { extremes_[name] = std::move(extremes); }
+
   /// A copy that takes the kept samples, which end with the float model's decisions. It lacks the branches that no
   /// sample took.
   ir::Model as_run(const ir::Model& model) const;
 
   /// How many runs of the model take that many multiply-adds.
   double runs_for(double work) const { return work * static_cast<double>(runs_) / (total_work_ + 1); }
+  /// The same, with no price on the elements.
+  double runs_for_products(double work) const { return work * static_cast<double>(runs_) / (products_ + 1); }
   std::size_t affordable(policy::SampleBudget budget) const;
+  /// As many of those samples as the time limit allows.
+  std::size_t in_time(std::size_t count, policy::SampleBudget budget) const;
+  bool has_time_for(double runs) const { return settings_.deadline.allows(runs * seconds_per_run_); }
 
   calibrate::Engine engine() const { return {settings_.run.isa, settings_.run.threads}; }
   /// The float model as it was before any equalization, up to the values that are judged.
@@ -92,6 +101,9 @@ class Survey {
   std::size_t samples_read_ = 0;
   std::size_t runs_ = 0;  // a batch may take several
   std::size_t labels_taken_ = 0;
+  std::map<std::string, std::vector<float>> extremes_;
+  double seconds_per_run_ = 0;
+  double products_ = 0;
   double total_work_ = 0;  // in multiply-adds, with a price on each observed element
   std::vector<std::string> warnings_;
 };

@@ -4,6 +4,9 @@
 
 namespace qfuse::pipeline {
 
+inline constexpr char kCutShort[] =
+    "The time limit cut the job short. With more time, the model may be more accurate or faster.";
+
 /// About accuracy and speed, from the report's own figures.
 void warn_of_measurements(QuantizeReport& report, const Settings& settings);
 

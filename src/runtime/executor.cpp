@@ -55,7 +55,8 @@ Program::OperatorFactory operators_with(KeptByNode& kept, Observer observer) {
 
 Executor::Executor(const ir::Model& model, const ExecutorOptions& options, Observer observer)
     : shared_(std::make_shared<Shared>(Shared{lowered(model, options.observed), options.isa})),
-      resources_{kernels::Context(kernels::find_isa(options.isa), options.threads), options.keeps_all_weights},
+      resources_{kernels::Context(kernels::find_isa(options.isa), options.threads), options.keeps_all_weights,
+                 options.transforms_floats},
       program_(graph(), resources_, operators_with(shared_->kept, std::move(observer))) {
   shared_->threads = resources_.kernels.threads();
   for (const auto& [place, kept] : shared_->kept) {
@@ -66,7 +67,7 @@ Executor::Executor(const ir::Model& model, const ExecutorOptions& options, Obser
 Executor::Executor(const Executor& other, Sibling /*tag*/)
     : shared_(other.shared_),
       resources_{kernels::Context(kernels::find_isa(shared_->isa), shared_->threads),
-                 other.resources_.keeps_all_weights},
+                 other.resources_.keeps_all_weights, other.resources_.transforms_floats},
       program_(graph(), resources_, operators_with(shared_->kept, {})) {}
 
 std::vector<Tensor> Executor::run(std::span<const Tensor> inputs) {

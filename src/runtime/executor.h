@@ -12,6 +12,8 @@ struct ExecutorOptions {
   std::vector<std::string> observed;
   /// Otherwise the packed matrices count against the budget in weight_cache.h.
   bool keeps_all_weights = false;
+  /// Float convolutions may take Winograd's method, which is exact enough for statistics; see kernels/conv.h.
+  bool transforms_floats = false;
 };
 
 /// Gets the index of a value in ExecutorOptions::observed. The tensor is valid only during the call, and its

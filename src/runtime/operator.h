@@ -34,6 +34,7 @@ struct Destination {
 struct Resources {
   kernels::Context kernels;
   bool keeps_all_weights = false;
+  bool transforms_floats = false;  // see ExecutorOptions
   bool times_steps = false;
   BufferPool pool;
   Work work;

@@ -67,6 +67,18 @@ TEST_CASE("the library quantizes from samples of differing shapes, and reports w
   CHECK(report.outputs.at(0).sqnr_db > 35);
 }
 
+TEST_CASE("the share of the whole job rises through every stage, and stays within one") {
+  std::vector<double> shares;
+  std::map<std::string, double> reached;
+  std::string stage;
+  quantize_cnn({.min_sqnr = 50,
+                .progress = [&](std::string_view name, std::size_t, std::optional<std::size_t>) { stage = name; },
+                .share_done = [&](double share) { shares.push_back(reached[stage] = share); }});
+  REQUIRE(std::ranges::is_sorted(shares));
+  CHECK((shares.front() < 0.05 && shares.back() > 0.8 && shares.back() <= 1));
+  CHECK((reached.at("Calibrating") < 0.3 && reached.at("Fitting weights") > reached.at("Calibrating") + 0.2));
+}
+
 TEST_CASE("all formats give the same bits, on every instruction set and thread count") {
   const Sample sample{{"x", Random(9).tensor({2, 3, 61, 64})}};
   const Sample expected = Session(quantize_cnn({.min_integer = 1}).model, {.threads = 1, .isa = "scalar"}).run(sample);

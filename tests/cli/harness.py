@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from collections import Counter
 from pathlib import Path
@@ -19,7 +20,10 @@ FLOAT_PRODUCTS = ["Conv", "FusedConv", "NhwcFusedConv", "Gemm", "FusedGemm", "Ma
 
 
 def call(*words):
-    return subprocess.run([PROGRAM, *map(str, words)], capture_output=True, text=True, timeout=300, check=False)
+    """Leaves out the lines of progress, which come with the time."""
+    done = subprocess.run([PROGRAM, *map(str, words)], capture_output=True, text=True, timeout=300, check=False)
+    done.stderr = re.sub(r"(?m)^progress: .*\n", "", done.stderr)
+    return done
 
 
 def report(*words):

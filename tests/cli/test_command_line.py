@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import subprocess
 
 import numpy as np
@@ -61,12 +62,15 @@ def test_the_summary_says_what_stayed_float_and_quiet_says_nothing(job):
     assert (loud.stderr, quiet.stdout, quiet.stderr) == ("", "", "")
 
 
-def test_a_terminal_gets_a_progress_bar(job):
+def test_a_terminal_gets_one_bar_for_the_whole_job(job):
     ours, theirs = pty.openpty()
     words = [PROGRAM, job.model, "--data", job.data, "-o", job.folder / "out.onnx"]
     subprocess.run(words, stdout=subprocess.DEVNULL, stderr=theirs, check=True, timeout=60)
     os.close(theirs)
-    assert b"Calibrating [" in os.read(ours, 65536)
+    shown = os.read(ours, 65536).decode()
+    shares = [int(share) for share in re.findall(r"\] (\d+)%", shown)]
+    assert shares == sorted(shares) and shares[0] < 10 and shares[-1] > 80
+    assert "Calibrating 1/" in shown and "Fitting weights" in shown and "\n" not in shown
     os.close(ours)
 
 

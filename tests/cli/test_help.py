@@ -79,4 +79,4 @@ def test_only_a_terminal_gets_colour():
 
 def test_progress_shows_the_time_remaining(tmp_path):
     words = ("run", EXAMPLE / "model.onnx", "--data", EXAMPLE / "calib.npz", "--samples", "4", "-o", tmp_path / "y.npz")
-    assert re.search(r"Running \[.*\d\dm:\d\ds.* 1/4", on_terminal(*words))
+    assert re.search(r"\] 25% .*\d\dm:\d\ds.* Running 1/4", on_terminal(*words))

@@ -1,6 +1,8 @@
 #include <limits>
 
+#include "core/allocation.h"
 #include "core/convert.h"
+#include "core/deadline.h"
 #include "core/quant_params.h"
 #include "core/shape.h"
 #include "core/strided.h"
@@ -11,6 +13,30 @@ namespace qfuse {
 
 using Floats = std::vector<float>;
 using Ints = std::vector<std::int32_t>;
+
+TEST_CASE("a reused block comes zeroed, is never lent twice, and may outlive the reuse") {
+  constexpr std::size_t kSize = 3 << 20;
+  std::shared_ptr<std::byte> kept;
+  {
+    const BlockReuse reuse;
+    kept = allocate_bytes(kSize);
+    const std::byte* const first = kept.get();
+    kept.get()[kSize / 2] = std::byte{1};
+    kept.reset();
+    kept = allocate_bytes(kSize - 100);
+    CHECK((kept.get() == first && kept.get()[kSize / 2] == std::byte{0}));
+    CHECK(allocate_bytes(kSize).get() != first);
+    kept.get()[7] = std::byte{7};
+  }
+  CHECK(kept.get()[7] == std::byte{7});
+}
+
+TEST_CASE("a deadline allows what fits, and its parts tell it of a cut") {
+  CHECK(Deadline().part(0.1).most(9, 1e100) == 9);
+  const Deadline deadline(1e6);
+  CHECK((deadline.most(9, 1e5) == 9 && !deadline.has_cut()));
+  CHECK((deadline.part(0.45).most(9, 1e5) == 4 && deadline.has_cut()));
+}
 
 TEST_CASE("quantizing rounds ties to even, saturates, and sends NaN to the minimum") {
   const QuantParams params{ElementType::int8, {2}, {1}};

@@ -336,4 +336,33 @@ TEST_CASE("float convolution matches its definition on every instruction set") {
   }
 }
 
+TEST_CASE("Winograd's method on floats matches the definition, on any number of threads") {
+  std::size_t transformed = 0;
+  for (int seed = 0; seed < 12; ++seed) {
+    Random random(seed);
+    const auto axis = [&] { return random_axis(random, random.integer(18, 30), 3, 1); };
+    const Layer layer{{random.integer(1, 2), {axis(), axis()}},
+                      {1, random.pick({48, 65}), random.pick({47, 64}), 9, 3}};
+    const std::vector<float> input = random.normal(layer.input_size()), weights = random.normal(layer.weight_size());
+    const auto sums = layer.reference(
+        [&](std::int64_t at, std::int64_t weight, std::int64_t) { return double{input[at]} * weights[weight]; });
+    for (const Isa& isa : supported_isas()) {
+      const auto run = [&](int threads) {
+        Context context(isa, threads);
+        const FloatFilter filter = pack_filter(context, layer.shape, weights.data(), layer.strides(), layer.window);
+        transformed += filter.winograd ? 1 : 0;
+        std::vector<float> output(sums.size());
+        convolve(context, layer.window, input.data(), filter, {}, output.data());
+        return output;
+      };
+      CAPTURE(seed, isa.name);
+      const std::vector<float> output = run(1);
+      REQUIRE(std::ranges::equal(output, sums, [](float found, double sum) { return std::abs(found - sum) < 5e-3; }));
+      REQUIRE((run(3) == output));
+    }
+  }
+  const auto has_kernels = [](const Isa& isa) { return isa.vectors->float_winograd.transform_input != nullptr; };
+  CHECK((transformed > 0) == std::ranges::any_of(supported_isas(), has_kernels));
+}
+
 }  // namespace qfuse::kernels

@@ -6,6 +6,7 @@
 
 #include <set>
 
+#include "progress.h"
 #include "qfuse/inputs.h"
 
 namespace qfuse::cli {
@@ -57,13 +58,13 @@ Folder open_folder(const Arguments& arguments, const fs::path& place) {
 QuantizeOptions job_options(const Arguments& arguments) {
   const QuantizeArguments& own = arguments.quantize;
   QuantizeOptions options = own.options;
+  if (!arguments.quiet) show_progress_of(options);
   options.nodes.clear();
   if (!own.config.empty()) read_config(own.config, options);
   options.nodes.insert(options.nodes.end(), own.options.nodes.begin(), own.options.nodes.end());
   options.run = arguments.run;
   if (options.work_folder.empty())
     options.work_folder = (arguments.output / "").lexically_normal().parent_path().string() + ".work";
-  options.progress = progress_for(arguments);
   return options;
 }
 
@@ -71,7 +72,7 @@ std::vector<std::int64_t> labels_for(const Arguments& arguments, const Model& mo
   return labels_of(arguments.data, model, data_options(arguments));
 }
 
-Progress progress_for(const Arguments& arguments) { return arguments.quiet ? Progress{} : make_progress_bar(); }
+Progress progress_for(const Arguments& arguments) { return arguments.quiet ? Progress{} : show_stages(); }
 
 void check_output(const Arguments& arguments, const fs::path& path, std::vector<fs::path> taken) {
   std::error_code error;

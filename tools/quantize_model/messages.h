@@ -1,7 +1,8 @@
 // Lines on standard error. Their first word has a colour where that is a terminal, unless NO_COLOR is set.
 #pragma once
 
-#include "qfuse/session.h"
+#include <string>
+#include <string_view>
 
 namespace qfuse::cli {
 
@@ -14,9 +15,5 @@ std::string printable(std::string_view words);
 void print_note(std::string_view message);
 void print_warning(std::string_view message);
 void print_error(std::string_view kind, std::string_view message);
-
-/// Draws on standard error, and clears the line when the last copy of the callback is gone.
-/// Empty where standard error is no terminal.
-Progress make_progress_bar();
 
 }  // namespace qfuse::cli

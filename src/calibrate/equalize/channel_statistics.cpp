@@ -1,35 +1,39 @@
 #include "calibrate/equalize/channel_statistics.h"
 
-#include "core/shape.h"
+#include "calibrate/shards.h"
+#include "kernels/clones.h"
 
 namespace qfuse::calibrate {
 namespace {
 
-/// Channels are taken this many at a time, so that their running figures stay in registers.
-constexpr std::int64_t kStrip = 16;
+struct Columns {
+  std::vector<float> low, high, sum, squares;
+};
 
-template <class Width>
-void add_strip(const float* values, std::int64_t rows, std::int64_t stride, Width width, Scene scene,
-               ChannelStatistics::Channel* channels) {
-  float low[kStrip], high[kStrip], sum[kStrip] = {}, squares[kStrip] = {};
-  std::copy_n(values, static_cast<std::int64_t>(width), low);
-  std::copy_n(values, static_cast<std::int64_t>(width), high);
-  for (std::int64_t row = 0; row < rows; ++row, values += stride) {
-    for (std::int64_t i = 0; i < width; ++i) {
+QFUSE_FOR_EACH_WIDTH void fold_rows(const float* values, std::int64_t rows, std::int64_t count, float* __restrict low,
+                                    float* __restrict high, float* __restrict sum, float* __restrict squares) {
+  for (const float* const end = values + rows * count; values != end; values += count) {
+    for (std::int64_t i = 0; i < count; ++i) {
       low[i] = values[i] < low[i] ? values[i] : low[i];
       high[i] = values[i] > high[i] ? values[i] : high[i];
       sum[i] += values[i];
       squares[i] += values[i] * values[i];
     }
   }
-  for (std::int64_t i = 0; i < width; ++i) {
-    ChannelStatistics::Channel& channel = channels[i];
-    Range& half = channel.halves[scene.index % 2];
-    half = {std::min(half.min, low[i]), std::max(half.max, high[i])};
-    channel.sum += sum[i];
-    channel.squares += squares[i];
-    channel.active_scenes += scene.is_new && (low[i] != 0 || high[i] != 0) ? 1 : 0;
-  }
+}
+
+Columns columns_of(const float* values, std::int64_t rows, std::int64_t count) {
+  // Short rows go side by side, so that they fill the vectors and no sum waits for the one before.
+  constexpr std::int64_t kLeastLength = 256;
+  const std::int64_t together = std::clamp<std::int64_t>(kLeastLength / count, 1, rows), length = together * count;
+  const std::vector<float> first(values, values + length), zeros(length);
+  Columns all{first, first, zeros, zeros};
+  const auto fold = [&](const float* from, std::int64_t lines, std::int64_t width) {
+    fold_rows(from, lines, width, all.low.data(), all.high.data(), all.sum.data(), all.squares.data());
+  };
+  fold(values, rows / together, length);
+  if (rows % together > 0) fold(values + rows / together * length, 1, rows % together * count);
+  return all;
 }
 
 }  // namespace
@@ -39,15 +43,27 @@ void ChannelStatistics::add(const kernels::Context& context, const Tensor& value
   const std::int64_t count = values.shape().back(), rows = static_cast<std::int64_t>(values.size()) / count;
   channels_.resize(std::max<std::size_t>(channels_.size(), count));
   const float* const data = values.values<float>().data();
-  context.parallel_for(divide_up(count, kStrip), rows * kStrip, [&](std::int64_t begin, std::int64_t end) {
-    for (std::int64_t first = begin * kStrip; first < std::min(end * kStrip, count); first += kStrip) {
-      if (first + kStrip <= count) {
-        add_strip(data + first, rows, count, std::integral_constant<std::int64_t, kStrip>(), scene, &channels_[first]);
-      } else {
-        add_strip(data + first, rows, count, count - first, scene, &channels_[first]);
-      }
-    }
+  const std::vector<Columns> shards = sum_in_shards(context, rows, count, [&](std::int64_t begin, std::int64_t end) {
+    return columns_of(data + begin * count, end - begin, count);
   });
+  const std::vector<float> zeros(count);
+  Columns all{{data, data + count}, {data, data + count}, zeros, zeros};
+  for (const Columns& shard : shards) {
+    for (std::size_t first = 0; first < shard.sum.size(); first += count) {
+      for (std::int64_t i = 0; i < count; ++i) all.low[i] = std::min(all.low[i], shard.low[first + i]);
+      for (std::int64_t i = 0; i < count; ++i) all.high[i] = std::max(all.high[i], shard.high[first + i]);
+      for (std::int64_t i = 0; i < count; ++i) all.sum[i] += shard.sum[first + i];
+      for (std::int64_t i = 0; i < count; ++i) all.squares[i] += shard.squares[first + i];
+    }
+  }
+  for (std::int64_t i = 0; i < count; ++i) {
+    Channel& channel = channels_[i];
+    Range& half = channel.halves[scene.index % 2];
+    half = {std::min(half.min, all.low[i]), std::max(half.max, all.high[i])};
+    channel.sum += all.sum[i];
+    channel.squares += all.squares[i];
+    channel.active_scenes += scene.is_new && (all.low[i] != 0 || all.high[i] != 0) ? 1 : 0;
+  }
   count_ += static_cast<double>(rows);
   if (!scene.is_new) return;
   ++scenes_;

@@ -77,6 +77,18 @@ std::optional<std::size_t> Equalizer::trailing_axes_of(const ir::Value& value) c
   return mapped ? std::optional(mapped->trailing_axes) : std::nullopt;
 }
 
+std::vector<float> Equalizer::extremes_of(const ir::Value& value, const ScaledValue& scaled) const {
+  const auto found = statistics_.find(&value);
+  std::vector<float> extremes;
+  if (found == statistics_.end() || found->second.channels().size() != scaled.scales.size()) return extremes;
+  for (std::size_t channel = 0; channel < scaled.scales.size(); ++channel) {
+    const Range seen = found->second.channels()[channel].bounds();
+    const float shift = scaled.shifts.empty() ? 0 : scaled.shifts[channel];
+    for (const float end : {seen.min, seen.max}) extremes.push_back((end - shift) / scaled.scales[channel]);
+  }
+  return extremes;
+}
+
 std::vector<ScaledValue> Equalizer::choose(const std::map<std::string, Sensitivity>& sensitivities,
                                            const Options& options) const {
   constexpr int kIterations = 40;

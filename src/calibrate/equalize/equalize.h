@@ -36,6 +36,9 @@ class Equalizer {
   std::vector<ScaledValue> choose(const std::map<std::string, Sensitivity>& sensitivities,
                                   const Options& options) const;
 
+  /// The least and the greatest of each channel, once it is scaled. Empty for a value that was not watched.
+  std::vector<float> extremes_of(const ir::Value& value, const ScaledValue& scaled) const;
+
  private:
   const qdq::Placement& placement_;
   ChannelMap map_;

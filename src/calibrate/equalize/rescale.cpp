@@ -172,11 +172,11 @@ class Rescaler {
   void add_boundary(const ir::Value& value, const std::vector<ir::Use>& absorbers) {
     const ScaledValue& scaled = *find(&value);
     if (!scaled.needs_new_node) {
-      result_.values.insert(value.name());
+      result_.values.insert(result_.scaled_forms[value.name()] = value.name());
       return;
     }
     const ir::Value* equalized = model_.add_value(value.name() + "_equalized", value.type);
-    result_.values.insert(equalized->name());
+    result_.values.insert(result_.scaled_forms[value.name()] = equalized->name());
     result_.origins[equalized->name()] = value.name();
     for (const auto [node, index] : absorbers) model_.set_input(*node, index, equalized);
     if (!scaled.native) {

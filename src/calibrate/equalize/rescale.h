@@ -21,7 +21,8 @@ struct ScaledValue {
 };
 
 struct Rescaled {
-  std::set<std::string> values;  // changed or new
+  std::set<std::string> values;                     // changed or new
+  std::map<std::string, std::string> scaled_forms;  // by the name of a ScaledValue
   std::vector<std::string> new_nodes;
   std::map<std::string, std::string> origins;  // of each new value, the one that it is a form of
 };

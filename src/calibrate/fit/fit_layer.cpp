@@ -32,7 +32,7 @@ std::vector<double> weighted_means(const Matrix& matrix, std::span<const float> 
   std::vector<double> means(matrix.rows());
   const double total = std::reduce(importance.begin(), importance.end(), 0.0);
   for (std::int64_t i = 0; i < matrix.rows(); ++i)
-    means[i] = std::transform_reduce(importance.begin(), importance.end(), matrix[i], 0.0) / total;
+    means[i] = dot(importance.data(), matrix[i], matrix.columns()) / total;
   return means;
 }
 
@@ -48,7 +48,7 @@ std::vector<float> centre(const kernels::Context& context, Matrix& matrix, std::
       const auto mean = static_cast<float>(means[i]);
       for (float& value : row) value -= mean;
       if (!importance.empty()) std::ranges::transform(row, importance, row.begin(), std::multiplies());
-      powers[i] = std::transform_reduce(row.begin(), row.end(), row.begin(), 0.0F) / static_cast<float>(row.size());
+      powers[i] = dot(row.data(), row.data(), matrix.columns()) / static_cast<float>(row.size());
     }
   });
   return powers;
@@ -79,12 +79,12 @@ bool does_harm(const Matrix& errors, const Matrix& others) {
 
 class Fitter {
  public:
-  Fitter(const qdq::Layer& layer, Patches& patches, Patches& checks, formats::WeightFormat format, bool thorough)
+  Fitter(const qdq::Layer& layer, Patches& patches, Patches& checks, formats::WeightFormat format, Care care)
       : layer_(layer),
         patches_(patches),
         checks_(checks),
         format_(format),
-        thorough_(thorough),
+        care_(care),
         filters_(layer),
         channels_(layer.layout.channels),
         length_(static_cast<std::int64_t>(layer.weight().size()) / channels_),
@@ -134,13 +134,15 @@ class Fitter {
   void take_off_float_layer(kernels::Context& context, std::int64_t group) {
     const MatrixView weights = weights_of(group);
     add_product(context, weights, inputs_of(group), -1, patches_.outputs, group * weights.rows);
-    for (std::int64_t i = 0; i < weights.rows; ++i) {
-      const std::int64_t channel = group * weights.rows + i;
-      for (float& output : patches_.outputs.row(channel)) output -= bias_[channel];
-      const float* row = weights.row_block(i, 1).data;
-      patches_.output_means[channel] -= std::transform_reduce(
-          row, row + length_, &patches_.input_means[group * length_], static_cast<double>(bias_[channel]));
-    }
+    context.parallel_for(weights.rows, length_ + patches_.outputs.columns(), [&](std::int64_t begin, std::int64_t end) {
+      for (std::int64_t i = begin; i < end; ++i) {
+        const std::int64_t channel = group * weights.rows + i;
+        const float *const row = weights.row_block(i, 1).data, bias = bias_[channel];
+        for (float& output : patches_.outputs.row(channel)) output -= bias;
+        patches_.output_means[channel] -= std::transform_reduce(
+            row, row + length_, &patches_.input_means[group * length_], static_cast<double>(bias));
+      }
+    });
   }
 
   /// The bias takes up the means. Those of a few pixels are mostly chance, so it takes less of them.
@@ -185,17 +187,19 @@ class Fitter {
     const std::int64_t count = channels_ / layer_.groups(), first = group * count;
     RoundingProblem problem{.patches = inputs_of(group),
                             .weights = weights_of(group),
-                            .residuals = Matrix(patches_.outputs.view().row_block(first, count)),
+                            .residuals = count == channels_ ? std::move(patches_.outputs)
+                                                            : Matrix(patches_.outputs.view().row_block(first, count)),
                             .grid = grid_of(first, count),
-                            .thorough = thorough_,
+                            .thorough = care_ == Care::thorough,
                             .free_steps = params_.scales.size() > 1};
     // Taps repeat the same channels, so short stretches lose little, and their correlations are better known.
-    constexpr std::int64_t kStretchOfTaps = 576;
-    if (!thorough_ && has_several_taps(layer_)) problem.longest_stretch = kStretchOfTaps;
+    constexpr std::int64_t kStretchOfTaps = 576, kQuickStretchOfTaps = 288, kQuickStretch = 768;
+    if (care_ == Care::close && has_several_taps(layer_)) problem.longest_stretch = kStretchOfTaps;
+    if (care_ == Care::quick) problem.longest_stretch = has_several_taps(layer_) ? kQuickStretchOfTaps : kQuickStretch;
     problem.grid.number = &format_.number();
     const Rounded rounded = gptq(context, std::move(problem));
     Matrix fitted(count, length_), nearest(count, length_);
-    for (std::int64_t i = 0; i < count; ++i) {
+    const auto store = [&](std::int64_t i) {
       const std::int64_t channel = first + i;
       if (params_.scales.size() > 1) params_.scales[channel] = rounded.step[0][i];
       const double mean =
@@ -204,7 +208,10 @@ class Fitter {
       bias_[channel] += static_cast<float>(patches_.output_means[channel] - mean);
       for (float& miss : checks_.outputs.row(channel)) miss -= bias_[channel];
       noise_[channel] = rounded.noise[i];
-    }
+    };
+    context.parallel_for(count, 4 * length_, [&](std::int64_t begin, std::int64_t end) {
+      for (std::int64_t i = begin; i < end; ++i) store(i);
+    });
     if (checks_.inputs.columns() == 0) return;
     const MatrixView inputs = checks_.inputs.view().row_block(group * length_, length_);
     add_product(context, fitted.view(), inputs, -1, checks_.outputs, first);
@@ -241,7 +248,7 @@ class Fitter {
   Patches& checks_;        // its outputs become what the fitted layer misses
   Matrix nearest_misses_;  // the same for weights that are rounded to nearest
   formats::WeightFormat format_;
-  bool thorough_;
+  Care care_;
   Filters filters_;
   std::int64_t channels_;
   std::int64_t length_;
@@ -257,9 +264,9 @@ class Fitter {
 }  // namespace
 
 std::optional<FittedLayer> fit_layer(kernels::Context& context, const qdq::Layer& layer, Patches& patches,
-                                     Patches& checks, formats::WeightFormat format, bool thorough) {
+                                     Patches& checks, formats::WeightFormat format, Care care) {
   if (patches.inputs.columns() == 0) return std::nullopt;
-  return Fitter(layer, patches, checks, format, thorough).run(context);
+  return Fitter(layer, patches, checks, format, care).run(context);
 }
 
 }  // namespace qfuse::calibrate

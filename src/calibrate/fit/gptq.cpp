@@ -5,9 +5,20 @@
 
 #include "core/pair_rule.h"
 #include "core/shape.h"
+#include "kernels/clones.h"
 
 namespace qfuse::calibrate {
 namespace {
+
+QFUSE_FOR_EACH_WIDTH void round_in_pairs(float* __restrict values, const float* low, const float* high,
+                                         const float* partners, std::int64_t count) {
+  constexpr auto kLimit = static_cast<float>(kLargestPairSum);
+  for (std::int64_t i = 0; i < count; ++i) {
+    const float least = low[i], most = high[i];
+    values[i] = formats::nearest_integer(values[i], std::max(least, -kLimit - partners[i]),
+                                         std::min(most, kLimit - partners[i]));
+  }
+}
 
 /// One stretch of weights. Its matrices have a row per weight, in the Hessian's order.
 class Stretch {
@@ -32,7 +43,7 @@ class Stretch {
   };
 
   Attempt round(const Grid& grid) const {
-    constexpr std::int64_t kBlock = 64;
+    constexpr std::int64_t kBlock = 32;
     const std::int64_t size = factor_.rows(), channels = weights_.columns();
     Attempt attempt{Matrix(size, channels), std::vector<double>(channels)};
     Matrix missing = goal_;  // the goal, less what the moves so far have given
@@ -42,12 +53,8 @@ class Stretch {
       context_.parallel_for(channels, kBlock * kBlock / 4, [&](std::int64_t from, std::int64_t to) {
         for (std::int64_t i = end - 1; i >= begin; --i) {
           round_row(grid, i, missing[i], attempt, moves[i - begin], from, to);
-          for (std::int64_t j = begin; j < i; ++j) {
-            const float factor = factor_[i][j];
-            float* const target = missing[j];
-            for (std::int64_t channel = from; channel < to; ++channel)
-              target[channel] -= factor * moves[i - begin][channel];
-          }
+          for (std::int64_t j = begin; j < i; ++j)
+            add_multiple(moves[i - begin] + from, -factor_[i][j], to - from, missing[j] + from);
         }
       });
       add_product(context_, factor_.view().block(begin, 0, end - begin, begin).transposed(), moves.view(), -1, missing);
@@ -111,27 +118,30 @@ class Stretch {
 
   std::int64_t block_of(const Grid& grid, std::int64_t i) const { return (first_ + order_[i]) / grid.block_size; }
 
-  /// The allowed integer that is nearest to `ideal`. A partner that has not been rounded yet is still 0.
-  float allowed(const Grid& grid, const Attempt& attempt, std::int64_t i, std::int64_t block, std::int64_t channel,
-                float ideal) const {
-    constexpr auto kLimit = static_cast<float>(kLargestPairSum);
-    const float low = grid.low[block][channel], high = grid.high[block][channel];
-    if (partners_[i] < 0) return grid.number->nearest(ideal, low, high);
-    const float partner = attempt.integers[partners_[i]][channel];
-    return formats::nearest_integer(ideal, std::max(low, -kLimit - partner), std::min(high, kLimit - partner));
+  /// Moves the values for some channels to the nearest allowed integers. A partner that is not rounded yet is still 0.
+  void allow(const Grid& grid, const Attempt& attempt, std::int64_t i, std::int64_t block, std::int64_t from,
+             std::int64_t to, float* __restrict values) const {
+    const float *const low = grid.low[block] + from, *const high = grid.high[block] + from;
+    if (partners_[i] >= 0) return round_in_pairs(values, low, high, attempt.integers[partners_[i]] + from, to - from);
+    for (std::int64_t k = 0; k < to - from; ++k) values[k] = grid.number->nearest(values[k], low[k], high[k]);
   }
 
   void round_row(const Grid& grid, std::int64_t i, const float* missing, Attempt& attempt, float* moves,
                  std::int64_t from, std::int64_t to) const {
     const std::int64_t block = block_of(grid, i);
     const float pivot = factor_[i][i];
+    const float *const steps = grid.step[block], *const weights = weights_[i];
+    float *const integers = attempt.integers[i], *const ideals = moves;
+    // In loops that are simple enough to be vectorized.
     for (std::int64_t channel = from; channel < to; ++channel) {
-      const float step = grid.step[block][channel], ideal = weights_[i][channel] + missing[channel] / pivot;
-      const float integer = allowed(grid, attempt, i, block, channel, ideal / step);
-      attempt.integers[i][channel] = integer;
-      moves[channel] = integer * step - weights_[i][channel];
-      const double error = (integer * step - ideal) * pivot;
+      ideals[channel] = weights[channel] + missing[channel] / pivot;
+      integers[channel] = ideals[channel] / steps[channel];
+    }
+    allow(grid, attempt, i, block, from, to, integers + from);
+    for (std::int64_t channel = from; channel < to; ++channel) {
+      const double error = (integers[channel] * steps[channel] - ideals[channel]) * pivot;
       attempt.errors[channel] += error * error;
+      moves[channel] = integers[channel] * steps[channel] - weights[channel];
     }
   }
 
@@ -142,8 +152,8 @@ class Stretch {
       const float step = grid.step[block][channel], curvature = hessian_[i][i];
       if (std::abs(slopes[i]) <= curvature * step / 2) continue;
       float& integer = attempt.integers[i][channel];
-      const float ideal = integer - slopes[i] / (curvature * step);
-      const float better = allowed(grid, attempt, i, block, channel, ideal);
+      float better = integer - slopes[i] / (curvature * step);
+      allow(grid, attempt, i, block, channel, channel + 1, &better);
       if (better == integer) continue;
       const float move = (better - std::exchange(integer, better)) * step;
       attempt.errors[channel] += move * (2 * slopes[i] + move * curvature);

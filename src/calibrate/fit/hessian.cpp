@@ -61,13 +61,20 @@ Matrix Hessian::goal(const kernels::Context& context, const Matrix& first_half, 
       divide_up(goal.rows(), std::max<std::int64_t>(goal.rows() / divide_up(kValuesPerEstimate, channels), 1));
   for (std::int64_t begin = 0; begin < goal.rows(); begin += band) {
     const std::int64_t end = std::min(begin + band, goal.rows());
-    double shared = 0, all = 0;
+    std::vector<double> products(channels), squares(channels);
     for (std::int64_t i = begin; i < end; ++i) {
+      float* const own = goal[i];
+      const float* const others = other[i];
       for (std::int64_t channel = 0; channel < channels; ++channel) {
-        shared += 4.0 * goal[i][channel] * other[i][channel] / weights[channel];
-        all += std::pow(goal[i][channel] += other[i][channel], 2) / weights[channel];
+        products[channel] += 4.0 * own[channel] * others[channel];
+        own[channel] += others[channel];
+        squares[channel] += static_cast<double>(own[channel]) * own[channel];
       }
     }
+    const auto total = [&](const std::vector<double>& sums) {
+      return std::transform_reduce(sums.begin(), sums.end(), weights.begin(), 0.0, std::plus(), std::divides());
+    };
+    const double shared = total(products), all = total(squares);
     const auto trust = static_cast<float>(shared > 0 ? shared / all : 0);
     for (float& value : std::span(goal[begin], (end - begin) * channels)) value *= trust;
   }

@@ -3,15 +3,21 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "core/error.h"
+#include "core/planes.h"
 #include "core/shape.h"
+#include "kernels/clones.h"
 #include "kernels/conv.h"
 
 namespace qfuse::calibrate {
 namespace {
 
 constexpr std::int64_t kBlock = 128;
+
+/// The work on the diagonal is not shared, and grows with the square of this. Long rows need wide blocks all the same.
+std::int64_t diagonal_block(std::int64_t rows) { return rows > 8 * kBlock ? kBlock : kBlock / 2; }
 
 /// Factorizes the diagonal block at `first`, whose earlier columns have been taken off.
 void factorize_block(Matrix& matrix, std::int64_t first, std::int64_t size, float least_pivot) {
@@ -29,9 +35,7 @@ Matrix inverse_of_block(const Matrix& factor, std::int64_t first, std::int64_t s
   for (std::int64_t i = 0; i < size; ++i) {
     const float* row = factor[first + i] + first;
     inverse[i][i] = 1;
-    for (std::int64_t k = 0; k < i; ++k) {
-      for (std::int64_t j = 0; j <= k; ++j) inverse[i][j] -= row[k] * inverse[k][j];
-    }
+    for (std::int64_t k = 0; k < i; ++k) add_multiple(inverse[k], -row[k], k + 1, inverse[i]);
     for (std::int64_t j = 0; j <= i; ++j) inverse[i][j] /= row[i];
   }
   return inverse;
@@ -103,37 +107,42 @@ class Product {
 
 }  // namespace
 
+QFUSE_FOR_EACH_WIDTH float dot(const float* left, const float* right, std::int64_t count) {
+  constexpr std::int64_t kLanes = 32;
+  float lanes[kLanes] = {};
+  std::int64_t done = 0;
+  for (; done + kLanes <= count; done += kLanes) {
+    for (std::int64_t i = 0; i < kLanes; ++i) lanes[i] += left[done + i] * right[done + i];
+  }
+  return std::inner_product(left + done, left + count, right + done, std::reduce(lanes, lanes + kLanes));
+}
+
+QFUSE_FOR_EACH_WIDTH void add_multiple(const float* values, float factor, std::int64_t count, float* __restrict sums) {
+  for (std::int64_t i = 0; i < count; ++i) sums[i] += factor * values[i];
+}
+
 MatrixView channels_of(const Tensor& weight, std::size_t channel_axis) {
   ensure(weight.rank() == 2 && channel_axis < 2, "the weight is a matrix");
   const MatrixView stored{weight.values<float>().data(), weight.shape()[0], weight.shape()[1]};
   return channel_axis == 0 ? stored : stored.transposed();
 }
 
-Matrix::Matrix(const MatrixView& view) : Matrix(view.rows, view.columns) {
-  if (view.column_stride == 1) {
-    for (std::int64_t i = 0; i < rows_; ++i) std::copy_n(view.data + i * view.row_stride, columns_, (*this)[i]);
-    return;
-  }
-  constexpr std::int64_t kTile = 16;
-  for (std::int64_t start = 0; start < columns_; start += kTile) {
-    for (std::int64_t i = 0; i < rows_; ++i) {
-      for (std::int64_t j = start; j < std::min(start + kTile, columns_); ++j) (*this)[i][j] = view(i, j);
-    }
-  }
+Matrix::Matrix(const MatrixView& view)
+    : rows_(view.rows), columns_(view.columns), values_(allocate_unset(byte_size())) {
+  if (byte_size() == 0) return;
+  copy_plane(reinterpret_cast<const std::byte*>(view.data),
+             {sizeof(float), rows_, columns_, view.row_stride, view.column_stride}, values_.get());
 }
 
 void Matrix::add(const MatrixView& other, float factor, std::int64_t row, std::int64_t column) {
   ensure(other.column_stride == 1, "the rows are contiguous");
-  for (std::int64_t i = 0; i < other.rows; ++i) {
-    float* target = (*this)[row + i] + column;
-    const float* source = other.row_block(i, 1).data;
-    for (std::int64_t j = 0; j < other.columns; ++j) target[j] += factor * source[j];
-  }
+  for (std::int64_t i = 0; i < other.rows; ++i)
+    add_multiple(other.row_block(i, 1).data, factor, other.columns, (*this)[row + i] + column);
 }
 
 void Matrix::keep_columns(std::int64_t count) {
   if (count == columns_) return;
-  for (std::int64_t i = 1; i < rows_; ++i) std::memmove(values_.data() + i * count, (*this)[i], count * sizeof(float));
+  for (std::int64_t i = 1; i < rows_; ++i) std::memmove(data() + i * count, (*this)[i], count * sizeof(float));
   columns_ = count;
 }
 
@@ -156,8 +165,8 @@ Matrix lower_gram(const kernels::Context& context, const MatrixView& x) {
 
 void factorize(const kernels::Context& context, Matrix& matrix, float least_pivot) {
   const MatrixView all = matrix.view();
-  for (std::int64_t first = 0; first < all.rows; first += kBlock) {
-    const std::int64_t size = std::min(kBlock, all.rows - first), next = first + size;
+  for (std::int64_t first = 0, block = diagonal_block(all.rows); first < all.rows; first += block) {
+    const std::int64_t size = std::min(block, all.rows - first), next = first + size;
     add_product(context, all.block(first, 0, all.rows - first, first), all.block(first, 0, size, first).transposed(),
                 -1, matrix, first, first);
     factorize_block(matrix, first, size, least_pivot);
@@ -169,8 +178,8 @@ void factorize(const kernels::Context& context, Matrix& matrix, float least_pivo
 }
 
 void solve_lower(const kernels::Context& context, const Matrix& factor, Matrix& right) {
-  for (std::int64_t first = 0; first < factor.rows(); first += kBlock) {
-    const std::int64_t size = std::min(kBlock, factor.rows() - first), next = first + size;
+  for (std::int64_t first = 0, block = diagonal_block(factor.rows()); first < factor.rows(); first += block) {
+    const std::int64_t size = std::min(block, factor.rows() - first), next = first + size;
     const Matrix solved =
         multiply(context, inverse_of_block(factor, first, size).view(), right.view().row_block(first, size));
     assign(right, solved, first, 0);

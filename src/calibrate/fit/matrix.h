@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "core/allocation.h"
 #include "kernels/context.h"
 #include "qfuse/tensor.h"
 
@@ -26,6 +27,9 @@ struct MatrixView {
   MatrixView row_block(std::int64_t row, std::int64_t height) const { return block(row, 0, height, columns); }
 };
 
+float dot(const float* left, const float* right, std::int64_t count);
+void add_multiple(const float* values, float factor, std::int64_t count, float* sums);
+
 /// A float32 weight matrix, with a row for each output channel.
 MatrixView channels_of(const Tensor& weight, std::size_t channel_axis);
 
@@ -33,15 +37,21 @@ MatrixView channels_of(const Tensor& weight, std::size_t channel_axis);
 class Matrix {
  public:
   Matrix() = default;
-  Matrix(std::int64_t rows, std::int64_t columns) : rows_(rows), columns_(columns), values_(rows * columns) {}
+  Matrix(std::int64_t rows, std::int64_t columns)
+      : rows_(rows), columns_(columns), values_(allocate_bytes(byte_size())) {}
   explicit Matrix(const MatrixView& view);
+  Matrix(const Matrix& other) : Matrix(other.view()) {}
+  Matrix(Matrix&&) = default;
+  Matrix& operator=(const Matrix& other) { return *this = Matrix(other); }
+  Matrix& operator=(Matrix&&) = default;
+  ~Matrix() = default;
 
   std::int64_t rows() const { return rows_; }
   std::int64_t columns() const { return columns_; }
-  float* operator[](std::int64_t row) { return values_.data() + row * columns_; }
-  const float* operator[](std::int64_t row) const { return values_.data() + row * columns_; }
+  float* operator[](std::int64_t row) { return data() + row * columns_; }
+  const float* operator[](std::int64_t row) const { return data() + row * columns_; }
   std::span<float> row(std::int64_t index) { return {(*this)[index], static_cast<std::size_t>(columns_)}; }
-  MatrixView view() const { return {values_.data(), rows_, columns_}; }
+  MatrixView view() const { return {data(), rows_, columns_}; }
 
   /// Adds `factor` times `other` to the block that starts at (row, column).
   void add(const MatrixView& other, float factor, std::int64_t row = 0, std::int64_t column = 0);
@@ -50,9 +60,12 @@ class Matrix {
   void keep_columns(std::int64_t count);
 
  private:
+  float* data() const { return reinterpret_cast<float*>(values_.get()); }
+  std::size_t byte_size() const { return rows_ * columns_ * sizeof(float); }
+
   std::int64_t rows_ = 0;
   std::int64_t columns_ = 0;
-  std::vector<float> values_;
+  std::shared_ptr<std::byte> values_;
 };
 
 /// Adds `factor` times the product to the block of `target` that starts at (row, column), and that overlaps neither

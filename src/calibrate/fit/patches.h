@@ -23,7 +23,7 @@ class Targets {
   Targets(Spool& spool, std::int64_t places) : spool_(&spool), places_(places) {}
 
   /// Takes the next sample's tensor, channels-last.
-  void add(const Tensor& output);
+  void add(const kernels::Context& context, const Tensor& output);
 
  private:
   friend class Patches;
@@ -39,7 +39,7 @@ class Targets {
   std::vector<Record> records_;
 };
 
-/// A tensor of the quantized model: float32, or 8-bit with parameters.
+/// A tensor of the quantized model, channels-last: float32, or 8-bit with parameters.
 struct Activation {
   const Tensor& values;
   const std::optional<QuantParams>& params;
@@ -76,6 +76,8 @@ class Patches {
   const kernels::Context& context_;
   const qdq::Layer& layer_;
   const Targets& targets_;
+  std::int64_t channels_, per_group_;  // of the input
+  bool is_pointwise_;
   std::int64_t filled_ = 0;
   std::map<std::size_t, std::int64_t> first_columns_;  // of the samples that were taken
   Tensor total_;                                       // of the latest inputs of one shape

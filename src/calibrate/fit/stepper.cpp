@@ -1,7 +1,10 @@
 #include "calibrate/fit/stepper.h"
 
+#include "core/element_type.h"
+#include "core/strided.h"
 #include "ir/extract.h"
 #include "qdq/quantizer_nodes.h"
+#include "runtime/lowering.h"
 
 namespace qfuse::calibrate {
 
@@ -53,7 +56,35 @@ void Stepper::mark_done(const Stretch& stretch) {
   }
 }
 
-void Stepper::run(const Stretch& stretch, const ir::Value& wanted, Visit visit) {
+/// The executor's own Transposes cancel those at the ends.
+ir::Model Stepper::model_of(const Stretch& stretch, const ir::Values& outputs) const {
+  ir::Model model = ir::extract(model_, stretch.nodes, stretch.inputs, outputs);
+  ir::Values firsts = model.graph().inputs(), lasts = model.graph().outputs();
+  const auto transpose = [](const ir::Value* from, const ir::Value* to, Shape order) {
+    return ir::NodeSpec{
+        .op = "Transpose", .inputs = {from}, .outputs = {to}, .attributes = {{"perm", std::move(order)}}};
+  };
+  for (std::size_t i = 0; i < lasts.size(); ++i) {
+    const auto rank = image_ranks_.find(outputs[i]);
+    if (rank == image_ranks_.end()) continue;
+    const ir::Value* stored = model.add_value("stored", {lasts[i]->type.element});
+    model.append_node(model.graph(),
+                      transpose(std::exchange(lasts[i], stored), stored, runtime::to_channels_last(rank->second)));
+  }
+  model.set_graph_outputs(model.graph(), lasts);
+  std::vector<ir::NodeSpec> entries;
+  for (std::size_t i = 0; i < firsts.size(); ++i) {
+    const auto rank = image_ranks_.find(stretch.inputs[i]);
+    if (rank == image_ranks_.end()) continue;
+    const ir::Value* stored = model.add_value("stored", {firsts[i]->type.element});
+    entries.push_back(transpose(stored, std::exchange(firsts[i], stored), runtime::to_channels_first(rank->second)));
+  }
+  model.set_graph_inputs(model.graph(), firsts);
+  for (ir::NodeSpec& entry : entries) model.insert_before(model.graph().nodes().front(), std::move(entry));
+  return model;
+}
+
+void Stepper::run(const Stretch& stretch, const ir::Value& wanted, Visit visit, std::size_t image_rank) {
   mark_done(stretch);
   ir::Values outputs{&wanted};
   for (const ir::Node* node : stretch.nodes) {
@@ -62,8 +93,14 @@ void Stepper::run(const Stretch& stretch, const ir::Value& wanted, Visit visit) 
              !stored_.contains(output);
     });
   }
-  runtime::Executor executor(ir::extract(model_, stretch.nodes, stretch.inputs, outputs),
-                             {.isa = engine_.isa, .threads = engine_.threads, .keeps_all_weights = true});
+  for (const ir::Value* output : outputs) {
+    image_ranks_.erase(output);
+    if (image_rank > 0 && (output == &wanted || (output->rank() == image_rank && bits_of(output->type.element) >= 8)))
+      image_ranks_[output] = image_rank;
+  }
+  runtime::Executor executor(
+      model_of(stretch, outputs),
+      {.isa = engine_.isa, .threads = engine_.threads, .keeps_all_weights = true, .transforms_floats = true});
   for (std::size_t sample = 0; sample < samples_; ++sample) {
     std::vector<Tensor> inputs;
     for (const ir::Value* input : stretch.inputs) {
@@ -80,10 +117,16 @@ void Stepper::run(const Stretch& stretch, const ir::Value& wanted, Visit visit) 
   }
 }
 
-void Stepper::compute(const ir::Value& value, Visit visit) {
+void Stepper::compute(const ir::Value& value, Visit visit, std::size_t image_rank) {
   const auto found = stored_.find(&value);
-  if (found == stored_.end()) return run(stretch_before(value), value, visit);
-  for (std::size_t sample = 0; sample < samples_; ++sample) visit(sample, found->second[sample].get());
+  if (found == stored_.end()) return run(stretch_before(value), value, visit, image_rank);
+  const bool is_image = image_ranks_.contains(&value);
+  for (std::size_t sample = 0; sample < samples_; ++sample) {
+    Tensor values = found->second[sample].get();
+    if (is_image != (image_rank > 0) && values.rank() > 2)
+      values = transposed(values, (is_image ? runtime::to_channels_first : runtime::to_channels_last)(values.rank()));
+    visit(sample, values);
+  }
 }
 
 std::map<std::string, Tensor> Stepper::state() const {

@@ -15,10 +15,11 @@ class Stepper {
   /// Between calls, the nodes that have not run yet may be edited.
   Stepper(const ir::Model& model, std::span<const Spooled> samples, Spool& spool, Engine engine);
 
-  /// Runs what a value of the main graph still needs, and shows it for each sample.
-  void compute(const ir::Value& value, Visit visit);
+  /// Runs what a value of the main graph still needs, and shows it for each sample. With an `image_rank`, which is the
+  /// value's, it is shown channels-last, and other values of that rank stay so too, as the kernels have them.
+  void compute(const ir::Value& value, Visit visit, std::size_t image_rank = 0);
 
-  /// A value that was computed, and that a node has yet to read or that was the last one asked for.
+  /// A value that was computed, and that a node has yet to read or that was the last one asked for. It is no image.
   Tensor stored(const ir::Value& value, std::size_t sample) const { return stored_.at(&value)[sample].get(); }
 
   /// All that it holds, by the sample's number and the value's name.
@@ -35,13 +36,15 @@ class Stepper {
   Stretch stretch_before(const ir::Value& value) const;
   void mark_done(const Stretch& stretch);
   bool is_awaited(const ir::Value& value) const;
-  void run(const Stretch& stretch, const ir::Value& wanted, Visit visit);
+  void run(const Stretch& stretch, const ir::Value& wanted, Visit visit, std::size_t image_rank);
+  ir::Model model_of(const Stretch& stretch, const ir::Values& outputs) const;
 
   const ir::Model& model_;
   std::size_t samples_;
   Spool& spool_;
   Engine engine_;
-  std::unordered_map<const ir::Value*, Spooled> stored_;  // a tensor per sample
+  std::unordered_map<const ir::Value*, Spooled> stored_;           // a tensor per sample
+  std::unordered_map<const ir::Value*, std::size_t> image_ranks_;  // of those that are stored channels-last
   std::unordered_set<const ir::Node*> done_;
   mutable std::unordered_map<const ir::Value*, std::size_t> waiting_use_;  // where is_awaited() last found one
 };

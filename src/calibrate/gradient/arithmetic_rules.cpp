@@ -1,3 +1,5 @@
+#include <bit>
+
 #include "calibrate/gradient/rules.h"
 #include "core/shape.h"
 #include "core/strided.h"
@@ -11,6 +13,14 @@ namespace {
 template <class Function>
 Tensor combined(GradientTools& tools, const Tensor& left, const Tensor& right, Function function) {
   Tensor result = tools.floats(left.shape());
+  if (right.shape() == left.shape()) {
+    float* const out = result.values<float>().data();
+    const float *a = left.values<float>().data(), *b = right.values<float>().data();
+    tools.kernels().parallel_for(static_cast<std::int64_t>(left.size()), 1, [=](std::int64_t begin, std::int64_t end) {
+      for (std::int64_t i = begin; i < end; ++i) out[i] = function(a[i], b[i]);
+    });
+    return result;
+  }
   const Shape strides[] = {broadcast_strides(right.shape(), left.shape())};
   for_each_run(left.shape(), strides, [&](const Run& run) {
     float* const out = result.values<float>().data() + run.position;
@@ -45,6 +55,14 @@ void pull_mul(const BackStep& step) {
   }
 }
 
+void pull_relu(const BackStep& step) {
+  const ir::Value* input = step.node.input(0);
+  step.give(input, combined(step.tools, step.gradient(), step.values_of(input), [](float gradient, float value) {
+              const std::int32_t is_open = (value > 0 ? -1 : 0) & (std::abs(gradient) < INFINITY ? -1 : 0);
+              return std::bit_cast<float>(std::bit_cast<std::int32_t>(gradient) & is_open);
+            }));
+}
+
 /// By finite differences: each output depends on one element of each input, so all can be nudged at once.
 void pull_elementwise(const BackStep& step) {
   std::vector<const Tensor*> inputs = step.inputs();
@@ -53,15 +71,13 @@ void pull_elementwise(const BackStep& step) {
   for (std::size_t index = 0; index < (step.node.is("BatchNormalization") ? 1 : inputs.size()); ++index) {
     if (!step.wants(step.node.input(index))) continue;
     const Tensor& input = *inputs[index];
-    // Downwards from zero a square root would fail, and upwards a Relu would seem open.
-    const float direction = step.node.is("Relu") ? -1 : 1;
-    const Tensor nudged =
-        combined(step.tools, input, input, [&](float value, float) { return value + direction * nudge(value); });
+    // Downwards from zero a square root would fail.
+    const Tensor nudged = combined(step.tools, input, input, [=](float value, float) { return value + nudge(value); });
     inputs[index] = &nudged;
     const Tensor change = combined(step.tools, step.tools.run(step.node, inputs)[0], output, std::minus());
     inputs[index] = &input;
     const Tensor slope =
-        combined(step.tools, change, input, [&](float rise, float value) { return direction * rise / nudge(value); });
+        combined(step.tools, change, input, [=](float rise, float value) { return rise / nudge(value); });
     step.give_summed(step.node.input(index), combined(step.tools, step.gradient(), slope, [](float a, float b) {
                        return std::abs(a * b) < std::numeric_limits<float>::infinity() ? a * b : 0;
                      }));

@@ -1,7 +1,5 @@
 #include "calibrate/gradient/backward.h"
 
-#include <cstring>
-
 #include "calibrate/gradient/rules.h"
 #include "core/element_type.h"
 #include "core/sequence.h"
@@ -55,9 +53,7 @@ std::vector<Watch> Backward::recorders() {
         {value->name(), 0, [this, value, keep = found->second](const kernels::Context&, const Tensor& tensor) {
            TapeEntry& entry = tape_[value] = {tensor.shape()};
            if (!keep) return;
-           Tensor copy = tools_.take(tensor.type(), tensor.shape());
-           std::memcpy(copy.bytes(), tensor.bytes(), tensor.byte_size());
-           entry.stored = spool_.put(std::move(copy));
+           entry.stored = spool_.put_copy(tensor);
          }});
   }
   return recorders;
@@ -73,7 +69,12 @@ void Backward::add(Tensor& sum, Tensor gradient) {
   if (!is_nothing(sum)) {
     // Gradients share their elements, so none is changed in place.
     Tensor total = tools_.floats(gradient.shape());
-    std::ranges::transform(sum.values<float>(), gradient.values<float>(), total.values<float>().begin(), std::plus());
+    const float *a = sum.values<float>().data(), *b = gradient.values<float>().data();
+    float* const out = total.values<float>().data();
+    tools_.kernels().parallel_for(static_cast<std::int64_t>(total.size()), 1,
+                                  [=](std::int64_t begin, std::int64_t end) {
+                                    std::transform(a + begin, a + end, b + begin, out + begin, std::plus());
+                                  });
     gradient = total;
   }
   sum = std::move(gradient);

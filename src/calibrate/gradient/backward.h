@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "calibrate/gradient/tape.h"
+#include "core/allocation.h"
 
 namespace qfuse::calibrate {
 
@@ -39,6 +40,7 @@ class Backward {
   void add(Tensor& sum, Tensor gradient);
   void finish(const ir::Value* value);
 
+  BlockReuse reuse_;
   const ir::Model& model_;
   std::vector<Seed> seeds_;
   std::vector<GradientWatch> watches_;

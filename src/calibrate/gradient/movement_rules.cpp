@@ -96,14 +96,24 @@ void pull_pool(const BackStep& step) {
   const float* const values = step.node.is("MaxPool") ? step.values_of(input).values<float>().data() : nullptr;
   const float* const gradient = step.gradient().values<float>().data();
   float* const sums = result.values<float>().data();
-  windows.for_each([&](std::int64_t plane, std::int64_t window, std::span<const runtime::WindowTap> taps) {
-    const std::int64_t start = plane * windows.plane_size();
-    const float share = gradient[plane * windows.count() + window];
-    if (values && !taps.empty()) {
-      const auto value_at = [&](const runtime::WindowTap& tap) { return values[start + tap.in_plane]; };
-      sums[start + std::ranges::max(taps, {}, value_at).in_plane] += share;
-    } else {
-      for (const runtime::WindowTap& tap : taps) sums[start + tap.in_plane] += share / static_cast<float>(taps.size());
+  // All planes have the same windows.
+  std::vector<std::int64_t> places, ends;
+  for (std::int64_t window = 0; window < windows.count(); ++window) {
+    for (const runtime::WindowTap& tap : windows.taps_of(window)) places.push_back(tap.in_plane);
+    ends.push_back(std::ssize(places));
+  }
+  step.tools.kernels().parallel_for(windows.planes(), std::ssize(places), [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t plane = begin, start = begin * windows.plane_size(); plane < end;
+         ++plane, start += windows.plane_size()) {
+      for (std::int64_t window = 0, first = 0; window < windows.count(); first = ends[window++]) {
+        const std::span<const std::int64_t> taps = std::span(places).subspan(first, ends[window] - first);
+        const float share = gradient[plane * windows.count() + window];
+        if (values && !taps.empty()) {
+          sums[start + std::ranges::max(taps, {}, [&](std::int64_t place) { return values[start + place]; })] += share;
+        } else {
+          for (const std::int64_t place : taps) sums[start + place] += share / static_cast<float>(taps.size());
+        }
+      }
     }
   });
   step.give(input, result);

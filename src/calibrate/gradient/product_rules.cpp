@@ -12,7 +12,7 @@ using OtherOp = GradientTools::OtherOp;
 Tensor mirrored(const Tensor& weight, std::int64_t groups) {
   Shape shape = weight.shape();
   const std::int64_t taps = element_count(shape, 2, shape.size());
-  Tensor result = transposed(weight.reshaped({groups, shape[0] / groups, shape[1], taps}), {0, 2, 1, 3}).clone();
+  Tensor result = transposed(weight.reshaped({groups, shape[0] / groups, shape[1], taps}), {0, 2, 1, 3});
   const std::span<float> values = result.values<float>();
   for (auto filter = values.begin(); filter != values.end(); filter += taps) std::reverse(filter, filter + taps);
   shape[1] = std::exchange(shape[0], shape[1] * groups) / groups;

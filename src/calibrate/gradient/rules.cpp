@@ -1,5 +1,7 @@
 #include "calibrate/gradient/rules.h"
 
+#include <numeric>
+
 #include "core/noise.h"
 #include "ir/extract.h"
 #include "ir/op_traits.h"
@@ -9,7 +11,7 @@
 namespace qfuse::calibrate {
 namespace {
 
-double finite_or_zero(float value) { return std::isfinite(value) ? value : 0; }
+double finite_square(float value) { return std::isfinite(value) ? static_cast<double>(value) * value : 0; }
 
 }  // namespace
 
@@ -22,6 +24,7 @@ GradientRule rule_for(const ir::Node& node) {
   if (node.is("Mul")) return {pull_mul, !has_weight && !node.constant_input(0)};
   if (has_trait(node, ir::kCopies | ir::kCasts | ir::kReshapes) || is_any_of(node, {"CastLike", "Dropout"}))
     return {pull_reshape, false};
+  if (node.is("Relu")) return {pull_relu};
   if (node.is("Transpose")) return {pull_transpose, false};
   if (node.is("Resize")) return {pull_resize, false};
   if (has_trait(node, ir::kSelects | ir::kRepeats | ir::kMerges | ir::kPads)) return {pull_selection, false};
@@ -42,12 +45,13 @@ void pass_relative_error(const BackStep& step) {
     if (step.gradients[index].type() == ElementType::undefined) continue;
     const auto gradient = step.gradients[index].values<float>(),
                output = step.values_of(step.node.output(index)).values<float>();
-    for (std::size_t i = 0; i < output.size(); ++i) damage += std::pow(finite_or_zero(gradient[i] * output[i]), 2);
+    damage += std::transform_reduce(output.begin(), output.end(), gradient.begin(), 0.0, std::plus(),
+                                    [](float value, float slope) { return finite_square(value * slope); });
   }
   for (const ir::Value* input : ir::variable_inputs(step.node)) {
     if (!step.wants(input)) continue;
-    double power = 0;
-    for (const float value : step.values_of(input).values<float>()) power += std::pow(finite_or_zero(value), 2);
+    const std::span<const float> values = step.values_of(input).values<float>();
+    const double power = std::transform_reduce(values.begin(), values.end(), 0.0, std::plus(), finite_square);
     if (power == 0) continue;
     Tensor gradient = step.tools.floats(step.shape_of(input));
     const auto size = static_cast<float>(std::sqrt(damage / power));

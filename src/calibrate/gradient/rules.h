@@ -33,6 +33,7 @@ void pull_reduction(const BackStep& step);
 // arithmetic_rules.cpp
 void pull_sum(const BackStep& step);
 void pull_mul(const BackStep& step);
+void pull_relu(const BackStep& step);
 void pull_elementwise(const BackStep& step);
 void pull_softmax(const BackStep& step);
 void pull_layer_norm(const BackStep& step);

@@ -35,8 +35,13 @@ Tensor GradientTools::run_other(const ir::Node& owner, const Shape& key, Functio
                                                                    .outputs = {model.add_value("result")},
                                                                    .attributes = made.attributes}));
   }
-  const Tensor* inputs[] = {&first, second ? second : other.model.graph().nodes().front().constant_input(1)};
-  return runtime::result_of(other.run, resources_, inputs);
+  const ir::Node& node = other.model.graph().nodes().front();
+  const Tensor* inputs[] = {&first, second ? second : node.constant_input(1)};
+  Tensor result = runtime::result_of(other.run, resources_, inputs);
+  // A Conv reads only its packed weight from now on, and the mirrored one is a copy.
+  if (node.is("Conv"))
+    other.model.make_constant(*node.input(1), Tensor(inputs[1]->type(), inputs[1]->shape(), nullptr));
+  return result;
 }
 
 void BackStep::give_summed(const ir::Value* value, const Tensor& broadcast) const {

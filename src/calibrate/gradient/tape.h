@@ -21,7 +21,10 @@ using Tape = std::unordered_map<const ir::Value*, TapeEntry>;
 class GradientTools {
  public:
   explicit GradientTools(const Engine& engine)
-      : resources_{kernels::Context(kernels::find_isa(engine.isa), engine.threads)} {}
+      : resources_{.kernels = kernels::Context(kernels::find_isa(engine.isa), engine.threads),
+                   .transforms_floats = true} {}
+
+  const kernels::Context& kernels() const { return resources_.kernels; }
 
   /// Its elements are not set.
   Tensor take(ElementType type, Shape shape) { return resources_.pool.take(type, std::move(shape)); }

@@ -4,7 +4,7 @@
 // widen(bytes, vector), widen_to_shorts(bytes), broadcast(step) and fma(a, b, c).
 #pragma once
 
-#include "kernels/simd/finish.h"
+#include "kernels/simd/winograd_kernels.h"
 
 namespace qfuse::kernels {
 namespace {
@@ -31,79 +31,21 @@ void interleave_two(const LineBundle& given) {
   }
 }
 
-/// Multiplies six values by the input matrix of winograd.h.
-template <class Shorts>
-[[gnu::always_inline]] inline void spread(Shorts (&d)[6]) {
-  const Shorts outer = d[4] - d[2], inner = d[3] - d[1], even = d[4] - d[2] * 4, odd = d[3] - d[1] * 4;
-  d[0] = (d[0] - d[2]) * 4 + outer;
-  d[5] = d[5] - d[3] - inner * 4;
-  d[1] = even + odd;
-  d[2] = even - odd;
-  d[3] = outer + inner * 2;
-  d[4] = outer - inner * 2;
-}
-
-/// Multiplies six values by the output matrix, and leaves the results in the first four.
-template <class Unsigned>
-[[gnu::always_inline]] inline void gather(Unsigned (&m)[6]) {
-  const Unsigned near_sum = m[1] + m[2], near_gap = m[1] - m[2], far_sum = m[3] + m[4], far_gap = (m[3] - m[4]) * 2;
-  m[0] += near_sum + far_sum;
-  m[1] = near_gap + far_gap;
-  m[2] = near_sum + far_sum * 4;
-  m[3] = near_gap + (far_gap + m[5]) * 4;
-}
-
 template <class Ops>
-void transform_input(const std::byte* pixels, std::ptrdiff_t line_stride, int channels, std::byte* output,
-                     std::ptrdiff_t position_stride) {
-  using Shorts = typename Ops::Shorts;
-  for (std::ptrdiff_t first = 0; first < channels; first += 2 * Ops::kLanes) {
-    Shorts lines[6][6];
-    for (std::ptrdiff_t y = 0; y < 6; ++y) {
-#pragma GCC unroll 6
-      for (std::ptrdiff_t x = 0; x < 6; ++x)
-        lines[y][x] = Ops::widen_to_shorts(pixels + y * line_stride + x * channels + first);
-      spread(lines[y]);
-    }
-    for (std::ptrdiff_t x = 0; x < 6; ++x) {
-      Shorts column[] = {lines[0][x], lines[1][x], lines[2][x], lines[3][x], lines[4][x], lines[5][x]};
-      spread(column);
-#pragma GCC unroll 6
-      for (std::ptrdiff_t y = 0; y < 6; ++y)
-        store_vector(output + (y * 6 + x) * position_stride + first * 2, 0, column[y]);
-    }
-  }
-}
+struct WinogradIntegers {
+  using Sums = typename Ops::Unsigned;
+  static constexpr int kGrowth = 2;
+  static constexpr std::uint32_t kInverseOfNine = 0x38e38e39;  // modulo 2^32
 
-template <class Ops>
-void transform_output(const std::byte* products, std::ptrdiff_t position_stride, int vectors,
-                      const std::int32_t* initial, std::byte* sums) {
-  using Unsigned = typename Ops::Unsigned;
-  constexpr std::uint32_t kInverseOfNine = 0x38e38e39;  // modulo 2^32
-  for (int v = 0; v < vectors; ++v) {
-    Unsigned lines[6][6];
-#pragma GCC unroll 6
-    for (std::ptrdiff_t y = 0; y < 6; ++y) {
-#pragma GCC unroll 6
-      for (std::ptrdiff_t x = 0; x < 6; ++x)
-        lines[y][x] = load_vector<Unsigned>(products + (y * 6 + x) * position_stride, v);
-      gather(lines[y]);
-    }
-    const auto start = load_vector<Unsigned>(initial, v);
-    Unsigned inverse = Unsigned{} + kInverseOfNine;
-    asm("" : "+m"(inverse));  // or GCC multiplies by a dozen shifts and additions
-#pragma GCC unroll 4
-    for (std::ptrdiff_t x = 0; x < 4; ++x) {
-      Unsigned column[] = {lines[0][x], lines[1][x], lines[2][x], lines[3][x], lines[4][x], lines[5][x]};
-      gather(column);
-#pragma GCC unroll 4
-      for (std::ptrdiff_t y = 0; y < 4; ++y) {
-        const auto sum = __builtin_bit_cast(typename Ops::Vector, column[y] * inverse) >> 6;
-        store_vector(sums + (y * 4 + x) * kSumsStride * 4, v, __builtin_bit_cast(Unsigned, sum) + start);
-      }
-    }
+  static typename Ops::Shorts load(const std::byte* pixel) { return Ops::widen_to_shorts(pixel); }
+
+  WinogradIntegers() { asm("" : "+m"(inverse)); }  // or GCC multiplies by a dozen shifts and additions
+  Sums operator()(Sums sums) const {
+    return __builtin_bit_cast(Sums, __builtin_bit_cast(typename Ops::Vector, sums * inverse) >> 6);
   }
-}
+
+  Sums inverse = Sums{} + kInverseOfNine;
+};
 
 /// Hides a base's `Finish`, for a tile that only ever gives sums.
 template <class Ops>
@@ -117,8 +59,8 @@ struct SumsOnly {
 /// `Words` accumulates pairs of int16.
 template <class Words>
 constexpr WinogradKernels winograd_kernels(float step_cycles, float dense_step_cycles) {
-  return {transform_input<Words>, transform_output<Words>, tile_kernel<SumsOnly<Words>>(), step_cycles,
-          dense_step_cycles};
+  return {transform_input<WinogradIntegers<Words>>, transform_output<WinogradIntegers<Words>>,
+          tile_kernel<SumsOnly<Words>>(), step_cycles, dense_step_cycles};
 }
 
 template <class Words>

@@ -12,7 +12,7 @@
 #include <xsimd/xsimd.hpp>
 
 #include "kernels/simd/curves.h"
-#include "kernels/simd/finish.h"
+#include "kernels/simd/winograd_kernels.h"
 
 namespace qfuse::kernels {
 namespace {
@@ -376,6 +376,8 @@ struct Simd {
 
   static constexpr VectorKernels kernels(RowKernels rows, CodeKernels codes, ImageKernels images,
                                          AttentionKernels attention, void (*run_chain)(const ChainBlock&)) {
+    using Transformed = WinogradFloats<FloatTile>;
+    constexpr float kStepCycles = 0.5F;
     return {.float_dense = tile_kernel<FloatDense>(),
             .float_depthwise = tile_kernel<FloatDepthwise>(),
             .requantize_sums = requantize_sums,
@@ -397,7 +399,9 @@ struct Simd {
             .codes = codes,
             .images = images,
             .attention = attention,
-            .run_chain = run_chain};
+            .run_chain = run_chain,
+            .float_winograd = {transform_input<Transformed>, transform_output<Transformed>, tile_kernel<FloatDense>(),
+                               kStepCycles, kStepCycles}};
   }
 };
 

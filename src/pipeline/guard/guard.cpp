@@ -104,7 +104,8 @@ Guarded climb(const Trials& trials, const Recipe& start, std::vector<RelaxedNode
   const bool needs_reserve = settings.runtime().rounds_every_op();
   const bool may_afford = seeks_reserve && timing && trials.fit && !settings.min_sqnr && !trials.source.has_attention;
   double reserve = needs_reserve || may_afford ? policy::kTolerableDb : 0;
-  if ((margin_of(first.verdict, settings) >= reserve && !estimates) || !may_climb(settings)) return result;
+  if ((margin_of(first.verdict, settings) >= reserve && !estimates) || !may_climb(settings) || trials.in_time(1) == 0)
+    return result;
 
   const qdq::Placement placement = settings.place(trials.source.model.graph(), start.choices);
   if (!trials.fit || trials.survey.observations().sensitivities.empty()) trials.survey.measure_sensitivity(placement);
@@ -126,9 +127,11 @@ Guarded climb(const Trials& trials, const Recipe& start, std::vector<RelaxedNode
   std::map<std::size_t, Trial> tried;
   tried.emplace(0, std::move(first));
   const int most_trials = settings.effort == Effort::best ? policy::kThoroughTrials : policy::kTrials;
-  std::size_t count = search_remedies(remedies, margin, most_trials, [&](std::size_t steps) {
-    return margin_after(steps, (tried[steps] = trials.run(with_remedies(start, remedies, steps))).verdict, reserve);
-  });
+  std::size_t count = search_remedies(
+      remedies, margin, static_cast<int>(trials.in_time(most_trials)), [&](std::size_t steps) -> std::optional<double> {
+        if (trials.in_time(1) == 0) return std::nullopt;
+        return margin_after(steps, (tried[steps] = trials.run(with_remedies(start, remedies, steps))).verdict, reserve);
+      });
   // The reserve may have cost more than was estimated. A trial that holds the bar for much less is then the better one.
   for (const auto& [steps, trial] : tried) {
     if (reserve > 0 && margin_after(steps, trial.verdict, 0) >= 0 &&
@@ -162,7 +165,7 @@ void add_reserve_for_decoder(const Trials& trials, Guarded& guarded) {
     const double aim =
         std::max(estimated_db(remedies, count) + lacking - gain, trials.settings.bar_db() + policy::kEncoderReserveDb);
     const std::size_t more = count_worthwhile(remedies, aim, policy::kMostTimeForMargin);
-    if (more <= count) break;
+    if (more <= count || trials.in_time(1) == 0) break;
     count = more;
     trial = trials.run(with_remedies(recipe.without_numbers(), remedies, count));
     gain = trial->verdict.margin_db - guarded.trial.verdict.margin_db;
@@ -183,6 +186,7 @@ Recipe Trials::with_ranges(Recipe recipe, const qdq::Placement& placement) const
 }
 
 Trial Trials::run(const Recipe& recipe) const {
+  const double start = seconds_now();
   const qdq::Placement placement = settings.place(source.model.graph(), recipe.choices);
   Trial trial{with_ranges(recipe, placement)};
   Assembly assembly(source, settings, trial.recipe);
@@ -194,13 +198,14 @@ Trial Trials::run(const Recipe& recipe) const {
     const auto show_progress = [&](std::size_t done) {
       if (settings.progress) settings.progress("Fitting weights", done, requests.size());
     };
-    for (auto& [name, fitted] : fit->run(model, requests, show_progress)) {
+    for (auto& [name, fitted] : fit->run(model, requests, settings.deadline.part(policy::kFitTime), show_progress)) {
       trial.recipe.weights.emplace(name, std::move(fitted.plan));
       trial.weight_noise.emplace(name, std::move(fitted.noise));
     }
   }
   assembly.insert_weights(trial.recipe.weights);
   trial.verdict = judge(assembly.model);
+  seconds = seconds_now() - start;
   return trial;
 }
 
@@ -214,7 +219,7 @@ void guard_other_weights(const Trials& trials, Guarded& guarded) {
   Recipe& recipe = guarded.trial.recipe;
   for (const Treatment next : {Treatment::relaxed, Treatment::excluded}) {
     const Remedies more = remedy_for_all(nodes, recipe, next, true);
-    if (more.steps[0].changes.empty()) continue;
+    if (more.steps[0].changes.empty() || trials.in_time(1) == 0) continue;
     const Remedies others = remedy_for_all(layers_of(trials.source, true), recipe, Treatment::excluded, false);
     if (trials.run(with_remedies(recipe, others, 1)).verdict.margin_db >= policy::kOtherWeightsDb) return;
     list_relaxed(more, 1, {}, guarded.relaxed_nodes);
@@ -237,7 +242,7 @@ void guard(const Trials& trials, Guarded& guarded) {
                                                 {Treatment::excluded, false}};
   for (const auto& [least, halved] : resorts) {
     const double margin = margin_of(guarded.trial.verdict, trials.settings);
-    if (margin >= 0 || !is_free_to_relax(trials)) break;
+    if (margin >= 0 || !is_free_to_relax(trials) || trials.in_time(1) == 0) break;
     std::vector<const ir::Node*> nodes = layers_of(trials.source, least == Treatment::excluded);
     std::ranges::copy(other_weights_of(trials), std::back_inserter(nodes));
     const Remedies all = remedy_for_all(nodes, start, least, halved);

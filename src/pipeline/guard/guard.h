@@ -20,9 +20,13 @@ struct Trials {
   const Settings& settings;
   Survey& survey;
   const calibrate::ActivationOptions& activation_options;
-  const calibrate::Fit* fit;  // null where weights are rounded to nearest
+  calibrate::Fit* fit;  // null where weights are rounded to nearest
   const Judge& judge;
   const SpeedModel& speed;
+  mutable double seconds = 0;  // of the last one
+
+  /// Of that many more trials, those that the time limit allows.
+  std::size_t in_time(std::size_t count) const { return settings.deadline.most(count, seconds); }
 
   /// The recipe with its activations' parameters.
   Recipe with_ranges(Recipe recipe, const qdq::Placement& placement) const;

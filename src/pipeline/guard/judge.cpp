@@ -103,12 +103,13 @@ Judge::Judge(const FloatModel& source, const Survey& survey, calibrate::Spool& s
       shown_(survey.judged()),
       loops_(survey.loops()),
       graph_(survey.reference().graph()) {
-  const auto [work, least, most] =
+  const policy::SampleBudget budget =
       settings.effort == Effort::fast ? policy::kQuicklyCheckedSamples : policy::kCheckedSamples;
   runtime::Executor executor = executor_for(survey.reference());
   held_out_ = cases_of(executor, samples_.given(StoredSample::Role::held_out), spool);
-  const auto fitted =
-      static_cast<std::size_t>(std::clamp(survey.runs_for(work) - least, held_out_.empty() ? least : 0, most));
+  const double affordable =
+      std::clamp(survey.runs_for(budget.work) - budget.least, held_out_.empty() ? budget.least : 0, budget.most);
+  const std::size_t fitted = survey.in_time(static_cast<std::size_t>(affordable), budget);
   fitted_ = cases_of(executor, spread_of(samples_.given(StoredSample::Role::fitted), fitted), spool);
   std::map<Condition, SampleStore::Samples> varied;
   for (const StoredSample* sample :

@@ -1,7 +1,7 @@
 // Every number by which the guard decides, and why. What a choice costs in time is in each target's Costs.
 //
 // Damage is the noise-to-signal ratio of the outputs. Work is counted in multiply-adds, and never in seconds, so that a
-// job does not depend on the machine's load.
+// job does not depend on the machine's load, unless it has a time limit.
 //
 // A reason says which way a number pulls. Its exact value is a judgement: check a change with `./dev bench`.
 #pragma once
@@ -90,7 +90,8 @@ inline constexpr double kMostTimeForMargin = 0.15, kMostGainForMargin = 0.5;
 
 // The search
 
-/// Each trial fits the whole model again.
+/// Each trial fits all that lies behind its first change again. A fit that is kept goes on mending errors that are
+/// gone, which costs 4 to 7 dB on mobile CNNs.
 inline constexpr int kTrials = 4, kThoroughTrials = 8;
 /// The search starts again if its result gave cause to take back equalization, or to relax more for speed.
 inline constexpr int kMostRounds = 3;
@@ -116,23 +117,31 @@ inline constexpr double kAmpleDb = 3, kNotableOverhead = 0.2;
 struct SampleBudget {
   double work;
   double least, most;
+  /// Under a time limit, each sample needs the time of this many float runs to be left, for itself and the later steps.
+  double runs_of_time;
 };
 
 /// What handling one element of an activation costs, in multiply-adds.
 inline constexpr double kElementWork = 200;
 /// A backward run costs several forward ones, and sensitivities need only rank the layers.
-inline constexpr SampleBudget kGradientSamples{2e10, 4, 32};
+inline constexpr SampleBudget kGradientSamples{2e10, 4, 32, 40};
+/// Where even the least would take this many times that work, each sample has places enough, and fewer serve.
+inline constexpr double kMostGradientWork = 5;
+inline constexpr std::size_t kFewestOfAnyPass = 2;
 /// With fewer, GPTQ learns the samples and not the layer.
-inline constexpr SampleBudget kFitSamples{6e11, 32, 1024};
+inline constexpr SampleBudget kFitSamples{6e11, 32, 1024, 8};
+/// An 8-bit fit gains next to nothing from more samples once the mean weight has multiplied this many inputs. Up to the
+/// second figure, in multiply-adds alone, they cost too little to leave out.
+inline constexpr double kPlacesPerWeight = 6144, kLeastFitWork = 5e10;
 /// Effort::best takes this many times as many for both.
 inline constexpr double kThoroughFactor = 4;
 /// Fitted samples on which each trial is measured, after what `least` held-out ones take. `least` holds only where none
 /// is held out. Effort::fast spends a tenth.
-inline constexpr SampleBudget kCheckedSamples{1e11, 8, 128}, kQuicklyCheckedSamples{1e10, 8, 128};
+inline constexpr SampleBudget kCheckedSamples{1e11, 8, 128, 16}, kQuicklyCheckedSamples{1e10, 8, 128, 4};
 /// What is kept of the data, by Effort: enough for the passes above, on a disk that does not grow with the data.
 inline constexpr std::size_t kKeptSamples[] = {16, 256, 1024};
 /// Variants of each kind. A stream needs many steps to drift.
-inline constexpr SampleBudget kVariedSamples{2e10, 4, 256};
+inline constexpr SampleBudget kVariedSamples{2e10, 4, 256, 40};
 /// The first batches are cut into this many pieces in all, so that some can be held out even of a single one.
 inline constexpr std::size_t kWantedPieces = 64;
 /// Each layer's fit is checked on one held-out sample for this many fitted ones.
@@ -146,8 +155,9 @@ inline constexpr std::size_t kHeldOutRuns = 4;
 /// The judge takes no more samples of a set once their float results fill this.
 inline constexpr std::size_t kMostJudgedBytes = std::size_t{200} << 20;
 
-/// Samples and a fit's values stay in memory up to this, and go to a temporary file beyond.
-inline constexpr std::size_t kSpoolMemory = std::size_t{96} << 20;
+/// Samples, and a fit's values, stay in memory up to these, and go to a temporary file beyond. Samples are read only a
+/// few times, and a few dozen should take as much memory as thousands.
+inline constexpr std::size_t kSampleMemory = std::size_t{16} << 20, kSpoolMemory = std::size_t{80} << 20;
 /// A language model's samples are alike, and it has no ranges. So after this much work, the others are only stored.
 inline constexpr double kSurveyedWork = 2e11;
 /// The judge takes so many of a language model's tokens, and keeps so many predictions of each.
@@ -156,9 +166,9 @@ inline constexpr std::size_t kJudgedTokens = 2048, kKeptPredictions = 512;
 // Jobs for a size
 
 /// Bits follow the sensitivities directly, so those get more samples than a ranking needs.
-inline constexpr SampleBudget kSizingSamples{3e11, 4, 32};
+inline constexpr SampleBudget kSizingSamples{3e11, 4, 32, 30};
 /// A Hessian in blocks gains from each token up to tens of thousands.
-inline constexpr SampleBudget kPackingSamples{1.5e13, 32, 1024};
+inline constexpr SampleBudget kPackingSamples{1.5e13, 32, 1024, 12};
 /// A step of generating reads all the loaded weights, and 5 bits are loaded as 8. So some layers stay at 4 bits, until
 /// the loaded size is at most this many times the stored one: a step is then within a fifth of what the file suggests.
 inline constexpr double kLoadedPerStored = 1.25;
@@ -172,6 +182,13 @@ inline constexpr double kBytesPerSplit = 1e5;
 inline constexpr double kRetriedShare = 0.002;
 /// A job runs this many times as long as a checkpoint took before it saves the next.
 inline constexpr int kTimePerCheckpoint = 30;
+
+// Under a time limit
+
+/// Of the time that is left: the first pass over the data, with and without later ones, and one fit.
+inline constexpr double kSurveyTime = 0.25, kOnlyPassTime = 0.6, kFitTime = 0.8;
+/// With less time left than this many float runs take, the job goes on as with Effort::fast.
+inline constexpr double kLeastRunsForFit = 36;
 
 // Warnings
 

@@ -52,7 +52,7 @@ std::size_t count_worthwhile(const Remedies& remedies, double comfortable_db, do
 }
 
 std::size_t search_remedies(const Remedies& remedies, double margin, int most_trials,
-                            FunctionRef<double(std::size_t)> measure) {
+                            FunctionRef<std::optional<double>(std::size_t)> measure) {
   using namespace policy;
   std::vector<double> gains = estimated_gains(remedies);
   std::map<std::size_t, double> margins{{0, bounded(margin)}};
@@ -78,7 +78,9 @@ std::size_t search_remedies(const Remedies& remedies, double margin, int most_tr
     const std::size_t count = trial + 1 == most_trials && trial > 0 && holding == gains.size()
                                   ? holding - 1
                                   : std::clamp(enough, failing + leeway, holding - leeway);
-    margins[count] = bounded(measure(count));
+    const std::optional<double> measured = measure(count);
+    if (!measured) break;
+    margins[count] = bounded(*measured);
     (margins[count] >= kSpareDb ? holding : failing) = count;
     if (holding == count && margins[count] < kSpareDb + kCloseEnoughDb) break;
   }

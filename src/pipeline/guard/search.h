@@ -20,9 +20,10 @@ std::size_t count_worthwhile(const Remedies& remedies, double comfortable_db, do
 
 /// `measure(n)` builds the model with the first n remedies, and returns by how many dB it is above the bar; `margin` is
 /// that for none. Estimates say where to try, and measurements correct them. Returns the best n that was measured.
-/// Only a result that is far above the bar at a notable cost earns more than `most_trials`.
+/// Only a result that is far above the bar at a notable cost earns more than `most_trials`. An empty measurement ends
+/// the search.
 std::size_t search_remedies(const Remedies& remedies, double margin, int most_trials,
-                            FunctionRef<double(std::size_t)> measure);
+                            FunctionRef<std::optional<double>(std::size_t)> measure);
 
 /// Lists the nodes of the first `count` remedies. They share `gain_db` as the estimates say, or else get those.
 void list_relaxed(const Remedies& remedies, std::size_t count, std::optional<double> gain_db,

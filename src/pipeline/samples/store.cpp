@@ -3,7 +3,6 @@
 #include <limits>
 #include <set>
 
-#include "core/sequence.h"
 #include "pipeline/guard/policy.h"
 
 namespace qfuse::pipeline {
@@ -18,9 +17,10 @@ bool SampleStore::survives(std::size_t place) const {
 
 StoredSample SampleStore::stored(const Visit& visit) {
   // A source may fill the same buffer again for its next sample.
-  const auto put_copies = [&](std::vector<Tensor> tensors) {
-    std::ranges::transform(tensors, tensors.begin(), deep_copy);
-    return put_all(spool_, std::move(tensors));
+  const auto put_copies = [&](const std::vector<Tensor>& tensors) {
+    calibrate::Spooled handles(tensors.size());
+    std::ranges::transform(tensors, handles.begin(), [&](const Tensor& tensor) { return spool_.put_copy(tensor); });
+    return handles;
   };
   return {put_copies(visit.inputs), put_copies(visit.results), visit.powers, visit.labels};
 }

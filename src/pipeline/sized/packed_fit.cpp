@@ -65,7 +65,7 @@ void choose_parts(const SizedMatrix& matrix, const MatrixForms::Parts& parts, Re
   }
 }
 
-/// Goes through the layers that the samples reach, in their order.
+/// Goes through the layers that the samples reach, in their order, for as long as there is time.
 class PackedFit {
  public:
   PackedFit(const ir::Model& as_run, const Settings& settings, std::span<const SizedMatrix> matrices, Budget& budget,
@@ -92,11 +92,16 @@ class PackedFit {
   /// Returns how many layers came from checkpoints.
   std::size_t run() {
     const std::size_t resumed = resume();
+    const Deadline deadline = settings_.deadline.part(policy::kFitTime);
     for (std::size_t turn = resumed, last_saved = resumed; turn < turns_.size(); ++turn) {
       constexpr std::size_t kLongestBlock = 16;  // layers
       if (turn > resumed && (fit_.ends_block(turns_[turn - 1].layer) || turn - last_saved >= kLongestBlock) &&
           checkpoints_.is_due())
         save(last_saved = turn);
+      if (!deadline.allows()) {
+        turns_.resize(turn);
+        break;
+      }
       if (settings_.progress) settings_.progress("Fitting weights", turn, turns_.size());
       take(turn, nullptr);
     }
@@ -184,7 +189,8 @@ class PackedFit {
 std::size_t pack_matrices(const FloatModel& source, const Settings& settings, std::span<SizedMatrix> matrices,
                           double bytes, Survey* survey, calibrate::Spool& spool, Recipe& recipe) {
   const bool fits = survey && settings.effort != Effort::fast;
-  const bool keeps_work = fits && !settings.work_folder.empty();
+  // A later job without a limit must not take up what depended on the clock.
+  const bool keeps_work = fits && !settings.work_folder.empty() && !settings.time_limit;
   Checkpoints checkpoints(keeps_work ? settings.work_folder : "",
                           keeps_work ? checkpoint_key(source, settings, matrices, bytes, *survey) : 0);
   if (survey) find_sensitivities(*survey, matrices, checkpoints);

@@ -122,7 +122,10 @@ class FloatConv : Convolution {
     const std::int64_t fold = windows_to_fold(call.kernels().vectors().float_dense, plain.filter, plain.window, 4);
     const Tensor values = folded_weight(call.input(1), fold, plain.window.axes.back().stride, {});
     const Geometry& shape = folded(fold);
-    return {fold, pack_filter(call.kernels().isa(), shape.filter, values.values<float>().data(), shape.strides())};
+    const float* const weights = values.values<float>().data();
+    return {fold, call.resources().transforms_floats
+                      ? pack_filter(call.kernels(), shape.filter, weights, shape.strides(), shape.window)
+                      : pack_filter(call.kernels().isa(), shape.filter, weights, shape.strides())};
   }
 
   ProductChain chain_;

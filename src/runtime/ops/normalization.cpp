@@ -19,9 +19,10 @@ struct Moments {
 
 Moments moments_of(std::span<const float> values, float epsilon) {
   const auto count = static_cast<double>(values.size());
-  const double mean = std::accumulate(values.begin(), values.end(), 0.0) / count;
-  double squares = 0;
-  for (const float value : values) squares += (value - mean) * (value - mean);
+  const double mean =
+      std::transform_reduce(values.begin(), values.end(), 0.0, std::plus(), [](double value) { return value; }) / count;
+  const double squares = std::transform_reduce(values.begin(), values.end(), 0.0, std::plus(),
+                                               [mean](double value) { return (value - mean) * (value - mean); });
   return {static_cast<float>(mean), static_cast<float>(1 / std::sqrt(squares / count + epsilon))};
 }
 
