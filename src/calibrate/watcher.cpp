@@ -27,7 +27,8 @@ const ir::Value* with_fixed_layout(ir::Model& model, const ir::Value* value, std
 Watcher::Watcher(const ir::Model& model, std::vector<Watch> watches, const Engine& engine)
     : watches_(std::move(watches)) {
   ir::Model watched = model.clone();
-  runtime::ExecutorOptions options{.isa = engine.isa, .threads = engine.threads, .transforms_floats = true};
+  runtime::ExecutorOptions options{
+      .isa = engine.isa, .threads = engine.threads, .transforms_floats = engine.transforms_floats};
   for (const Watch& watch : watches_) {
     const ir::Value* value = watched.find_value(watch.name);
     ensure(value != nullptr, "a watched value is in the model");

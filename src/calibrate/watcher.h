@@ -8,6 +8,7 @@ namespace qfuse::calibrate {
 struct Engine {
   std::string isa = "auto";
   int threads = 1;
+  bool transforms_floats = true;  // see ExecutorOptions
 };
 
 struct Watch {

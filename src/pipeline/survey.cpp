@@ -305,7 +305,10 @@ void Survey::watch_gradients(std::vector<calibrate::GradientWatch> watches, poli
                        }});
   }
   const ir::Model model = prepare::differentiable(as_run(source_.model));
-  calibrate::Backward backward(model, std::move(seeds), std::move(watches), engine());
+  // This pass holds the weights of both directions, and has too few samples to repay larger ones.
+  calibrate::Engine plain = engine();
+  plain.transforms_floats = false;
+  calibrate::Backward backward(model, std::move(seeds), std::move(watches), plain);
 
   const auto samples = samples_.most_informative(affordable(budget));
   for (std::size_t done = 0; done < samples.size(); ++done) {

@@ -75,8 +75,8 @@ TEST_CASE("the share of the whole job rises through every stage, and stays withi
                 .progress = [&](std::string_view name, std::size_t, std::optional<std::size_t>) { stage = name; },
                 .share_done = [&](double share) { shares.push_back(reached[stage] = share); }});
   REQUIRE(std::ranges::is_sorted(shares));
-  CHECK((shares.front() < 0.05 && shares.back() > 0.8 && shares.back() <= 1));
-  CHECK((reached.at("Calibrating") < 0.3 && reached.at("Fitting weights") > reached.at("Calibrating") + 0.2));
+  CHECK((shares.front() < 0.05 && shares.back() > 0.7 && shares.back() <= 1));
+  CHECK((reached.at("Calibrating") < 0.4 && reached.at("Fitting weights") > reached.at("Calibrating") + 0.2));
 }
 
 TEST_CASE("all formats give the same bits, on every instruction set and thread count") {

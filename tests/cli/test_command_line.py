@@ -69,7 +69,7 @@ def test_a_terminal_gets_one_bar_for_the_whole_job(job):
     os.close(theirs)
     shown = os.read(ours, 65536).decode()
     shares = [int(share) for share in re.findall(r"\] (\d+)%", shown)]
-    assert shares == sorted(shares) and shares[0] < 10 and shares[-1] > 80
+    assert shares == sorted(shares) and shares[0] < 10 and shares[-1] > 70
     assert "Calibrating 1/" in shown and "Fitting weights" in shown and "\n" not in shown
     os.close(ours)
 

@@ -87,8 +87,8 @@ def test_a_log_gets_a_plain_line_once_a_job_has_taken_a_while(tmp_path):
 @pytest.mark.skipif(SANITIZED, reason="ASan holds freed memory back")
 @pytest.mark.parametrize("effort", ["fast", "normal"])
 def test_peak_memory_does_not_grow_with_the_samples(tmp_path, effort):
-    graph = """g (float[1,3,160,160] x, float[32,3,3,3] u, float[32,32,3,3] v, float[8,32,3,3] w) => (float[1,8,?,?] y) {
-      a = Conv(x, u)  r = Relu(a)  b = Conv(r, v)  s = Relu(b)  y = Conv <strides = [8,8]> (s, w) }"""
+    graph = """g (float[1,3,160,160] x, float[32,3,3,3] u, float[32,32,3,3] v, float[8,32,3,3] w) => (float[1,8,?,?] y)
+      { a = Conv(x, u)  r = Relu(a)  b = Conv(r, v)  s = Relu(b)  y = Conv <strides = [8,8]> (s, w) }"""
     samples = np.random.default_rng(0).standard_normal((640, 1, 3, 160, 160), np.float32)  # 197 MB
     job = Job(tmp_path, build(graph, "uvw"), {"x": samples})
 

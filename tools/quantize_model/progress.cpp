@@ -53,9 +53,11 @@ class Display {
                                                        option::ShowPercentage{true}, option::ShowRemainingTime{true},
                                                        option::Stream{std::cerr});
     }
-    std::cerr << "\r\033[K";
     bar_->set_option(option::PostfixText{step});
+    // A line that wrapped could not be drawn over.
+    std::cerr << "\r\033[K\033[?7l";
     bar_->set_progress(static_cast<std::size_t>(share * kTicks));
+    std::cerr << "\033[?7h";
   }
 
  private:

@@ -98,9 +98,10 @@ void Stepper::run(const Stretch& stretch, const ir::Value& wanted, Visit visit, 
     if (image_rank > 0 && (output == &wanted || (output->rank() == image_rank && bits_of(output->type.element) >= 8)))
       image_ranks_[output] = image_rank;
   }
-  runtime::Executor executor(
-      model_of(stretch, outputs),
-      {.isa = engine_.isa, .threads = engine_.threads, .keeps_all_weights = true, .transforms_floats = true});
+  runtime::Executor executor(model_of(stretch, outputs), {.isa = engine_.isa,
+                                                          .threads = engine_.threads,
+                                                          .keeps_all_weights = true,
+                                                          .transforms_floats = engine_.transforms_floats});
   for (std::size_t sample = 0; sample < samples_; ++sample) {
     std::vector<Tensor> inputs;
     for (const ir::Value* input : stretch.inputs) {

@@ -22,7 +22,7 @@ class GradientTools {
  public:
   explicit GradientTools(const Engine& engine)
       : resources_{.kernels = kernels::Context(kernels::find_isa(engine.isa), engine.threads),
-                   .transforms_floats = true} {}
+                   .transforms_floats = engine.transforms_floats} {}
 
   const kernels::Context& kernels() const { return resources_.kernels; }
 
