@@ -196,8 +196,9 @@ void Survey::add_variants(const ir::Model& model, Recorder& recorder) {
   const bool may_lengthen =
       !source_.has_attention && !settings_.runtime().static_shapes && source_.input_shapes.empty();
   variants_ = Variants(model, engine(), originals, may_lengthen);
+  const std::size_t count = std::min(originals.size(), affordable(lean(policy::kVariedSamples)));
+  std::size_t done = 0;
   for (const Condition condition : variants_.conditions()) {
-    const std::size_t count = std::min(originals.size(), affordable(policy::kVariedSamples));
     std::vector<Tensor> last_outputs;
     for (const StoredSample* original :
          spread_of(originals, condition == Condition::longer ? count / policy::kLonger + 1 : count)) {
@@ -212,6 +213,7 @@ void Survey::add_variants(const ir::Model& model, Recorder& recorder) {
         break;  // the float model cannot take such inputs either
       }
       last_outputs = recorder.outputs();
+      if (settings_.progress) settings_.progress("Varying samples", ++done, count * variants_.conditions().size());
     }
   }
 }
@@ -288,10 +290,7 @@ void Survey::measure_sensitivity(const qdq::Placement& placement, const calibrat
   }
   for (const qdq::ParamGroup& group : placement.groups)
     watch(*group.measured, equalizer ? equalizer->trailing_axes_of(*group.measured) : std::nullopt);
-  policy::SampleBudget budget = policy::kGradientSamples;
-  budget.least =
-      std::clamp<double>(runs_for(policy::kMostGradientWork * budget.work), policy::kFewestOfAnyPass, budget.least);
-  watch_gradients(std::move(watches), budget);
+  watch_gradients(std::move(watches), lean(policy::kGradientSamples));
 }
 
 void Survey::watch_gradients(std::vector<calibrate::GradientWatch> watches, policy::SampleBudget budget) {
@@ -346,6 +345,12 @@ targets::Extents Survey::extents() const {
   for (const StoredSample* sample : spread_of(samples_.given(StoredSample::Role::fitted), 1))
     executor.run(get_all(sample->inputs));
   return extents;
+}
+
+policy::SampleBudget Survey::lean(policy::SampleBudget budget) const {
+  budget.least =
+      std::clamp<double>(runs_for(policy::kHeavyFactor * budget.work), policy::kFewestOfAnyPass, budget.least);
+  return budget;
 }
 
 std::size_t Survey::affordable(policy::SampleBudget budget) const {

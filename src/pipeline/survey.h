@@ -77,6 +77,7 @@ class Survey {
   const std::vector<std::string>& warnings() const { return warnings_; }
 
  private:
+  policy::SampleBudget lean(policy::SampleBudget budget) const;
   std::vector<calibrate::Watch> missing_statistics(const qdq::Placement& placement);
   std::vector<std::int64_t> take_labels(const Tensor& scores, const DataSource& data);
   void note_shapes(const std::vector<Tensor>& inputs);

@@ -55,13 +55,21 @@ def test_the_judge_passes_every_tricky_case():
 
 
 @folders("wild")
-def test_a_wild_model_runs_and_quantizes(tmp_path, folder):
+def test_a_wild_model_runs(tmp_path, folder):
     samples = samples_for(folder)
     np.savez(tmp_path / "data.npz", **samples)
     assert sqnr_db(run_ort(folder / "model.onnx", samples), run_ours(folder / "model.onnx", tmp_path)) > 70
-    summary = report(folder / "model.onnx", "--data", tmp_path / "data.npz", "-o", tmp_path / "out.onnx")
-    assert summary["quantized_products"] > 0
-    assert set(run_ort(tmp_path / "out.onnx", samples)) == {output["name"] for output in summary["outputs"]}
+
+
+@folders("wild")
+def test_a_wild_model_keeps_its_quality_on_other_data(tmp_path, folder):
+    judge, bounds = importlib.import_module("cases"), json.loads((folder / "case.json").read_text())
+    model, out, (given, unseen) = folder / "model.onnx", tmp_path / "out.onnx", judge.load_samples(folder)
+    np.savez(tmp_path / "data.npz", **given)
+    summary = report(model, "--data", tmp_path / "data.npz", "-o", out)
+    kept = judge.lowest_sqnr(*(judge.run(path, unseen, exact=False) for path in (model, out)))
+    assert summary["quantized_products"] > 0 and out.stat().st_size < model.stat().st_size
+    assert kept > bounds["min_sqnr_db"]
 
 
 @folders("prequantized")

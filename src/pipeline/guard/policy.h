@@ -125,8 +125,9 @@ struct SampleBudget {
 inline constexpr double kElementWork = 200;
 /// A backward run costs several forward ones, and sensitivities need only rank the layers.
 inline constexpr SampleBudget kGradientSamples{2e10, 4, 32, 40};
-/// Where even the least would take this many times that work, each sample has places enough, and fewer serve.
-inline constexpr double kMostGradientWork = 5;
+/// Where even the least of those, or of the variants, would take this many times their work, each sample has places
+/// enough, and fewer serve.
+inline constexpr double kHeavyFactor = 5;
 inline constexpr std::size_t kFewestOfAnyPass = 2;
 /// With fewer, GPTQ learns the samples and not the layer.
 inline constexpr SampleBudget kFitSamples{6e11, 32, 1024, 8};
@@ -157,7 +158,7 @@ inline constexpr std::size_t kMostJudgedBytes = std::size_t{200} << 20;
 
 /// Samples, and a fit's values, stay in memory up to these, and go to a temporary file beyond. Samples are read only a
 /// few times, and a few dozen should take as much memory as thousands.
-inline constexpr std::size_t kSampleMemory = std::size_t{16} << 20, kSpoolMemory = std::size_t{80} << 20;
+inline constexpr std::size_t kSampleMemory = std::size_t{16} << 20, kSpoolMemory = std::size_t{48} << 20;
 /// A language model's samples are alike, and it has no ranges. So after this much work, the others are only stored.
 inline constexpr double kSurveyedWork = 2e11;
 /// The judge takes so many of a language model's tokens, and keeps so many predictions of each.
