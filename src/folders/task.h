@@ -21,8 +21,8 @@ class TaskJudge {
  public:
   /// All must outlive it.
   TaskJudge(const Folder& reference, const Layout& layout, const Corpus& corpus, const RunOptions& run,
-            const Progress& progress)
-      : reference_(reference), layout_(layout), corpus_(corpus), run_(run), progress_(progress) {}
+            Progress progress)
+      : reference_(reference), layout_(layout), corpus_(corpus), run_(run), progress_(std::move(progress)) {}
 
   /// On those samples; a generator stops after the one that passes `enough_tokens`. Neighbours are among all samples.
   TaskError measure(GraphFor candidate, std::span<const std::size_t> samples,
@@ -40,7 +40,7 @@ class TaskJudge {
   const Layout& layout_;
   const Corpus& corpus_;
   const RunOptions& run_;
-  const Progress& progress_;
+  Progress progress_;
 };
 
 }  // namespace qfuse::folders

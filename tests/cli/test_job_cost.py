@@ -78,7 +78,7 @@ def test_a_log_gets_a_plain_line_once_a_job_has_taken_a_while(tmp_path):
     time.sleep(5)
     for pipe in pipes:
         with pipe:
-            pipe.write("{}")
+            pipe.write('{"version": 1}')
     loud, quiet = (job.communicate()[1] for job in jobs)
     assert re.match(r"progress: \d+ s, \d+%, Calibrating 1/\d+\n", loud)
     assert "\r" not in loud and quiet == ""

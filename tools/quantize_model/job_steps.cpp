@@ -58,13 +58,13 @@ Folder open_folder(const Arguments& arguments, const fs::path& place) {
 QuantizeOptions job_options(const Arguments& arguments) {
   const QuantizeArguments& own = arguments.quantize;
   QuantizeOptions options = own.options;
-  if (!arguments.quiet) show_progress_of(options);
   options.nodes.clear();
   if (!own.config.empty()) read_config(own.config, options);
   options.nodes.insert(options.nodes.end(), own.options.nodes.begin(), own.options.nodes.end());
   options.run = arguments.run;
   if (options.work_folder.empty())
     options.work_folder = (arguments.output / "").lexically_normal().parent_path().string() + ".work";
+  if (!arguments.quiet) show_progress_of(options);
   return options;
 }
 

@@ -13,6 +13,8 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 namespace option = indicators::option;
 
+const Clock::time_point kStart = Clock::now();
+
 class Display {
  public:
   explicit Display(std::optional<double> time_limit = {}) : time_limit_(time_limit.value_or(INFINITY)) {}
@@ -38,7 +40,7 @@ class Display {
     const Clock::time_point now = Clock::now();
     if (now < due_) return;
     due_ = now + (is_terminal_ ? 100ms : 15s);
-    const double seconds = std::chrono::duration<double>(now - start_).count();
+    const double seconds = std::chrono::duration<double>(now - kStart).count();
     // A bar that completes would leave its line.
     share = std::min(std::max(share, seconds / time_limit_), 0.99);
     const std::string step =
@@ -63,7 +65,7 @@ class Display {
  private:
   bool is_terminal_ = has_terminal();
   double time_limit_;
-  Clock::time_point start_ = Clock::now(), due_ = start_ + (is_terminal_ ? 0s : 5s);
+  Clock::time_point due_ = kStart + (is_terminal_ ? 0s : 5s);
   std::unique_ptr<indicators::ProgressBar> bar_;
   std::string stage_;
   std::size_t done_ = 0;
