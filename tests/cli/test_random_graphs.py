@@ -25,7 +25,7 @@ class Case:
         self.expected = run_ort(self.job.model, self.job.samples, optimize=False)
         self.paths = {form: self.job.quantize("--format", form, "--threads", 1, name=form) for form in FORMATS}
         self.relaxed = bool(self.job.report["relaxed_nodes"])
-        self.measured_db = min(output["sqnr_db"] for output in self.job.report["outputs"])
+        self.reported_db = {output["name"]: min(output["sqnr_db"], 80) for output in self.job.report["outputs"]}
 
     @functools.cached_property
     def literal(self):
@@ -87,12 +87,18 @@ def test_tidying_keeps_the_float_results(case):
 
 
 def test_every_format_runs_and_is_as_close_as_reported(case):
-    assert case.measured_db > 10
+    assert min(case.reported_db.values()) > 10
     assert case.relaxed or not set(ops_in_ort(case.paths["qdq"])) & set(FLOAT_PRODUCTS)
     for path in case.paths.values():
         for found in (case.job.run(path), run_ort(path, case.job.samples)):
-            # The report has the worse of the held-out samples and the others, and this is all of them together.
-            assert -1.5 < min(sqnr_db(case.expected, found), 80) - min(case.measured_db, 80) < 12
+            for name, reported in case.reported_db.items():
+                expected, actual = case.expected[name], found[name]
+                pooled, *alone = (
+                    min(sqnr_db({name: a}, {name: b}), 80)
+                    for a, b in [(expected, actual), *zip(expected, actual, strict=True)]
+                )
+                # The report allows for other data, as far as the samples differ.
+                assert min(alone) - 1 < reported < pooled + 0.5, name
 
 
 @pytest.mark.parametrize("mode", ["dynamic", "weights"])
