@@ -8,7 +8,7 @@ namespace qfuse::calibrate {
 /// How many patches a fit takes, and how far it searches.
 enum class Care {
   quick,     // enough for 8-bit weights, whose error is mostly that of the layers before
-  close,     // for fewer bits, which gain from longer stretches
+  close,     // for fewer bits, which gain from longer stretches, and for small models
   thorough,  // also moves single weights, and tries other steps
 };
 
