@@ -28,8 +28,9 @@ def measure(model: qfuse.Model, config: StaticQuantConfig) -> dict[str, tuple[fl
     layer = qfuse.Model(onnx.parser.parse_model(_LAYER))
     observers: dict[str, _native.Observer] = defaultdict(lambda: _native.Observer(layer._handle, {}))
     for name, values in _float_tensors(model, config):
+        telling = _extremes(values) if options["method"] == "minmax" else values
         for tensor in observers[name].tensors():
-            observers[name].observe(tensor, values)
+            observers[name].observe(tensor, telling)
     ranges = {}
     for name, observer in observers.items():
         statistics = qfuse.Statistics(observer.statistics())
@@ -38,6 +39,12 @@ def measure(model: qfuse.Model, config: StaticQuantConfig) -> dict[str, tuple[fl
         highest = (255 - port.zero_point) * port.scale
         ranges[name] = (-highest if asked["symmetric"] else -port.zero_point * port.scale, highest)
     return ranges
+
+
+def _extremes(values: Any) -> Any:
+    """Quicker to find than a histogram. Only an observer leaves out NaN and infinities."""
+    ends = np.array([values.min(initial=0), values.max(initial=0)])
+    return ends if np.isfinite(ends).all() else values
 
 
 def _float_tensors(model: qfuse.Model, config: StaticQuantConfig) -> Iterator[tuple[str, Any]]:
