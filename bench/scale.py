@@ -30,11 +30,12 @@ COMMANDS = {
     "compare": "compare model.onnx static.onnx --data data.npz --threads 1",
 }
 READ_SAMPLES = [name for name, words in COMMANDS.items() if "--data" in words]
+COUNTER = ["valgrind", "--tool=cachegrind", "--cache-sim=no", "--cachegrind-out-file=counts"]
 MISSED_THE_BAR = 3  # the job was done all the same
 
 
 class Cost(NamedTuple):
-    seconds: float
+    work: float  # CPU seconds, or billions of instructions
     megabytes: float
 
 
@@ -42,7 +43,7 @@ def measure(options: argparse.Namespace, command: str, folder: Path) -> Cost | s
     """The cost, or else why there is none."""
     with tempfile.TemporaryFile("w+") as messages:
         job = subprocess.Popen(
-            [options.program.resolve(), *COMMANDS[command].split()],
+            [*(COUNTER if options.instructions else []), options.program.resolve(), *COMMANDS[command].split()],
             cwd=folder,
             stdout=subprocess.DEVNULL,
             stderr=messages,
@@ -51,7 +52,10 @@ def measure(options: argparse.Namespace, command: str, folder: Path) -> Cost | s
         _, status, usage = os.wait4(job.pid, 0)
         job.returncode = os.waitstatus_to_exitcode(status)
         if job.returncode in (0, MISSED_THE_BAR):
-            return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+            work = usage.ru_utime + usage.ru_stime
+            if options.instructions:
+                work = int((folder / "counts").read_text().split()[-1]) / 1e9
+            return Cost(work, usage.ru_maxrss / 1024)
         if job.returncode == -signal.SIGXCPU:
             return f"over {options.limit} s"
         messages.seek(0)
@@ -60,9 +64,9 @@ def measure(options: argparse.Namespace, command: str, folder: Path) -> Cost | s
 
 def cells(small: Cost | str, large: Cost | str) -> str:
     if isinstance(small, str) or isinstance(large, str):
-        return " | ".join(cost if isinstance(cost, str) else f"{cost.seconds:.2f}" for cost in (small, large)) + " ||||"
-    seconds = f"{small.seconds:.2f} | {large.seconds:.2f} | {large.seconds / small.seconds:.1f}"
-    return f"{seconds} | {small.megabytes:.0f} | {large.megabytes:.0f} | {large.megabytes / small.megabytes:.1f}"
+        return " | ".join(cost if isinstance(cost, str) else f"{cost.work:.2f}" for cost in (small, large)) + " ||||"
+    work = f"{small.work:.2f} | {large.work:.2f} | {large.work / small.work:.1f}"
+    return f"{work} | {small.megabytes:.0f} | {large.megabytes:.0f} | {large.megabytes / small.megabytes:.1f}"
 
 
 def print_rows(options: argparse.Namespace, title: str, write_job: Callable[[int, Path], None]) -> bool:
@@ -101,13 +105,15 @@ def parse_options() -> argparse.Namespace:
         growth.add_argument("--sizes", nargs=2, type=int, default=sizes)
         growth.add_argument("--commands", nargs="+", choices=COMMANDS, default=commands, help="some need static first")
         growth.add_argument("--limit", type=int, default=300, help="the CPU seconds after which a command is stopped")
+        growth.add_argument("--instructions", action="store_true", help="count those with valgrind, and not seconds")
     return parser.parse_args()
 
 
 def main() -> int:
     options = parse_options()
     small, large = (f"{size:,}" for size in options.sizes)
-    print(f"| Model | Command | Seconds, {small} | {large} | Ratio | MB, {small} | {large} | Ratio |")
+    unit = "Billion instructions" if options.instructions else "Seconds"
+    print(f"| Model | Command | {unit}, {small} | {large} | Ratio | MB, {small} | {large} | Ratio |")
     print("|---|---|" + "--:|" * 6)
     if options.growth == "nodes":
         jobs = {kind: partial(write_graph, kind) for kind in options.kinds}

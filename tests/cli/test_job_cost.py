@@ -47,6 +47,18 @@ def test_a_bar_that_there_was_no_time_for_counts_as_missed(tmp_path):
     assert call(*MODEL, "-o", tmp_path / "out", "--min-sqnr", 60, *NO_TIME).returncode == 3
 
 
+def test_a_model_that_is_broken_for_want_of_time_is_mended_all_the_same(tmp_path):
+    """One column of the input drowns the others, and the weights ignore it."""
+    random = np.random.default_rng(0)
+    x, w = random.standard_normal((32, 4, 32), np.float32), random.standard_normal((32, 32), np.float32)
+    x[..., 0] *= 1e4
+    w[0] = 0
+    graph = "g (float[4,32] x, float w) => (float[4,32] y) { y = MatMul(x, w) }"
+    job = Job(tmp_path, build(graph, constants={"w": w}), {"x": x})
+    assert call(job.model, "--data", job.data, "-o", tmp_path / "out", "--effort", "fast").returncode == 3
+    assert sqnr_db(run_ort(job.model, job.samples), run_ort(job.quantize(*NO_TIME), job.samples)) > 30
+
+
 @pytest.mark.parametrize("kind", ["own text", "4 bits", "translator"])
 def test_a_folder_keeps_to_the_limit_too(tmp_path, kind):
     graphs = (

@@ -17,7 +17,9 @@ const Clock::time_point kStart = Clock::now();
 
 class Display {
  public:
-  explicit Display(std::optional<double> time_limit = {}) : time_limit_(time_limit.value_or(INFINITY)) {}
+  /// A log stays silent for a while from `begin`.
+  explicit Display(Clock::time_point begin, std::optional<double> time_limit = {})
+      : time_limit_(time_limit.value_or(INFINITY)), due_(begin + (is_terminal_ ? 0s : 5s)) {}
   Display(const Display&) = delete;
   Display& operator=(const Display&) = delete;
   ~Display() {
@@ -65,7 +67,7 @@ class Display {
  private:
   bool is_terminal_ = has_terminal();
   double time_limit_;
-  Clock::time_point due_ = kStart + (is_terminal_ ? 0s : 5s);
+  Clock::time_point due_;
   std::unique_ptr<indicators::ProgressBar> bar_;
   std::string stage_;
   std::size_t done_ = 0;
@@ -75,15 +77,15 @@ class Display {
 }  // namespace
 
 Progress show_stages() {
-  return [display = std::make_shared<Display>()](std::string_view stage, std::size_t done,
-                                                 std::optional<std::size_t> total) {
+  return [display = std::make_shared<Display>(Clock::now())](std::string_view stage, std::size_t done,
+                                                             std::optional<std::size_t> total) {
     if (display->note(stage, done, total)) display->restart();
     display->show(static_cast<double>(done) / static_cast<double>(std::max<std::size_t>(total.value_or(done), 1)));
   };
 }
 
 void show_progress_of(QuantizeOptions& job) {
-  const auto display = std::make_shared<Display>(job.time_limit);
+  const auto display = std::make_shared<Display>(kStart, job.time_limit);
   job.progress = [display](auto... report) { display->note(report...); };
   job.share_done = [display](double share) { display->show(share); };
 }

@@ -81,10 +81,18 @@ std::vector<const ir::Node*> layers_of(const FloatModel& source, bool excluded) 
 }
 
 /// Only the user's own limits keep a job from its last resorts.
-bool is_free_to_relax(const Trials& trials) {
+bool has_last_resorts(const Settings& settings) {
+  return !settings.has_narrow_weights() && settings.min_integer == 0 && !settings.runtime().rounds_every_op();
+}
+
+bool is_free_to_relax(const Trials& trials) { return may_climb(trials.settings) && has_last_resorts(trials.settings); }
+
+/// A broken model is of no use in time either, so a job that was cut short may be late to mend it.
+bool may_take_last_resort(const Trials& trials, const Verdict& verdict) {
   const Settings& settings = trials.settings;
-  return may_climb(settings) && !settings.has_narrow_weights() && settings.min_integer == 0 &&
-         !settings.runtime().rounds_every_op();
+  if (is_free_to_relax(trials) && trials.in_time(1) > 0) return true;
+  return has_last_resorts(settings) && settings.deadline.has_cut() &&
+         settings.bar_db() + verdict.margin_db < policy::kLeastDb;
 }
 
 /// As a share of the model's time.
@@ -242,7 +250,7 @@ void guard(const Trials& trials, Guarded& guarded) {
                                                 {Treatment::excluded, false}};
   for (const auto& [least, halved] : resorts) {
     const double margin = margin_of(guarded.trial.verdict, trials.settings);
-    if (margin >= 0 || !is_free_to_relax(trials) || trials.in_time(1) == 0) break;
+    if (margin >= 0 || !may_take_last_resort(trials, guarded.trial.verdict)) break;
     std::vector<const ir::Node*> nodes = layers_of(trials.source, least == Treatment::excluded);
     std::ranges::copy(other_weights_of(trials), std::back_inserter(nodes));
     const Remedies all = remedy_for_all(nodes, start, least, halved);
