@@ -105,10 +105,10 @@ void Statistics::add(const kernels::Context& context, std::span<const float> val
 
 void Statistics::count(std::span<const float> values) {
   const float bins_per_unit = std::ldexp(static_cast<float>(kZeroEdge), -exponent_);
-  constexpr std::size_t kChunk = 512;
-  for (std::size_t start = 0; start < values.size(); start += kChunk) {
-    const std::size_t size = std::min(kChunk, values.size() - start);
-    std::int32_t found[kChunk];
+  constexpr std::size_t kBinnedAtOnce = 512;
+  for (std::size_t start = 0; start < values.size(); start += kBinnedAtOnce) {
+    const std::size_t size = std::min(kBinnedAtOnce, values.size() - start);
+    std::int32_t found[kBinnedAtOnce];
     const auto [zeros, non_finite] = find_bins(&values[start], static_cast<int>(size), bins_per_unit, found);
     zeros_ += zeros;
     non_finite_ += non_finite;

@@ -13,9 +13,9 @@ TEST_CASE("a fit is made again wherever a change reaches, and only there") {
       { a = MatMul(x, u)  b = MatMul(a, v)  y = MatMul(b, w)  aside = MatMul(a, t) })",
                                       {"u", "v", "w", "t"});
   Spool spool(1 << 20);
-  std::vector<Spooled> samples;
-  for (std::uint64_t seed = 0; seed < 8; ++seed)
-    samples.push_back(put_all(spool, {random_sample(model, seed).at("x")}));
+  std::vector<Spooled> samples(8);
+  for (std::uint64_t seed = 0; seed < samples.size(); ++seed)
+    samples[seed] = put_all(spool, {random_sample(model, seed).at("x")});
   const auto recorded = [&] {
     auto fit = std::make_unique<Fit>(spool, samples, samples.size(), Engine{}, Care::quick);
     Watcher watcher(model, fit->record(qdq::find_layers(model.graph())), {});

@@ -105,9 +105,7 @@ class Product {
   std::int64_t row_, column_;
 };
 
-}  // namespace
-
-QFUSE_FOR_EACH_WIDTH float dot(const float* left, const float* right, std::int64_t count) {
+QFUSE_FOR_EACH_WIDTH float wide_dot(const float* left, const float* right, std::int64_t count) {
   constexpr std::int64_t kLanes = 32;
   float lanes[kLanes] = {};
   std::int64_t done = 0;
@@ -117,8 +115,17 @@ QFUSE_FOR_EACH_WIDTH float dot(const float* left, const float* right, std::int64
   return std::inner_product(left + done, left + count, right + done, std::reduce(lanes, lanes + kLanes));
 }
 
-QFUSE_FOR_EACH_WIDTH void add_multiple(const float* values, float factor, std::int64_t count, float* __restrict sums) {
+QFUSE_FOR_EACH_WIDTH void wide_add_multiple(const float* values, float factor, std::int64_t count,
+                                            float* __restrict sums) {
   for (std::int64_t i = 0; i < count; ++i) sums[i] += factor * values[i];
+}
+
+}  // namespace
+
+float dot(const float* left, const float* right, std::int64_t count) { return wide_dot(left, right, count); }
+
+void add_multiple(const float* values, float factor, std::int64_t count, float* sums) {
+  wide_add_multiple(values, factor, count, sums);
 }
 
 MatrixView channels_of(const Tensor& weight, std::size_t channel_axis) {
