@@ -20,8 +20,8 @@ int coarser_bin(int bin, int doublings) {
 constexpr int kSpareBins = 32;
 
 /// Finds each value's bin, and returns how many are zero and how many not finite.
-QFUSE_FOR_EACH_WIDTH std::pair<int, int> find_bins(const float* values, int count, float bins_per_unit,
-                                                   std::int32_t* bins) {
+QFUSE_FOR_EACH_WIDTH std::array<int, 2> find_bins(const float* values, int count, float bins_per_unit,
+                                                  std::int32_t* bins) {
   constexpr std::int32_t kMagnitude = 0x7fffffff, kInfinity = 0x7f800000;
   int zeros = 0, non_finite = 0;
   for (int i = 0; i < count; ++i) {
