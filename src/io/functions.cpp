@@ -89,7 +89,7 @@ std::optional<ir::Model> expanded(const ir::Node& node, const onnx::OpSchema& sc
 
 }  // namespace
 
-void expand_functions(ir::Model& model, FunctionRef<bool(const ir::Node&)> native) {
+bool expand_functions(ir::Model& model, FunctionRef<bool(const ir::Node&)> native) {
   const CLocale c_locale;
   std::vector<std::pair<const ir::Node*, const onnx::OpSchema*>> calls;
   ir::for_each_node(model.graph(), [&](const ir::Node& node) {
@@ -114,6 +114,7 @@ void expand_functions(ir::Model& model, FunctionRef<bool(const ir::Node&)> nativ
   }
   // A copy leaves out the removed nodes and nothing else. compact() would also drop an input that a body ignores.
   if (!calls.empty()) model = model.clone();
+  return !calls.empty();
 }
 
 std::vector<StandardOp> standard_ops() {

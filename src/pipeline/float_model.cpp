@@ -7,6 +7,7 @@
 #include "io/model_access.h"
 #include "io/onnx_file.h"
 #include "ir/half_precision.h"
+#include "ir/known_shapes.h"
 #include "ir/listed_axes.h"
 #include "ir/names.h"
 #include "ir/patterns.h"
@@ -54,7 +55,11 @@ FloatModel::FloatModel(const Model& source, const Settings& settings)
   runtime::tidy(model);
   if (settings.restates_ops && settings.runtime().takes) {
     io::infer_types(model);
-    io::expand_functions(model, [&](const ir::Node& node) { return settings.runtime().takes(node); });
+    // The body of Range is a Loop, which no longer folds once the shapes are known.
+    const auto stays = [&](const ir::Node& node) { return node.is("Range") || settings.runtime().takes(node); };
+    // A body branches on its op's attributes. What follows from those must be folded, or it would be rounded.
+    for (bool is_open = io::expand_functions(model, stays); is_open; is_open = ir::inline_constant_ifs(model))
+      prepare::tidy_with_types(model);
   }
   ir::widen_to_float32(model);
   io::widen_declarations(model);

@@ -44,6 +44,10 @@ def stored(case, name):
     return numpy_helper.to_array(onnx.load_tensor(case / f"test_data_set_0/{name}.pb"))
 
 
+def case_op(case):
+    return onnx.load(case / "model.onnx").graph.node[0].op_type
+
+
 def is_float_array(array):
     return array.dtype == np.float32 and array.ndim > 0 and 0 < array.size < 50_000
 
@@ -112,6 +116,8 @@ def test_every_op_between_products_gives_a_file_that_runs(tmp_path):
             ):
                 assert (done.returncode, "nothing can be measured" in done.stderr) == (2, True)
                 continue
+            if done.returncode == 4 and f"would refuse {case_op(case)} " in done.stderr:
+                continue  # the target lacks the op, and test_vendors.py holds that to its compiler
             assert done.returncode in (0, 3), done.stderr
             check_and_run(path, job.samples)
             done = run_here(job, path)

@@ -78,6 +78,16 @@ def test_an_op_that_is_too_new_is_written_out(tmp_path, target):
     assert job.report["opset"] == {"tensorrt": 24, "qnn": 21}[target]
 
 
+@pytest.mark.parametrize("target", ["qnn", "tensorrt"])
+def test_what_follows_from_constants_in_a_written_out_op_is_folded(tmp_path, target):
+    graph = """g (float[2,2,3] x, float[2,2,1] w, int64[4] size) => (float[2,5,6,2] y)
+      { t = Conv(x, w)  y = AffineGrid(t, size) }"""
+    model = build(graph, "w", constants={"size": np.array([2, 3, 5, 6])}, opset=20)
+    path = Job(tmp_path, model).quantize("--target", target)
+    onnx.checker.check_model(path, full_check=True)
+    assert not {"AffineGrid", "If", "Loop", "Range", "Ceil"} & set(ops_in(path))
+
+
 def test_a_files_first_fields_differ_as_openvino_expects(tmp_path):
     model = build("g (float[4,32] x, float[32,32] w) => (float[4,32] y) { y = MatMul(x, w) }", ["w"])
     onnx.helper.set_model_props(model, {"a": "1", "b": "2"})
