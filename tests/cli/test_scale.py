@@ -4,10 +4,11 @@ import resource
 import subprocess
 
 import numpy as np
+from capped import SANITIZED
 from harness import PROGRAM, Job, build, report
 
 IMAGE = "float[1,2,2,2]"
-STACK = 200 * 1024
+STACK = (400 if SANITIZED else 200) * 1024  # ASan enlarges every frame
 
 
 def chain(stem, first, ops):

@@ -93,7 +93,7 @@ def write_jobs(program, folder, seeds):
             plan = ["--save-plan", seeds / f"documents/plan-{number}"] if index == 0 else []
             words = [program, path, "--data", data, "-o", f"{path}-{number}", "--threads", "1", *options, *plan]
             done = subprocess.run(words, capture_output=True, text=True, check=False)
-            if done.returncode not in (0, 3):
+            if done.returncode not in (0, 3) and "would refuse" not in done.stderr:  # a target may lack an op
                 sys.exit(done.stderr)
         if index == 0:
             shutil.copy(path, folder / "tiny.onnx")
