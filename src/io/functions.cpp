@@ -93,7 +93,7 @@ bool expand_functions(ir::Model& model, FunctionRef<bool(const ir::Node&)> nativ
   const CLocale c_locale;
   std::vector<std::pair<const ir::Node*, const onnx::OpSchema*>> calls;
   ir::for_each_node(model.graph(), [&](const ir::Node& node) {
-    if (!node.domain().empty() || native(node)) return;
+    if (!node.domain().empty() || !node.subgraphs().empty() || native(node)) return;
     if (const onnx::OpSchema* schema = schema_with_body(node.op(), model.opset())) calls.emplace_back(&node, schema);
   });
   for (const auto& [call, schema] : calls) {

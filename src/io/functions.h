@@ -5,9 +5,9 @@
 
 namespace qfuse::io {
 
-/// Replaces each standard node that is not `native` by its op's function body, where the op has one. Every value
-/// stays, even one that no output needs any more, since a measurement may ask for it by name. Says whether any node had
-/// one.
+/// Replaces each standard node that is not `native` by its op's function body, where the op has one and the node has no
+/// subgraph. Every value stays, even one that no output needs any more, since a measurement may ask for it by name.
+/// Says whether any node had one.
 bool expand_functions(ir::Model& model, FunctionRef<bool(const ir::Node&)> native);
 
 struct StandardOp {

@@ -88,6 +88,14 @@ def test_what_follows_from_constants_in_a_written_out_op_is_folded(tmp_path, tar
     assert not {"AffineGrid", "If", "Loop", "Range", "Ceil"} & set(ops_in(path))
 
 
+def test_an_op_with_a_subgraph_stays_for_the_cpu_beside_qnn(tmp_path):
+    graph = """g (float[4,32] x, float[32,32] w) => (float[4,32] y) {
+      a = MatMul(x, w)  s = SequenceConstruct(a)
+      m = SequenceMap <body = b (float[4,32] i) => (float[4,32] o) { o = Neg(i) }> (s)
+      y = ConcatFromSequence <axis = 0> (m) }"""
+    assert ops_in(Job(tmp_path, build(graph, "w")).quantize("--target", "qnn"))["SequenceMap"] == 1
+
+
 def test_a_files_first_fields_differ_as_openvino_expects(tmp_path):
     model = build("g (float[4,32] x, float[32,32] w) => (float[4,32] y) { y = MatMul(x, w) }", ["w"])
     onnx.helper.set_model_props(model, {"a": "1", "b": "2"})
