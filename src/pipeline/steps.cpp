@@ -71,15 +71,14 @@ std::unique_ptr<calibrate::Fit> record_targets(const FloatModel& source, const S
     return &layer.node->graph() != &model.graph() || source.is_tied_head(layer) ||
            qdq::choice_for(recipe.choices, layer.name()).treatment == Treatment::excluded;
   });
-  double ample_work = 0;
-  for (const qdq::Layer& layer : layers)
-    ample_work += policy::kPlacesPerWeight * static_cast<double>(layer.weight().size());
-  const calibrate::Care care = settings.effort == Effort::best ? calibrate::Care::thorough
-                               : has_few_bits(settings) || ample_work < policy::kLeastFitWork ? calibrate::Care::close
-                                                                                              : calibrate::Care::quick;
+  double weights = 0;
+  for (const qdq::Layer& layer : layers) weights += static_cast<double>(layer.weight().size());
+  const calibrate::Care care = settings.effort == Effort::best                           ? calibrate::Care::thorough
+                               : has_few_bits(settings) || weights < policy::kFewWeights ? calibrate::Care::close
+                                                                                         : calibrate::Care::quick;
   std::size_t count = survey.affordable(policy::kFitSamples);
   if (settings.effort != Effort::best && !has_few_bits(settings)) {
-    const double enough = survey.runs_for_products(std::max(ample_work, policy::kLeastFitWork));
+    const double enough = survey.runs_for_products(std::max(policy::kPlacesPerWeight * weights, policy::kLeastFitWork));
     count = static_cast<std::size_t>(std::min(std::max(enough, policy::kFitSamples.least), static_cast<double>(count)));
   }
   const std::vector<calibrate::Spooled> all = survey.samples().for_fitting(), held_out = survey.samples().held_out();

@@ -132,9 +132,11 @@ inline constexpr std::size_t kFewestOfAnyPass = 2;
 /// With fewer, GPTQ learns the samples and not the layer.
 inline constexpr SampleBudget kFitSamples{6e11, 32, 1024, 8};
 /// An 8-bit fit gains next to nothing from more samples once the mean weight has multiplied this many inputs. Up to the
-/// second figure, in multiply-adds alone, samples and places cost too little to leave out.
+/// second figure, in multiply-adds alone, they cost too little to leave out.
 inline constexpr double kPlacesPerWeight = 6144, kLeastFitWork = 5e10;
-/// Effort::best takes this many times as many for both.
+/// A model with fewer is fitted as closely as 4-bit weights are, since haste would save about a second.
+inline constexpr double kFewWeights = 1e6;
+/// Effort::best takes this many times as many samples for gradients and for the fit.
 inline constexpr double kThoroughFactor = 4;
 /// Fitted samples on which each trial is measured, after what `least` held-out ones take. `least` holds only where none
 /// is held out. Effort::fast spends a tenth.
