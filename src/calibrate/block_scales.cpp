@@ -124,14 +124,14 @@ std::optional<formats::BlockParams> search(std::span<const float> values, const 
 }
 
 /// A cache line of channels, for a matrix in which they are neighbours.
-constexpr std::int64_t kChannelStrip = 16, kLargestBlock = 256;
+constexpr std::int64_t kChannelStrip = 16;
 
 /// Encodes the channels from `first` on, up to kChannelStrip of them. Returns false if a value is not finite.
 bool encode_strip(const MatrixView& matrix, std::span<const float> importances, float least_scale, std::int64_t first,
                   formats::BlockedWeight& weight) {
   const std::int64_t count = std::min(kChannelStrip, weight.channels() - first),
                      block_size = weight.format().block_size;
-  std::array<std::array<float, kLargestBlock>, kChannelStrip> tile{};
+  std::array<std::array<float, formats::kLargestBlock>, kChannelStrip> tile{};
   for (std::int64_t block = 0; block < weight.blocks(); ++block) {
     const std::int64_t top = block * block_size, length = std::min(block_size, weight.depth() - top);
     for (std::int64_t row = 0; row < length; ++row) {

@@ -1,5 +1,7 @@
 #include "formats/blocked_weight.h"
 
+#include <array>
+
 #include "core/error.h"
 #include "core/memory.h"
 
@@ -21,7 +23,43 @@ bool is_packable(BlockFormat format) {
   return (format.bits == 2 || format.bits == 4 || format.bits == 8) && is_packable_block_size(format.block_size);
 }
 
+/// Makes the width a constant, without which the loops over fields do not vectorize.
+template <class Work>
+void with_bits(int bits, Work work) {
+  if (bits == 2) return work(std::integral_constant<std::size_t, 2>{});
+  if (bits == 4) return work(std::integral_constant<std::size_t, 4>{});
+  work(std::integral_constant<std::size_t, 8>{});
+}
+
 }  // namespace
+
+void BlockedWeight::pack(std::span<const std::uint8_t> values, int bits, std::byte* packed) {
+  with_bits(bits, [=](auto width) {
+    constexpr std::size_t kFields = 8 / width;
+    const auto byte_at = [=](std::size_t at, std::size_t fields) {
+      unsigned byte = 0;
+      for (std::size_t i = 0; i < fields; ++i) byte |= (values[at * kFields + i] & ((1U << width) - 1)) << (i * width);
+      return static_cast<std::byte>(byte);
+    };
+    const std::size_t whole = values.size() / kFields, rest = values.size() % kFields;
+    for (std::size_t at = 0; at < whole; ++at) packed[at] = byte_at(at, kFields);
+    if (rest > 0) packed[whole] = byte_at(whole, rest);
+  });
+}
+
+void BlockedWeight::unpack(const std::byte* packed, int bits, std::span<std::uint8_t> values) {
+  with_bits(bits, [=](auto width) {
+    constexpr std::size_t kFields = 8 / width;
+    const auto spread = [=](std::size_t at, std::size_t fields) {
+      const auto byte = std::to_integer<unsigned>(packed[at]);
+      for (std::size_t i = 0; i < fields; ++i)
+        values[at * kFields + i] = static_cast<std::uint8_t>(byte >> (i * width) & ((1U << width) - 1));
+    };
+    const std::size_t whole = values.size() / kFields, rest = values.size() % kFields;
+    for (std::size_t at = 0; at < whole; ++at) spread(at, kFields);
+    if (rest > 0) spread(whole, rest);
+  });
+}
 
 BlockedWeight::BlockedWeight(std::int64_t channels, std::int64_t depth, BlockFormat format)
     : channels_(channels), depth_(depth), format_(format) {
@@ -67,12 +105,22 @@ void BlockedWeight::set_block(std::int64_t channel, std::int64_t block, BlockPar
   ensure(std::ssize(values) == std::min(format_.block_size, depth_ - first), "the values fill the block");
   set_params(channel, block, params);
   const auto low = static_cast<float>(-params.zero_point), high = low + static_cast<float>(format_.last_code());
-  std::byte* packed = codes_.bytes() + channel * channel_bytes_;
-  const int bits = format_.bits;
-  for (std::int64_t i = 0; i < std::ssize(values); ++i) {
+  std::array<std::uint8_t, kLargestBlock> codes;
+  for (std::size_t i = 0; i < values.size(); ++i) {
     const float steps = nearest_integer(values[i] / params.scale, low, high);
-    set_field(packed, first + i, bits, static_cast<std::int32_t>(steps) + params.zero_point);
+    codes[i] = static_cast<std::uint8_t>(static_cast<std::int32_t>(steps) + params.zero_point);
   }
+  pack({codes.data(), values.size()}, format_.bits,
+       codes_.bytes() + channel * channel_bytes_ + first * format_.bits / 8);
+}
+
+Tensor BlockedWeight::tile(std::int64_t channel, std::int64_t channels, std::int64_t row, std::int64_t rows) const {
+  Tensor result(ElementType::uint8, {channels, rows});
+  const std::span<std::uint8_t> codes = result.values<std::uint8_t>();
+  const std::byte* packed = codes_.bytes() + channel * channel_bytes_ + row * format_.bits / 8;
+  for (std::int64_t i = 0; i < channels; ++i)
+    unpack(packed + i * channel_bytes_, format_.bits, codes.subspan(i * rows, rows));
+  return result;
 }
 
 void BlockedWeight::set_params(std::int64_t channel, std::int64_t block, BlockParams params) {

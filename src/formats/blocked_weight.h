@@ -54,6 +54,9 @@ class BlockedWeight {
     return field(codes_.bytes() + channel * channel_bytes_, row, format_.bits);
   }
 
+  /// uint8 [channels, rows] of the codes from `channel` and `row` on. `row` is a multiple of 4.
+  Tensor tile(std::int64_t channel, std::int64_t channels, std::int64_t row, std::int64_t rows) const;
+
   /// float32 [channels, depth].
   Tensor dequantized() const;
 
@@ -69,6 +72,10 @@ class BlockedWeight {
     std::byte& target = packed[index * bits >> 3];
     target = (target & static_cast<std::byte>(~mask)) | static_cast<std::byte>(value << shift & mask);
   }
+
+  /// The same for all fields from `packed` on, many times faster. pack() clears the rest of its last byte.
+  static void pack(std::span<const std::uint8_t> values, int bits, std::byte* packed);
+  static void unpack(const std::byte* packed, int bits, std::span<std::uint8_t> values);
 
  private:
   BlockedWeight() = default;

@@ -73,7 +73,7 @@ std::string format_names(bool only_narrow) {
 }
 
 bool is_packable_block_size(std::int64_t size) {
-  return size >= 16 && size <= 256 && std::has_single_bit(static_cast<std::uint64_t>(size));
+  return size >= 16 && size <= kLargestBlock && std::has_single_bit(static_cast<std::uint64_t>(size));
 }
 
 }  // namespace qfuse::formats

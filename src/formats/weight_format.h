@@ -86,6 +86,8 @@ struct BlockPart {
   bool operator==(const BlockPart&) const = default;
 };
 
+inline constexpr std::int64_t kLargestBlock = 256;
+
 /// ONNX Runtime has kernels for the powers of two from 16 to 256.
 bool is_packable_block_size(std::int64_t size);
 

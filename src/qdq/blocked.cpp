@@ -142,9 +142,16 @@ BlockedOperands blocked_operands(const formats::BlockedWeight& weight, std::size
   const ElementType type = integer_type(bits, is_signed);
   const std::int32_t offset = is_signed ? weight.format().middle_code() : 0;
   Tensor integers(type, shape(weight.depth()));
-  for_each_element(weight.channels(), weight.depth(), channel_axis, [&](auto channel, auto row, auto at) {
-    formats::BlockedWeight::set_field(integers.bytes(), at, bits, weight.code(channel, row) - offset);
-  });
+  constexpr std::int64_t kStrip = 128;
+  const std::int64_t height = integers.shape()[0], width = integers.shape()[1];
+  for (std::int64_t first = 0; first < height; first += kStrip) {
+    const std::int64_t rows = std::min(kStrip, height - first);
+    Tensor strip =
+        channel_axis == 0 ? weight.tile(first, rows, 0, width) : transposed(weight.tile(0, width, first, rows), {1, 0});
+    const std::span<std::uint8_t> codes = strip.values<std::uint8_t>();
+    for (std::uint8_t& code : codes) code = static_cast<std::uint8_t>(code - offset);
+    formats::BlockedWeight::pack(codes, bits, integers.bytes() + first * width * bits / 8);
+  }
   const Tensor scales = channel_axis == 0 ? weight.scales() : transposed(weight.scales(), {1, 0});
   if (is_signed) return {integers, scales};
   Tensor zero_points(type, shape(weight.blocks()));

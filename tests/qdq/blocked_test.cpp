@@ -3,6 +3,7 @@
 #include "calibrate/block_scales.h"
 #include "calibrate/row_scales.h"
 #include "core/identical.h"
+#include "core/noise.h"
 #include "core/strided.h"
 #include "qdq/embeddings.h"
 #include "qdq/export.h"
@@ -72,6 +73,28 @@ double distance_on_ids(const ir::Model& left, const ir::Model& right) {
 constexpr std::size_t kSmall = 1000;
 
 }  // namespace
+
+TEST_CASE("a blocked DQ's integers are the weight's codes, in a matrix of any size") {
+  const formats::BlockFormat format{GENERATE(2, 4, 8), 32, GENERATE(true, false)};
+  const std::size_t axis = GENERATE(0, 1);
+  CAPTURE(format.bits, format.zero_points, axis);
+  constexpr std::int64_t kChannels = 259, kDepth = 301;
+  formats::BlockedWeight weight(kChannels, kDepth, format);
+  for (std::int64_t i = 0; i < kChannels * kDepth; ++i)
+    weight.set_code(i / kDepth, i % kDepth, static_cast<std::int32_t>(scrambled(1, i) % (format.last_code() + 1)));
+  const int bits = std::max(format.bits, 4);
+  const Tensor integers = blocked_operands(weight, axis, bits).integers;
+  const std::int32_t offset = format.zero_points ? 0 : format.middle_code();
+  std::int64_t wrong = 0;
+  for (std::int64_t channel = 0; channel < kChannels; ++channel) {
+    for (std::int64_t row = 0; row < kDepth; ++row) {
+      const std::int64_t at = axis == 0 ? channel * kDepth + row : row * kChannels + channel;
+      const std::int32_t expected = (weight.code(channel, row) - offset) & ((1 << bits) - 1);
+      wrong += formats::BlockedWeight::field(integers.bytes(), at, bits) == expected ? 0 : 1;
+    }
+  }
+  CHECK(wrong == 0);
+}
 
 TEST_CASE("every form of a blocked weight computes the product of its rounded values") {
   const auto [op, shape, call] = GENERATE(table<std::string, std::string, std::string>({
