@@ -79,11 +79,9 @@ def test_an_op_survives_onnx_runtimes_move_to_channels_last(tmp_path, name, opti
     assert sqnr_db(run_ort(job.model, job.samples), job.run(path)) > 28
     report("convert", path, "--format", "qdq", "-o", tmp_path / "converted.onnx")
     assert job.quality(tmp_path / "converted.onnx") > 28
-    assert (
-        ops_in(path)["Flatten"]
-        == ops_in(tmp_path / "converted.onnx")["Flatten"]
-        == (name in ("aspect ratio", "centred", "cubic"))
-    )
+    # QNN lacks CenterCropPad and gets a Pad and a Slice, which survive the move.
+    stopped = name in ("aspect ratio", "cubic") or (name == "centred" and "qnn" not in options)
+    assert ops_in(path)["Flatten"] == ops_in(tmp_path / "converted.onnx")["Flatten"] == stopped
 
 
 @pytest.mark.parametrize(
