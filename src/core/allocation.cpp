@@ -14,15 +14,29 @@
 namespace qfuse {
 namespace {
 
-std::shared_ptr<std::byte> fresh_block(std::size_t size) {
-  constexpr std::size_t kCacheLine = 64, kHugePage = std::size_t{2} << 20;
-  const std::align_val_t alignment{size < kHugePage ? kCacheLine : kHugePage};
-  auto* bytes = static_cast<std::byte*>(::operator new(size, alignment));
+constexpr std::size_t kCacheLine = 64, kHugePage = std::size_t{2} << 20;
+
+/// Aligned by hand. glibc's aligned allocator looks for more room than it later frees, so a freed block does not fit
+/// the next one of its size, and the heap grows with each.
+std::shared_ptr<std::byte> large_block(std::size_t size) {
+  const std::size_t alignment = size < kHugePage ? kCacheLine : kHugePage;
+  std::size_t space = size + alignment;
+  const std::shared_ptr<void> owner(::operator new(space), [](void* owned) { ::operator delete(owned); });
+  void* bytes = owner.get();
+  std::align(alignment, size, bytes, space);
 #ifdef MADV_HUGEPAGE
   // Faulting small pages in takes longer than packing the weights that fill them.
   if (size >= kHugePage) madvise(bytes, size / kHugePage * kHugePage, MADV_HUGEPAGE);
 #endif
-  return {bytes, [alignment](std::byte* owned) { ::operator delete(owned, alignment); }};
+  return {owner, static_cast<std::byte*>(bytes)};
+}
+
+/// A small block has no slack, so that a sanitizer sees any overrun.
+std::shared_ptr<std::byte> fresh_block(std::size_t size) {
+  constexpr std::size_t kSmallestLarge = std::size_t{64} << 10;
+  if (size >= kSmallestLarge) return large_block(size);
+  return {static_cast<std::byte*>(::operator new(size, std::align_val_t{kCacheLine})),
+          [](std::byte* owned) { ::operator delete(owned, std::align_val_t{kCacheLine}); }};
 }
 
 thread_local std::shared_ptr<BlockReuse::Blocks> reused_blocks;
