@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from catalogue import MODELS
-from corpus import PROGRAM, VARIANTS, Corpus, Figures
+from corpus import MISSED_THE_BAR, PROGRAM, VARIANTS, Corpus, Figures
 from tables import print_heading, print_row
 
 # Beside the default.
@@ -71,7 +71,7 @@ def cost_of(*command: object) -> str:
     job = subprocess.Popen(words, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(job.pid, 0)
     job.returncode = os.waitstatus_to_exitcode(status)
-    if job.returncode:
+    if job.returncode not in (0, MISSED_THE_BAR):
         raise subprocess.CalledProcessError(job.returncode, words)
     return f"{time.perf_counter() - start:.1f} s, {usage.ru_maxrss // 1024:,} MB"
 

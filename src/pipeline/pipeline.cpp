@@ -21,7 +21,7 @@ Outcome decide(FloatModel& source, Settings settings, DataSource& data, Preceden
   if (settings.effort != Effort::fast && !survey.has_time_for(policy::kLeastRunsForFit)) settings.effort = Effort::fast;
   return on_model(source.original, [&] {
     Recipe recipe = first_recipe(source, settings, draft, survey);
-    const Judge judge(source, survey, samples, settings);
+    Judge judge(source, survey, samples, settings);
     SpeedModel speed(source, settings, survey);
     Trials trials{source, settings, survey, draft.activation_options, nullptr, judge, speed};
     Guarded guarded{.trial = {std::move(recipe)}};
@@ -45,6 +45,10 @@ Outcome decide(FloatModel& source, Settings settings, DataSource& data, Preceden
       if (!rescaled && !relaxed) break;
       if (rescaled) fit.reset();
     }
+    // One bad sample among the few of a quick check can condemn a sound model.
+    if (settings.effort == Effort::fast && is_failing(guarded.trial.verdict, settings) &&
+        judge.take_more_samples(survey, samples))
+      guarded.trial = trials.run(guarded.trial.recipe.without_numbers());
     if (precedent) {
       precedent->inputs.merge(own.inputs);
       note_decisions(source, settings, survey, guarded.trial.recipe, *precedent);

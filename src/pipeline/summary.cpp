@@ -18,17 +18,13 @@ Outcome summarize(const Trials& trials, Guarded guarded, std::vector<std::string
   }
   std::ranges::stable_sort(report.relaxed_nodes, std::greater(), &RelaxedNode::gain_db);
   const Verdict& verdict = trial.verdict;
-  const auto is_lacking = [&](const JudgedPart& part) {
-    return part.sqnr_db <
-           (settings.min_sqnr ? part.bar_db : std::min(policy::kLeastDb, part.bar_db - policy::kTolerableDb));
-  };
   report.samples = survey.samples_read();
   report.outputs = verdict.outputs;
   report.parts = verdict.parts;
   report.measured_samples = judge.samples();
   report.held_out_samples = settings.effort != Effort::fast ? judge.held_out_samples() : judge.samples();
   report.drop = verdict.drop;
-  report.acceptable = std::ranges::none_of(verdict.parts, is_lacking) && !(verdict.drop > settings.max_drop);
+  report.acceptable = !is_failing(verdict, settings) && !(verdict.drop > settings.max_drop);
   if (std::ranges::all_of(trial.recipe.activations, [](const auto& each) { return is_8_bit(each.second.type); })) {
     report.integer_share = verdict.integer_share;
     report.speedup = trials.speed.speedup(trial.recipe.choices);

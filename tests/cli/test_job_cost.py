@@ -1,5 +1,6 @@
 """A job's time limit, its log, and its memory. No test here depends on the machine's speed."""
 
+import json
 import os
 import re
 import subprocess
@@ -24,6 +25,25 @@ print(job.returncode, usage.ru_maxrss // 1024)"""
 
 def was_cut(warnings):
     return any("time limit cut the job short" in warning for warning in warnings)
+
+
+def test_fast_effort_checks_more_samples_before_it_fails(tmp_path):
+    graph = """g (float[1,2,64,64] x, float[96,2,1,1] u, float[96,96,3,3] v) => (float[1,96,?,?] y)
+      { a = Conv(x, u)  y = Conv(a, v) }"""
+    second_only = np.random.default_rng(0).standard_normal((96, 2, 1, 1), np.float32) * np.float32([[[0]], [[1]]])
+    model = build(graph, "v", constants={"u": second_only})
+
+    def checked(first_gain):
+        samples = np.random.default_rng(1).standard_normal((48, 1, 2, 64, 64), np.float32)
+        samples[:, :, 0] *= first_gain  # the input's range then drowns the channel that counts
+        job = Job(tmp_path, model, {"x": samples})
+        options = ["--effort", "fast", "--min-integer", 1, "--json"]
+        done = call(job.model, "--data", job.data, "-o", tmp_path / "out.onnx", *options)
+        return done.returncode, json.loads(done.stdout)["measured_samples"]
+
+    status, count = checked(1)
+    assert status == 0 and count < 30
+    assert checked(1000) == (3, 48)
 
 
 def test_an_ample_limit_changes_no_byte(tmp_path):

@@ -103,20 +103,39 @@ Judge::Judge(const FloatModel& source, const Survey& survey, calibrate::Spool& s
       shown_(survey.judged()),
       loops_(survey.loops()),
       graph_(survey.reference().graph()) {
-  const policy::SampleBudget budget =
-      settings.effort == Effort::fast ? policy::kQuicklyCheckedSamples : policy::kCheckedSamples;
   runtime::Executor executor = executor_for(survey.reference());
   held_out_ = cases_of(executor, samples_.given(StoredSample::Role::held_out), spool);
-  const double affordable =
-      std::clamp(survey.runs_for(budget.work) - budget.least, held_out_.empty() ? budget.least : 0, budget.most);
-  const std::size_t fitted = survey.in_time(static_cast<std::size_t>(affordable), budget);
-  fitted_ = cases_of(executor, spread_of(samples_.given(StoredSample::Role::fitted), fitted), spool);
+  const bool is_quick = settings.effort == Effort::fast;
+  fitted_ = cases_of(executor,
+                     fitted_within(survey, is_quick ? policy::kQuicklyCheckedSamples : policy::kCheckedSamples), spool);
   std::map<Condition, SampleStore::Samples> varied;
   for (const StoredSample* sample :
        samples_.where([](const StoredSample& each) { return each.condition != Condition::given; }))
     varied[sample->condition].push_back(sample);
   for (const auto& [condition, samples] : varied) variants_[condition] = cases_of(executor, samples, spool);
   if (settings.max_drop) float_score_ = settings.metric ? settings.metric(source.original) : top1(executor, true);
+}
+
+SampleStore::Samples Judge::fitted_within(const Survey& survey, const policy::SampleBudget& budget) const {
+  const double affordable =
+      std::clamp(survey.runs_for(budget.work) - budget.least, held_out_.empty() ? budget.least : 0, budget.most);
+  return spread_of(samples_.given(StoredSample::Role::fitted),
+                   survey.in_time(static_cast<std::size_t>(affordable), budget));
+}
+
+bool Judge::take_more_samples(const Survey& survey, calibrate::Spool& spool) {
+  const SampleStore::Samples more = fitted_within(survey, policy::kCheckedSamples);
+  if (more.size() <= fitted_.size()) return false;
+  runtime::Executor executor = executor_for(survey.reference());
+  fitted_ = cases_of(executor, more, spool);
+  return true;
+}
+
+bool is_failing(const Verdict& verdict, const Settings& settings) {
+  return std::ranges::any_of(verdict.parts, [&](const JudgedPart& part) {
+    return part.sqnr_db <
+           (settings.min_sqnr ? part.bar_db : std::min(policy::kLeastDb, part.bar_db - policy::kTolerableDb));
+  });
 }
 
 std::vector<Judge::Case> Judge::cases_of(runtime::Executor& executor, const SampleStore::Samples& samples,

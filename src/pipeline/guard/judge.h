@@ -18,6 +18,9 @@ struct Verdict {
   double integer_share = 0;
 };
 
+/// Whether its SQNR makes the job fail.
+bool is_failing(const Verdict& verdict, const Settings& settings);
+
 class Judge {
  public:
   /// Takes the float results of the held-out samples, of some of the others, and of the variants. Where errors are rare
@@ -25,6 +28,9 @@ class Judge {
   Judge(const FloatModel& source, const Survey& survey, calibrate::Spool& spool, const Settings& settings);
 
   Verdict operator()(const ir::Model& candidate) const;
+
+  /// Widens the quick check of Effort::fast to the usual one. False if that has no more samples.
+  bool take_more_samples(const Survey& survey, calibrate::Spool& spool);
 
   std::size_t samples() const { return held_out_.size() + fitted_.size(); }
   std::size_t held_out_samples() const { return held_out_.size(); }
@@ -39,6 +45,7 @@ class Judge {
 
   struct Measurement;
 
+  SampleStore::Samples fitted_within(const Survey& survey, const policy::SampleBudget& budget) const;
   runtime::Executor executor_for(const ir::Model& model) const;
   std::vector<Case> cases_of(runtime::Executor& executor, const SampleStore::Samples& samples, calibrate::Spool& spool);
   Measurement measure(runtime::Executor& executor, std::span<const Case> cases, Condition condition,

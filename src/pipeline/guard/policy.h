@@ -142,7 +142,7 @@ inline constexpr double kThoroughFactor = 4;
 /// is held out. Effort::fast spends a tenth.
 inline constexpr SampleBudget kCheckedSamples{1e11, 8, 128, 16}, kQuicklyCheckedSamples{1e10, 8, 128, 4};
 /// What is kept of the data, by Effort: enough for the passes above, on a disk that does not grow with the data.
-inline constexpr std::size_t kKeptSamples[] = {16, 256, 1024};
+inline constexpr std::size_t kKeptSamples[] = {64, 256, 1024};
 /// Variants of each kind. A stream needs many steps to drift.
 inline constexpr SampleBudget kVariedSamples{2e10, 4, 256, 40};
 /// The first batches are cut into this many pieces in all, so that some can be held out even of a single one.
