@@ -7,6 +7,7 @@
 #include "core/memory.h"
 #include "core/narrow_types.h"
 #include "core/shape.h"
+#include "formats/blocked_weight.h"
 #include "kernels/rounded.h"
 #include "runtime/layer_steps.h"
 #include "runtime/ops/chain.h"
@@ -24,19 +25,6 @@ void multiply_blocked(Call& call, const kernels::BlockedFilter& filter, std::siz
   multiply(call.kernels(), std::ssize(input) / depth, input.data(), filter, bias_operand<float>(call, bias, columns),
            output.values<float>().data());
   call.resources().work.floating += std::ssize(input) * columns;
-}
-
-/// One byte for each field of `bits` bits, from the low end of a byte up.
-template <int Bits>
-std::vector<std::byte> fields_of(std::span<const std::uint8_t> packed) {
-  constexpr std::size_t kPerByte = 8 / Bits;
-  std::vector<std::byte> fields(packed.size() * kPerByte);
-  std::byte* out = fields.data();
-  for (const std::uint8_t byte : packed) {
-    for (std::size_t i = 0; i < kPerByte; ++i)
-      *out++ = static_cast<std::byte>((byte >> (i * Bits)) & ((1 << Bits) - 1));
-  }
-  return fields;
 }
 
 enum NBitsInput : std::size_t { kWeights = 1, kScales, kZeroPoints, kBlockIndices, kBias, kNBitsInputs };
@@ -94,9 +82,11 @@ class NBitsWeights {
   }
 
   /// [column][field], from `count` fields per column that are padded to whole bytes.
-  std::vector<std::byte> unpack(const Tensor& tensor, std::string_view what, std::int64_t count) const {
+  std::vector<std::uint8_t> unpack(const Tensor& tensor, std::string_view what, std::int64_t count) const {
     const auto packed = per_column<std::uint8_t>(tensor, what, divide_up(count * shape_.bits, 8));
-    return shape_.bits == 2 ? fields_of<2>(packed) : shape_.bits == 4 ? fields_of<4>(packed) : fields_of<8>(packed);
+    std::vector<std::uint8_t> fields(packed.size() * 8 / shape_.bits);
+    formats::BlockedWeight::unpack(tensor.bytes(), shape_.bits, fields);
+    return fields;
   }
 
   /// [column][block]
@@ -108,11 +98,10 @@ class NBitsWeights {
     }
     std::vector<float> result(shape_.outputs * blocks, static_cast<float>(1 << (shape_.bits - 1)));
     if (!given) return result;
-    const std::vector<std::byte> fields = unpack(*given, "packed zero points", blocks);
+    const std::vector<std::uint8_t> fields = unpack(*given, "packed zero points", blocks);
     const std::int64_t stride = std::ssize(fields) / shape_.outputs;
     for (std::int64_t column = 0; column < shape_.outputs; ++column)
-      std::transform(&fields[column * stride], &fields[column * stride] + blocks, &result[column * blocks],
-                     std::to_integer<std::uint8_t>);
+      std::copy_n(&fields[column * stride], blocks, &result[column * blocks]);
     return result;
   }
 
@@ -156,7 +145,7 @@ class NBitsWeights {
   /// For blocks whose rows are not adjacent.
   kernels::FloatFilter dequantize(Call& call) const {
     const std::int64_t depth = shape_.depth, blocks = shape_.blocks();
-    const std::vector<std::byte> codes = unpack(call.input(kWeights), "packed weights", padded_depth());
+    const std::vector<std::uint8_t> codes = unpack(call.input(kWeights), "packed weights", padded_depth());
     const auto scales = per_column<float>(call.input(kScales), "scales", blocks);
     const std::vector<float> zeros = zero_points(call.optional_input(kZeroPoints));
     const Shape block_of = block_indices(call.optional_input(kBlockIndices));
@@ -164,7 +153,7 @@ class NBitsWeights {
     for (std::int64_t column = 0; column < shape_.outputs; ++column) {
       for (std::int64_t row = 0; row < depth; ++row) {
         const std::int64_t block = column * blocks + block_of[row];
-        const auto code = static_cast<float>(std::to_integer<int>(codes[column * padded_depth() + row]));
+        const auto code = static_cast<float>(codes[column * padded_depth() + row]);
         weights[column * depth + row] = (code - zeros[block]) * scales[block];
       }
     }
